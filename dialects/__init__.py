@@ -1,0 +1,1 @@
+"""The IR: types, ops, weights, the op table and the text form."""

@@ -1,0 +1,47 @@
+"""Places, errors and remarks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where something is: a position in a text file, a node of a model, or both."""
+
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A message for the user."""
+
+    severity: Literal["error", "warning", "remark"]
+    message: str
+    place: Place = Place()
+
+    def __str__(self) -> str:
+        place = self.place
+        where = ":".join(str(p) for p in (place.file, place.line, place.column) if p is not None)
+        node = f"{place.node}: " if place.node and place.line is None else ""
+        return f"{where + ': ' if where else ''}{self.severity}: {node}{self.message}"
+
+
+class MeshwrightError(Exception):
+    """Bad input or an impossible request. Commands print it without a traceback."""
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place or Place()
+
+    @property
+    def diagnostic(self) -> Diagnostic:
+        return Diagnostic("error", self.message, self.place)
+
+    def __str__(self) -> str:
+        return str(self.diagnostic)

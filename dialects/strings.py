@@ -1,0 +1,17 @@
+"""String literals as MLIR writes them."""
+
+from __future__ import annotations
+
+import re
+from typing import Final
+
+_NEEDS_ESCAPE: Final = re.compile('["\\\\\x00-\x1f\x7f\x85\u2028\u2029\udc80-\udcff]')
+
+
+def quote(text: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        if match[0] in '"\\':
+            return "\\" + match[0]
+        return "".join(f"\\{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
+
+    return f'"{_NEEDS_ESCAPE.sub(escape, text)}"'

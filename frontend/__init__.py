@@ -1,0 +1,1 @@
+"""Readers that turn ONNX and torch graphs into the IR."""

@@ -1,0 +1,18 @@
+"""The passes. Each is imported only when a pipeline names it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Final
+
+from .base import Pass
+
+PASSES: Final = {
+    "canonicalize": "canonicalize:Canonicalize",
+}
+"""Each pass's module and class, by name."""
+
+
+def find_pass(name: str) -> type[Pass]:
+    module, _, cls = PASSES[name].partition(":")
+    return getattr(import_module(f"{__name__}.{module}"), cls)

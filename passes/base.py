@@ -1,0 +1,49 @@
+"""What passes are, and what they share while a pipeline runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..dialects.errors import Diagnostic, Place
+from ..dialects.graph import GraphOp, graphs
+from ..dialects.op import Op
+
+
+@dataclass
+class Session(Context):
+    """The settings of one run, and what its passes have to say."""
+
+    ranks: int | None = None
+    """The size of a sharding pass's mesh axis, unless the pass has its own."""
+    diagnostics: list[Diagnostic] = field(default_factory=list[Diagnostic])
+    summaries: list[str] = field(default_factory=list[str])
+    """What the passes did, as text for standard error."""
+    facts: dict[str, Any] = field(default_factory=dict[str, Any])
+    """The same as plain data, by pass name, for reports."""
+    on_stage: Callable[[str, GraphOp], None] | None = None
+    """Called after each stage of a pass that has several, with the stage's name."""
+
+    def remark(self, op: Op | None, message: str) -> None:
+        self.diagnostics.append(Diagnostic("remark", message, op.place if op else Place()))
+
+    def warn(self, op: Op | None, message: str) -> None:
+        self.diagnostics.append(Diagnostic("warning", message, op.place if op else Place()))
+
+
+@dataclass(frozen=True)
+class Pass(ModulePass):
+    """A pass over each graph. Its fields are its options, and its docstring its manual."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        session = ctx if isinstance(ctx, Session) else Session()
+        for graph in graphs(op):
+            self.run(graph, session)
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Runs written plans. It reads only the written files, never the IR."""
