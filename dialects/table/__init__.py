@@ -27,6 +27,7 @@ for _rows in (
     "indexing",
     "layout",
     "normalisation",
+    "quant",
     "slicing",
     "window",
 ):
