@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from typing import Final
 
+from .errors import MeshwrightError
 from .graph import graph_of
+from .groups import Groups
 from .op import Op, define_op
 from .sharding import Sharding
 from .signature import AttributeSpec
@@ -17,18 +19,28 @@ REDUCTIONS: Final = ("sum", "max", "min", "prod", "avg")
 
 
 class MeshOp(Op):
-    """An op that names a mesh axis in its `over` attribute."""
+    """An op that names a mesh axis in its `over` attribute.
+
+    `group` narrows it to groups within that axis: `consecutive:K`, `orthogonal:K` or `none`.
+    """
 
     @property
     def ranks(self) -> int:
         """The size of the group."""
+        return self.groups.size
+
+    @property
+    def groups(self) -> Groups:
         graph, over = graph_of(self), self.attr("over")
         if graph is None or over not in graph.mesh.axes:
             raise self.error(
                 f'the mesh has no axis "{over}"; '
                 f"declare it on the graph, as in attributes {{mesh = {{{over} = 2}}}}"
             )
-        return graph.mesh.axes[over]
+        try:
+            return Groups.parse(self.attr("group", "all"), graph.mesh.axes[over])
+        except MeshwrightError as error:
+            raise self.error(error.message) from None
 
     def check(self) -> None:
         if not 0 <= self.attr("root", 0) < self.ranks:
@@ -50,6 +62,7 @@ class AnnotationOp(Op):
 
 
 _OVER: Final = AttributeSpec("string", required=True)
+_GROUP: Final = AttributeSpec("string")
 _AXIS: Final = AttributeSpec("int", required=True)
 _REDUCE: Final = AttributeSpec("string", "sum")
 
@@ -82,6 +95,7 @@ AllReduceOp: Final = define_op(
     "y",
     base=MeshOp,
     over=_OVER,
+    group=_GROUP,
     reduce=_REDUCE,
 )
 
@@ -95,6 +109,7 @@ AllGatherOp: Final = define_op(
     "y",
     base=MeshOp,
     over=_OVER,
+    group=_GROUP,
     axis=_AXIS,
 )
 
@@ -110,6 +125,7 @@ ReduceScatterOp: Final = define_op(
     "y",
     base=MeshOp,
     over=_OVER,
+    group=_GROUP,
     axis=_AXIS,
     reduce=_REDUCE,
 )
@@ -126,6 +142,7 @@ AllToAllOp: Final = define_op(
     "y",
     base=MeshOp,
     over=_OVER,
+    group=_GROUP,
     split_axis=_AXIS,
     concat_axis=_AXIS,
 )
@@ -140,6 +157,7 @@ BroadcastOp: Final = define_op(
     "y",
     base=MeshOp,
     over=_OVER,
+    group=_GROUP,
     root=AttributeSpec("int", 0),
 )
 
@@ -155,6 +173,7 @@ SliceOp: Final = define_op(
     "y",
     base=MeshOp,
     over=_OVER,
+    group=_GROUP,
     axis=_AXIS,
 )
 

@@ -173,6 +173,7 @@ def define_op(
     doc: str,
     operands: str,
     results: str,
+    /,
     *,
     base: type[Op] = Op,
     **attributes: AttributeSpec,

@@ -12,6 +12,7 @@ from .dims import Expr, PerRank, differ
 from .dtypes import DType
 from .errors import MeshwrightError
 from .graph import GraphOp, ReturnOp, block_ops
+from .memory import uses_memory, verify_memory
 from .op import Op
 from .signature import Parameter, parameter_at
 from .table import infer
@@ -50,6 +51,8 @@ def verify_graph(graph: GraphOp) -> None:
         repeated = next(name for name in names if names.count(name) > 1)
         raise graph.terminator.error(f'two outputs are named "{repeated}"; rename one with `as`')
     graph.check()
+    if uses_memory(graph):
+        verify_memory(graph)
 
 
 def _check_mesh(graph: GraphOp) -> None:

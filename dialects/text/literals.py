@@ -18,7 +18,7 @@ from ..strings import quote
 from ..types import ContainerType, TensorType, ValueType
 from ..weights import WEIGHT_KINDS, Dense, Leaf, Weight
 
-CONTAINERS: Final = ("seq", "optional", "sparse", "map", "none")
+CONTAINERS: Final = ("seq", "optional", "sparse", "map", "remote", "none")
 KEYWORDS: Final = frozenset({*DTYPE_NAMES, *CONTAINERS, "inf", "nan", "true", "false", "shard"})
 
 _IDENTIFIER: Final = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
