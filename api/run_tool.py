@@ -1,0 +1,101 @@
+"""The `meshwright-run` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..dialects.errors import MeshwrightError, Place
+from ..runtime import mpi
+from ..runtime.archive import read_arrays, write_arrays
+from ..runtime.runner import Runner
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 1 << 31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    output, _, target = text.partition("=")
+    if not output or not target:
+        raise argparse.ArgumentTypeError(f"write OUTPUT=INPUT, not {text!r}")
+    return output, target
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="meshwright-run",
+        description="Run a compiled plan on onnxruntime: all ranks in this process, "
+        "or one rank per process under mpiexec.",
+    )
+    add = parser.add_argument
+    add("plan", type=Path, metavar="PLAN", help="a .plan.json, or a single .onnx model")
+    add("--inputs", type=Path, metavar="FEEDS.npz", help="whole arrays, by input name")
+    add("-o", "--output", type=Path, metavar="RESULTS.npz", help="where to write the outputs")
+    add("--provider", default="cpu", metavar="NAME", help="execution provider (default: cpu)")
+    add("--threads", type=_count, default=0, metavar="N", help="compute threads per process")
+    add("--optimize", action="store_true", help="allow onnxruntime's graph optimisations")
+    add("--steps", type=_count, default=1, metavar="N", help="run N times (default: 1)")
+    add(
+        "--carry",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="OUTPUT=INPUT",
+        help="keep an output on its ranks as an input of the next step; may be repeated",
+    )
+    return parser
+
+
+def _run(args: argparse.Namespace) -> None:
+    carry: dict[str, str] = dict(args.carry)
+    with Runner(
+        args.plan, carry=carry, provider=args.provider, threads=args.threads, optimize=args.optimize
+    ) as runner:
+        feeds = read_arrays(args.inputs) if args.inputs else {}
+        try:
+            runner.interface.check(feeds)
+        except MeshwrightError as error:
+            if args.inputs is None:
+                raise MeshwrightError(f"{error.message}; give them with --inputs") from None
+            raise MeshwrightError(error.message, Place(str(args.inputs))) from None
+        start = time.perf_counter()
+        for _ in range(args.steps - 1):
+            runner.run(feeds, outputs=())
+            feeds = {name: value for name, value in feeds.items() if name not in carry.values()}
+        results = runner.run(feeds, list(runner.outputs))
+        seconds = time.perf_counter() - start
+        if 0 not in runner.ranks:
+            return
+        if args.output:
+            write_arrays(args.output, results)
+        else:
+            for name, value in results.items():
+                print(f"{name}: {getattr(value, 'dtype', '')}{list(getattr(value, 'shape', ()))}")
+        ranks = len(runner.plan.ranks)
+        steps = f"{args.steps} step{'s' * (args.steps > 1)}"
+        print(f"ran {steps} on {ranks} rank{'s' * (ranks > 1)} in {seconds:.2f} s", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.output and args.output.suffix.lower() != ".npz":
+        parser.error(f"the results are written as .npz, not as {args.output.name}")
+    try:
+        _run(args)
+    except MeshwrightError as error:
+        print(error, file=sys.stderr)
+        if mpi.launched():
+            mpi.abort()
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

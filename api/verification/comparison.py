@@ -1,0 +1,98 @@
+"""How far a result is from the expected one, and how far it may be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, Final, cast
+
+import numpy as np
+import onnx
+
+from ...dialects.dtypes import Array, DType
+from ...runtime.model import all_nodes
+
+_TOLERANCES: Final = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 1e-2, DType.BF16: 5e-2}
+_ROUNDED_ACTIVATIONS: Final = 1e-1
+"""A changed order of summation flips a few roundings, each by a whole step of the format."""
+_LOSSY_8_BITS: Final = 0.2
+_LOSSY_4_BITS: Final = 0.6
+_SENTINEL: Final = 1e30
+"""Beyond this a value stands for infinity, as in a mask, and must not set an output's scale."""
+
+
+def default_tolerance(model: onnx.ModelProto, lossy: bool) -> float:
+    """By the narrowest type that the model computes in, whatever its outputs are cast to."""
+    graph, nodes = model.graph, list(all_nodes(model.graph))
+    numbers = {tensor.data_type for tensor in graph.initializer}
+    if lossy:
+        narrow = numbers & {DType.I4, DType.U4, DType.F4E2M1}
+        packed = any(node.op_type == "MatMulNBits" for node in nodes)
+        return _LOSSY_4_BITS if narrow or packed else _LOSSY_8_BITS
+    # Weights that are only stored narrow are widened exactly, and do not count.
+    widened = {node.input[0] for node in nodes if node.op_type == "Cast"}
+    numbers = {tensor.data_type for tensor in graph.initializer if tensor.name not in widened}
+    numbers.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+    numbers.update(a.i for node in nodes for a in node.attribute if a.name == "to")
+    found = [tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in numbers]
+    stored = {tensor.name for tensor in graph.initializer}
+    if any(_rounds(node) and node.input[0] not in stored for node in nodes):
+        found.append(_ROUNDED_ACTIVATIONS)
+    return max(found, default=_TOLERANCES[DType.F32])
+
+
+def _rounds(node: onnx.NodeProto) -> bool:
+    return "Quantize" in node.op_type and node.op_type != "GatherBlockQuantized"
+
+
+def tensors_in(value: object) -> list[Array]:
+    """The tensors of an output, which may be a sequence, a map or absent."""
+    if isinstance(value, dict):
+        value = list(cast("dict[Any, Any]", value).values())
+    if isinstance(value, list):
+        return [tensor for item in cast("list[Any]", value) for tensor in tensors_in(item)]
+    return [] if value is None else [np.asarray(value)]
+
+
+def is_inexact(array: Array) -> bool:
+    return array.dtype.kind == "c" or (array.dtype.kind in "fV" and DType.of(array.dtype).is_float)
+
+
+def has_nan(value: object) -> bool:
+    return any(is_inexact(array) and np.isnan(array).any() for array in tensors_in(value))
+
+
+def count_numbers(value: object) -> int:
+    """The elements that a comparison can tell anything from: all but NaN."""
+    return sum(a.size - (int(np.isnan(a).sum()) if is_inexact(a) else 0) for a in tensors_in(value))
+
+
+def scale_of(array: Array) -> float:
+    """The largest ordinary magnitude, or 1 if there is none."""
+    if not is_inexact(array):
+        return 1
+    sizes = np.abs(_wide(array))
+    limit = 6e4 if array.dtype == np.float16 else _SENTINEL
+    return float(sizes.max(initial=0, where=sizes < limit)) or 1
+
+
+def difference(found: Array, expected: Array, scale: float) -> float:
+    """The largest difference over `scale`; for integers, the share of elements that differ.
+
+    It is infinite unless NaNs and infinities are in the same places.
+    """
+    if not is_inexact(expected):
+        return float(np.mean(found != expected)) if expected.size else 0
+    found, expected = _wide(found), _wide(expected)
+    with np.errstate(all="ignore"):
+        errors = np.abs(found - expected) / np.maximum(np.abs(expected), scale)
+    equal = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    return worst([float(errors.max(initial=0, where=~equal))])
+
+
+def worst(errors: Iterable[float]) -> float:
+    return max((math.inf if math.isnan(error) else error for error in errors), default=0)
+
+
+def _wide(array: Array) -> Array:
+    return array if array.itemsize >= 4 else array.astype(np.float32)

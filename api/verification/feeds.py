@@ -1,0 +1,120 @@
+"""Makes up feeds that a model accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+import onnx
+
+from ...dialects.dtypes import Array, DType
+from ...dialects.errors import MeshwrightError
+from ...runtime.interface import Port
+from ...runtime.steps import Values
+from .comparison import has_nan
+from .roles import Role, Roles, Use
+from .sizes import Symbols, dim_names
+
+_WAY_OUT: Final = "give feeds with --inputs FEEDS.npz"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Feeds, and what the source model makes of them."""
+
+    feeds: Values
+    expected: Values
+    description: str
+
+
+def made_up_samples(
+    graph: onnx.GraphProto, ports: Mapping[str, Port], source: Callable[[Values], Values]
+) -> Iterator[Sample]:
+    """A short sample and, if the model has symbolic dims and accepts one, a longer one.
+
+    The source model is the judge of what is valid: guesses are tried until it runs one.
+    """
+    required = [port for port in ports.values() if not port.optional]
+    for port in required:
+        if port.dtype in (None, DType.STRING) or port.shape is None:
+            raise MeshwrightError(f"cannot make up a value for the input {port}; {_WAY_OUT}")
+    flow, symbols = Roles(graph), Symbols(required)
+    roles = {value.name: flow.of(value) for value in graph.input}
+    faults: list[str] = []
+
+    def search(long: bool) -> Sample | None:
+        for plain in (False, True):
+            for sizes in symbols.guesses(long):
+                maker = _Maker(sizes, symbols, plain, np.random.default_rng(int(long)))
+                feeds = {port.name: maker.make(port, roles[port.name]) for port in required}
+                where = ", ".join(f"{name}={size}" for name, size in sizes.items())
+                try:
+                    expected = source(feeds)
+                except MeshwrightError as error:
+                    if "cannot load the model" in error.message:
+                        raise
+                    faults.append(error.message)
+                    continue
+                if not any(map(has_nan, expected.values())):
+                    return Sample(feeds, expected, "made-up feeds" + f" ({where})" * bool(where))
+                faults.append("its outputs hold NaN")
+                break
+        return None
+
+    first = search(long=False)
+    if first is None:
+        raise MeshwrightError(
+            f"the source model accepts none of {len(faults)} made-up feeds; {_WAY_OUT}. "
+            f"On the first, {faults[0]}"
+        )
+    yield first
+    has_choice = any(port.dtype is DType.BOOL for port in required)
+    if (symbols.lengths or symbols.batches or has_choice) and (second := search(long=True)):
+        yield second
+
+
+@dataclass(frozen=True)
+class _Maker:
+    """`plain` keeps to values that nearly any op accepts: positive floats, and ones."""
+
+    sizes: Mapping[str, int]
+    symbols: Symbols
+    plain: bool
+    random: np.random.Generator
+
+    def make(self, port: Port, role: Role) -> Array:
+        assert port.dtype is not None
+        shape = tuple(self.sizes[d] if isinstance(d, str) else d for d in dim_names(port))
+        return np.asarray(self._values(port.dtype, shape, role)).astype(port.dtype.numpy)
+
+    def _values(self, dtype: DType, shape: tuple[int, ...], role: Role) -> Array:
+        random, lengths = self.random, [self.sizes[name] for name in self.symbols.lengths]
+        if dtype is DType.BOOL and np.prod(shape) == 1:
+            return np.full(shape, self.random.random() < 0.6)
+        if dtype is DType.BOOL or (role.use is Use.MASK and len(shape) > 1):
+            return self._mask(shape)
+        if not dtype.is_integer:
+            return random.uniform(0.1, 0.9, shape) if self.plain else random.standard_normal(shape)
+        if role.use in (Use.LAST_POSITION, Use.TOTAL_LENGTH):
+            total = sum(lengths) if len(lengths) <= 2 else max(lengths)
+            return np.full(shape, total - (role.use is Use.LAST_POSITION))
+        if role.use is Use.INDEX:
+            rows = role.bound or (1 if self.plain else 4)
+            return random.integers(0, min(rows, 1 << (dtype.bits - 1)), shape)
+        if role.use is Use.POSITION and shape:
+            start = max([*lengths, shape[-1]]) - shape[-1]
+            return np.broadcast_to(start + np.arange(shape[-1]), shape)
+        if self.plain:
+            return np.ones(shape)
+        if len(shape) <= 1 and lengths:  # One number a sequence: most often its length.
+            return np.full(shape, lengths[0])
+        return random.integers(0, 128 if dtype.bits == 8 else 4, shape)
+
+    def _mask(self, shape: tuple[int, ...]) -> Array:
+        """Ones, with every sequence but the first padded on the right."""
+        mask = np.ones(shape)
+        if len(shape) > 1 and shape[-1] > 2 and not self.plain:
+            mask[1:, ..., -1 - (shape[-1] > 16) :] = 0
+        return mask

@@ -1,0 +1,133 @@
+"""A transport for one rank per process, under `mpiexec`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from types import TracebackType
+from typing import Any, Final, TypeVar
+
+import numpy as np
+
+from ..dialects.dtypes import Array
+from ..dialects.errors import MeshwrightError
+from .collectives import Collective, Execution, Offer, Request, check_agreement
+
+T = TypeVar("T")
+
+_LAUNCHER_VARIABLES: Final = ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
+
+
+def launched() -> bool:
+    """Whether an MPI launcher started this process."""
+    return any(name in os.environ for name in _LAUNCHER_VARIABLES)
+
+
+def world() -> Any:
+    try:
+        return import_module("mpi4py.MPI").COMM_WORLD
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise MeshwrightError(
+            f"running under mpiexec needs mpi4py and an MPI library ({reason}); "
+            "install meshwright[mpi]"
+        ) from None
+
+
+def abort() -> None:
+    """End every process of the job: the others would wait for this one for ever."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if "mpi4py.MPI" in sys.modules and world().size > 1:
+        world().Abort(1)
+
+
+def abort_on_uncaught_errors() -> None:
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        report(kind, error, trace)
+        abort()
+
+    sys.excepthook = hook
+
+
+class OverMpi:
+    """Moves bytes only, and reduces with numpy as one process does.
+
+    So every element type works, and the results are the same bit for bit.
+    """
+
+    def __init__(self) -> None:
+        self._world = world()
+        self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.ranks)): self._world}
+        abort_on_uncaught_errors()
+
+    @property
+    def ranks(self) -> int:
+        return self._world.size
+
+    @property
+    def local(self) -> Sequence[int]:
+        return [self._world.rank]
+
+    def share(self, values: Mapping[int, T]) -> list[T]:
+        return self._world.allgather(values[self._world.rank])
+
+    def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
+        [(rank, execution)] = executions.items()
+        try:
+            request = next(execution)
+            while True:
+                request = execution.send(self._exchange(request))
+        except StopIteration as end:
+            self._world.allgather(None)  # Meets, and so exposes, a rank that is still at work.
+            return {rank: end.value}
+
+    def _communicator(self, group: tuple[int, ...]) -> Any:
+        if group not in self._groups:
+            self._groups[group] = self._world.Create_group(self._world.group.Incl(group))
+        return self._groups[group]
+
+    def _exchange(self, request: Request) -> Array:
+        collective, value = request
+        comm = self._communicator(collective.group)
+        offers: list[Offer | None] = comm.allgather(request.offer)
+        if None in offers:
+            raise MeshwrightError(f"another rank has finished while this one runs {request.offer}")
+        check_agreement([offer for offer in offers if offer])
+        if collective.kind == "all_reduce":
+            return _all_reduce(comm, collective, value)
+        if collective.kind == "all_to_all":
+            return _all_to_all(comm, value)
+        if collective.kind == "reduce_scatter":
+            return collective.combine(np.split(_all_to_all(comm, value), comm.size))
+        gathered = _all_gather(comm, value)
+        if collective.kind == "all_gather":
+            return gathered.reshape(comm.size * len(value), *value.shape[1:])
+        return collective.results([gathered[i, ...] for i in range(comm.size)])[comm.rank]
+
+
+def _bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _all_gather(comm: Any, value: Array) -> Array:
+    stacked = np.empty((comm.size, *value.shape), value.dtype)
+    comm.Allgather(_bytes(value), _bytes(stacked))
+    return stacked
+
+
+def _all_to_all(comm: Any, value: Array) -> Array:
+    result = np.empty(value.shape, value.dtype)
+    comm.Alltoall(_bytes(value), _bytes(result))
+    return result
+
+
+def _all_reduce(comm: Any, collective: Collective, value: Array) -> Array:
+    """Each rank reduces one piece, so that a rank sends less than twice the value's size."""
+    padded = np.concatenate([value.reshape(-1), np.zeros(-value.size % comm.size, value.dtype)])
+    piece = collective.combine(np.split(_all_to_all(comm, padded), comm.size))
+    return _all_gather(comm, piece).reshape(-1)[: value.size].reshape(value.shape)

@@ -1,0 +1,149 @@
+"""One onnxruntime session, with numpy arrays of every element type going in and out."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from ..dialects.dtypes import Array, DType, pack, unpack
+from ..dialects.errors import MeshwrightError
+
+CPU: Final = "CPUExecutionProvider"
+
+_FOREIGN_TYPE: Final = re.compile(r"tensor\((bfloat16|float[468]e.*|u?int[24])\)")
+_STATUS_PREFIX: Final = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_SOURCE_POSITION: Final = re.compile(r"(/[\w.+-]+)+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[.*?\])? )?")
+
+
+@cache
+def _ort() -> Any:
+    return import_module("onnxruntime")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How onnxruntime runs the pieces of a model."""
+
+    provider: str = CPU
+    optimize: bool = False
+    """Allow graph optimisations. They change results, by percents in a 4-bit model."""
+    threads: int = 0
+    """Threads within one op; 0 leaves the choice to onnxruntime."""
+    prepack: bool = True
+    """Keep a repacked copy of each weight: faster, but the weights then stay in memory."""
+    arena: bool = False
+    """Keep freed memory for the next run. Every session would hold its own."""
+
+
+def find_provider(name: str) -> str:
+    """The execution provider called `name`, in any case and with or without the suffix."""
+    available: list[str] = _ort().get_available_providers()
+    for provider in available:
+        if name.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
+            return provider
+    raise MeshwrightError(f"this onnxruntime has no provider {name}; it has {', '.join(available)}")
+
+
+class MissingKernel(MeshwrightError):
+    """onnxruntime knows an op, but not for these element types."""
+
+
+class Session:
+    """`model` is a file, or a message whose external weights lie in `folder`."""
+
+    def __init__(self, model: onnx.ModelProto | Path, folder: Path, settings: Settings) -> None:
+        source = str(model) if isinstance(model, Path) else model.SerializeToString()
+        providers = list(dict.fromkeys([settings.provider, CPU]))
+        options = _options(settings, None if isinstance(model, Path) else folder)
+        try:
+            self._session = _ort().InferenceSession(source, options, providers, enable_fallback=0)
+        except Exception as error:  # onnxruntime's exceptions share no narrower base.
+            kind = MissingKernel if "NOT_IMPLEMENTED" in str(error) else MeshwrightError
+            raise kind(f"onnxruntime cannot load the model: {_reason(error)}") from None
+        if settings.provider not in self._session.get_providers():
+            raise MeshwrightError(f"{settings.provider} did not start; check its libraries")
+        self._types: dict[str, str] = {out.name: out.type for out in self._session.get_outputs()}
+        self._foreign = any(map(_FOREIGN_TYPE.fullmatch, self._types.values()))
+
+    def container_types(self) -> dict[str, onnx.TypeProto]:
+        """The types of the results that are not tensors, which their values may not show."""
+        kinds = self._types.items()
+        return {name: _parse_type(t) for name, t in kinds if t.startswith(("seq", "optional"))}
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        names = list(self._types)
+        values = {name: _feed(v, self._foreign) for name, v in feeds.items() if v is not None}
+        try:
+            if self._foreign:
+                results = map(_to_array, self._session.run_with_ort_values(names, values))
+            else:
+                results = self._session.run(names, values)
+            return dict(zip(names, results, strict=True))
+        except Exception as error:
+            raise MeshwrightError(f"onnxruntime failed: {_reason(error)}") from None
+
+
+def _options(settings: Settings, folder: Path | None) -> Any:
+    options = _ort().SessionOptions()
+    if not settings.optimize:
+        options.graph_optimization_level = _ort().GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = settings.threads
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = settings.arena
+    options.log_severity_level = 4
+    # Sessions take turns, and the idle ones' threads would spin on the cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", str(int(not settings.prepack)))
+    if folder is not None:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder.absolute()))
+    return options
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(_SOURCE_POSITION.sub("", _STATUS_PREFIX.sub("", str(error))).split())
+
+
+def _parse_type(text: str) -> onnx.TypeProto:
+    kind, _, inner = text[:-1].partition("(")
+    if kind == "tensor":
+        return helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(inner.upper()), None)
+    if kind == "seq":
+        return helper.make_sequence_type_proto(_parse_type(inner))
+    if kind == "optional":
+        return helper.make_optional_type_proto(_parse_type(inner))
+    return onnx.TypeProto()
+
+
+def _feed(value: Any, wrap: bool) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    array: Array = np.asarray(value, order="C")
+    if array.dtype.isbuiltin != 2:  # 2 marks the types that ml_dtypes adds.
+        return _ort().OrtValue.ortvalue_from_numpy(array) if wrap else array
+    dtype = DType.of(array.dtype)
+    if dtype.bits >= 8:
+        bits = array.view(f"u{array.itemsize}")
+        return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, int(dtype))
+    packed = pack(array)
+    wrapped = _ort().OrtValue.ortvalue_from_shape_and_type(list(array.shape), int(dtype))
+    ctypes.memmove(wrapped.data_ptr(), packed.ctypes.data, packed.size)
+    return wrapped
+
+
+def _to_array(value: Any) -> Array:
+    dtype, shape = DType(value.element_type()), value.shape()
+    if dtype.numpy.isbuiltin != 2:
+        return value.numpy()
+    data = np.empty(value.tensor_size_in_bytes(), np.uint8)
+    ctypes.memmove(data.ctypes.data, value.data_ptr(), data.size)
+    return unpack(data, dtype, int(np.prod(shape))).reshape(shape)

@@ -1,0 +1,138 @@
+"""The pieces that a rank's graph is cut into."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from ..dialects.dtypes import DType
+from ..dialects.errors import MeshwrightError, Place
+from .collectives import Collective
+from .model import attributes, label, read_tensor
+from .references import Kernel
+from .session import MissingKernel, Session, Settings
+from .widening import widen
+
+Values: TypeAlias = dict[str, Any]
+
+
+@dataclass
+class Source:
+    """What the steps of one model share."""
+
+    path: Path
+    model: onnx.ModelProto
+    settings: Settings
+    stored: dict[str, onnx.TensorProto]
+    """Initializers and Constant nodes, by name."""
+    containers: dict[str, onnx.TypeProto]
+    """The types of values that are not tensors."""
+
+    def value(self, name: str, values: Mapping[str, Any]) -> Any:
+        """A computed or fed value, or else the stored one. None for an omitted operand."""
+        if name in values or name not in self.stored:
+            return values.get(name)
+        return read_tensor(self.stored[name], self.path.parent)
+
+
+@dataclass
+class Step:
+    """Consecutive nodes that run as one."""
+
+    position: int
+    """The index in the graph of the first node."""
+    nodes: list[onnx.NodeProto]
+    reads: list[str] = field(default_factory=list[str])
+    """Everything that comes from outside the step, stored tensors included."""
+    writes: list[str] = field(default_factory=list[str])
+    """The results that are needed afterwards."""
+    frees: list[str] = field(default_factory=list[str])
+    """The names that no later step needs."""
+
+    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class Exchange(Step):
+    """A collective, which the transport runs."""
+
+    collective: Collective
+
+
+@dataclass(kw_only=True)
+class HostOp(Step):
+    """One node that a numpy reference runs."""
+
+    kernel: Kernel
+
+    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
+        [node] = self.nodes
+        operands = [source.value(name, values) for name in node.input]
+        try:
+            found = self.kernel(attributes(node), *operands)
+        except (ValueError, TypeError, LookupError) as error:
+            message = f"{node.op_type} cannot run on these operands: {error}"
+            raise MeshwrightError(message, Place(node=label(node))) from None
+        results = found if isinstance(found, Sequence) else [found]
+        return {name: np.asarray(a) for name, a in zip(node.output, results, strict=False) if name}
+
+
+@dataclass
+class Segment(Step):
+    """Nodes that onnxruntime runs.
+
+    A stored tensor stays in its file for onnxruntime to map, unless `values` has one of that
+    name: then it is fed like an input. Sessions are made on first use, when types are known.
+    """
+
+    whole_file: bool = False
+    """Whether this is the entire model, which onnxruntime then reads as it lies on disk."""
+    sessions: dict[object, Session] = field(default_factory=dict[object, Session])
+
+    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
+        if not self.writes:
+            return {}
+        feeds = {name: values[name] for name in self.reads if name in values}
+        key = tuple((name, getattr(value, "ndim", None)) for name, value in feeds.items())
+        if key not in self.sessions:
+            self.sessions[key] = self._open(source, feeds)
+            source.containers.update(self.sessions[key].container_types())
+        return self.sessions[key].run(feeds)
+
+    def _open(self, source: Source, feeds: Mapping[str, Any]) -> Session:
+        folder, settings = source.path.parent, source.settings
+        try:
+            model = source.path if self.whole_file else self._model(source, feeds)
+            return Session(model, folder, settings)
+        except MissingKernel:
+            if (wider := widen(self._model(source, feeds))) is None:
+                raise
+            return Session(wider, folder, settings)
+
+    def _model(self, source: Source, feeds: Mapping[str, Any]) -> onnx.ModelProto:
+        model = onnx.ModelProto(ir_version=max(source.model.ir_version, 4))
+        model.opset_import.extend(source.model.opset_import)
+        model.functions.extend(source.model.functions)
+        graph = model.graph
+        graph.name = f"from_node_{self.position}"
+        graph.node.extend(self.nodes)
+        for name in self.reads:
+            if name in source.containers:
+                graph.input.add(name=name, type=source.containers[name])
+            elif name in feeds:
+                dtype, shape = DType.of(feeds[name].dtype), [None] * feeds[name].ndim
+                graph.input.append(helper.make_tensor_value_info(name, int(dtype), shape))
+            elif name in source.stored:
+                graph.initializer.append(source.stored[name])
+                graph.initializer[-1].name = name
+        sparse = source.model.graph.sparse_initializer
+        graph.sparse_initializer.extend(t for t in sparse if t.values.name in self.reads)
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.writes)
+        return model
