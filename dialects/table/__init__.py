@@ -23,6 +23,7 @@ for _rows in (
     "attention",
     "collective",
     "contraction",
+    "control",
     "elementwise",
     "indexing",
     "layout",

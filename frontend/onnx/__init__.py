@@ -1,0 +1,145 @@
+"""Reads an ONNX model into the IR, leaving its large weights on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.dims import symbols
+from ...dialects.edit import remove_dead
+from ...dialects.errors import Diagnostic, MeshwrightError, Place
+from ...dialects.graph import GraphOp
+from ...dialects.types import TensorType
+from .declared import text
+from .hints import Hints
+from .importer import Importer
+from .limits import MAX_NESTING, MAX_NODES
+from .side_files import SideFiles
+from .source import Body, Function, FunctionKey, SourceReader, domain_name, read_opsets
+from .tensors import TensorReader
+from .upgrade import NEWEST_OPSET
+from .wire import read_skeleton
+
+__all__ = ["import_onnx"]
+
+
+def import_onnx(
+    path: Path,
+    *,
+    weight_folders: Sequence[Path] = (),
+    diagnostics: list[Diagnostic] | None = None,
+    require_weights: bool = True,
+) -> ModuleOp:
+    """The model at `path` as a module with one graph. Warnings are added to `diagnostics`.
+
+    External weights must lie in the model's folder or in one of `weight_folders`. Without
+    `require_weights`, a missing file is an error only when something reads from it.
+    """
+    warnings: list[str] = []
+    try:
+        side_files = SideFiles(path, weight_folders, required=require_weights)
+        graph = _read(path, side_files, warnings)
+    except MeshwrightError as error:
+        error.place = replace(error.place, file=error.place.file or str(path))
+        raise
+    if diagnostics is not None:
+        diagnostics += (Diagnostic("warning", message, Place(str(path))) for message in warnings)
+    return ModuleOp([graph])
+
+
+def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
+    skeleton = read_skeleton(path)
+    model, reader = skeleton.model, SourceReader(TensorReader(path, skeleton, side_files))
+    opsets = read_opsets(model.opset_import)
+    functions = {
+        (domain_name(f.domain), text(f.name), text(f.overload)): reader.function(f)
+        for f in model.functions
+    }
+    for declared in (opsets, *(function.opsets for function in functions.values())):
+        if not 1 <= declared.get("", 1) <= NEWEST_OPSET:
+            raise MeshwrightError(
+                f"opset {declared['']} is not supported; export the model with an opset "
+                f"from 11 to {NEWEST_OPSET}"
+            )
+    body = reader.graph(model.graph)
+    if _count_nodes(body, functions, {}, ()) > MAX_NODES:
+        raise MeshwrightError(f"the model has over {MAX_NODES:,} nodes once functions are inlined")
+    if model.ir_version >= 4 and (both := [n for n in body.inputs if n in body.initializers]):
+        others = f" and {len(both) - 1} more" if len(both) > 1 else ""
+        warnings.append(f'inputs with a default value are taken as constants: "{both[0]}"{others}')
+    if model.training_info:
+        warnings.append("the model's training_info is dropped")
+    graph = _build(text(model.graph.name) or "main", body, functions, opsets, warnings)
+    graph.set_attr("metadata", _metadata(model) or None)
+    _finish(graph)
+    return graph
+
+
+def _build(
+    name: str,
+    body: Body,
+    functions: Mapping[FunctionKey, Function],
+    opsets: Mapping[str, int],
+    warnings: list[str],
+) -> GraphOp:
+    shapes = [kind.shape or () for kind in body.inputs.values() if isinstance(kind, TensorType)]
+    known = frozenset(word for shape in shapes for dim in shape for word in symbols(dim))
+    importer = Importer(functions, Hints(known, trusted=True))
+    try:
+        graph = importer.graph(name, body, opsets)
+    except MeshwrightError:
+        if not importer.hints.used:
+            raise
+        graph = None
+    if graph is None or (importer.hints.stale and importer.hints.used):
+        importer = Importer(functions, Hints(known, trusted=False))
+        graph = importer.graph(name, body, opsets)
+        warnings.append("the model's value_info contradicts its ops, so its sizes are ignored")
+    graph.set_attr("opsets", dict(sorted(importer.domains.items())) or None)
+    return graph
+
+
+def _finish(graph: GraphOp) -> None:
+    """Whole-graph steps, once every op has its type. Other dialects take over their ops here."""
+    remove_dead(graph)
+
+
+def _count_nodes(
+    body: Body,
+    functions: Mapping[FunctionKey, Function],
+    counts: dict[FunctionKey, int],
+    callers: tuple[FunctionKey | None, ...],
+) -> int:
+    if len(callers) > MAX_NESTING:
+        raise MeshwrightError(f"subgraphs and functions are nested more than {MAX_NESTING} deep")
+    total = len(body.nodes)
+    for node in body.nodes:
+        for value in node.attributes.values():
+            if isinstance(value, Body):
+                total += _count_nodes(value, functions, counts, (*callers, None))
+        if node.key in callers:
+            raise MeshwrightError(f"function {node.key[1]} calls itself", Place(node=node.label))
+        if node.key in functions and node.key not in counts:
+            inner = functions[node.key].body
+            counts[node.key] = _count_nodes(inner, functions, counts, (*callers, node.key))
+        total += counts.get(node.key, 0)
+    return total
+
+
+def _metadata(model: ModelProto) -> dict[str, Any]:
+    found = {
+        "producer_name": text(model.producer_name),
+        "producer_version": text(model.producer_version),
+        "domain": text(model.domain),
+        "model_version": model.model_version,
+        "doc_string": text(model.doc_string),
+        "props": {text(entry.key): text(entry.value) for entry in model.metadata_props},
+        "graph_doc_string": text(model.graph.doc_string),
+        "graph_props": {text(entry.key): text(entry.value) for entry in model.graph.metadata_props},
+    }
+    return {key: value for key, value in found.items() if value}

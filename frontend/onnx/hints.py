@@ -1,0 +1,71 @@
+"""What a model's `value_info` may add to inference. It is often missing, and sometimes stale."""
+
+from __future__ import annotations
+
+from onnx import TypeProto
+
+from ...dialects import dims
+from ...dialects.dims import Dim, Expr
+from ...dialects.dtypes import DType
+from ...dialects.types import UNKNOWN, TensorType, ValueType, tensor
+from .declared import declared_type, read_formula
+
+
+class Hints:
+    """Declared sizes count only while `trusted`. One that is `stale` discredits them all."""
+
+    def __init__(self, symbols: frozenset[str], *, trusted: bool) -> None:
+        self.symbols, self.trusted = symbols, trusted
+        self.stale = self.used = False
+        self._types: dict[bytes, ValueType] = {}
+
+    def read(self, proto: TypeProto) -> ValueType:
+        """The declared type, with only the sizes that the graph's inputs determine."""
+        key = proto.SerializeToString()
+        if key not in self._types:
+            self._types[key] = self.resolve(declared_type(proto))
+        return self._types[key]
+
+    def resolve(self, kind: ValueType) -> ValueType:
+        if not isinstance(kind, TensorType) or kind.shape is None:
+            return kind
+        return tensor(kind.dtype, [self._size(dim) if self.trusted else None for dim in kind.shape])
+
+    def _size(self, dim: Dim | None) -> Dim | None:
+        name = dims.as_symbol(dim)
+        return dim if name is None else read_formula(name, self.symbols)
+
+    def refine(self, found: ValueType, hint: ValueType, *, opaque: bool) -> ValueType:
+        """`found` with its gaps filled. Only an `opaque` op takes its sizes from the hint."""
+        if not isinstance(hint, TensorType):
+            return hint if found == UNKNOWN else found
+        if not isinstance(found, TensorType) or found == hint:
+            return found
+        dtype = found.dtype or hint.dtype
+        self.stale |= hint.dtype not in (dtype, DType.UNKNOWN)
+        if hint.shape is None:
+            return tensor(dtype, found.shape)
+        shape = (None,) * len(hint.shape) if found.shape is None else found.shape
+        if len(shape) != len(hint.shape):
+            self.stale = True
+            return found
+        pairs = zip(shape, hint.shape, strict=True)
+        return tensor(dtype, [self._dim(dim, declared, opaque) for dim, declared in pairs])
+
+    def _dim(self, dim: Dim | None, declared: Dim | None, opaque: bool) -> Dim | None:
+        if declared is None or dim == declared:
+            return dim
+        if (dim is None and opaque) or declared in alternatives(dim):
+            self.used = True
+            return declared
+        fixed = isinstance(declared, int) and dims.as_symbol(dim) in self.symbols
+        self.stale |= fixed or dims.differ(dim, declared)
+        return dim
+
+
+def alternatives(dim: Dim | None) -> list[Dim]:
+    """The sizes that an unresolved `broadcast(a, b)` may be."""
+    atom = dims.as_atom(dim) if isinstance(dim, Expr) else None
+    if atom is None or atom.name != "broadcast":
+        return []
+    return [found for arg in atom.args for found in alternatives(arg) or [arg]]

@@ -1,0 +1,240 @@
+"""Walks the source model's nodes and makes ops of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Region, SSAValue
+
+from ...dialects.dtypes import DType
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp, ReturnOp, named_block
+from ...dialects.op import Op
+from ...dialects.table import has_row
+from ...dialects.tensor import CustomOp, array_of
+from ...dialects.types import UNKNOWN, TensorType, ValueType, tensor, value_type
+from ...dialects.values import set_name
+from ...dialects.weights import Dense, Weight
+from .emitter import Emitter, Typing
+from .hints import Hints
+from .limits import MAX_NESTING
+from .regions import argument_types, loosen, widened
+from .source import Body, Function, FunctionKey, Node, Reference, at
+from .upgrade import Call, is_standard, upgrade
+
+_CONSTANT_DTYPES: Final = {"float": DType.F32, "int": DType.I64, "string": DType.STRING}
+
+
+@dataclass
+class Scope:
+    """The names of one graph, or of one call of a function."""
+
+    body: Body
+    out: Emitter
+    opsets: Mapping[str, int]
+    parent: Scope | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    """The attributes of the enclosing function's call."""
+    prefix: str = ""
+    depth: int = 0
+    values: dict[str, SSAValue | None] = field(default_factory=dict[str, SSAValue | None])
+
+    def find(self, name: str) -> SSAValue | None:
+        if name in self.values or not name:
+            return self.values.get(name)
+        if (weight := self.body.initializers.get(name)) is not None:
+            # Made on first use, so that each weight stands next to its reader.
+            builder = self.out.builder
+            location, builder.location = builder.location, None
+            value = self.values[name] = builder.constant(weight, name=name)
+            builder.location = location
+            return value
+        if self.parent is None:
+            raise MeshwrightError(f'"{name}" is used, but nothing defines it')
+        return self.parent.find(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """A graph attribute, with the scope in which it was written."""
+
+    body: Body
+    scope: Scope
+
+    def enter(self, out: Emitter, depth: int) -> Scope:
+        return replace(
+            self.scope, body=self.body, out=out, parent=self.scope, depth=depth, values={}
+        )
+
+
+class Importer:
+    def __init__(self, functions: Mapping[FunctionKey, Function], hints: Hints) -> None:
+        self.functions, self.hints, self.typing = functions, hints, Typing()
+        self.domains: dict[str, int] = {}
+        """The version of each other domain that an op belongs to."""
+        self._loose: dict[tuple[Body, str], list[ValueType]] = {}
+
+    def graph(self, name: str, body: Body, opsets: Mapping[str, int]) -> GraphOp:
+        inputs = [
+            (word, self.typing.complete(kind or UNKNOWN))
+            for word, kind in body.inputs.items()
+            if word not in body.initializers
+        ]
+        graph = GraphOp.empty(name, inputs)
+        scope = Scope(body, Emitter(graph.block, self.typing), opsets)
+        scope.values.update(zip(dict(inputs), graph.block.args, strict=True))
+        values = self._outputs(scope)
+        types = [_output_type(v, kind) for v, (_, kind) in zip(values, body.outputs, strict=True)]
+        graph.block.add_op(ReturnOp.of(values, [word for word, _ in body.outputs], types))
+        return graph
+
+    def _run(self, scope: Scope) -> list[SSAValue | None]:
+        if scope.depth > MAX_NESTING:
+            raise MeshwrightError(
+                f"subgraphs and functions are nested more than {MAX_NESTING} deep"
+            )
+        for node in scope.body.nodes:
+            try:
+                results = self._node(node, scope)
+            except MeshwrightError as error:
+                raise at(error, scope.prefix + node.label) from None
+            for name, value in zip(node.outputs, results, strict=False):
+                scope.values[name] = value if name else None
+                if name and value is not None and value.name_hint is None:
+                    set_name(value, scope.prefix + name)
+        return [scope.find(name) for name, _ in scope.body.outputs]
+
+    def _outputs(self, scope: Scope) -> list[SSAValue]:
+        values = [value for value in self._run(scope) if value is not None]
+        if len(values) != len(scope.body.outputs):
+            raise MeshwrightError("an output of a graph has no name")
+        return values
+
+    def _node(self, node: Node, scope: Scope) -> Sequence[SSAValue | None]:
+        domain, kind, _ = node.key
+        inputs, attributes = [*map(scope.find, node.inputs)], _bind(node, scope)
+        out = scope.out
+        label = StringAttr(scope.prefix + node.name) if node.name else None
+        location = out.builder.location = label and NameLoc(label, NoneAttr())
+        if not domain and "" not in scope.opsets:
+            raise MeshwrightError("the model declares no opset for the standard ops")
+        function = self.functions.get(node.key)
+        if function is not None and not (domain and has_row(f"{domain}::{kind}")):
+            return self._inline(function, node, inputs, attributes, scope)
+        wanted = [bool(name) for name in node.outputs]
+        call = Call(kind, inputs, attributes, wanted)
+        if domain or not is_standard(kind, scope.opsets[""]):
+            call.kind = f"{domain}::{kind}"
+            if domain:
+                self.domains.setdefault(domain, scope.opsets.get(domain, 1))
+        elif kind == "Constant":
+            return [out.constant(_constant(attributes))]
+        elif kind == "If" and (branch := _taken_branch(call)) is not None:
+            return self._outputs(branch.enter(out, scope.depth + 1))
+        else:
+            upgrade(call, scope.opsets[""], out)
+        while call.wanted and not call.wanted[-1] and call.kind not in ("If", "Loop", "Scan"):
+            call.wanted.pop()
+        regions = {
+            name: self._region(call, call.attributes.pop(name), scope)
+            for name, value in sorted(attributes.items(), reverse=True)
+            if isinstance(value, Subgraph)
+        }
+        out.builder.location = location
+        if call.finish is not None:
+            return [call.finish(out.op(call.kind, *call.inputs, **call.attributes))]
+
+        def refine(op: Op, index: int, found: ValueType) -> ValueType:
+            hint = scope.body.hints.get(node.outputs[index])
+            if hint is None:
+                return found
+            opaque = isinstance(op, CustomOp)
+            return self.hints.refine(found, self.hints.read(hint), opaque=opaque)
+
+        return out.emit(call.kind, call.inputs, call.attributes, call.wanted, refine, regions)
+
+    def _inline(
+        self,
+        function: Function,
+        node: Node,
+        inputs: Sequence[SSAValue | None],
+        attributes: Mapping[str, Any],
+        caller: Scope,
+    ) -> list[SSAValue | None]:
+        body = function.body
+        if len(inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
+            raise MeshwrightError(f"{node.key[1]}: more operands or results than its function has")
+        opsets, prefix = {**caller.opsets, **function.opsets}, f"{caller.prefix}{node.label}/"
+        scope = Scope(body, caller.out, opsets, None, {}, prefix, caller.depth + 1)
+        defaults = {k: _close(value, scope) for k, value in function.defaults.items()}
+        scope.arguments = {**defaults, **attributes}
+        scope.values = dict.fromkeys(body.inputs) | dict(zip(body.inputs, inputs, strict=False))
+        return self._run(scope)
+
+    def _region(self, call: Call, graph: Subgraph, scope: Scope) -> Region:
+        """A loop's body is imported again, with looser types, until they hold in every iteration."""
+        body, key = graph.body, (graph.body, scope.prefix)
+        types = argument_types(call, body)
+        # Starting from what an earlier attempt learnt keeps nested loops from retrying afresh.
+        types = list(map(loosen, types, self._loose.get(key, types)))
+        while True:
+            block = named_block(
+                list(zip(body.inputs, map(self.typing.complete, types), strict=True))
+            )
+            inner = graph.enter(Emitter(block, self.typing), scope.depth + 1)
+            inner.values.update(zip(body.inputs, block.args, strict=True))
+            values = self._outputs(inner)
+            returned = [value_type(value) for value in values]
+            block.add_op(ReturnOp.of(values, [name for name, _ in body.outputs], returned))
+            looser = widened(call, types, returned)
+            if looser == types:
+                return Region(block)
+            types = self._loose[key] = looser
+            block.drop_all_references()
+
+
+def _close(value: Any, scope: Scope) -> Any:
+    if isinstance(value, Reference):
+        return scope.arguments.get(value.name)
+    return Subgraph(value, scope) if isinstance(value, Body) else value
+
+
+def _bind(node: Node, scope: Scope) -> dict[str, Any]:
+    closed = ((name, _close(value, scope)) for name, value in node.attributes.items())
+    return {name: value for name, value in closed if value is not None}
+
+
+def _taken_branch(call: Call) -> Subgraph | None:
+    condition = array_of(call.operand(0))
+    if condition is None or condition.size != 1:
+        return None
+    branch = call.attributes.get("then_branch" if condition.item() else "else_branch")
+    fits = isinstance(branch, Subgraph) and len(branch.body.outputs) == len(call.wanted)
+    return branch if fits else None
+
+
+def _constant(attributes: Mapping[str, Any]) -> Weight:
+    if len(attributes) == 1:
+        [(name, value)] = attributes.items()
+        if isinstance(value, Weight):
+            return value
+        dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
+        try:
+            if dtype is not None:
+                return Dense.of(value, dtype)
+        except (TypeError, ValueError, AttributeError, OverflowError):
+            pass
+    raise MeshwrightError("Constant: needs exactly one attribute that gives its value")
+
+
+def _output_type(value: SSAValue, declared: ValueType | None) -> ValueType:
+    """The declared type. What it leaves out is taken from inference."""
+    found = value_type(value)
+    if declared is None or declared == UNKNOWN:
+        return found
+    if isinstance(declared, TensorType) and isinstance(found, TensorType):
+        return tensor(declared.dtype or found.dtype, declared.shape)
+    return declared

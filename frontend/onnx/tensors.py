@@ -1,0 +1,114 @@
+"""Turns ONNX tensors into weights: small ones are read, and large ones stay where they are."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper
+
+from ...dialects.dtypes import DType
+from ...dialects.errors import MeshwrightError
+from ...dialects.tensor import SMALL_CONSTANT_BYTES
+from ...dialects.varints import Varints, elements_per_entry, from_entries
+from ...dialects.weights import Dense, File, Weight
+from .declared import element_type, text
+from .limits import MAX_RANK, MAX_SPARSE_BYTES
+from .side_files import SideFiles
+from .wire import Payload, Skeleton
+
+_FIXED_WIDTH: Final = {"float_data": np.float32, "double_data": np.float64}
+
+
+class TensorReader:
+    def __init__(self, path: Path, skeleton: Skeleton, side_files: SideFiles) -> None:
+        self.path, self.skeleton, self.side_files = path.resolve(), skeleton, side_files
+
+    def read(self, tensor: TensorProto) -> Weight:
+        dtype, dims = element_type(tensor.data_type), tuple(tensor.dims)
+        if dtype is DType.UNKNOWN or len(dims) > MAX_RANK or min(dims, default=0) < 0:
+            raise MeshwrightError(f"{dtype}{list(dims)} is not a valid type for a constant")
+        if math.prod(max(dim, 1) for dim in dims) >= 1 << 56:
+            raise MeshwrightError(f"{dtype}{list(dims)} is too large to be a constant")
+        if dtype is DType.STRING:
+            return Dense(dtype, dims, tuple(map(text, tensor.string_data)))
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, dtype, dims)
+        if tensor.external_data and (payload := self.skeleton.payload(tensor)):
+            return self._inline(payload, dtype, dims)
+        if tensor.HasField("raw_data"):
+            return Dense(dtype, dims, tensor.raw_data)
+        field = helper.tensor_dtype_to_field(dtype)
+        entries = list(getattr(tensor, field))
+        if field in _FIXED_WIDTH:
+            return Dense(dtype, dims, np.array(entries, _FIXED_WIDTH[field]).tobytes())
+        _check_entries(len(entries), len(entries), dtype, dims)
+        wide = np.array(entries, np.uint64 if field == "uint64_data" else np.int64)
+        return Dense.of(from_entries(wide, dtype)[: math.prod(dims)].reshape(dims))
+
+    def _inline(self, payload: Payload, dtype: DType, dims: tuple[int, ...]) -> Weight:
+        if payload.field not in ("raw_data", helper.tensor_dtype_to_field(dtype)):
+            raise MeshwrightError(f"{dtype} elements cannot be stored in {payload.field}")
+        if payload.field == "raw_data" or payload.field in _FIXED_WIDTH:
+            weight = File(dtype, dims, self.path, payload.offset)
+            _check_length(weight, payload.length)
+            return weight
+        _check_entries(payload.length // 10, payload.length, dtype, dims)
+        return _loaded_if_small(Varints(dtype, dims, self.path, payload.offset, payload.length))
+
+    def _external(self, tensor: TensorProto, dtype: DType, dims: tuple[int, ...]) -> Weight:
+        entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+        file = self.side_files.find(entries.get("location", ""))
+        weight = File(dtype, dims, file.path, _count(entries, "offset") or 0)
+        # Some writers give a length of 0 to mean that they leave it out.
+        _check_length(weight, _count(entries, "length") or weight.nbytes)
+        if file.size is None:
+            return weight
+        if (end := weight.offset + weight.nbytes) > file.size:
+            raise MeshwrightError(
+                f"needs bytes {weight.offset} to {end} of {file.path}, which has only {file.size}; "
+                "the file is truncated or belongs to another model"
+            )
+        return _loaded_if_small(weight)
+
+    def read_sparse(self, sparse: SparseTensorProto) -> Weight:
+        values, indices = self.read(sparse.values), self.read(sparse.indices)
+        dims = tuple(sparse.dims)
+        size = math.prod(max(dim, 1) for dim in dims) * values.dtype.numpy.itemsize
+        if size > MAX_SPARSE_BYTES:
+            limit = f"{MAX_SPARSE_BYTES >> 20} MiB"
+            raise MeshwrightError(
+                f"a sparse constant may expand to {limit}; store this one densely"
+            )
+        try:
+            dense = np.full(dims, "" if values.dtype is DType.STRING else 0, values.dtype.numpy)
+            where = indices.array()
+            flat = where if where.ndim == 1 else np.ravel_multi_index(tuple(where.T), dims)
+            dense.reshape(-1)[flat] = values.array()
+        except (IndexError, TypeError, ValueError):
+            raise MeshwrightError("the sparse indices do not fit its values and shape") from None
+        return Dense.of(dense)
+
+
+def _count(entries: dict[str, str], key: str) -> int | None:
+    word = entries.get(key)
+    if word and not (word.isascii() and word.isdigit() and len(word) < 20):
+        raise MeshwrightError(f'the {key} of its external data, "{word}", is not a byte count')
+    return int(word) if word else None
+
+
+def _check_length(weight: Weight, length: int) -> None:
+    if length != weight.nbytes:
+        kind = f"{weight.dtype}{list(weight.shape)}"
+        raise MeshwrightError(f"has {length} bytes of data, but {kind} takes {weight.nbytes}")
+
+
+def _check_entries(fewest: int, most: int, dtype: DType, dims: tuple[int, ...]) -> None:
+    if not fewest <= -(-math.prod(dims) // elements_per_entry(dtype)) <= most:
+        raise MeshwrightError(f"the data does not fill {dtype}{list(dims)}")
+
+
+def _loaded_if_small(weight: Weight) -> Weight:
+    return Dense.of(weight.array()) if weight.nbytes <= SMALL_CONSTANT_BYTES else weight
