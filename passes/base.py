@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from ..dialects.errors import Diagnostic, Place
 from ..dialects.graph import GraphOp, graphs
 from ..dialects.op import Op
+from ..dialects.rules import RuleLog, RuleSet
 
 
 @dataclass
@@ -26,6 +27,10 @@ class Session(Context):
     """What the passes did, as text for standard error."""
     facts: dict[str, Any] = field(default_factory=dict[str, Any])
     """The same as plain data, by pass name, for reports."""
+    rules: RuleLog = field(default_factory=RuleLog)
+    """Which rules are disabled or explained, and how often each has fired."""
+    user_rules: list[RuleSet] = field(default_factory=list[RuleSet])
+    """Applied before the first pass and after every pass."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
 
@@ -39,6 +44,9 @@ class Session(Context):
 @dataclass(frozen=True)
 class Pass(ModulePass):
     """A pass over each graph. Its fields are its options, and its docstring its manual."""
+
+    lossy: ClassVar[bool] = False
+    """Whether the pass is meant to change results, which verification then allows for."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         session = ctx if isinstance(ctx, Session) else Session()
