@@ -7,11 +7,13 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from ..dialects.errors import MeshwrightError, Place
 from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner
+from .command import guarded, run_as_process
 
 
 def _count(text: str) -> int:
@@ -82,20 +84,26 @@ def _run(args: argparse.Namespace) -> None:
         print(f"ran {steps} on {ranks} rank{'s' * (ranks > 1)} in {seconds:.2f} s", file=sys.stderr)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def run_tool(arguments: Sequence[str]) -> int:
+    """Run the command in this process, and return its exit status."""
     parser = _parser()
-    args = parser.parse_args(argv)
+    args = parser.parse_args(arguments)
     if args.output and args.output.suffix.lower() != ".npz":
         parser.error(f"the results are written as .npz, not as {args.output.name}")
-    try:
+
+    def body() -> int:
         _run(args)
-    except MeshwrightError as error:
-        print(error, file=sys.stderr)
-        if mpi.launched():
-            mpi.abort()
-        return 1
-    return 0
+        return 0
+
+    status = guarded(parser.prog, body)
+    if status and mpi.launched():
+        mpi.abort()
+    return status
+
+
+def main() -> NoReturn:
+    run_as_process(lambda: run_tool(sys.argv[1:]))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

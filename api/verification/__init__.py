@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from ...runtime.runner import Runner
 from ...runtime.steps import Values
 from . import comparison
 from .feeds import Sample, made_up_samples
+from .tensorrt import check_builds
 
 Eager: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 """Runs a source that is not ONNX. Arrays are in the order of the graph's inputs and outputs."""
@@ -80,7 +81,8 @@ def verify_files(
                     raise _mismatch(runner, sample, name, rank, _too_far(error, limit, exact))
                 errors[name] = max(error, errors.get(name, 0))
     feeds = tuple(sample.description for sample in samples)
-    return replace(Verification(errors, tolerance, len(written.ranks), feeds), notes=())
+    notes = [check_builds(written, [s.feeds for s in samples])] if target == "tensorrt" else []
+    return Verification(errors, tolerance, len(written.ranks), feeds, tuple(notes))
 
 
 def _samples(

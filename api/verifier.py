@@ -1,0 +1,71 @@
+"""Connects verification to a model in the compiler's hands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.errors import MeshwrightError
+from ..lowering.legalize import Target
+from ..lowering.staging import staged
+from ..runtime.plan import Plan
+from .saving import onnx_writer
+from .verification import Eager, Verification, verify_files
+
+if TYPE_CHECKING:
+    from .model import Model
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """Checks what was made of `model` against the source that it was read from."""
+
+    model: Model
+    target: Target = "onnx"
+    inputs: Path | Mapping[str, Any] | None = None
+    tolerance: float | None = None
+
+    def check_module(self) -> Verification:
+        """Write the model as it is now to a temporary folder, and check those files."""
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            module = self.model.module.clone()
+            return self.check_files(self._write(module, Path(folder, "model.onnx"), self.target))
+
+    def check_files(self, entry: Path) -> Verification:
+        """Check a written plan or model."""
+        written = Plan.read(entry)
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            source = self._source(Path(folder))
+            if any(path.exists() and path.samefile(source.path) for path in written.ranks):
+                raise MeshwrightError(f"cannot verify {entry}: it is the source model itself")
+            return verify_files(
+                written,
+                source,
+                inputs=self.inputs,
+                tolerance=self.tolerance,
+                lossy=any(instance.lossy for instance, _ in self.model.history),
+                eager=self._eager(),
+                target=self.target,
+            )
+
+    def _source(self, folder: Path) -> Plan:
+        """An ONNX source as it is on disk; any other, lowered without passes."""
+        source = self.model.source
+        if source.text is None and source.path and source.path.suffix.lower() == ".onnx":
+            return Plan.of_model(source.path)
+        return Plan.read(self._write(source.read(), folder / "source.onnx", "onnx"))
+
+    def _eager(self) -> Eager | None:
+        return None
+
+    def _write(self, module: ModuleOp, output: Path, target: Target) -> Path:
+        writer = onnx_writer(module, output, target, self.model.files, self.model.source.path)
+        with staged(output) as stage:
+            entry = writer.write(stage)
+            stage.publish()
+        return output.with_name(entry)
