@@ -1,0 +1,56 @@
+"""Rewrites a graph, step by step, until it holds only what a target's files can express."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Final, Literal, TypeAlias
+
+from ..dialects.edit import remove_dead
+from ..dialects.errors import MeshwrightError
+from ..dialects.graph import GraphOp, walk
+
+Target: TypeAlias = Literal["onnx", "tensorrt"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A function that edits a graph in place. Its module is imported only if the step runs."""
+
+    name: str
+    function: str
+    """`module:function`, relative to this package."""
+    ops: tuple[str, ...] = ("",)
+    """The step runs if the kind of some op starts with one of these."""
+
+
+_COLLECTIVES: Final = Step("lower-collectives", "collectives:lower_collectives", ("collective.",))
+_TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
+
+STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
+    "onnx": (_COLLECTIVES,),
+    "tensorrt": (_COLLECTIVES, _TENSORRT),
+}
+"""Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""
+
+
+def find_function(reference: str) -> Callable[..., Any]:
+    module, _, function = reference.partition(":")
+    return getattr(import_module(f"{__package__}.{module}"), function)
+
+
+def legalize(
+    graph: GraphOp, target: Target, on_stage: Callable[[str, GraphOp], None] | None = None
+) -> None:
+    """Lower `graph` in place. It stays one program for all ranks."""
+    if target not in STEPS:
+        raise MeshwrightError(f'no target "{target}"; choose {" or ".join(STEPS)}')
+    kinds = {op.kind for op in walk(graph.block)}
+    for step in STEPS[target]:
+        if any(kind.startswith(step.ops) for kind in kinds):
+            find_function(step.function)(graph)
+            kinds = {op.kind for op in walk(graph.block)}
+            if on_stage is not None:
+                on_stage(step.name, graph)
+    remove_dead(graph)

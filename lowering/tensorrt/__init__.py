@@ -1,0 +1,18 @@
+"""Leaves a graph in the form that TensorRT builds and reads correctly, or names what prevents it."""
+
+from __future__ import annotations
+
+from ...dialects.edit import merge_duplicates, remove_dead
+from ...dialects.graph import GraphOp, walk
+from ...dialects.rules import apply_rules
+from . import attention, ops
+from .limits import check_op
+
+
+def lower_for_tensorrt(graph: GraphOp) -> None:
+    remove_dead(graph)
+    if apply_rules([attention.RULES, ops.RULES], graph):
+        merge_duplicates(graph.block)  # Every layer has built the same mask.
+        remove_dead(graph)
+    for op in walk(graph.block):
+        check_op(op)

@@ -1,0 +1,175 @@
+"""What `attention.rules` calls: masks, and attention in plain ops."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim, differ, exact_div, same
+from ...dialects.dtypes import DType
+from ...dialects.op import Op
+from ...dialects.rules import DeclineError, RuleSet
+from ...dialects.tensor import producer
+from ...dialects.types import dtype_of, shape_of
+
+RULES: Final = RuleSet(Path(__file__).with_name("attention.rules"))
+
+_MASK, _PAST_KEY, _LENGTHS, _SCORES = 3, 4, 6, 3
+_KERNEL_TYPES: Final = (DType.F32, DType.F16, DType.BF16)
+
+
+def _sizes(value: SSAValue) -> list[Dim]:
+    shape = shape_of(value)
+    if shape is None or None in shape:
+        raise DeclineError(f"{value.type} has unknown dims")
+    return [dim for dim in shape if dim is not None]
+
+
+def _dim(value: SSAValue | None, axis: int) -> Dim | None:
+    shape = None if value is None else shape_of(value)
+    return shape[axis] if shape else None
+
+
+def _past_length(op: Op) -> Dim:
+    past = op.input(_PAST_KEY)
+    return 0 if past is None else _sizes(past)[2]
+
+
+def _windows(op: Op) -> tuple[int, int]:
+    return op.attr("left_window_size"), op.attr("right_window_size")
+
+
+def _uses_scores(op: Op) -> bool:
+    return len(op.results) > _SCORES and op.results[_SCORES].first_use is not None
+
+
+@RULES.function
+def needs_explicit_mask(op: Op) -> bool:
+    mask, has_past = op.input(_MASK), op.input(_PAST_KEY) is not None
+    if op.input(_LENGTHS) is not None or _windows(op) != (-1, -1):
+        return True
+    if op.attr("is_causal") and (mask is not None or has_past or needs_plain_ops(op)):
+        return True
+    return not has_past and differ(_dim(mask, -1), _dim(op.operands[1], 2))
+
+
+@RULES.function
+def needs_plain_ops(op: Op) -> bool:
+    q, k, v = op.operands[:3]
+    return (
+        op.attr("softcap") != 0
+        or op.attr("softmax_precision", dtype_of(q)) != dtype_of(q)
+        or op.attr("scale", 1) < 0
+        or not same(_dim(k, 3), _dim(v, 3))
+        or dtype_of(v) != dtype_of(q)
+        or dtype_of(q) not in _KERNEL_TYPES
+        or _uses_scores(op)
+    )
+
+
+@RULES.builder
+def explicit_mask(b: Builder, op: Op) -> SSAValue:
+    """The op's mask at full width, with what its attributes and lengths forbid masked out too."""
+    q, k = op.operands[:2]
+    rows, columns = _sizes(q)[2], _past_length(op) + _sizes(k)[2]
+    mask, allowed = op.input(_MASK), _allowed_by_position(b, op, rows, columns)
+    if mask is None:
+        assert allowed is not None
+        return allowed
+    is_boolean = dtype_of(mask) is DType.BOOL
+    mask = mask if is_boolean else b.cast(mask, dtype_of(q))
+    blocked = b.like(False if is_boolean else -math.inf, mask)
+    *outer, width = _sizes(mask)
+    if differ(width, columns) or (op.input(_LENGTHS) is not None and width != columns):
+        mask = b.concat([mask, b.expand(blocked, [*outer, columns - width])], len(outer))
+    if allowed is None:
+        return mask
+    return b.op("And", allowed, mask) if is_boolean else b.op("Where", allowed, mask, blocked)
+
+
+def _allowed_by_position(b: Builder, op: Op, rows: Dim, columns: Dim) -> SSAValue | None:
+    def count(start: Dim, stop: Dim) -> SSAValue:
+        return b.op("Range", b.dims(start), b.dims(stop), b.dims(1))
+
+    keys, lengths = count(0, columns), op.input(_LENGTHS)
+    start = _past_length(op) if lengths is None else -rows
+    queries = b.reshape(count(start, start + rows), [rows, 1])
+    tests: list[SSAValue] = []
+    if lengths is not None:
+        batch = _sizes(lengths)[0]
+        lengths = b.reshape(lengths, [batch, 1, 1, 1])
+        queries = b.op("Add", queries, lengths)
+        tests.append(b.expand(b.op("Less", keys, lengths), [batch, 1, rows, columns]))
+    left, right = _windows(op)
+    if op.attr("is_causal"):
+        tests.append(b.op("LessOrEqual", keys, queries))
+    elif right >= 0:
+        tests.append(b.op("LessOrEqual", keys, b.op("Add", queries, b.dims(right))))
+    if left >= 0:
+        tests.append(b.op("GreaterOrEqual", keys, b.op("Sub", queries, b.dims(left))))
+    while len(tests) > 1:
+        tests.append(b.op("And", tests.pop(), tests.pop()))
+    return tests[0] if tests else None
+
+
+@RULES.builder
+def plain_attention(b: Builder, op: Op) -> list[SSAValue]:
+    """The result, and the scores at the stage that `qk_matmul_output_mode` asks for."""
+    q, k, v = op.operands[:3]
+    dtype, (_, heads, _, head_size) = dtype_of(q), _sizes(q)
+    scale = op.attr("scale")
+    if scale is None:
+        if not isinstance(head_size, int):
+            raise DeclineError("the default scale needs a static head size")
+        scale = 1 / math.sqrt(head_size)
+    root = math.sqrt(abs(scale))  # Half on each side keeps the product within f16's range.
+    q = b.op("Mul", q, b.like(math.copysign(root, scale), q))
+    k = _repeat_heads(b, b.op("Mul", k, b.like(root, k)), heads)
+    raw = capped = b.op("MatMul", q, b.transpose(k, [0, 1, 3, 2]))
+    if cap := op.attr("softcap"):
+        limit = b.like(cap, raw)
+        capped = b.op("Mul", b.op("Tanh", b.op("Div", raw, limit)), limit)
+
+    biased, bias, blocked = capped, op.input(_MASK), b.like(-math.inf, q)
+    if bias is not None:
+        if dtype_of(bias) is DType.BOOL:
+            bias = b.op("Where", bias, b.like(0, q), blocked)
+        biased = b.op("Add", capped, bias)
+    precision = DType(op.attr("softmax_precision", dtype))
+    weights = b.cast(b.op("Softmax", b.cast(biased, precision), axis=-1), dtype)
+    if bias is not None:  # A row with nothing to attend to gives zeros, not NaN.
+        is_empty = b.op("Equal", b.op("ReduceMax", bias, [-1], keepdims=1), blocked)
+        weights = b.op("Where", is_empty, b.like(0, q), weights)
+    result = b.op("MatMul", weights, _repeat_heads(b, b.cast(v, dtype), heads))
+    return [result, (raw, capped, biased, weights)[op.attr("qk_matmul_output_mode")]]
+
+
+def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
+    batch, own, length, size = _sizes(x)
+    if own in (1, heads):
+        return x
+    if (group := exact_div(heads, own)) is None:
+        raise DeclineError(f"{own} heads do not divide {heads}")
+    grouped = b.expand(b.op("Unsqueeze", x, [2]), [batch, own, group, length, size])
+    return b.reshape(grouped, [batch, heads, length, size])
+
+
+def _origin(value: SSAValue) -> SSAValue:
+    while (op := producer(value, "Identity")) is not None:
+        value = op.operands[0]
+    return value
+
+
+@RULES.function
+def shares_operands(q: SSAValue, k: SSAValue, v: SSAValue) -> bool:
+    return len({_origin(q), _origin(k), _origin(v)}) < 3
+
+
+@RULES.builder
+def apart(b: Builder, x: SSAValue, axis: int) -> SSAValue:
+    """A copy that the builder takes for another tensor."""
+    return b.op("Squeeze", b.op("Unsqueeze", x, [axis]), [axis])
