@@ -23,7 +23,7 @@ from .hints import Hints
 from .limits import MAX_NESTING
 from .regions import argument_types, loosen, widened
 from .source import Body, Function, FunctionKey, Node, Reference, at
-from .upgrade import Call, is_standard, upgrade
+from .upgrade import Call, is_standard, tidy_custom, upgrade
 
 _CONSTANT_DTYPES: Final = {"float": DType.F32, "int": DType.I64, "string": DType.STRING}
 
@@ -128,6 +128,7 @@ class Importer:
         call = Call(kind, inputs, attributes, wanted)
         if domain or not is_standard(kind, scope.opsets[""]):
             call.kind = f"{domain}::{kind}"
+            tidy_custom(call)
             if domain:
                 self.domains.setdefault(domain, scope.opsets.get(domain, 1))
         elif kind == "Constant":
@@ -175,7 +176,7 @@ class Importer:
         return self._run(scope)
 
     def _region(self, call: Call, graph: Subgraph, scope: Scope) -> Region:
-        """A loop's body is imported again, with looser types, until they hold in every iteration."""
+        """A loop's body is imported again with looser types, until they hold in each iteration."""
         body, key = graph.body, (graph.body, scope.prefix)
         types = argument_types(call, body)
         # Starting from what an earlier attempt learnt keeps nested loops from retrying afresh.

@@ -217,3 +217,23 @@ def _upsample(call: Call, out: Emitter) -> None:
 @_before(NEWEST_OPSET + 1, "Scatter")
 def _scatter(call: Call, _: Emitter) -> None:
     call.kind = "ScatterElements"
+
+
+@_before(29, "HammingWindow")
+def _hamming_window(call: Call, out: Emitter) -> None:
+    """The coefficients used to be 25/46 and 21/46. Scaling a Hann window needs no new opset."""
+    to = call.take("output_datatype", int, int(DType.F32))
+    wide = DType.F64 if to == DType.F64 else DType.F32
+    call.kind, call.attributes["output_datatype"] = "HannWindow", int(wide)
+    scale, offset = (out.constant(Dense.of(n / 46, wide)) for n in (42, 4))
+    call.finish = lambda y: out.op("Cast", out.op("Add", out.op("Mul", y, scale), offset), to=to)
+
+
+def tidy_custom(call: Call) -> None:
+    """Drop an attribute that repeats what the weight's shape says, and would keep it whole."""
+    if call.kind == "com.microsoft::Attention":
+        match call.attributes.get("qkv_hidden_sizes"):
+            case (q, k, v) if q == k == v:
+                del call.attributes["qkv_hidden_sizes"]
+            case _:
+                pass
