@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 from xdsl.ir import Block, SSAValue
@@ -96,13 +96,13 @@ def remove_dead(graph: GraphOp) -> None:
     sweep(graph.block)
 
 
-def merge_duplicates(block: Block) -> None:
+def merge_duplicates(block: Block, only: Callable[[Op], bool] | None = None) -> None:
     """Keep the first of the ops that compute the same thing."""
     seen: dict[object, Op] = {}
     for op in block_ops(block):
         for region in op.regions:
-            merge_duplicates(region.block)
-        if not is_repeatable(op):
+            merge_duplicates(region.block, only)
+        if (only is not None and not only(op)) or not is_repeatable(op):
             continue
         types = tuple(result.type for result in op.results)
         key = (op.kind, *op.inputs, frozenset(op.attributes.items()), types)

@@ -47,7 +47,7 @@ class Cut:
         mask = mask[:, ::step]
         length = mask.shape[1]
         period = next(p for p in divisors(length) if (mask[:, p:] == mask[:, : length - p]).all())
-        parts = tuple(_runs(row) for row in mask[:, :period])
+        parts = tuple(runs(row) for row in mask[:, :period])
         return Cut(len(mask), outer * (length // period), period, inner * step, parts)
 
     @staticmethod
@@ -103,7 +103,7 @@ class Cut:
             return None
         if self.parts is None:
             return None
-        rows = (_runs(np.tile(row, outer)) for row in self.mask)
+        rows = (runs(np.tile(row, outer)) for row in self.mask)
         return tuple(tuple((a * inner, b * inner) for a, b in ranges) for ranges in rows)
 
 
@@ -134,6 +134,7 @@ def divisors(n: int) -> list[int]:
     return sorted({*small, *(n // d for d in small)})
 
 
-def _runs(row: Array) -> Ranges:
+def runs(row: Array) -> Ranges:
+    """The ranges in which a boolean vector is set."""
     edges = np.flatnonzero(np.diff(row, prepend=False, append=False)).tolist()
     return tuple(zip(edges[::2], edges[1::2], strict=True))

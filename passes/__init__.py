@@ -9,6 +9,8 @@ from .base import Pass
 
 PASSES: Final = {
     "canonicalize": "canonicalize:Canonicalize",
+    "tp-shard": "tp_shard:TpShard",
+    "cp-shard": "cp_shard:CpShard",
 }
 """Each pass's module and class, by name."""
 

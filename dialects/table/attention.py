@@ -52,6 +52,8 @@ def _attention(op: Op) -> Rule:
 
     scores: list[Axis] = [batch, (kv, group), rows, total]
     mask = None if op.input(3) is None else aligned(ranked(op.input(3)), scores)
+    if mask and rows.role is Role.POSITIONAL and dims.differ(ranked(op.input(3))[-1], total_length):
+        rows.role = Role.WHOLE  # A short mask is padded by the op, and cannot be combined.
     counts = {"q_num_heads": (kv, group), "kv_num_heads": (kv,)}
     return Rule(
         [

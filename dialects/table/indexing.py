@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ..dims import same
 from ..op import Op
-from ..tensor import dims_of
-from .rule import Axis, Factor, NoRuleError, Role, Rule, axis_of, factors, fresh, ranked
+from ..tensor import dims_of, ints_of
+from .rule import Axis, Factor, NoRuleError, Role, Rule, Sum, axis_of, factors, fresh, ranked
 
 
 @factors("Gather")
@@ -13,7 +13,12 @@ def _gather(op: Op) -> Rule:
     data, indices = fresh(ranked(op.operands[0])), fresh(ranked(op.operands[1]))
     axis = axis_of(op, op.attr("axis"), len(data))
     data[axis].role = Role.LOOKUP
-    return Rule([data, indices], [[*data[:axis], *indices, *data[axis + 1 :]]], linear=((0,),))
+    layout: list[Axis] = list(data)
+    size, index = data[axis].size, ints_of(op.operands[1]) or ()
+    if isinstance(size, int) and len(index) == 1 and -size <= index[0] < size:
+        before, after = fresh([index[0] % size, size - index[0] % size - 1], Role.UNUSED)
+        layout[axis] = Sum((before, Factor(1, Role.WHOLE), after))
+    return Rule([layout, indices], [[*data[:axis], *indices, *data[axis + 1 :]]], linear=((0,),))
 
 
 def _index_depth(op: Op, rank: int) -> int:

@@ -71,7 +71,7 @@ def _slice(op: Op) -> Rule:
     if spans is None:
         return Rule([], [fresh([None] * len(shape), Role.WHOLE)])
     source: list[Axis] = list(fresh(shape))
-    result = list(source)
+    result, written = list(source), dims_of(op.input(1)) or ()
     for axis, span in spans.items():
         size, start, length = shape[axis], span.start, span.length
         if size is None or start is None or length is None:
@@ -81,7 +81,7 @@ def _slice(op: Op) -> Rule:
         if span.step == 1:
             before, after = fresh([start, size - start - length], Role.UNUSED)
             source[axis] = kept if length == size else Sum((before, kept, after))
-        elif size == length * span.step and isinstance(start, int) and start < span.step:
+        elif size == length * span.step and written == (start,) and start in range(span.step):
             source[axis] = (kept, Factor(span.step, Role.WHOLE))
         else:
             source[axis], result[axis] = fresh([size, length], Role.WHOLE)

@@ -1,0 +1,46 @@
+"""The `cp-shard` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ...dialects.graph import GraphOp
+from .. import find_pass
+from ..base import Session
+from ..sharding.division import SILENT
+from ..sharding.pipeline import Seeds, ShardingPass
+from ..sharding.program import Program
+from ..sharding.propagate import Policy
+from .sequence import find_sequence
+from .strategies import annotate_sequence, fuse_gathers
+
+
+@dataclass(frozen=True)
+class CpShard(ShardingPass):
+    """Divides the sequence over the mesh axis `cp` (context parallelism).
+
+    ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
+    divide: tensors whose sequence axis to divide, each as NAME:AXIS; a name may have * and ?.
+    replicate: tensors to keep whole, by name.
+    strategy: gather (K and V), ulysses (all-to-all over heads) or tensorrt (its nb_rank Attention).
+    """
+
+    name = "cp-shard"
+    mesh_axis = "cp"
+    policy = Policy(forward_roles=SILENT, divide_interface=False)
+
+    strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
+
+    def prepare(self, graph: GraphOp, session: Session) -> None:
+        super().prepare(graph, session)
+        if self.strategy != "gather":
+            find_pass("fuse-attention")().run(graph, session)
+
+    def seed(self, graph: GraphOp, session: Session) -> Seeds:
+        program = Program(graph, self.mesh_axis)
+        return annotate_sequence(program, find_sequence(program), self.strategy, session)
+
+    def finish(self, graph: GraphOp, session: Session) -> None:
+        if self.strategy == "tensorrt":
+            fuse_gathers(graph, self.mesh_axis)

@@ -1,0 +1,112 @@
+"""Finds the sequence in each op without names: it is the dim that queries run along."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from xdsl.ir import SSAValue
+
+from ...dialects.op import Op
+from ...dialects.sharding import Cut
+from ...dialects.types import shape_of
+from ..sharding.annotations import is_annotation, requested
+from ..sharding.cuts import Cuts
+from ..sharding.division import SILENT, BlockedError, Division, pull, push
+from ..sharding.program import Program
+
+
+def _even(value: SSAValue, axis: int, ranks: int) -> Cuts:
+    shape = shape_of(value) or ()
+    size = shape[axis] if len(shape) > 1 else None
+    if size is None or (isinstance(size, int) and size < ranks):
+        return ()
+    return ((axis % len(shape), Cut.even(ranks, size)),)
+
+
+def _queries(program: Program) -> Iterator[tuple[Op, int, Cuts]]:
+    for op in program.ops:
+        rank = len(shape_of(op.operands[0]) or ()) if op.operands else 0
+        if (op.kind == "Attention" and rank) or (op.kind == "Softmax" and rank > 2 and op.attr("axis") % rank == rank - 1):
+            yield op, 0, _even(op.operands[0], -2, program.ranks)
+
+
+def _rows(program: Program) -> Iterator[tuple[Op, int, Cuts]]:
+    for op, index in program.weight_index.items():
+        yield op, 1 - index, _even(op.operands[1 - index], -2, program.ranks)
+
+
+def find_sequence(program: Program) -> dict[Op, Division]:
+    """The ops that can work on a part of the sequence, each with its division."""
+    flood = _Flood(program)
+    notes = [op for op in program.ops if is_annotation(op, program.mesh_axis)]
+    flood.fixed.update(notes)
+    for note in notes:
+        if cuts := requested(note, program.ranks):
+            flood.ahead.append((note.results[0], cuts))
+            flood.behind.append((note.operands[0], cuts))
+    flood.spread()
+    for seeds in (_queries, _rows):
+        if seeds is _queries or not flood.divisions:
+            for op, index, cuts in seeds(program):
+                flood.enter(op, index, cuts)
+            flood.spread()
+    return flood.divisions
+
+
+class _Flood:
+    """Carries a cut both ways through the activations. Each op keeps the first that reaches it."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.divisions: dict[Op, Division] = {}
+        self.fixed: set[Op] = set()
+        self.behind: deque[tuple[SSAValue, Cuts]] = deque()
+        self.ahead: deque[tuple[SSAValue, Cuts]] = deque()
+
+    def is_free(self, op: Op) -> bool:
+        return op not in self.divisions and op not in self.fixed
+
+    def enter(self, op: Op, index: int, cuts: Cuts) -> None:
+        if cuts and self.is_free(op):
+            with suppress(BlockedError):
+                self.add(push(op, self.program.rule(op), self.program.ranks, index, cuts, SILENT))
+
+    def add(self, division: Division) -> None:
+        if not division.parts:
+            return
+        op = division.op
+        self.divisions[op] = division
+        for value, cuts in zip(op.inputs, division.needs, strict=True):
+            if value is not None and cuts and value not in self.program.static:
+                self.behind.append((value, cuts))
+        self.ahead.extend(pair for pair in zip(op.results, division.gives, strict=True) if pair[1])
+
+    def spread(self) -> None:
+        # Backward steps go first, so that scores are divided by their queries and not their keys.
+        program = self.program
+        while self.behind or self.ahead:
+            if not self.behind:
+                value, cuts = self.ahead.popleft()
+                for user, index in program.reads(value):
+                    self.enter(user, index, cuts)
+                continue
+            value, cuts = self.behind.popleft()
+            op = program.top_producer(value)
+            if value in program.projected:
+                self.ahead.append((value, cuts))
+            else:
+                for user, index in program.reads(value):
+                    if user in program.weight_index:
+                        self.enter(user, index, cuts)
+            if op is not None and self.is_free(op) and not _is_auxiliary(program, op, value):
+                wanted = {i: cuts for i, result in enumerate(op.results) if result is value}
+                with suppress(BlockedError):
+                    self.add(pull(op, program.rule(op), program.ranks, wanted, SILENT))
+
+
+def _is_auxiliary(program: Program, op: Op, value: SSAValue) -> bool:
+    """Masks and positions run along both queries and keys, so no cut may spread through them."""
+    rule = program.rule(op)
+    return value not in program.projected and not (rule and rule.is_matmul)

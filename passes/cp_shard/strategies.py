@@ -1,0 +1,113 @@
+"""How attention gets the keys and values that other ranks hold."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...dialects.builder import Builder
+from ...dialects.collective import AllGatherOp
+from ...dialects.edit import replace
+from ...dialects.graph import GraphOp
+from ...dialects.op import Op
+from ...dialects.sharding import Cut
+from ...dialects.table.attention import has_positions
+from ...dialects.table.rule import ranked
+from ...dialects.tensor import producer
+from ...dialects.types import value_type
+from ..base import Session
+from ..sharding.annotations import annotate, annotate_result, annotation_of
+from ..sharding.division import SILENT, BlockedError, Division, push
+from ..sharding.pipeline import Seeds
+from ..sharding.program import Program
+
+
+def annotate_sequence(
+    program: Program, divisions: dict[Op, Division], strategy: str, session: Session
+) -> Seeds:
+    """Annotate the matmuls and attentions. Propagation divides what lies between them."""
+    axis, used = program.mesh_axis, Counter[str]()
+    matmuls = 0
+    for op in sorted(divisions, key=program.order.__getitem__):
+        division = divisions[op]
+        if any(annotation_of(value, axis) for value in op.operands):
+            matmuls += op in program.weight_index
+            continue
+        if op.kind == "Attention":
+            method = {"ulysses": _by_heads, "tensorrt": _inside_attention}.get(strategy)
+            try:
+                if method is not None:
+                    method(program, division)
+                    used[strategy] += 1
+                    continue
+            except BlockedError as error:
+                session.remark(op, f"K and V are gathered instead: {error}")
+        elif op.kind == "Softmax" and strategy != "gather":
+            session.remark(op, "K and V are gathered instead: this is not an Attention op")
+        used["gather"] += op.kind in ("Attention", "Softmax")
+        if op.kind == "Attention" or division.rule.is_matmul:
+            index = next(i for i, need in enumerate(division.needs) if need)
+            annotate(op, index, axis, division.needs[index])
+            matmuls += op in program.weight_index
+    how = {
+        "gather": "gather K and V",
+        "ulysses": "exchange the sequence for heads",
+        "tensorrt": "run as TensorRT's multi-device Attention",
+    }
+    lines = [
+        f"{matmuls} of {len(program.weight_index)} weight matmuls work on a part of the sequence"
+    ]
+    lines += [f"{count} attentions {how[name]}" for name, count in used.items() if count]
+    divided = [op.label for op in program.weight_index if op in divisions]
+    whole = [op.label for op in program.weight_index if op not in divisions]
+    return Seeds(lines, {"divided": divided, "undivided": whole, "attentions": dict(+used)})
+
+
+def _by_heads(program: Program, by_sequence: Division) -> None:
+    """Ulysses: each rank attends over the whole sequence with some of the heads."""
+    op, ranks, shape = by_sequence.op, program.ranks, ranked(by_sequence.op.operands[0])
+    heads = shape[1] if len(shape) == 4 else op.attr("q_num_heads")
+    if not isinstance(heads, int) or heads % ranks:
+        raise BlockedError(op, f"has {heads} heads, which {ranks} ranks do not divide")
+    axis = 1 if len(shape) == 4 else 2
+    cuts = ((axis, Cut.even(ranks, shape[axis] or 0)),)
+    division = push(op, by_sequence.rule, ranks, 0, cuts, SILENT)
+    for index, need in enumerate(division.needs[:3]):
+        annotate(op, index, program.mesh_axis, need)
+    annotate_result(op.results[0], program.mesh_axis, by_sequence.gives[0])
+
+
+def _obstacle(op: Op) -> str | None:
+    """Why TensorRT's multi-device Attention cannot be trusted with this op."""
+    if len(op.operands) > 3 or len(op.results) > 1 or has_positions(op):
+        return "has a mask or a cache, whose meaning across ranks TensorRT does not document"
+    if op.attr("softcap") or len(ranked(op.operands[0])) != 4:
+        return "has a softcap or packed heads"
+    return None
+
+
+def _inside_attention(program: Program, division: Division) -> None:
+    op, ranks, axis = division.op, program.ranks, program.mesh_axis
+    if reason := _obstacle(op):
+        raise BlockedError(op, reason)
+    lengths = [ranked(value)[2] for value in op.operands]
+    if not all(isinstance(length, int) and length % ranks == 0 for length in lengths):
+        raise BlockedError(op, f"has a length that {ranks} ranks may not divide")
+    for index, length in enumerate(lengths):
+        annotate(op, index, axis, ((2, Cut.even(ranks, length or 0)),))
+        if index:
+            annotate(op, index, axis, ())
+
+
+def fuse_gathers(graph: GraphOp, mesh_axis: str) -> None:
+    """Let each Attention whose K and V come straight from a gather do that itself."""
+    if len(graph.mesh.axes) > 1:
+        return  # The op names no group, so it spans the whole mesh.
+    for op in graph.ops:
+        if op.kind != "Attention" or _obstacle(op):
+            continue
+        gathers = [g for v in op.operands[1:] if (g := producer(v, AllGatherOp.name))]
+        if [(g.attr("over"), g.attr("axis")) for g in gathers] == [(mesh_axis, 2)] * 2:
+            inputs = [op.operands[0], *(gather.operands[0] for gather in gathers)]
+            attributes = {"scale": op.attr("scale"), "nb_rank": graph.mesh.axes[mesh_axis]}
+            types = [value_type(op.results[0])]
+            replace(op, Builder(op).create("trt::Attention", inputs, attributes, types).results)

@@ -1,0 +1,190 @@
+"""The local form of ops that need more than smaller shapes to run on a part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.collective import AllReduceOp
+from ...dialects.dims import Dim, per_rank, product
+from ...dialects.dtypes import DType
+from ...dialects.edit import replace
+from ...dialects.op import Op
+from ...dialects.table import Role, Sum
+from ...dialects.table.contraction import reduced_axes
+from ...dialects.table.rule import ranked, size_of
+from ...dialects.table.slicing import FAR
+from ...dialects.tensor import dims_of, ints_of
+from ...dialects.types import dtype_of, shape_of
+from .cuts import Cuts
+from .division import REWRITTEN_KINDS, Division
+from .transfers import Transfers
+
+
+@dataclass(frozen=True)
+class Site:
+    """An op whose operands and results have just been given their local types."""
+
+    op: Op
+    division: Division
+    held: Cuts
+    """The cuts of its first operand."""
+    mesh_axis: str
+    builder: Builder
+
+    def whole_size(self, axis: int) -> Dim:
+        size = size_of((self.division.rule.operands[0] or ())[axis])
+        assert size is not None
+        return size
+
+    def total(self, x: SSAValue, axes: list[int], keepdims: int = 1) -> SSAValue:
+        """The sum along `axes` over all ranks."""
+        part = self.builder.op("ReduceSum", x, axes, keepdims=keepdims)
+        return self.builder.op(AllReduceOp.name, part, over=self.mesh_axis)
+
+    def mean(self, x: SSAValue, axes: list[int], keepdims: int = 1) -> SSAValue:
+        count = product(map(self.whole_size, axes))
+        assert count is not None
+        b = self.builder
+        divisor = b.like(count, x) if isinstance(count, int) else b.cast(b.dims(count), dtype_of(x))
+        return b.op("Div", self.total(x, axes, keepdims), divisor)
+
+    def widened(self, x: SSAValue) -> SSAValue:
+        """A sum over a whole dim can overflow 16 bits."""
+        return x if dtype_of(x) is DType.F64 else self.builder.cast(x, DType.F32)
+
+
+LocalForm: TypeAlias = Callable[[Site], None]
+LOCAL_FORMS: Final[dict[str, LocalForm]] = {}
+
+
+def local_form(*kinds: str) -> Callable[[LocalForm], LocalForm]:
+    def register(form: LocalForm) -> LocalForm:
+        LOCAL_FORMS.update(dict.fromkeys(kinds, form))
+        REWRITTEN_KINDS.update(kinds)
+        return form
+
+    return register
+
+
+@local_form("Slice")
+def _slice(site: Site) -> None:
+    """On a divided axis the operand holds just the elements to keep, or whole strides of them."""
+    op, layout = site.op, site.division.rule.operands[0] or ()
+    count = (shape_of(op.operands[1]) or (0,))[0]
+    assert isinstance(count, int)
+    axes = [axis % len(layout) for axis in ints_of(op.input(3)) or range(count)]
+    divided = [i for i, axis in enumerate(axes) if axis in dict(site.held)]
+    if not divided:
+        return
+    steps = ints_of(op.input(4)) or [1] * count
+    if len(divided) == count and set(steps) == {1}:
+        replace(op, op.operands[:1])
+        return
+    starts, ends = list(dims_of(op.input(1)) or ()), list(dims_of(op.input(2)) or ())
+    for i in divided:
+        starts[i], ends[i] = 0 if steps[i] == 1 else starts[i], FAR
+    bounds = (site.builder.dims(v, dtype_of(op.operands[1])) for v in (starts, ends))
+    op.set_inputs([op.operands[0], *bounds, *op.inputs[3:]])
+
+
+@local_form("Tile")
+def _tile(site: Site) -> None:
+    layout = site.division.rule.results[0] or ()
+    copies = [axis[0] for axis in layout if isinstance(axis, tuple)]
+    repeats = [site.division.local_size(factor, site.mesh_axis) or 0 for factor in copies]
+    site.op.set_inputs([site.op.operands[0], site.builder.dims(repeats)])
+
+
+@local_form("Gather")
+def _gather(site: Site) -> None:
+    op, b, layout = site.op, site.builder, site.division.rule.operands[0] or ()
+    axis, (data, indices) = op.attr("axis") % len(layout), op.operands
+    if axis not in dict(site.held):
+        return
+    if isinstance(layout[axis], Sum):  # A constant index, and the operand holds only that row.
+        op.set_inputs([data, b.like(np.zeros((1,) * len(shape_of(indices) or ())), indices)])
+        return
+    size, index_type = site.whole_size(axis), dtype_of(indices)
+    spans = [ranges[0] for ranges in dict(site.held)[axis].element_ranges() or ()]
+    zero = b.like(0, indices)
+    indices = b.op(
+        "Where",
+        b.op("Less", indices, zero),
+        b.op("Add", indices, b.dims(size, index_type)),
+        indices,
+    )
+    # The rank with the last rows also takes indices past the end, and fails on them as it should.
+    stops = [FAR if stop == size else stop for _, stop in spans]
+    start = b.dims(per_rank(site.mesh_axis, [start for start, _ in spans]), index_type)
+    stop = b.dims(per_rank(site.mesh_axis, stops), index_type)
+    mine = b.op("And", b.op("GreaterOrEqual", indices, start), b.op("Less", indices, stop))
+    rows = b.op("Gather", data, b.op("Where", mine, b.op("Sub", indices, start), zero), axis=axis)
+    if trailing := len(layout) - axis - 1:
+        mine = b.op("Unsqueeze", mine, list(range(-trailing, 0)))
+    dtype = dtype_of(rows)
+    # onnxruntime has Where for few element types.
+    rows = b.cast(rows, dtype if dtype.bits >= 32 or dtype is DType.F16 else DType.F32)
+    replace(op, [b.cast(b.op("Where", mine, rows, b.like(0, rows)), dtype)])
+
+
+@local_form("ReduceMean", "ReduceL2")
+def _statistic(site: Site) -> None:
+    if Role.STATISTIC not in site.division.roles:
+        return
+    op, b = site.op, site.builder
+    x, axes, keepdims = site.widened(op.operands[0]), sorted(reduced_axes(op)), op.attr("keepdims")
+    if op.kind == "ReduceMean":
+        y = site.mean(x, axes, keepdims)
+    else:
+        y = b.op("Sqrt", site.total(b.op("Mul", x, x), axes, keepdims))
+    replace(op, [b.cast(y, dtype_of(op.results[0]))])
+
+
+@local_form("LayerNormalization", "RMSNormalization")
+def _normalisation(site: Site) -> None:
+    if Role.STATISTIC not in site.division.roles:
+        return
+    op, b = site.op, site.builder
+    x, rank = site.widened(op.operands[0]), len(shape_of(op.operands[0]) or ())
+    axes = list(range(op.attr("axis") % rank, rank))
+    if op.kind == "LayerNormalization":
+        x = b.op("Sub", x, site.mean(x, axes))
+    variance = b.op("Add", site.mean(b.op("Mul", x, x), axes), b.like(op.attr("epsilon"), x))
+    normal = b.cast(b.op("Div", x, b.op("Sqrt", variance)), dtype_of(op.results[0]))
+    y = b.op("Mul", normal, op.operands[1])
+    replace(op, [y if op.input(2) is None else b.op("Add", y, op.input(2))])
+
+
+@local_form("Attention")
+def _attention(site: Site) -> None:
+    """Causal and window masks count from the first query, so write them out for these queries."""
+    op, b = site.op, site.builder
+    rows = [cut for factor, cut in site.division.parts.items() if factor.role is Role.POSITIONAL]
+    if not rows:
+        return
+    past = 0 if op.input(4) is None else ranked(op.input(4))[2]
+    new = ranked(op.operands[1])[-2]
+    assert past is not None and new is not None
+    queries = b.op("Unsqueeze", Transfers(b, site.mesh_axis).positions(rows[0]), [1])
+    ahead = b.op("Sub", b.op("Range", b.dims(-past), b.dims(new), b.dims(1)), queries)
+    left, right = op.attr("left_window_size"), op.attr("right_window_size")
+    limits = [("LessOrEqual", 0 if op.attr("is_causal") else right), ("GreaterOrEqual", left)]
+    tests = [
+        b.op(kind, ahead, b.dims(limit if kind == "LessOrEqual" else -limit))
+        for kind, limit in limits
+        if limit >= 0
+    ]
+    allowed, mask = tests[0] if len(tests) == 1 else b.op("And", *tests), op.input(3)
+    if mask is not None and dtype_of(mask) is DType.BOOL:
+        allowed = b.op("And", mask, allowed)
+    elif mask is not None:
+        allowed = b.op("Where", allowed, mask, b.like(-np.inf, mask))
+    op.set_inputs([*op.inputs[:3], allowed, *op.inputs[4:]])
+    for name in ("is_causal", "left_window_size", "right_window_size"):
+        op.set_attr(name, None)

@@ -1,0 +1,95 @@
+"""Stage 4: give every value its local shape, which leaves one program for all ranks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.collective import AllGatherOp, AllToAllOp, SliceOp
+from ...dialects.edit import replace
+from ...dialects.graph import GraphOp
+from ...dialects.op import Op
+from ...dialects.sharding import Sharding
+from ...dialects.table import rule_of
+from ...dialects.tensor import ConstantOp
+from ...dialects.types import TensorType, set_type, tensor, type_of
+from ...dialects.values import name_of
+from ...dialects.views import Take
+from .cuts import Cuts
+from .division import Division, layout_at
+from .insert import cuts_of
+from .local_ops import LOCAL_FORMS, Site
+from .transfers import Transfers, rank_ranges
+
+
+def localise(graph: GraphOp, mesh_axis: str) -> None:
+    ops, ranks = graph.ops, graph.mesh.axes[mesh_axis]
+    values = [*graph.block.args, *(result for op in ops for result in op.results)]
+    _record_interface(graph, mesh_axis)
+    # Everything that depends on global types is read before any type changes.
+    work: list[tuple[Op, Cuts, Cuts, Division | None]] = []
+    for op in ops[:-1]:
+        if any(map(cuts_of, (*op.operands, *op.results))):
+            own = isinstance(op, ConstantOp) or op.attr("over") == mesh_axis
+            division = None if own else _division(op, ranks)
+            work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
+    for value in values:
+        if sharding := type_of(value).sharding:
+            set_type(value, _local(type_of(value), sharding))
+    for op, held, result, division in work:
+        if isinstance(op, ConstantOp):
+            for axis, cut in result:
+                ranges = rank_ranges(mesh_axis, cut.element_ranges() or ())
+                op.set_attr("value", Take(op.weight, axis, ranges))
+        elif division is None:
+            replace(op, [_transfer(op, held, result, mesh_axis)])
+        else:
+            for name, axis in division.rule.counts.items():
+                op.set_attr(name, division.local_size(axis, mesh_axis))
+            if op.kind in LOCAL_FORMS:
+                LOCAL_FORMS[op.kind](Site(op, division, held, mesh_axis, Builder(op)))
+
+
+def _local(kind: TensorType, sharding: Sharding) -> TensorType:
+    return tensor(kind.dtype, None if kind.shape is None else sharding.local_shape(kind.shape))
+
+
+def _division(op: Op, ranks: int) -> Division:
+    """The division that the types of an op's operands and results spell out."""
+    rule = rule_of(op)
+    assert rule is not None
+    division = Division(op, rule, ranks)
+    for layouts, values in ((rule.operands, op.inputs), (rule.results, op.results)):
+        for index, value in enumerate(values):
+            division.spread(layout_at(layouts, index), cuts_of(value))
+    return division
+
+
+def _transfer(op: Op, held: Cuts, need: Cuts, mesh_axis: str) -> SSAValue:
+    transfers, x, axis = Transfers(Builder(op), mesh_axis), op.operands[0], op.attr("axis")
+    if op.name == AllGatherOp.name:
+        return transfers.gather(x, axis, held[0][1])
+    if op.name == AllToAllOp.name:
+        return transfers.exchange(x, held[0], need[0])
+    assert op.name == SliceOp.name
+    return transfers.take(x, axis, dict(held).get(axis), dict(need)[axis])
+
+
+def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
+    """Note the divided inputs and outputs on the graph, for the plan."""
+    split: dict[str, Any] = dict(graph.attr("split", {}))
+    returned = graph.terminator
+    named = [(name_of(value) or "", value) for value in graph.block.args]
+    for name, value in (*named, *zip(returned.names, returned.operands, strict=True)):
+        for axis, cut in cuts_of(value):
+            split[name] = {"axis": axis, "over": mesh_axis, "ranges": cut.element_ranges()}
+    types = list(returned.types)
+    for index, (declared, value) in enumerate(zip(types, returned.operands, strict=True)):
+        kind = type_of(value)
+        if kind.sharding and isinstance(declared, TensorType):
+            fits = len(declared.shape or ()) == len(kind.shape or ())
+            types[index] = _local(declared if fits else kind, kind.sharding)
+    returned.set_attr("types", types)
+    graph.set_attr("split", split or None)

@@ -1,0 +1,111 @@
+"""The frame of a sharding pass: everything but the choice of seeds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ...dialects.collective import MeshOp
+from ...dialects.edit import merge_duplicates, remove_dead, replace
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp, walk
+from ...dialects.verifier import MAX_RANKS
+from ..base import Pass, Session
+from ..canonicalize import Canonicalize
+from .annotations import annotate_by_name, is_annotation
+from .insert import cuts_of, insert_collectives
+from .localise import localise
+from .propagate import Policy, propagate
+from .summary import totals, weight_bytes
+
+
+@dataclass
+class Seeds:
+    """What a pass chose to divide, as lines for its summary and as data."""
+
+    lines: list[str] = field(default_factory=list[str])
+    facts: dict[str, Any] = field(default_factory=dict[str, Any])
+
+
+@dataclass(frozen=True)
+class ShardingPass(Pass):
+    mesh_axis: ClassVar[str]
+    policy: ClassVar[Policy]
+
+    ranks: int | None = None
+    divide: tuple[str, ...] = ()
+    replicate: tuple[str, ...] = ()
+
+    def prepare(self, graph: GraphOp, session: Session) -> None:
+        Canonicalize().run(graph, session)
+
+    def seed(self, graph: GraphOp, session: Session) -> Seeds:
+        """Annotate the graph."""
+        raise NotImplementedError
+
+    def finish(self, graph: GraphOp, session: Session) -> None:
+        """Rewrite the local program."""
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        axis, ranks = self.mesh_axis, self._size(graph, session)
+        if self._is_local(graph):
+            if ranks != graph.mesh.axes[axis]:
+                have = graph.mesh.axes[axis]
+                raise MeshwrightError(
+                    f"{self.name}: the model is already divided over {have} ranks; "
+                    f"start from the undivided model to get {ranks}"
+                )
+            session.remark(None, f"{self.name}: the model is already divided over {axis}")
+            return
+        annotate_by_name(graph, axis, self.divide, self.replicate)
+        self.prepare(graph, session)
+        if ranks == 1:
+            for op in graph.ops:
+                if is_annotation(op, axis):
+                    replace(op, op.operands)
+            session.summaries.append(f"{self.name}: one rank, so nothing is divided")
+            return
+        before = max(weight_bytes(graph))
+        graph.add_mesh_axis(axis, ranks)
+        if graph.mesh.ranks > MAX_RANKS:
+            raise MeshwrightError(f"{self.name}: {graph.mesh.ranks} ranks exceed {MAX_RANKS}")
+        seeds = self.seed(graph, session)
+        self._stage("shard-seeds", graph, session)
+        propagate(graph, axis, self.policy, session)
+        self._stage("shard-propagate", graph, session)
+        divided = any(cuts_of(result) for op in graph.ops for result in op.results)
+        insert_collectives(graph, axis)
+        self._stage("shard-collectives", graph, session)
+        localise(graph, axis)
+        self.finish(graph, session)
+        merge_duplicates(graph.block)
+        remove_dead(graph)
+        graph.set_attr(
+            "divided", [*graph.attr("divided", ()), axis] if divided else graph.attr("divided")
+        )
+        lines, facts = totals(graph, axis, before)
+        session.facts[self.name] = {"ranks": ranks, **seeds.facts, **facts}
+        if divided:
+            lines = [f"{self.name} over {ranks} ranks:", *seeds.lines, *lines]
+            session.summaries.append("\n  ".join(lines))
+        else:
+            session.warn(None, f"{self.name} divided nothing: every rank runs the whole model")
+
+    def _size(self, graph: GraphOp, session: Session) -> int:
+        choices = (self.ranks, session.ranks, graph.mesh.axes.get(self.mesh_axis), 2)
+        ranks = next(choice for choice in choices if choice is not None)
+        if not 1 <= ranks <= MAX_RANKS:
+            raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
+        return ranks
+
+    def _is_local(self, graph: GraphOp) -> bool:
+        """Whether the program is already one rank's view of this mesh axis."""
+        axis = self.mesh_axis
+        collectives = (op for op in walk(graph.block) if isinstance(op, MeshOp))
+        marked = axis in graph.attr("divided", ()) and axis in graph.mesh.axes
+        return marked or any(op.attr("over") == axis for op in collectives)
+
+    @staticmethod
+    def _stage(name: str, graph: GraphOp, session: Session) -> None:
+        if session.on_stage is not None:
+            session.on_stage(name, graph)

@@ -1,0 +1,90 @@
+"""Facts about a graph that seeds and propagation look up many times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import cast
+
+from xdsl.ir import SSAValue
+
+from ...dialects.dims import estimate
+from ...dialects.edit import is_repeatable
+from ...dialects.graph import GraphOp
+from ...dialects.op import Op
+from ...dialects.table import Rule, rule_of
+from ...dialects.tensor import ConstantOp, producer, users
+from ...dialects.types import shape_of, type_of
+
+
+class Program:
+    """A graph about to be divided over one mesh axis."""
+
+    def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
+        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.mesh.axes[mesh_axis]
+        self.ops = graph.ops
+        self.order = {op: index for index, op in enumerate(self.ops)}
+        self._rules: dict[Op, Rule | None] = {}
+
+    def rule(self, op: Op) -> Rule | None:
+        """The op's rule. Ops inside regions have none: they run whole."""
+        if op not in self._rules:
+            self._rules[op] = rule_of(op) if op.parent is self.graph.block else None
+        return self._rules[op]
+
+    @staticmethod
+    def reads(value: SSAValue) -> Iterator[tuple[Op, int]]:
+        """Each use of `value`, as an op and an index into its `inputs`."""
+        for op in users(value):
+            yield from ((op, i) for i, operand in enumerate(op.inputs) if operand is value)
+
+    @cached_property
+    def static(self) -> set[SSAValue]:
+        """The values computed from constants alone."""
+        found: set[SSAValue] = set()
+        for op in self.ops:
+            derived = op.operands and is_repeatable(op) and found.issuperset(op.operands)
+            if derived or isinstance(op, ConstantOp):
+                found.update(op.results)
+        return found
+
+    @cached_property
+    def weight_index(self) -> dict[Op, int]:
+        """Each matrix product of an activation and a weight, with the weight's operand index."""
+        selected: set[SSAValue] = set()  # Experts picked from a stack of weights at run time.
+        found: dict[Op, int] = {}
+        for op in self.ops:
+            if not op.operands or (op.results and op.results[0] in self.static):
+                continue
+            rule, inputs = self.rule(op), op.inputs
+            if rule is not None and rule.is_matmul:
+                stored = [v in self.static or v in selected for v in inputs[:2]]
+                if stored.count(True) == 1 and len(shape_of(op.operands[stored[1]]) or ()) > 1:
+                    found[op] = int(stored[1])
+            elif rule is not None and (rest := [v for v in op.operands if v not in self.static]):
+                stack = op.operands[0] in self.static and len(shape_of(op.operands[0]) or ()) > 2
+                picks = stack and op.kind in ("Gather", "GatherND")
+                if picks or selected.issuperset(rest):
+                    selected.update(op.results)
+        return found
+
+    @cached_property
+    def projected(self) -> set[SSAValue]:
+        """The values downstream of a weight matmul: activations, not masks or positions."""
+        found: set[SSAValue] = set()
+        for op in self.ops:
+            if op in self.weight_index or not found.isdisjoint(op.operands):
+                found.update(op.results)
+        return found
+
+    def top_producer(self, value: SSAValue) -> Op | None:
+        op = producer(value)
+        return op if op in self.order else None
+
+    def weight(self, op: Op) -> SSAValue:
+        return cast("SSAValue", op.inputs[self.weight_index[op]])
+
+
+def elements(value: SSAValue) -> int:
+    """A typical number of elements, for comparing costs."""
+    return estimate(type_of(value).size)

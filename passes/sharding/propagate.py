@@ -1,0 +1,233 @@
+"""Stage 2: from annotations, decide every op's division and write it into the types.
+
+An op that reads an annotation follows it. Then needs flow backwards: a value is held as the union
+of what its readers need, which costs no communication. What is held flows forwards into the ops
+that are still undecided, and needs flow back once more. Wherever a reader's need differs from what
+is held, a `collective.shard` op is left for the next stage.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.collective import ShardOp
+from ...dialects.edit import replace
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp, ReturnOp
+from ...dialects.op import Op
+from ...dialects.sharding import Sharding
+from ...dialects.table import Role
+from ...dialects.tensor import ConstantOp
+from ...dialects.types import NONE, TensorType, set_type, shape_of, tensor, type_of
+from ...dialects.values import name_of, set_name
+from ..base import Session
+from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
+from .cuts import Cuts, contains, differs_by_rank, union
+from .division import ANY_ROLE, SILENT, BlockedError, Division, narrowed, pull, push
+from .program import Program, elements
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What differs between kinds of parallelism after the seeds are chosen."""
+
+    forward_roles: Collection[Role]
+    """The factors that a division may flow forwards into."""
+    divide_interface: bool
+    """Whether graph inputs and outputs may be held in parts."""
+
+
+def propagate(graph: GraphOp, mesh_axis: str, policy: Policy, session: Session) -> None:
+    state = _Propagation(Program(graph, mesh_axis), policy)
+    state.anchor()
+    state.backward()
+    state.forward()
+    state.gather_early()
+    state.backward()
+    state.report(session)
+    state.write()
+
+
+class _Propagation:
+    def __init__(self, program: Program, policy: Policy) -> None:
+        self.program, self.policy = program, policy
+        self.axis, self.ranks = program.mesh_axis, program.ranks
+        self.divisions: dict[Op, Division] = {}
+        self.held: dict[SSAValue, Cuts] = {}
+        self.blocked: dict[Op, BlockedError] = {}
+        self.annotations = {
+            op: requested(op, self.ranks) for op in program.ops if is_annotation(op, self.axis)
+        }
+        self.held.update((op.results[0], cuts) for op, cuts in self.annotations.items() if cuts)
+        self.anchored: set[Op] = set()
+
+    def undecided(self, op: Op) -> bool:
+        return op not in self.divisions and op not in self.annotations and bool(op.results)
+
+    def decide(self, division: Division) -> None:
+        self.divisions[division.op] = division
+        self.blocked.pop(division.op, None)
+        given = zip(division.op.results, division.gives, strict=True)
+        self.held.update((result, cuts) for result, cuts in given if cuts)
+
+    def need(self, op: Op, index: int, value: SSAValue) -> Cuts:
+        if op in self.divisions:
+            return self.divisions[op].needs[index]
+        if op in self.annotations:
+            return self.annotations[op]
+        if op is self.program.graph.terminator:
+            cuts = self.held.get(value, ()) if annotation_of(value, self.axis) else ()
+            free = op.names[index] not in self.program.graph.attr("split", {})
+            return cuts if self.policy.divide_interface and free and can_leave_divided(cuts) else ()
+        return ()
+
+    def demand(self, value: SSAValue) -> Cuts:
+        """What each rank must hold of `value` for its readers."""
+        reads = list(self.program.reads(value))
+        needs = [self.need(op, index, value) for op, index in reads]
+        if not any(needs):
+            return ()
+        total = union(need or self.least(*read) for need, read in zip(needs, reads, strict=True))
+        return total if differs_by_rank(total) else ()
+
+    def least(self, op: Op, index: int) -> Cuts:
+        if op in self.divisions:
+            return ()
+        return narrowed(op, self.program.rule(op), self.ranks, index)
+
+    def follow(self, op: Op, indices: list[int], roles: Collection[Role]) -> int | None:
+        """Divide `op` as the largest of these operands allows; returns that operand's index."""
+        inputs = [(index, value) for index in indices if (value := op.input(index)) is not None]
+        for index, value in sorted(inputs, key=lambda pair: -elements(pair[1])):
+            try:
+                found = push(op, self.program.rule(op), self.ranks, index, self.held[value], roles)
+            except BlockedError as error:
+                self.blocked.setdefault(op, error)
+                continue
+            # A value cut on two axes cannot be gathered again, so only needs may create one.
+            if found.parts and all(len(g) <= len(self.held[value]) for g in found.gives):
+                self.decide(found)
+                return index
+        return None
+
+    def anchor(self) -> None:
+        for op in filter(self.undecided, self.program.ops):
+            notes = {i: annotation_of(value, self.axis) for i, value in enumerate(op.inputs)}
+            divided = {i: note for i, note in notes.items() if note and self.annotations[note]}
+            chosen = self.follow(op, list(divided), ANY_ROLE) if divided else None
+            if chosen is None:
+                continue
+            self.anchored.add(op)
+            for index, note in divided.items():
+                if not contains(self.annotations[note], self.divisions[op].needs[index]):
+                    sides = f"{describe(divided[chosen])}, but {describe(note)}"
+                    raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
+
+    def forward(self) -> None:
+        for op in filter(self.undecided, self.program.ops):
+            if indices := [i for i, value in enumerate(op.inputs) if value in self.held]:
+                self.follow(op, indices, self.policy.forward_roles)
+
+    def backward(self) -> None:
+        for op in filter(self.undecided, reversed(self.program.ops)):
+            wanted = {i: self.demand(r) for i, r in enumerate(op.results) if r.first_use}
+            if not any(wanted.values()):
+                continue
+            if isinstance(op, ConstantOp):
+                self.store(op.results[0], wanted[0])
+                continue
+            try:
+                self.decide(pull(op, self.program.rule(op), self.ranks, wanted, SILENT))
+            except BlockedError:
+                continue  # The op runs whole, and each rank takes its part of the result.
+        taken = self.program.graph.attr("split", {})
+        for value in self.program.graph.block.args if self.policy.divide_interface else ():
+            if name_of(value) not in taken and can_leave_divided(cuts := self.demand(value)):
+                self.store(value, cuts)
+
+    def store(self, value: SSAValue, cuts: Cuts) -> None:
+        """Keep only a part of a weight or input on each rank, where the part is static."""
+        shape = shape_of(value) or ()
+        if all(cut.element_ranges() is not None and cut.size == shape[a] for a, cut in cuts):
+            self.held[value] = cuts
+
+    def gather_early(self) -> None:
+        """Gather before an op that only rearranges or repeats, if its result is gathered anyway."""
+        for op in reversed(self.program.ops):
+            division = self.divisions.get(op)
+            if division is None or op in self.anchored or len(op.results) != 1:
+                continue
+            [result], sources = op.results, [v for v in op.operands if v in self.held]
+            if not division.rule.linear or division.rule.is_matmul or not division.roles <= SILENT:
+                continue
+            needed = any(self.need(user, i, result) for user, i in self.program.reads(result))
+            if not needed and len(sources) == 1 and elements(sources[0]) <= elements(result):
+                del self.divisions[op]
+                self.held.pop(result, None)
+
+    def report(self, session: Session) -> None:
+        for op, error in self.blocked.items():
+            session.remark(op, f"its input is gathered: {error}")
+
+    def write(self) -> None:
+        edits = [
+            (op, index, value, need)
+            for value in (*self.program.graph.block.args, *self.results())
+            for op, index in self.program.reads(value)
+            if (need := self.final_need(op, index, value)) != self.held.get(value, ())
+        ]
+        for value, cuts in self.held.items():
+            set_type(value, self.typed(value, cuts))
+        moved: dict[tuple[SSAValue, Cuts], SSAValue] = {}
+        for op, index, value, need in edits:
+            if (value, need) not in moved:
+                moved[value, need] = self.move(Builder.after(value), value, need)
+            op.set_inputs(
+                [moved[value, need] if i == index else v for i, v in enumerate(op.inputs)]
+            )
+        for division in self.divisions.values():
+            if division.partial:
+                self.complete(division)
+        for op in self.annotations:
+            replace(op, op.operands)
+
+    def results(self) -> list[SSAValue]:
+        return [result for op in self.program.ops for result in op.results]
+
+    def final_need(self, op: Op, index: int, value: SSAValue) -> Cuts:
+        need, held = self.need(op, index, value), self.held.get(value, ())
+        if held and not need and not isinstance(op, ReturnOp):
+            least = self.least(op, index)
+            return least if least and contains(held, least) else ()
+        return need
+
+    def typed(self, value: SSAValue, cuts: Cuts, partial: str | None = None) -> TensorType:
+        sharding = Sharding(self.axis, cuts, partial) if cuts or partial else None
+        return tensor(type_of(value).dtype, shape_of(value), sharding)
+
+    def move(self, builder: Builder, value: SSAValue, need: Cuts) -> SSAValue:
+        attributes = {"over": self.axis, "sharding": Sharding(self.axis, need)}
+        op = builder.create(ShardOp.name, [value], attributes, [self.typed(value, need)])
+        return op.results[0]
+
+    def complete(self, division: Division) -> None:
+        """Follow a partial result with its reduction, and only then with the op's bias."""
+        op, rule = division.op, division.rule
+        for result in (result for result in op.results if result.type != NONE):
+            uses, name, builder = list(result.uses), name_of(result), Builder.after(result)
+            total = self.move(builder, result, ())
+            set_type(result, self.typed(result, (), division.partial))
+            if rule.bias is not None and (bias := op.input(rule.bias)) is not None:
+                op.set_inputs([None if i == rule.bias else v for i, v in enumerate(op.inputs)])
+                if rule.bias_scale != 1:
+                    bias = builder.op("Mul", bias, builder.like(rule.bias_scale, bias))
+                total = builder.op("Add", total, bias) if rule.bias_scale else total
+            for use in uses:
+                use.operation.operands[use.index] = total
+            set_name(total, name)
+            set_name(result, name and f"{name}.partial")

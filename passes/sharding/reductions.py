@@ -1,0 +1,139 @@
+"""Moves all-reduces past linear ops, to where partial sums have met and are smallest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.collective import AllReduceOp
+from ...dialects.edit import erase, replace
+from ...dialects.graph import GraphOp
+from ...dialects.op import Op
+from ...dialects.sharding import Sharding
+from ...dialects.table import rule_of
+from ...dialects.tensor import array_of, producer, users
+from ...dialects.types import dtype_of, set_type, tensor, type_of
+from ...dialects.values import name_of, set_name
+from .program import elements
+
+_LATENCY: Final = 1 << 12
+"""What starting an all-reduce costs, in elements."""
+
+
+@dataclass
+class _Pending:
+    """A value that could be held as a partial sum, as could its `terms`, which only it reads."""
+
+    op: Op
+    terms: list[_Pending]
+    cost: int
+    """The cheapest way to have the value whole."""
+    reduce_here: bool
+
+
+def place_reductions(graph: GraphOp, mesh_axis: str) -> None:
+    pending: dict[SSAValue, _Pending] = {}
+    for op in graph.ops:
+        if op.name == AllReduceOp.name and op.attr("over") == mesh_axis:
+            if op.attr("reduce") == "sum":
+                pending[op.results[0]] = _Pending(op, [], elements(op.results[0]) + _LATENCY, True)
+        elif _is_addition(op):
+            if not _extend(op, pending) and not _feeds_addition(op):
+                _regroup(op, pending)
+        elif not pending.keys().isdisjoint(op.operands):
+            _extend(op, pending)
+    todo = list(pending.values())
+    while todo:
+        node = todo.pop()
+        if not node.reduce_here:
+            todo += node.terms
+        elif node.terms:
+            _reduce_at(node, mesh_axis)
+
+
+def _is_whole(op: Op) -> bool:
+    return not any(type_of(value).sharding for value in (*op.operands, *op.results))
+
+
+def _is_addition(op: Op | None) -> bool:
+    return op is not None and op.kind == "Add" and _is_whole(op)
+
+
+def _feeds_addition(op: Op) -> bool:
+    user = users(op.results[0])[0] if op.results[0].has_one_use() else None
+    return _is_addition(user) and user is not None and user.parent is op.parent
+
+
+def _is_zero(value: SSAValue | None) -> bool:
+    op = producer(value)
+    if op is not None and op.kind in ("Expand", "Reshape"):
+        return _is_zero(op.operands[0])
+    if op is not None and op.kind == "ConstantOfShape":
+        return op.attr("value") is None or not op.attr("value").array().any()
+    array = array_of(value)
+    return array is not None and not array.any()
+
+
+def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
+    """Note that the op's result could be partial, if it is linear in operands that could be."""
+    inputs = op.inputs
+    free = {
+        i: v for i, v in enumerate(inputs) if v is not None and v in pending and v.has_one_use()
+    }
+    rule = rule_of(op) if free and len(op.results) == 1 and _is_whole(op) else None
+    for group in rule.linear if rule else ():
+        if free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group):
+            terms = [pending.pop(free[i]) for i in group if i in free]
+            earlier, here = sum(term.cost for term in terms), elements(op.results[0]) + _LATENCY
+            pending[op.results[0]] = _Pending(op, terms, min(earlier, here), here < earlier)
+            return True
+    return False
+
+
+def _regroup(root: Op, pending: dict[SSAValue, _Pending]) -> None:
+    """Reorder a tree of additions so that its partial sums are added to each other first."""
+    inner, leaves, todo = [root], list[SSAValue](), list(root.operands)[::-1]
+    while todo:
+        value = todo.pop()
+        op = producer(value)
+        if op is not None and value not in pending and _is_addition(op) and _feeds_addition(op):
+            inner.append(op)
+            todo += list(op.operands)[::-1]
+        else:
+            leaves.append(value)
+    partial = [value for value in leaves if value in pending and value.has_one_use()]
+    if len(partial) < 2 or not dtype_of(root.results[0]).is_float:
+        return
+    builder = Builder(root)
+    sums = [partial[0]]
+    for value in partial[1:]:
+        sums.append(builder.op("Add", sums[-1], value))
+    rest = (value for value in leaves if value not in partial)
+    replace(root, [reduce(lambda a, b: builder.op("Add", a, b), rest, sums[-1])])
+    for op in inner[1:]:
+        erase(op)
+    for op in filter(None, map(producer, sums[1:])):
+        _extend(op, pending)
+
+
+def _reduce_at(node: _Pending, mesh_axis: str) -> None:
+    [result], todo = node.op.results, [node]
+    uses, name, builder = list(result.uses), name_of(result), Builder.after(result)
+    total = builder.create(AllReduceOp.name, [result], {"over": mesh_axis}, [type_of(result)])
+    for use in uses:
+        use.operation.operands[use.index] = total.results[0]
+    set_name(total.results[0], name)
+    while todo:
+        step = todo.pop()
+        todo += step.terms
+        if not step.terms:
+            replace(step.op, step.op.operands)
+            continue
+        [value], name = step.op.results, name_of(step.op.results[0])
+        kind = type_of(value)
+        set_type(value, tensor(kind.dtype, kind.shape, Sharding(mesh_axis, partial="sum")))
+        set_name(value, name and f"{name}.partial")

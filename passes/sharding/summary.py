@@ -1,0 +1,48 @@
+"""What a sharding pass tells the user."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ...dialects.collective import communicates
+from ...dialects.dims import Dim, on_rank, product
+from ...dialects.graph import GraphOp, walk
+from ...dialects.tensor import ConstantOp
+
+
+def weight_bytes(graph: GraphOp) -> list[int]:
+    """The bytes of constants on each rank."""
+    bits: Counter[Dim] = Counter()
+    for op in walk(graph.block):
+        if isinstance(op, ConstantOp):
+            bits[product(op.weight.shape) or 0] += op.weight.dtype.bits
+    total: Dim = sum(count * width for count, width in bits.items())
+    sizes = [on_rank(total, graph.mesh.position(rank)) for rank in range(graph.mesh.ranks)]
+    return [size // 8 for size in sizes if isinstance(size, int)]
+
+
+def format_bytes(count: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
+def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> tuple[list[str], dict[str, Any]]:
+    """The closing lines of a summary, and the same as data."""
+    sizes = weight_bytes(graph)
+    calls = [op for op in graph.ops if communicates(op) and op.attr("over") == mesh_axis]
+    counts = Counter(op.name.removeprefix("collective.") for op in calls)
+    low, high = format_bytes(min(sizes)), format_bytes(max(sizes))
+    share = f"{max(sizes) / max(bytes_before, 1):.0%} of {format_bytes(bytes_before)}"
+    lines = [
+        f"weights per rank: {high if low == high else f'{low} to {high}'} ({share})",
+        f"collectives: {', '.join(f'{n} {kind}' for kind, n in sorted(counts.items())) or 'none'}",
+    ]
+    divided = [name for name, how in graph.attr("split", {}).items() if how["over"] == mesh_axis]
+    if divided:
+        more = f" and {len(divided) - 2} more" if len(divided) > 2 else ""
+        lines.append(f"inputs and outputs held in parts: {', '.join(divided[:2])}{more}")
+    facts = {"bytes_before": bytes_before, "bytes_per_rank": sizes, "collectives": dict(counts)}
+    return lines, facts

@@ -1,0 +1,40 @@
+"""The `tp-shard` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...dialects.graph import GraphOp
+from ..base import Session
+from ..sharding.division import ANY_ROLE
+from ..sharding.pipeline import Seeds, ShardingPass
+from ..sharding.program import Program
+from ..sharding.propagate import Policy
+from .report import explain, summarise
+from .seeds import choose_regions
+
+
+@dataclass(frozen=True)
+class TpShard(ShardingPass):
+    """Divides the weights over the mesh axis `tp` (tensor parallelism).
+
+    ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
+    divide: tensors to divide, each as NAME:AXIS; a name may have * and ?.
+    replicate: tensors to keep whole, by name.
+    vocabulary: also divide the embedding and the output head.
+    """
+
+    name = "tp-shard"
+    mesh_axis = "tp"
+    policy = Policy(forward_roles=ANY_ROLE, divide_interface=True)
+
+    vocabulary: bool = True
+
+    def seed(self, graph: GraphOp, session: Session) -> Seeds:
+        program = Program(graph, self.mesh_axis)
+        regions, reasons = choose_regions(program, vocabulary=self.vocabulary)
+        seeds = summarise(program, regions)
+        seeds.facts["whole"] = explain(program, regions, reasons, session)
+        for region in regions:
+            region.annotate()
+        return seeds

@@ -1,0 +1,228 @@
+"""A trial of one seed: how far back its division carries without communication."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Final, Literal, TypeAlias
+
+from xdsl.ir import SSAValue
+
+from ...dialects.op import Op
+from ...dialects.sharding import Sharding
+from ...dialects.table import Role
+from ...dialects.tensor import ConstantOp
+from ..sharding.annotations import (
+    annotate,
+    can_leave_divided,
+    describe,
+    is_annotation,
+    open_axis,
+    requested,
+)
+from ..sharding.cuts import Cuts, contains, differs_by_rank, union
+from ..sharding.division import ANY_ROLE, SILENT, BlockedError, Division, narrowed, pull, push
+from ..sharding.program import Program, elements
+
+RegionKind: TypeAlias = Literal["block", "embedding", "head"]
+
+_LONGEST_BRANCH: Final = 12
+"""How many ops may lie between a divided value and the statistic that is taken of it."""
+
+
+class RefusedError(BlockedError):
+    """The trial fails outright: it goes against an annotation, or a weight cannot be cut so."""
+
+
+@dataclass
+class Region:
+    """A seed op, and the ops before it that can be divided to suit it."""
+
+    program: Program
+    kind: RegionKind
+    seed: Division
+    divisions: dict[Op, Division] = field(default_factory=dict[Op, Division])
+    anchors: list[Division] = field(default_factory=list[Division])
+    """The ops that communicate, and so need an annotation."""
+    outputs: dict[int, Cuts] = field(default_factory=dict[int, Cuts])
+    refined: dict[Op, Cuts] = field(default_factory=dict[Op, Cuts])
+    """The exact parts for annotations that name only an axis."""
+    stops: list[BlockedError] = field(default_factory=list[BlockedError])
+    """Where the division ends early: what lies before runs whole, and ranks take their parts."""
+
+    @property
+    def matmuls(self) -> list[Op]:
+        return sorted(
+            self.divisions.keys() & self.program.weight_index, key=self.program.order.__getitem__
+        )
+
+    @property
+    def columns(self) -> list[Op]:
+        """The weight matmuls whose results are divided."""
+        return [op for op in self.matmuls if not self.divisions[op].partial]
+
+    @property
+    def gain(self) -> int:
+        """The number of weight elements that are divided."""
+        return sum(elements(self.program.weight(op)) for op in self.matmuls)
+
+    def annotate(self) -> None:
+        axis = self.program.mesh_axis
+        for annotation, cuts in self.refined.items():
+            annotation.set_attr("axis", None)
+            annotation.set_attr("sharding", Sharding(axis, cuts))
+        for division in self.anchors:
+            index = next(i for i, need in enumerate(division.needs) if need)
+            annotate(division.op, index, axis, division.needs[index])
+        for index, cuts in self.outputs.items():
+            annotate(self.program.graph.terminator, index, axis, cuts)
+
+
+@dataclass
+class _Side:
+    """The readers of one op's results that do not lead to the seed."""
+
+    divisions: dict[Op, Division] = field(default_factory=dict[Op, Division])
+    outputs: dict[int, SSAValue] = field(default_factory=dict[int, SSAValue])
+
+
+class Trial:
+    """Grows a region backwards. Ops are visited last first, so all their readers are settled."""
+
+    def __init__(self, region: Region, taken: Collection[Op], *, statistics: bool) -> None:
+        self.region, self.program, self.taken = region, region.program, taken
+        self.roles = SILENT | {Role.STATISTIC} if statistics else SILENT
+        self.queue: list[int] = []
+        self.queued: set[Op] = set()
+
+    def run(self) -> Region:
+        self.add(self.region.seed, anchor=True)
+        while self.queue:
+            op = self.program.ops[-heapq.heappop(self.queue)]
+            if op in self.region.divisions:
+                continue
+            try:
+                self.visit(op)
+            except RefusedError:
+                raise
+            except BlockedError as error:
+                self.region.stops.append(error)
+        return self.region
+
+    def add(self, division: Division, *, anchor: bool = False) -> None:
+        op = division.op
+        self.region.divisions[op] = division
+        if anchor or not division.roles <= SILENT:
+            self.region.anchors.append(division)
+        for value, need in zip(op.inputs, division.needs, strict=True):
+            if value is None or not need:
+                continue
+            if value in self.program.static:
+                self.check_weight(value, need, essential=op in self.program.weight_index)
+            elif (source := self.program.top_producer(value)) is None:
+                continue
+            elif value in self.program.projected and source not in self.queued:
+                self.queued.add(source)
+                heapq.heappush(self.queue, -self.program.order[source])
+            elif is_annotation(source, self.program.mesh_axis):
+                self.obey(source, need)
+
+    def obey(self, annotation: Op, need: Cuts) -> None:
+        if [open_axis(annotation)] == [axis for axis, _ in need]:
+            self.region.refined[annotation] = union(
+                [need, self.region.refined.get(annotation, need)]
+            )
+        elif not (cuts := requested(annotation, self.program.ranks)) or not contains(cuts, need):
+            raise RefusedError(annotation, f"asks for {describe(annotation)}", final=not cuts)
+
+    def check_weight(self, value: SSAValue, need: Cuts, *, essential: bool) -> None:
+        """Follow a need back to the stored constants, through transposes, dequantization..."""
+        op = self.program.top_producer(value)
+        if op is None or isinstance(op, ConstantOp):
+            return
+        if is_annotation(op, self.program.mesh_axis):
+            self.obey(op, need)
+        wanted = {index: need for index, result in enumerate(op.results) if result is value}
+        try:
+            division = pull(op, self.program.rule(op), self.program.ranks, wanted, SILENT)
+        except BlockedError as error:
+            if essential:
+                raise RefusedError(op, error.reason, final=error.final) from None
+            return
+        for operand, cuts in zip(op.inputs, division.needs, strict=True):
+            if operand is not None and cuts:
+                self.check_weight(operand, cuts, essential=essential)
+
+    def visit(self, op: Op) -> None:
+        if op in self.taken:
+            raise BlockedError(op, "is already divided in another way", final=True)
+        side = _Side()
+        needs = {i: self.demand(op, result, side) for i, result in enumerate(op.results)}
+        wanted = {index: need for index, need in needs.items() if need is not None}
+        if is_annotation(op, self.program.mesh_axis):
+            self.obey(op, wanted[0])
+        division = pull(op, self.program.rule(op), self.program.ranks, wanted, self.roles)
+        given: dict[SSAValue, Cuts] = {}
+        for each in (division, *side.divisions.values()):
+            given.update(zip(each.op.results, each.gives, strict=True))
+        outputs = {index: given[value] for index, value in side.outputs.items() if given[value]}
+        if not all(map(can_leave_divided, outputs.values())):
+            raise BlockedError(op, "gives an output that cannot be left in such parts")
+        self.region.outputs.update(outputs)
+        self.region.divisions.update(side.divisions)
+        self.add(division)
+        for branch in side.divisions.values():
+            self.add(branch, anchor=True)
+
+    def demand(self, op: Op, value: SSAValue, side: _Side) -> Cuts | None:
+        """What the readers of a result need, or None if it is at most an output of the graph."""
+        program, divisions = self.program, self.region.divisions
+        inside: list[Cuts] = []
+        outside: list[tuple[Op, int]] = []
+        for user, index in program.reads(value):
+            if user in divisions:
+                inside.append(divisions[user].needs[index])
+            elif user is program.graph.terminator:
+                side.outputs[index] = value
+            else:
+                outside.append((user, index))
+        if not any(inside):
+            return () if inside or outside else None
+        need = union(inside)
+        for user, index in outside:
+            wider = union([need, narrowed(user, program.rule(user), program.ranks, index)])
+            if differs_by_rank(wider):
+                need = wider
+            elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
+                raise BlockedError(user, f"also reads {op.label}, and needs it whole", final=True)
+        if not differs_by_rank(need):
+            raise BlockedError(op, "has a result that every rank needs whole")
+        return need
+
+    def branch(self, op: Op, index: int, held: Cuts, side: _Side, depth: int) -> bool:
+        """Whether another reader can work on the parts: it ends in a sum or in a graph output."""
+        program = self.program
+        if op in side.divisions or op in self.region.divisions:
+            return True
+        if op in self.taken or not depth or is_annotation(op, program.mesh_axis):
+            return False
+        try:
+            division = push(op, program.rule(op), program.ranks, index, held, ANY_ROLE)
+        except BlockedError:
+            return False
+        divided = (v for v, need in zip(op.inputs, division.needs, strict=True) if need)
+        if any(v is not op.inputs[index] and v in program.projected for v in divided):
+            return False
+        side.divisions[op] = division
+        if division.rule.is_matmul:
+            return bool(division.partial) and depth == _LONGEST_BRANCH
+        if not division.roles <= SILENT and Role.STATISTIC not in self.roles:
+            return False
+        for result, cuts in zip(op.results, division.gives, strict=True):
+            for user, at in program.reads(result) if cuts else ():
+                if user is program.graph.terminator:
+                    side.outputs[at] = result
+                elif not self.branch(user, at, cuts, side, depth - 1):
+                    return False
+        return True

@@ -1,0 +1,126 @@
+"""Says what `tp-shard` divides, and why it leaves the rest whole."""
+
+from __future__ import annotations
+
+import heapq
+from typing import Any
+
+from ...dialects.dims import on_rank
+from ...dialects.graph import walk
+from ...dialects.op import Op
+from ...dialects.table import Role, rule_of
+from ...dialects.tensor import users
+from ...dialects.types import shape_of
+from ..base import Session
+from ..sharding.annotations import annotation_of
+from ..sharding.pipeline import Seeds
+from ..sharding.program import Program
+from .region import Region
+
+
+def _parts(region: Region) -> list[str]:
+    """How much of the seed's divided dim each rank has."""
+    program, cut = region.program, next(need for need in region.seed.needs if need)[0][1]
+    size = cut.local_size(program.mesh_axis)
+    return [str(on_rank(size, {program.mesh_axis: r})) for r in range(program.ranks)]
+
+
+def _description(region: Region) -> str:
+    parts = _parts(region)
+    sizes = f"parts of {parts[0] if len(set(parts)) == 1 else ', '.join(parts)}"
+    if region.kind != "block":
+        return (
+            f"{'output head' if region.kind == 'head' else 'embedding'} by vocabulary, in {sizes}"
+        )
+    columns, rows = len(region.columns), len(region.matmuls) - len(region.columns)
+    statistics = any(
+        not d.rule.is_matmul and not d.roles <= {Role.PARALLEL, Role.POSITIONAL}
+        for d in region.anchors
+    )
+    extra = ", with a statistic reduced over the ranks" if statistics else ""
+    return f"{columns} column-parallel and {rows} row-parallel matmuls, in {sizes}{extra}"
+
+
+def summarise(program: Program, regions: list[Region]) -> Seeds:
+    alike: dict[str, list[str]] = {}
+    blocks: list[dict[str, Any]] = []
+    for region in regions:
+        name, description = region.seed.op.label, _description(region)
+        alike.setdefault(description, []).append(name)
+        blocks.append(
+            {
+                "name": name,
+                "kind": region.kind,
+                "description": description,
+                "position": program.order[region.seed.op],
+                "parts": _parts(region),
+                "columns": [op.label for op in region.columns],
+                "matmuls": [op.label for op in region.matmuls],
+            }
+        )
+    lines = [
+        f"{len(names)} x {text} ({names[0]}{f' ... {names[-1]}' if len(names) > 1 else ''})"
+        for text, names in alike.items()
+    ]
+    return Seeds(lines, {"blocks": blocks})
+
+
+def _matmuls_behind(program: Program, last: Op) -> list[Op]:
+    """The nearest weight matmuls whose results serve only `last`: the rest of its block."""
+    inside, found, queue = {last}, list[Op](), [-program.order[last]]
+    seen = set(queue)
+    while queue:
+        op = program.ops[-heapq.heappop(queue)]
+        readers = {user for result in op.results for user in users(result)}
+        if op is not last and not readers <= inside | {program.graph.terminator}:
+            continue
+        inside.add(op)
+        if op is not last and op in program.weight_index:
+            found.append(op)
+            continue
+        for source in filter(None, map(program.top_producer, op.operands)):
+            if source.results[0] in program.projected and -program.order[source] not in seen:
+                seen.add(-program.order[source])
+                heapq.heappush(queue, -program.order[source])
+    return found[::-1]
+
+
+def explain(
+    program: Program, regions: list[Region], reasons: dict[Op, str], session: Session
+) -> list[dict[str, Any]]:
+    """Give one remark for each block that stays whole, and return the same as data."""
+    settled = {op for region in regions for op in region.matmuls}
+    for op in program.weight_index:
+        note = annotation_of(program.weight(op), program.mesh_axis)
+        if note is not None and note.attrs.keys() != {"over"}:
+            settled.add(op)
+    blocks: list[tuple[Op, list[Op], str]] = []
+    for region in regions:
+        left = [op for op in _matmuls_behind(program, region.seed.op) if op not in settled]
+        if left and region.stops and region.kind == "block":
+            blocks.append((left[0], left, "; ".join(map(str, region.stops[:2]))))
+            settled.update(left)
+    for op in reversed(program.weight_index):
+        if op not in settled:
+            members = [*(m for m in _matmuls_behind(program, op) if m not in settled), op]
+            narrow = "its contraction is too narrow to repay an all-reduce"
+            blocks.append((op, members, reasons.get(op, narrow)))
+            settled.update(members)
+    for op in program.ops:
+        inner = (each for region in op.regions for each in walk(region.block))
+        if any((rule := rule_of(each)) and rule.is_matmul for each in inner):
+            blocks.append((op, [op], f"the matmuls inside {op.kind} cannot be divided"))
+        elif program.rule(op) is None and any(
+            v in program.static and len(shape_of(v) or ()) > 1 for v in op.operands
+        ):
+            blocks.append((op, [op], f"{op.kind} has a weight but no rule for dividing it"))
+    found: list[dict[str, Any]] = []
+    for op, members, reason in sorted(blocks, key=lambda block: program.order[block[0]]):
+        others = [member.label for member in members if member is not op]
+        company = f" (with {', '.join(others)})" if others else ""
+        session.remark(op, f"stays replicated{company}: {reason}")
+        names = [member.label for member in members]
+        found.append(
+            {"name": op.label, "position": program.order[op], "matmuls": names, "reason": reason}
+        )
+    return found

@@ -1,0 +1,198 @@
+"""Chooses which matmuls to divide, from dataflow and sizes alone.
+
+Each weight matmul is tried with its contraction divided. It becomes a row-parallel seed if that
+division carries back to the columns of other weights, so that a whole block costs one all-reduce.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.dims import estimate
+from ...dialects.op import Op
+from ...dialects.table import Factor, Layout, Role, Sum
+from ...dialects.table.rule import factors_in, size_of
+from ...dialects.types import shape_of
+from ..sharding.annotations import annotation_of, open_axis, requested
+from ..sharding.cuts import Cuts
+from ..sharding.division import ANY_ROLE, BlockedError, push
+from ..sharding.program import Program, elements
+from .candidates import candidates
+from .region import Region, RegionKind, Trial
+
+_NARROWEST: Final = 16
+"""A contraction this many times narrower than its result saves less than its all-reduce costs."""
+
+
+def choose_regions(program: Program, *, vocabulary: bool) -> tuple[list[Region], dict[Op, str]]:
+    """The regions to divide, and for each matmul that was tried in vain, the reason."""
+    chooser = _Chooser(program)
+    # A matmul that widens its input is usually a block's first, so it waits for the others.
+    widths = {op: chooser.widths(op) for op in program.weight_index}
+    chooser.add_blocks([op for op, (k, n) in widths.items() if n < 2 * k])
+    heads = [op for op in chooser.final_matmuls() if widths[op][0] != widths[op][1]]
+    heads = [op for op in heads if 2 * widths[op][1] >= widths[op][0]]
+    if vocabulary:
+        chooser.add_heads(heads)
+        chooser.add_embeddings()
+    else:
+        chooser.reasons.update(dict.fromkeys(heads, "the option vocabulary is off"))
+    late = [op for op, (k, n) in widths.items() if 2 * k <= n < _NARROWEST * k]
+    chooser.add_blocks([op for op in late if vocabulary or op not in heads])
+    if vocabulary and not chooser.regions:
+        chooser.add_heads(chooser.final_matmuls())
+    return sorted(chooser.regions, key=lambda r: program.order[r.seed.op]), chooser.reasons
+
+
+def _axes_with(layout: Layout | None, role: Role) -> list[int]:
+    found = enumerate(layout or ())
+    return [i for i, axis in found if any(factor.role is role for factor in factors_in(axis))]
+
+
+class _Chooser:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.regions: list[Region] = []
+        self.taken: set[Op] = set()
+        self.reasons: dict[Op, str] = {}
+
+    def weight_axes(self, op: Op) -> tuple[list[int], list[int]]:
+        """The weight's contracted axes, and those that only it brings to the result."""
+        rule, index = self.program.rule(op), self.program.weight_index[op]
+        assert rule is not None
+        shared = {f for axis in rule.operands[1 - index] or () for f in factors_in(axis)}
+        layout = rule.operands[index] or ()
+        own = [i for i, axis in enumerate(layout) if shared.isdisjoint(factors_in(axis))]
+        return _axes_with(layout, Role.REDUCED), own
+
+    def widths(self, op: Op) -> tuple[int, int]:
+        """The sizes of a matmul's contraction and of its result, per row."""
+        shape, sizes = shape_of(self.program.weight(op)) or (), [1, 1]
+        for side, axes in enumerate(self.weight_axes(op)):
+            for axis in axes:
+                sizes[side] *= estimate(shape[axis])
+        return sizes[0], sizes[1]
+
+    def accept(self, region: Region) -> None:
+        self.regions.append(region)
+        self.taken.update(region.divisions)
+
+    def add_blocks(self, seeds: list[Op]) -> None:
+        """Accept the largest regions first, and try a seed again if one has taken its ops."""
+        found = [r for op in seeds if op not in self.taken and (r := self.block(op))]
+        for first in sorted(found, key=lambda region: -region.gain):
+            op = first.seed.op
+            if op not in self.taken:
+                region = first if self.taken.isdisjoint(first.divisions) else self.block(op)
+                if region is not None:
+                    self.accept(region)
+
+    def block(self, op: Op) -> Region | None:
+        index, (contracted, _) = self.program.weight_index[op], self.weight_axes(op)
+        best = self.search("block", op, index, contracted, statistics=False)
+        if best is None or best.stops:
+            other = self.search("block", op, index, contracted, statistics=True)
+            if other is not None and (best is None or other.gain > best.gain):
+                best = other
+        if best is not None and not best.columns:
+            shared = "its input does not come from another weight's columns"
+            self.reasons[op] = str(best.stops[0]) if best.stops else shared
+            return None
+        return best
+
+    def search(
+        self, kind: RegionKind, op: Op, index: int, axes: list[int], *, statistics: bool = False
+    ) -> Region | None:
+        """The best balanced cut of an operand that carries back furthest."""
+        program, best = self.program, None
+        self.reasons.setdefault(op, f"its weight is too small for {program.ranks} ranks")
+        for cuts in self.choices(op, index, axes):
+            try:
+                seed = push(op, program.rule(op), program.ranks, index, cuts, ANY_ROLE)
+                region = Trial(Region(program, kind, seed), self.taken, statistics=statistics).run()
+            except BlockedError as error:
+                self.reasons[op] = str(error)
+                if error.final:
+                    break
+                continue
+            if best is None or region.gain > best.gain:
+                best = region
+            if all(stop.final for stop in region.stops):
+                break
+        return best
+
+    def choices(self, op: Op, index: int, axes: list[int]) -> Iterator[Cuts]:
+        program, value = self.program, op.operands[index]
+        note = annotation_of(value, program.mesh_axis)
+        if note is not None and open_axis(note) is None:
+            cuts = requested(note, program.ranks)
+            if cuts and all(axis in axes for axis, _ in cuts):
+                yield cuts
+            return
+        for axis in axes:
+            size = (shape_of(value) or ())[axis]
+            if isinstance(size, int):
+                segments = self.segments(op, index, axis) or (size,)
+                yield from (((axis, cut),) for cut in candidates(segments, program.ranks))
+
+    def segments(self, op: Op, index: int, axis: int) -> tuple[int, ...] | None:
+        """The sizes of the pieces, if a contraction runs over a concatenation."""
+        rule = self.program.rule(op)
+        assert rule is not None
+        factor = (rule.operands[index] or ())[axis]
+        value: SSAValue | None = op.operands[1 - index]
+        layout = rule.operands[1 - index] if rule.is_matmul else None
+        while isinstance(factor, Factor) and layout and factor in layout and value is not None:
+            source = self.program.top_producer(value)
+            rule = source and self.program.rule(source)
+            if source is None or rule is None or rule.is_matmul or len(source.results) != 1:
+                break
+            factor = (rule.results[0] or ())[list(layout).index(factor)]
+            value, layout = source.input(0), rule.operands[0] if rule.operands else None
+        sizes = [size_of(piece) for piece in factor.segments] if isinstance(factor, Sum) else []
+        static = tuple(size for size in sizes if isinstance(size, int))
+        return static if static and len(static) == len(sizes) else None
+
+    def final_matmuls(self) -> list[Op]:
+        """The undivided weight matmuls that no other matmul follows."""
+        before_matmul: set[SSAValue] = set()
+        found: list[Op] = []
+        for op in reversed(self.program.ops):
+            last = before_matmul.isdisjoint(op.results)
+            if op in self.program.weight_index and last and op not in self.taken:
+                found.append(op)
+            if op in self.program.weight_index or not last:
+                before_matmul.update(op.operands)
+        return found
+
+    def add_heads(self, heads: Collection[Op]) -> None:
+        for op in heads:
+            columns = self.weight_axes(op)[1][-1:]
+            if region := self.search("head", op, self.program.weight_index[op], columns):
+                self.accept(region)
+
+    def add_embeddings(self) -> None:
+        """Divide the largest tables that are looked up by an input. Small ones are not worth it."""
+        program = self.program
+        from_inputs: set[SSAValue] = set(program.graph.block.args)
+        tables: dict[Op, list[int]] = {}
+        for op in program.ops:
+            if from_inputs.isdisjoint(op.operands):
+                continue
+            from_inputs.update(op.results)
+            table, rule = op.operands[0], program.rule(op)
+            if rule and table in program.static and len(shape_of(table) or ()) == 2:
+                rows = _axes_with(rule.operands[0] if rule.operands else None, Role.LOOKUP)
+                if rows and op.operands[1] not in program.projected:
+                    tables[op] = rows
+        largest = max((elements(op.operands[0]) for op in tables), default=0)
+        weights = [elements(program.weight(op)) for op in program.weight_index]
+        for op, rows in tables.items():
+            size = elements(op.operands[0])
+            if 2 * size > largest and size >= min(weights, default=0) and op not in self.taken:
+                region = self.search("embedding", op, 0, rows)
+                if region is not None:
+                    self.accept(region)
