@@ -1,1 +1,19 @@
-"""The public Python API."""
+"""Meshwright from Python. What this module exports is the whole public API."""
+
+from ..dialects.errors import Diagnostic, MeshwrightError, Place
+from ..runtime.runner import Runner
+from .model import Model, Report, load, parse
+from .verification import Verification, VerificationError
+
+__all__ = [
+    "Diagnostic",
+    "MeshwrightError",
+    "Model",
+    "Place",
+    "Report",
+    "Runner",
+    "Verification",
+    "VerificationError",
+    "load",
+    "parse",
+]

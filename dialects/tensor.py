@@ -12,13 +12,13 @@ from typing import Any, Final, cast
 from onnx import defs
 from xdsl.ir import OpResult, Region, SSAValue
 
-from .dims import Dim, PerRank
+from .dims import Dim
 from .dtypes import Array, DType
 from .op import OPS, Op, define_op, find_op
 from .signature import AttributeSpec, Signature, from_schema
 from .types import ValueType, shape_of, type_of
-from .values import Literal
-from .weights import Leaf, Weight
+from .values import Literal, depends_on_rank
+from .weights import Weight
 
 SMALL_CONSTANT_BYTES: Final = 1024
 """Constants up to this size may be read while compiling."""
@@ -132,15 +132,6 @@ def array_of(value: SSAValue | None, limit: int = SMALL_CONSTANT_BYTES) -> Array
     if weight is None or weight.nbytes > limit or depends_on_rank(weight):
         return None
     return weight.array()
-
-
-def depends_on_rank(weight: Weight) -> bool:
-    def ranked(item: Any) -> bool:
-        if isinstance(item, tuple):
-            return any(map(ranked, cast("tuple[Any, ...]", item)))
-        return isinstance(item, PerRank) or (isinstance(item, Weight) and depends_on_rank(item))
-
-    return not isinstance(weight, Leaf) and ranked(weight.arguments)
 
 
 def dims_of(value: SSAValue | None) -> tuple[Dim, ...] | None:

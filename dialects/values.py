@@ -79,6 +79,17 @@ def freeze(value: Any) -> Any:
     return value
 
 
+def depends_on_rank(value: Any) -> bool:
+    """Whether `for_rank` would change an attribute value, weight or type."""
+    if isinstance(value, tuple):
+        return any(map(depends_on_rank, cast("tuple[Any, ...]", value)))
+    if isinstance(value, Weight):
+        return not isinstance(value, Leaf) and depends_on_rank(value.arguments)
+    if isinstance(value, TensorType):
+        return depends_on_rank(value.shape)
+    return isinstance(value, dims.PerRank)
+
+
 def for_rank(value: Any, position: Mapping[str, int]) -> Any:
     """An attribute value, weight or type with its rank-dependent dims resolved."""
     if isinstance(value, dims.PerRank):

@@ -1,0 +1,60 @@
+"""What the commands share: exit statuses, and failing without a traceback."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Final, NoReturn
+
+from ..dialects.errors import MeshwrightError
+from .pipeline import UsageError
+
+TRACEBACK_VARIABLE: Final = "MESHWRIGHT_TRACEBACK"
+
+
+def guarded(program: str, body: Callable[[], int]) -> int:
+    """The exit status of `body`, with whatever it raises reported in one line."""
+    try:
+        status = body()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get(TRACEBACK_VARIABLE):
+            raise
+        print(_describe(program, error), file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    return status
+
+
+def _describe(program: str, error: Exception) -> str:
+    if isinstance(error, MeshwrightError):
+        return str(error) if error.place.file else f"{program}: {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or program}: error: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"{program}: error: out of memory"
+    detail = " ".join(str(error).split())[:300]
+    return (
+        f"{program}: internal error: {type(error).__name__}: {detail} "
+        f"(set {TRACEBACK_VARIABLE}=1 to see where)"
+    )
+
+
+def run_as_process(main: Callable[[], int]) -> NoReturn:
+    """Run a command that has the process to itself."""
+    # Termination unwinds as Ctrl-C does, so that staged files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # The IR is UTF-8 in every locale.
+    status = main()
+    try:
+        sys.stdout.flush()
+    except OSError:  # It has been reported; without this, Python would try again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

@@ -1,0 +1,158 @@
+"""One input's way through opt-tool: read, run the passes, write, report."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..dialects.errors import Diagnostic, MeshwrightError
+from ..dialects.graph import GraphOp, graphs
+from ..dialects.text import print_module
+from ..lowering.legalize import legalize
+from ..lowering.staging import staged
+from ..passes.base import Pass, Session
+from .command import TRACEBACK_VARIABLE
+from .diagnostics import check_expected, render
+from .model import Model
+from .pipeline import UsageError
+from .saving import onnx_writer, write_text
+from .sources import Source
+from .verifier import Verifier
+
+
+class Timings:
+    """Wall time by step."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def measure(self, step: str) -> Generator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[step] = self.seconds.get(step, 0) + time.perf_counter() - start
+
+    def __str__(self) -> str:
+        total = sum(self.seconds.values())
+        rows = [*self.seconds.items(), ("total", total)]
+        lines = (f"{spent:9.3f} s {spent / (total or 1):7.1%}  {step}" for step, spent in rows)
+        return "\n".join(["Execution time report", *lines])
+
+
+class Compilation:
+    def __init__(self, flags: Namespace, source: Source, timings: Timings) -> None:
+        self.flags, self.source, self.timings = flags, source, timings
+        self.session = Session(ranks=flags.ranks)
+        if flags.print_ir_after or flags.print_ir_after_all:
+            self.session.on_stage = self._after_stage
+        self.style = {"generic": flags.print_generic, "locations": not flags.no_locations}
+        self.diagnostics: list[Diagnostic] = []
+        self._reported = self._summarised = 0
+        self._stages: list[str] = []
+        self.model: Model
+
+    def run(self, passes: Sequence[Pass]) -> bool:
+        """Whether it went well, or with --verify-diagnostics as expected."""
+        try:
+            self._compile(passes)
+        except MeshwrightError as error:
+            if isinstance(error, UsageError) or os.environ.get(TRACEBACK_VARIABLE):
+                raise
+            self._report(error.diagnostic)
+        if not self.flags.verify_diagnostics:
+            return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+        failures = check_expected(self.source, self.diagnostics)
+        for failure in failures:
+            _say(render(failure, self.source))
+        return not failures
+
+    def _compile(self, passes: Sequence[Pass]) -> None:
+        with self.timings.measure("read"):
+            self.model = model = Model(self.source)
+        for warning in model.warnings:
+            self._report(warning)
+        for instance in passes:
+            try:
+                with self.timings.measure(instance.name):
+                    model.apply(instance, self.session)
+            finally:
+                self._flush_session()
+            self._dump(instance.name)
+        with model.placing_errors():
+            self._emit()
+        for name in sorted({*self.flags.print_ir_after} - {*self._stages}):
+            ran = ", ".join(dict.fromkeys(self._stages)) or "none"
+            _say(f'opt-tool: warning: --print-ir-after: no "{name}" ran (these did: {ran})')
+
+    def _emit(self) -> None:
+        flags, module = self.flags, self.model.module
+        output = Path(flags.output)
+        if output.suffix == ".onnx":
+            self._write_onnx(output)
+            return
+        self._verify()
+        if flags.lower:
+            with self.timings.measure("lower"):
+                for graph in graphs(module):
+                    legalize(graph, flags.target, self.session.on_stage)
+        with self.timings.measure("print"):
+            if flags.output == "-":
+                sys.stdout.write(print_module(module, **self.style))
+                sys.stdout.flush()
+                return
+            with staged(output) as stage:
+                write_text(module, output, stage, self.model.files, **self.style)
+                stage.publish()
+
+    def _write_onnx(self, output: Path) -> None:
+        model, target = self.model, self.flags.target
+        with self.timings.measure("lower"):
+            # Nothing needs the module afterwards, so it is lowered without a copy.
+            writer = onnx_writer(
+                model.module, output, target, model.files, self.source.path, self.session.on_stage
+            )
+        with staged(output) as stage:
+            with self.timings.measure("write"):
+                entry = writer.write(stage)
+            self._verify(stage.folder / entry)
+            stage.publish()
+
+    def _verify(self, entry: Path | None = None) -> None:
+        if self.flags.verify:
+            verifier = Verifier(
+                self.model, self.flags.target, self.flags.inputs, self.flags.tolerance
+            )
+            with self.timings.measure("verify"):
+                _say(str(verifier.check_files(entry) if entry else verifier.check_module()))
+
+    def _after_stage(self, name: str, _: GraphOp) -> None:
+        self._dump(name)
+
+    def _dump(self, name: str) -> None:
+        self._stages.append(name)
+        if self.flags.print_ir_after_all or name in self.flags.print_ir_after:
+            text = print_module(self.model.module, **self.style)
+            _say(f"// -----// IR Dump After {name} //----- //\n{text}")
+
+    def _flush_session(self) -> None:
+        session = self.session
+        for diagnostic in session.diagnostics[self._reported :]:
+            self._report(self.model.placed(diagnostic))
+        for summary in session.summaries[self._summarised :]:
+            _say(summary.rstrip("\n"))
+        self._reported, self._summarised = len(session.diagnostics), len(session.summaries)
+
+    def _report(self, diagnostic: Diagnostic) -> None:
+        self.diagnostics.append(diagnostic)
+        if not self.flags.verify_diagnostics:
+            # Remarks come by the hundred, and quoting the line would bury them.
+            _say(render(diagnostic, None if diagnostic.severity == "remark" else self.source))
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,170 @@
+"""opt-tool's command line."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import inspect
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final, NoReturn
+
+from ..dialects.verifier import MAX_RANKS
+from ..lowering.legalize import STEPS
+from ..passes import PASSES, find_pass
+from .pipeline import UsageError, describe_type, format_value, option_types
+
+
+def _ranks(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_RANKS:
+        raise argparse.ArgumentTypeError(f'must be from 1 to {MAX_RANKS}, not "{text}"')
+    return int(text)
+
+
+def _tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f'must be a number from 0 up, such as 1e-3, not "{text}"')
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip().replace("_", "-") for name in text.split(",")]
+
+
+def _flag(names: str, text: str, **settings: Any) -> tuple[list[str], dict[str, Any]]:
+    """A switch, unless it has a `metavar` or `choices` for its value."""
+    takes_value = "metavar" in settings or "choices" in settings
+    return names.split(), {
+        "help": text,
+        **({} if takes_value else {"action": "store_true"}),
+        **settings,
+    }
+
+
+FLAGS: Final = {
+    "compiling": [
+        _flag(
+            "input",
+            ".mlir, .onnx or .pt2; by default, text on standard input",
+            metavar="INPUT",
+            nargs="?",
+            default="-",
+        ),
+        _flag(
+            "-o --output",
+            ".onnx or .mlir; by default, text on standard output",
+            metavar="OUTPUT",
+            default="-",
+        ),
+        _flag(
+            "-p --pass --pass-pipeline",
+            "passes to run, as in 'canonicalize,tp-shard{ranks=4}'; may be repeated",
+            metavar="PIPELINE",
+            dest="passes",
+            action="append",
+            default=[],
+        ),
+        _flag(
+            "--ranks",
+            "the size of a sharding pass that has no ranks= of its own",
+            metavar="N",
+            type=_ranks,
+        ),
+        _flag(
+            "--target",
+            "who will read the ONNX output (default: onnx)",
+            choices=list(STEPS),
+            default="onnx",
+        ),
+        _flag(
+            "--weights-dir",
+            "allow weight files in this folder too; may be repeated",
+            metavar="DIR",
+            type=Path,
+            action="append",
+            default=[],
+        ),
+        _flag("--list-passes", "describe the passes and their options, and exit"),
+    ],
+    "verifying": [
+        _flag(
+            "--verify", "run the ONNX output against the source model; write it only if they agree"
+        ),
+        _flag(
+            "--inputs",
+            "feeds for --verify, by input name; by default, valid ones are made up",
+            metavar="FEEDS.npz",
+            type=Path,
+        ),
+        _flag(
+            "--tolerance",
+            "the largest error that --verify allows, relative to each output's largest value",
+            metavar="ERROR",
+            type=_tolerance,
+        ),
+    ],
+    "printing": [
+        _flag("--lower", "print or save the IR as it is lowered for the target"),
+        _flag("--print-generic --mlir-print-op-generic", "print ops in MLIR's generic form"),
+        _flag("--no-locations", "leave out the names of the source model's nodes"),
+        _flag(
+            "--print-ir-after --mlir-print-ir-after",
+            "print the IR to standard error after these passes, or stages of passes",
+            metavar="NAMES",
+            type=_names,
+            action="extend",
+            default=[],
+        ),
+        _flag("--print-ir-after-all --mlir-print-ir-after-all", "do so after every pass and stage"),
+        _flag("--timing --mlir-timing", "report the time that each step took"),
+    ],
+    "testing": [
+        _flag("--split-input-file", "treat the parts between // ----- lines as separate inputs"),
+        _flag(
+            "--verify-diagnostics",
+            "compare errors, warnings and remarks with // expected-error {{...}} comments",
+        ),
+    ],
+}
+"""The flags, by their heading in the help."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="opt-tool",
+        usage="%(prog)s [INPUT] [--pass=A,B{key=value ...}] [-o OUTPUT] [options]",
+        description="Runs passes over a model, and prints its IR or writes ONNX.",
+        epilog="Exit status: 0 done; 1 bad input, impossible request or failed check; 2 bad usage.",
+        allow_abbrev=False,
+    )
+    for heading, flags in FLAGS.items():
+        group = parser.add_argument_group(heading)
+        for names, settings in flags:
+            group.add_argument(*names, **settings)
+    return parser
+
+
+def describe_passes() -> str:
+    """Each pass's summary and options."""
+    lines: list[str] = []
+    width = max(map(len, PASSES)) + 2
+    for name in sorted(PASSES):
+        cls = find_pass(name)
+        summary = inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
+        lines.append(f"{name:{width}}{summary}")
+        defaults = {field.name: field.default for field in dataclasses.fields(cls)}
+        for key, kind in option_types(cls).items():
+            line = f"{'':{width}}  {key.replace('_', '-')}: {describe_type(kind)}"
+            if key in cls.required_fields():
+                line += " (required)"
+            elif defaults[key] not in (None, (), dataclasses.MISSING):
+                line += f" (default: {format_value(defaults[key])})"
+            lines.append(line)
+    return "\n".join(lines)

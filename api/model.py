@@ -1,0 +1,140 @@
+"""A model in the compiler's hands: load it, run passes, print it, save it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.errors import Diagnostic, MeshwrightError
+from ..dialects.text import print_module
+from ..dialects.verifier import verify
+from ..lowering.legalize import Target
+from ..lowering.staging import staged
+from ..passes.base import Pass, Session
+from .pipeline import UsageError, parse_pipeline
+from .saving import check_suffix, onnx_writer, write_text
+from .sources import Source
+from .verification import Verification
+from .verifier import Verifier
+from .weight_files import WeightFiles
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a pipeline had to say."""
+
+    summaries: tuple[str, ...]
+    diagnostics: tuple[Diagnostic, ...]
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.diagnostics), *self.summaries])
+
+
+class Model:
+    """The IR of a model. Weights stay in their files until the model is saved."""
+
+    def __init__(self, source: Source) -> None:
+        """Use `load` or `parse`."""
+        self.source = source
+        self.warnings: list[Diagnostic] = []
+        """What reading the source had to say."""
+        with self.placing_errors():
+            self.module: ModuleOp = source.read(self.warnings)
+        self.files = WeightFiles(self.module)
+        self.history: list[tuple[Pass, Session]] = []
+        """The passes that have run, with their settings."""
+
+    def run(self, pipeline: str, *, ranks: int | None = None) -> Report:
+        """Run passes in place. `pipeline` and `ranks` are opt-tool's `--pass` and `--ranks`."""
+        if ranks is not None and ranks < 1:
+            raise UsageError(f"ranks must be positive, not {ranks}")
+        session = Session(ranks=ranks)
+        for instance in parse_pipeline(pipeline):
+            self.apply(instance, session)
+        return Report(tuple(session.summaries), tuple(map(self.placed, session.diagnostics)))
+
+    def apply(self, instance: Pass, session: Session) -> None:
+        """Run one pass, and check what it leaves."""
+        self.files.check_unchanged()
+        self.history.append((instance, session))
+        with self.placing_errors():
+            instance.apply(session, self.module)
+            try:
+                verify(self.module)
+            except MeshwrightError as error:
+                message = f"{instance.name} left invalid IR: {error.message}"
+                raise MeshwrightError(message, error.place) from None
+
+    def text(self, *, generic: bool = False, locations: bool = True) -> str:
+        """The IR as text, which `parse` reads back."""
+        return print_module(self.module, generic=generic, locations=locations)
+
+    __str__ = text
+
+    def save(self, path: PathLike, *, target: Target = "onnx") -> Path:
+        """Write `.onnx` or `.mlir`, all of it or nothing. The model itself does not change.
+
+        Returns the file to use: the plan if one was written, and otherwise `path`.
+        """
+        output = Path(path)
+        check_suffix(output)
+        self.files.check_unchanged()
+        with self.placing_errors(), staged(output) as stage:
+            if output.suffix == ".mlir":
+                write_text(self.module, output, stage, self.files)
+                entry = output.name
+            else:
+                module = self.module.clone()
+                writer = onnx_writer(module, output, target, self.files, self.source.path)
+                entry = writer.write(stage)
+            stage.publish()
+        return output.with_name(entry)
+
+    def verify(
+        self,
+        path: PathLike | None = None,
+        *,
+        target: Target = "onnx",
+        inputs: PathLike | Mapping[str, Any] | None = None,
+        tolerance: float | None = None,
+    ) -> Verification:
+        """Run the files saved at `path`, or else a temporary copy, against the source model.
+
+        `inputs` is arrays by name or an `.npz` file. A mismatch raises `VerificationError`.
+        """
+        self.files.check_unchanged()
+        feeds = inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs)
+        verifier = Verifier(self, target, feeds, tolerance)
+        with self.placing_errors():
+            return verifier.check_module() if path is None else verifier.check_files(Path(path))
+
+    def placed(self, diagnostic: Diagnostic) -> Diagnostic:
+        """The diagnostic, with the source's name where it has no file."""
+        place = replace(diagnostic.place, file=diagnostic.place.file or self.source.name)
+        return replace(diagnostic, place=place)
+
+    @contextmanager
+    def placing_errors(self) -> Generator[None]:
+        try:
+            yield
+        except MeshwrightError as error:
+            error.place = self.placed(error.diagnostic).place
+            raise
+
+
+def load(path: PathLike, *, weights_dirs: Iterable[PathLike] = ()) -> Model:
+    """Read `.onnx`, `.pt2` or `.mlir`. Weights may lie in its folder or in `weights_dirs`."""
+    return Model(Source.of_file(Path(path), tuple(map(Path, weights_dirs))))
+
+
+def parse(text: str, *, weights_dirs: Iterable[PathLike] = ()) -> Model:
+    """Read IR from text. Relative weight paths start at the working directory."""
+    return Model(Source("<text>", text=text, weights_dirs=tuple(map(Path, weights_dirs))))

@@ -1,0 +1,85 @@
+"""The `opt-tool` command."""
+
+from __future__ import annotations
+
+import gc
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Final, NoReturn
+
+from .command import guarded, run_as_process
+from .compilation import Compilation, Timings
+from .flags import describe_passes, make_parser
+from .pipeline import UsageError, parse_pipeline
+from .saving import check_suffix
+from .sources import Source, decode
+
+_SEPARATOR: Final = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
+
+
+def main() -> NoReturn:
+    # The IR is a large web of cycles that lives until the end, so collecting rarely frees much.
+    gc.freeze()
+    gc.set_threshold(1_000_000, 50, 100)
+    run_as_process(lambda: opt_tool(sys.argv[1:]))
+
+
+def opt_tool(arguments: Sequence[str]) -> int:
+    """Run the command in this process, and return its exit status."""
+    return guarded("opt-tool", lambda: _run(make_parser().parse_args(arguments)))
+
+
+def _run(flags: Namespace) -> int:
+    if flags.list_passes:
+        print(describe_passes())
+        return 0
+    passes = [instance for text in flags.passes for instance in parse_pipeline(text)]
+    _check_usage(flags)
+    source, timings, failed = _read_source(flags), Timings(), False
+    if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
+        raise UsageError("--split-input-file and --verify-diagnostics need text as input")
+    for index, part in enumerate(_split(source) if flags.split_input_file else [source]):
+        if index:
+            print("// -----")
+        failed |= not Compilation(flags, part, timings).run(passes)
+    if flags.timing:
+        print(timings, file=sys.stderr)
+    return int(failed)
+
+
+def _check_usage(flags: Namespace) -> None:
+    if flags.tolerance is not None and not flags.verify:
+        raise UsageError("--tolerance has no effect without --verify")
+    if flags.inputs is not None and not flags.verify:
+        print("opt-tool: warning: --inputs has no effect without --verify", file=sys.stderr)
+    if flags.output != "-":
+        check_suffix(Path(flags.output))
+        if flags.split_input_file:
+            raise UsageError("--split-input-file prints to standard output; leave out -o")
+    for folder in flags.weights_dir:
+        if not folder.is_dir():
+            raise UsageError(f'--weights-dir: "{folder}" is not a folder')
+
+
+def _read_source(flags: Namespace) -> Source:
+    folders = tuple(flags.weights_dir)
+    if flags.input != "-":
+        return Source.of_file(Path(flags.input), folders)
+    if sys.stdin.isatty():
+        print("(reading IR from standard input; end it with Ctrl-D)", file=sys.stderr)
+    return Source("<stdin>", text=decode(sys.stdin.buffer.read(), "<stdin>"), weights_dirs=folders)
+
+
+def _split(source: Source) -> Iterator[Source]:
+    line = 1
+    for text in _SEPARATOR.split(source.text or ""):
+        yield replace(source, text=text, first_line=line)
+        line += text.count("\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Reads the IR from a model file or from text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.errors import Diagnostic, MeshwrightError, Place
+from ..dialects.text import parse_module
+from ..dialects.verifier import verify
+
+MODEL_SUFFIXES = (".onnx", ".pt2")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model comes from. It can be read again, to get the model before any pass."""
+
+    name: str
+    """What messages call it."""
+    path: Path | None = None
+    text: str | None = None
+    first_line: int = 1
+    weights_dirs: tuple[Path, ...] = ()
+    """Folders, other than its own, in which it may name weight files."""
+
+    @classmethod
+    def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
+        is_text = path.suffix.lower() not in MODEL_SUFFIXES
+        try:
+            with path.open("rb") as file:
+                text = decode(file.read(), str(path)) if is_text else None
+        except OSError as error:
+            raise MeshwrightError(f"cannot read: {error.strerror}", Place(str(path))) from None
+        return cls(str(path), path, text, weights_dirs=weights_dirs)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative weight paths start."""
+        return self.path.absolute().parent if self.path else Path.cwd()
+
+    def read(self, warnings: list[Diagnostic] | None = None) -> ModuleOp:
+        module = self._import(warnings)
+        verify(module)
+        return module
+
+    def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
+        if self.text is not None or self.path is None:
+            text = self.text or ""
+            return parse_module(text, self.name, folder=self.folder, first_line=self.first_line)
+        if self.path.suffix.lower() == ".pt2":
+            from ..frontend.fx import import_program, read_program
+
+            return import_program(read_program(self.path), file=self.name)
+        from ..frontend.onnx import import_onnx
+
+        return import_onnx(self.path, weight_folders=self.weights_dirs, diagnostics=warnings)
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        place = Place(name, data.count(b"\n", 0, error.start) + 1)
+        message = "this is not UTF-8 text; the name of a model file must end in .onnx or .pt2"
+        raise MeshwrightError(message, place) from None

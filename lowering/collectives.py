@@ -1,0 +1,88 @@
+"""Collectives as TensorRT's `DistCollective`, which divides and joins along axis 0 only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ..dialects.builder import Builder
+from ..dialects.collective import AnnotationOp, MeshOp
+from ..dialects.dims import Dim, Shape, per_rank
+from ..dialects.edit import replace
+from ..dialects.graph import GraphOp, Mesh, walk
+from ..dialects.types import dtype_of, shape_of, tensor, type_of, value_type
+
+
+def lower_collectives(graph: GraphOp) -> None:
+    for op in walk(graph.block):
+        if isinstance(op, MeshOp | AnnotationOp):
+            if any(type_of(value).sharding for value in (*op.operands, *op.results)):
+                continue  # The writer refuses it, and says why.
+            is_identity = not isinstance(op, MeshOp) or op.ranks == 1
+            replace(op, [op.operands[0] if is_identity else _lower(op, graph.mesh)])
+
+
+def _lower(op: MeshOp, mesh: Mesh) -> SSAValue:
+    builder, x = Builder(op), op.operands[0]
+    operation = op.name.removeprefix("collective.")
+    if operation == "slice":
+        return _slice(op, builder)
+    attributes = _attributes(op, operation, mesh)
+    if operation in ("all_reduce", "broadcast"):
+        result = value_type(op.results[0])
+        return builder.create("trt::DistCollective", [x], attributes, [result]).results[0]
+
+    rank = len(_shape(op, x))
+    axis = op.attr("split_axis" if operation == "all_to_all" else "axis") % rank
+    swap = [axis if i == 0 else 0 if i == axis else i for i in range(rank)]
+    shape = _shape(op, x if operation == "all_to_all" else op.results[0])
+    swapped = tensor(dtype_of(x), [shape[i] for i in swap])
+    sent = builder.transpose(x, swap)
+    [y] = builder.create("trt::DistCollective", [sent], attributes, [swapped]).results
+    if operation == "all_to_all" and (joined := swap[op.attr("concat_axis") % rank]) != 0:
+        y = builder.concat(_pieces(builder, y, 0, op.ranks), joined)
+    return builder.transpose(y, swap)
+
+
+def _attributes(op: MeshOp, operation: str, mesh: Mesh) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
+        "collective_operation": operation,
+        "reduce_op": op.attr("reduce", "none"),
+        "nb_rank": op.ranks,
+        "root": op.attr("root", -1),
+    }
+    if op.ranks != mesh.ranks:
+        over = op.attr("over")
+        first: Dim = sum(per_rank(axis, mesh.group(0, axis)) for axis in mesh.axes if axis != over)
+        attributes["groups"] = [first + step for step in mesh.group(0, over)]
+        attributes["group_size"] = op.ranks
+    return attributes
+
+
+def _shape(op: MeshOp, value: SSAValue) -> Shape:
+    shape = shape_of(value)
+    if shape is None:
+        raise op.error("needs types of known rank; write the dims out, with ? for unknown sizes")
+    return shape
+
+
+def _pieces(builder: Builder, x: SSAValue, axis: int, count: int) -> list[SSAValue]:
+    size = (shape_of(x) or ())[axis]
+    if size is None:
+        return list(
+            builder.create("Split", [x], {"axis": axis, "num_outputs": count}, count).results
+        )
+    return builder.split(x, axis, [size // count] * count)
+
+
+def _slice(op: MeshOp, builder: Builder) -> SSAValue:
+    x, shape = op.operands[0], _shape(op, op.operands[0])
+    axis, position = op.attr("axis") % len(shape), per_rank(op.attr("over"), range(op.ranks))
+    if (size := shape[axis]) is not None:
+        piece = size // op.ranks
+        return builder.slice(x, axis, position * piece, (position + 1) * piece)
+    length = builder.op("Div", builder.op("Shape", x, start=axis, end=axis + 1), [op.ranks])
+    start, stop = (builder.op("Mul", length, [position + step]) for step in (0, 1))
+    result = value_type(op.results[0])
+    return builder.create("Slice", [x, start, stop, [axis]], results=[result]).results[0]

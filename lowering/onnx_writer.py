@@ -1,0 +1,139 @@
+"""Lays a legal graph out as files: a model and a side file for each rank, and a plan."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from onnx import ModelProto
+
+from ..dialects.graph import GraphOp, walk
+from ..dialects.types import dtype_of
+from ..dialects.values import depends_on_rank, for_rank
+from ..dialects.weights import Weight
+from .header import model_header
+from .legalize import Target
+from .opset import BASE_OPSET, needed_opset, opset_of_types
+from .plan import make_plan, needs_plan
+from .program import Program
+from .protos import external_tensor, inline_tensor
+from .side_file import Progress, SideFile, stays_inline, write_side_files
+from .staging import Stage
+
+PLAN_SUFFIX: Final = ".plan.json"
+
+
+@dataclass(frozen=True)
+class RankLayout:
+    """What one rank's files are called, and which weights they hold."""
+
+    name: str
+    position: Mapping[str, int]
+    constants: Mapping[str, Weight]
+    side_file: SideFile
+
+
+class OnnxWriter:
+    """Nothing is read or written until `write`."""
+
+    def __init__(
+        self, graph: GraphOp, output: Path, target: Target, side_name: Callable[[str], str]
+    ) -> None:
+        """`side_name` gives the name of a model's side file."""
+        self.graph, self._output, self._side_name = graph, output, side_name
+        self.program = Program(graph, _choose_opset(graph, target))
+        self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
+        self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}
+
+    def layouts(self) -> Iterator[RankLayout]:
+        """Ranks that hold the same weights share a side file."""
+        mesh, stem = self.graph.mesh, self._output.stem
+        tag = "".join(f"_{_plain(axis)}{size}" for axis, size in mesh.axes.items() if size > 1)
+        side_files: dict[tuple[Weight, ...], SideFile] = {}
+        for rank in range(mesh.ranks):
+            name = f"{stem}{tag}_rank{rank}.onnx" if tag else self._output.name
+            position = mesh.position(rank)
+            constants = {
+                key: for_rank(weight, position) if key in self._varying else weight
+                for key, weight in self.program.constants.items()
+            }
+            large = tuple(weight for key, weight in constants.items() if key not in self._inline)
+            if (side_file := side_files.get(large)) is None:
+                side_file = side_files[large] = SideFile.of(self._side_name(name), large)
+            yield RankLayout(name, position, constants, side_file)
+
+    def plan(self, ranks: list[str]) -> dict[str, Any]:
+        return make_plan(self.graph, self.program, ranks)
+
+    def write(self, stage: Stage, progress: Progress | None = None) -> str:
+        """Return the name of the file to run: the plan if there is one, or else the model."""
+        shared = model_header(self.graph, self.program)
+        for name, weight in self.program.constants.items():
+            if name in self._inline and name not in self._varying:
+                shared.graph.initializer.append(inline_tensor(weight, name))
+        side_files: dict[Path, SideFile] = {}
+        models: dict[bytes, str] = {}
+        ranks: list[str] = []
+        for layout in self.layouts():
+            side_file = layout.side_file
+            if side_file.offsets and stage.folder / side_file.name not in side_files:
+                side_files[stage.add(side_file.name)] = side_file
+            data = self._model(shared, layout).SerializeToString(deterministic=True)
+            ranks.append(models.setdefault(hashlib.sha256(data).digest(), layout.name))
+            if ranks[-1] == layout.name:
+                stage.add(layout.name).write_bytes(data)
+        entry, plan_name = ranks[0], self._output.stem + PLAN_SUFFIX
+        stage.remove(plan_name)
+        if needs_plan(self.graph):
+            stage.add(entry := plan_name).write_text(format_plan(self.plan(ranks)), "utf-8")
+        write_side_files(side_files, progress)
+        return entry
+
+    def _model(self, shared: ModelProto, layout: RankLayout) -> ModelProto:
+        model, side_file = ModelProto(), layout.side_file
+        model.CopyFrom(shared)
+        self.program.write(model.graph, layout.position)
+        for name, weight in layout.constants.items():
+            if name not in self._inline:
+                tensor = external_tensor(weight, name, side_file.name, side_file.offsets[weight])
+                model.graph.initializer.append(tensor)
+            elif name in self._varying:
+                model.graph.initializer.append(inline_tensor(weight, name))
+        return model
+
+
+def format_plan(plan: Mapping[str, Any]) -> str:
+    """JSON with a line for each key, and for each entry of a table."""
+
+    def compact(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    lines: list[str] = []
+    for key, value in plan.items():
+        text = compact(value)
+        if len(text) > 80 and text[0] == "{":
+            entries = (f"    {compact(name)}: {compact(entry)}" for name, entry in value.items())
+            text = "{\n" + ",\n".join(entries) + "\n  }"
+        lines.append(f"  {compact(key)}: {text}")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _plain(axis: str) -> str:
+    """A mesh axis as part of a file name."""
+    return "".join(letter for letter in axis if letter.isalnum())
+
+
+def _choose_opset(graph: GraphOp, target: Target) -> int:
+    opset = opset_of_types(map(dtype_of, graph.block.args))
+    for op in walk(graph.block):
+        needed = needed_opset(op)
+        if needed > BASE_OPSET and target == "tensorrt":
+            raise op.error(
+                f"needs opset {needed}, and TensorRT reads up to {BASE_OPSET}; use --target onnx"
+            )
+        opset = max(opset, needed)
+    return opset

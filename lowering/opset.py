@@ -1,0 +1,86 @@
+"""Chooses the opset: TensorRT's newest, or a later one where an op needs it.
+
+The IR's ops have their newest schemas, so each is compared with the older schemas of its kind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Final
+
+from onnx import defs
+
+from ..dialects.dtypes import DType
+from ..dialects.op import Op
+from ..dialects.signature import Parameter, Signature, from_schema, parameter_at
+from ..dialects.tensor import OnnxOp
+from ..dialects.types import dtype_of, shape_of
+
+BASE_OPSET: Final = 24
+
+_TYPE_OPSETS: Final = {DType.U2: 25, DType.I2: 25, DType.F6E2M3: 28, DType.F6E3M2: 28}
+
+
+def _is_batched(op: Op) -> bool:
+    return any((shape := shape_of(v)) is not None and len(shape) != 2 for v in op.operands[:2])
+
+
+def _reduces_by_mean(op: Op) -> bool:
+    return op.attr("reduction") == "mean"
+
+
+_MEANINGS: Final[Mapping[str, tuple[int, Callable[[Op], bool]]]] = {
+    "Gemm": (29, _is_batched),
+    "HammingWindow": (29, lambda _: True),
+    "MeanVarianceNormalization": (29, lambda op: op.attr("axes") == ()),
+    "Mod": (28, lambda op: not op.attr("fmod") and dtype_of(op.operands[0]).is_float),
+    "ScatterElements": (29, _reduces_by_mean),
+    "ScatterND": (29, _reduces_by_mean),
+}
+"""Uses that an opset added to an op without changing its signature."""
+
+
+@cache
+def signature_at(kind: str, opset: int) -> Signature | None:
+    return from_schema(defs.get_schema(kind, opset)) if defs.has(kind, opset) else None
+
+
+def needed_opset(op: Op) -> int:
+    """The first opset, from `BASE_OPSET` on, that can express the op."""
+    results = tuple(map(dtype_of, op.results))
+    if not isinstance(op, OnnxOp):
+        return opset_of_types(results)
+    kind, specs = op.kind, op.signature().attributes
+    changed = tuple(name for name, value in op.attrs.items() if value != specs[name].default)
+    operands = tuple(DType.UNKNOWN if v is None else dtype_of(v) for v in op.inputs)
+    found = _first_fit(kind, operands, results, changed)
+    if kind in _MEANINGS and _MEANINGS[kind][1](op):
+        return max(found, _MEANINGS[kind][0])
+    return found
+
+
+def opset_of_types(dtypes: Iterable[DType]) -> int:
+    return max((_TYPE_OPSETS.get(dtype, BASE_OPSET) for dtype in dtypes), default=BASE_OPSET)
+
+
+@cache
+def _first_fit(
+    kind: str, operands: tuple[DType, ...], results: tuple[DType, ...], changed: tuple[str, ...]
+) -> int:
+    newest = defs.onnx_opset_version()
+    for opset in range(BASE_OPSET, newest):
+        old = signature_at(kind, opset)
+        if old is None or not old.attributes.keys() >= set(changed):
+            continue
+        if _accepts(old.operands, operands) and _accepts(old.results, results):
+            return opset
+    return newest
+
+
+def _accepts(parameters: Sequence[Parameter], dtypes: Sequence[DType]) -> bool:
+    for index, dtype in enumerate(dtypes):
+        parameter = parameter_at(parameters, index)
+        if parameter is None or (dtype and parameter.dtypes and dtype not in parameter.dtypes):
+            return False
+    return True

@@ -1,0 +1,249 @@
+"""Turns a legal graph into ONNX messages: once for what all ranks share, then rank by rank."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from onnx import AttributeProto, GraphProto, NodeProto
+from xdsl.ir import Block, SSAValue
+
+from ..dialects.dims import Dim
+from ..dialects.dtypes import DType
+from ..dialects.edit import symbol_sources
+from ..dialects.errors import MeshwrightError
+from ..dialects.graph import GraphOp, ReturnOp, block_ops, walk
+from ..dialects.op import Op
+from ..dialects.tensor import ConstantOp, CustomOp, DimsOp, OnnxOp
+from ..dialects.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
+from ..dialects.values import depends_on_rank, for_rank, name_of
+from ..dialects.weights import Weight
+from .names import Namer, unused_prefix
+from .opset import signature_at
+from .protos import attribute, value_info
+from .shapes import shape_operand
+from .sizes import SizeWriter, Source
+from .symbols import SymbolFinder
+
+Position: TypeAlias = Mapping[str, int]
+
+
+class _Rank(NamedTuple):
+    position: Position
+    graph: GraphProto
+    sizes: SizeWriter
+
+
+_Part: TypeAlias = GraphProto | Callable[[_Rank], None]
+"""Messages that are the same on all ranks, or a function that writes one rank's."""
+
+
+class Program:
+    """A graph with its values named. Constants of all regions are gathered in `constants`."""
+
+    def __init__(self, graph: GraphOp, opset: int) -> None:
+        self.opset = opset
+        self.names: dict[SSAValue, str] = {}
+        self.constants: dict[str, Weight] = {}
+        self.domains: set[str] = set()
+        self.first_sources = symbol_sources(graph)
+        self.nodes = Namer()
+        self._constant_names: dict[Weight, str] = {}
+        self._blocks = 0
+
+        inputs = self._name_inputs(graph)
+        outputs = graph.terminator.names
+        self.values = Namer([*inputs, *outputs])
+        for value, name in zip(graph.terminator.operands, outputs, strict=True):
+            if name in inputs and self.names.get(value) != name:
+                raise graph.terminator.error(f'output "{name}" has the name of an input')
+            if isinstance(value.owner, OnnxOp | CustomOp):
+                self.names.setdefault(value, name)
+        hints = (
+            hint or ""
+            for op in walk(graph.block)
+            for hint in (op.node_name, *map(name_of, op.results))
+        )
+        self._prefix = unused_prefix("size", [*inputs, *outputs, *hints])
+        self._body = _BlockWriter(self, graph.block, graph.attr("sym_name") or "main", None)
+
+    def _name_inputs(self, graph: GraphOp) -> set[str]:
+        namer = Namer()
+        for index, value in enumerate(graph.block.args):
+            self.names[value] = namer.fresh(name_of(value) or f"input_{index}")
+        return set(self.names.values())
+
+    def write(self, graph: GraphProto, position: Position) -> None:
+        """Fill in all of one rank's graph but `constants`."""
+        self._body.write(graph, position)
+
+    def name(self, value: SSAValue, default: str) -> str:
+        if value not in self.names:
+            self.names[value] = self.values.fresh(name_of(value) or default)
+        return self.names[value]
+
+    def name_constant(self, op: ConstantOp) -> str:
+        weight, value = op.weight, op.results[0]
+        if (name := self._constant_names.get(weight)) is None:
+            name = self._constant_names[weight] = self.name(value, "constant")
+            self.constants[name] = weight
+        self.names[value] = name
+        return name
+
+    def new_prefix(self) -> str:
+        """A prefix for the sizes of one block, which no other name has."""
+        self._blocks += 1
+        return f"{self._prefix}{self._blocks if self._blocks > 1 else ''}/"
+
+
+class _BlockWriter:
+    def __init__(
+        self, program: Program, block: Block, name: str, outer: ChainMap[SSAValue, str] | None
+    ) -> None:
+        self._program, self._prefix = program, program.new_prefix()
+        self._defined: dict[SSAValue, str] = {}
+        self._visible = outer.new_child(self._defined) if outer else ChainMap(self._defined)
+        self._finder = SymbolFinder(program.first_sources, self._visible)
+        self._sizes: dict[object, str] = {}
+        self._shared = GraphProto(name=name)
+        self._parts: list[_Part] = [self._shared]
+        self._is_region = outer is not None
+        for value in block.args:
+            self._defined[value] = program.name(value, "argument")
+            self._declare("input", self._defined[value], value_type(value))
+        for op in block_ops(block):
+            self._add(op)
+
+    def write(self, graph: GraphProto, position: Position) -> None:
+        sources = {
+            name: Source(source.value, source.axis, for_rank(source.rest, position), source.factor)
+            for name, source in self._finder.sources.items()
+        }
+        rank = _Rank(position, graph, SizeWriter(graph, self._prefix, sources))
+        for part in self._parts:
+            graph.MergeFrom(part) if isinstance(part, GraphProto) else part(rank)
+
+    def _per_rank(self, write: Callable[[_Rank], None]) -> None:
+        self._shared = GraphProto()
+        self._parts += [write, self._shared]
+
+    def _declare(self, field: str, name: str, kind: ValueType) -> None:
+        def write(rank: _Rank) -> None:
+            getattr(rank.graph, field).append(value_info(name, for_rank(kind, rank.position)))
+
+        if depends_on_rank(kind):
+            self._per_rank(write)
+        else:
+            getattr(self._shared, field).append(value_info(name, kind))
+
+    def _add(self, op: Op) -> None:
+        for value in op.results:
+            if type_of(value).sharding:
+                raise op.error(
+                    f"its type {value.type} still has a sharding; "
+                    "run tp-shard or cp-shard to the end before writing ONNX"
+                )
+        if isinstance(op, OnnxOp | CustomOp):
+            self._add_node(op)
+        elif isinstance(op, ConstantOp):
+            self._program.name_constant(op)
+        elif isinstance(op, ReturnOp):
+            self._add_outputs(op)
+        elif op.name == DimsOp.name:
+            [value] = op.results
+            name = self._size(op, op.attr("values"), dtype_of(value), shape_of(value) == ())
+            self._program.names[value] = name
+        else:
+            raise op.error("has no ONNX form for this target")
+
+    def _size(self, op: Op, dims: tuple[Dim, ...], dtype: DType, scalar: bool) -> str:
+        key = (dims, dtype, scalar)
+        if key not in self._sizes:
+            for dim in dims:
+                self._finder.require(op, dim)
+            name = self._sizes[key] = f"{self._prefix}dims_{len(self._sizes)}"
+            self._per_rank(
+                lambda rank: rank.sizes.write(name, for_rank(dims, rank.position), dtype, scalar)
+            )
+        return self._sizes[key]
+
+    def _add_node(self, op: Op) -> None:
+        program, attributes = self._program, op.attrs
+        domain, _, kind = op.kind.rpartition("::")
+        inputs = ["" if value is None else program.names[value] for value in op.inputs]
+        if (implied := shape_operand(op)) is not None:
+            inputs.append(self._size(op, implied.values, DType.I64, scalar=False))
+            attributes.pop("allowzero", None)
+            if implied.allow_zero:
+                attributes["allowzero"] = 1
+        regions = {
+            name: _BlockWriter(program, region.block, name, self._visible)
+            for name, region in op.named_regions.items()
+        }
+        outputs = ["" if v.type == NONE else program.name(v, kind.lower()) for v in op.results]
+        self._defined.update(zip(op.results, outputs, strict=True))
+        fields = {
+            "op_type": kind,
+            "domain": domain or None,
+            "name": program.nodes.fresh(op.node_name or kind),
+            "input": inputs,
+            "output": outputs,
+        }
+        if regions or depends_on_rank(tuple(attributes.values())):
+            self._per_rank(partial(self._write_node, op, fields, attributes, regions))
+        else:
+            self._shared.node.add(**fields, attribute=self._attributes(op, attributes))
+        if isinstance(op, CustomOp):
+            program.domains.add(domain)
+            self._declare_results(op, outputs)
+
+    def _write_node(
+        self,
+        op: Op,
+        fields: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        regions: Mapping[str, _BlockWriter],
+        rank: _Rank,
+    ) -> None:
+        resolved = {name: for_rank(value, rank.position) for name, value in attributes.items()}
+        node: NodeProto = rank.graph.node.add(**fields, attribute=self._attributes(op, resolved))
+        for name, region in regions.items():
+            region.write(node.attribute.add(name=name, type=AttributeProto.GRAPH).g, rank.position)
+
+    def _attributes(self, op: Op, values: Mapping[str, Any]) -> list[AttributeProto]:
+        if not values:
+            return []
+        known = signature_at(op.kind, self._program.opset) if isinstance(op, OnnxOp) else None
+        try:
+            # What this opset lacks has its default value, or a later opset had been chosen.
+            return [
+                attribute(name, value, known and known.attributes[name].kind)
+                for name, value in sorted(values.items())
+                if known is None or name in known.attributes
+            ]
+        except MeshwrightError as error:
+            raise op.error(error.message) from None
+
+    def _declare_results(self, op: Op, names: Sequence[str]) -> None:
+        """Readers have no schema to infer these types from."""
+        for value, name in zip(op.results, names, strict=True):
+            returned = any(isinstance(use.operation, ReturnOp) for use in value.uses)
+            if name and not returned and dtype_of(value):
+                self._declare("value_info", name, value_type(value))
+
+    def _add_outputs(self, op: ReturnOp) -> None:
+        program = self._program
+        returned: set[str] = set()
+        for value, name, kind in zip(op.operands, op.names, op.types, strict=True):
+            source = program.names[value]
+            if self._is_region:
+                # A region's output must be the result of one of its own nodes.
+                own = value in self._defined and isinstance(value.owner, Op)
+                name = source if own and source not in returned else program.values.fresh(name)
+                returned.add(name)
+            if name != source:
+                node = program.nodes.fresh("Identity")
+                self._shared.node.add(op_type="Identity", name=node, input=[source], output=[name])
+            self._declare("output", name, kind)
