@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint tensorrt clean
+
+demo: $(VENV)/.base
+	$(BIN)/opt-tool examples/tiny_llama.onnx --pass=tp-shard --ranks 2 --verify -o out/tiny_llama.onnx
+	@ls -l out/tiny_llama*
+
+test: $(VENV)/.dev
+	$(BIN)/lit --succinct --verbose tests/lit
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/basedpyright --pythonpath $(BIN)/python
+
+# TensorRT-RTX is proprietary, so it is installed only on request. Its tests skip without it.
+tensorrt: $(VENV)/.base
+	$(PIP) --editable '.[tensorrt]'
+
+clean:
+	rm -rf build dist out *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed; name it, as in: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+# torch goes first and pinned, so that no other package chooses a build of it.
+$(VENV)/.dev: $(VENV)/.base
+	$(PIP) torch==2.13.0
+	$(PIP) --editable '.[dev]'
+	@touch $@
