@@ -6,6 +6,7 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from ..lowering.legalize import Target
 from ..lowering.staging import staged
 from ..passes.base import Pass, Session
 from .pipeline import UsageError, parse_pipeline
+from .probing import run_graph
 from .saving import check_suffix, onnx_writer, write_text
 from .sources import Source
 from .verification import Verification
@@ -65,6 +67,7 @@ class Model:
         """Run one pass, and check what it leaves."""
         self.files.check_unchanged()
         self.history.append((instance, session))
+        session.run_graph = partial(run_graph, self.files)
         with self.placing_errors():
             instance.apply(session, self.module)
             try:

@@ -31,7 +31,7 @@ CHUNK_BYTES: Final = 4 << 20
 _WINDOW_BYTES: Final = 32 << 20  # Mapped pages count as resident, so maps are kept short.
 
 WEIGHT_KINDS: Final[dict[str, type[Weight]]] = {}
-_KIND_MODULES: Final = ("views", "varints")
+_KIND_MODULES: Final = ("views", "quant.views", "quant.packing", "varints")
 """The modules that define further kinds, imported when the text names one."""
 
 

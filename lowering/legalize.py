@@ -25,12 +25,19 @@ class Step:
     """The step runs if the kind of some op starts with one of these."""
 
 
+_QUANT_OPS: Final = (
+    *("quant.", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger"),
+    *("com.microsoft::MatMulNBits", "trt::TRT_", "::TRT_"),
+)
+_ONNX_QUANT: Final = Step("lower-quant", "quant.onnxruntime:lower_quant", _QUANT_OPS)
+_TENSORRT_QUANT: Final = Step("lower-quant", "quant.tensorrt:lower_quant", _QUANT_OPS)
 _COLLECTIVES: Final = Step("lower-collectives", "collectives:lower_collectives", ("collective.",))
+_CONTRIB: Final = Step("decompose-contrib", "contrib:decompose_contrib", ("com.microsoft::", "::"))
 _TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
 
 STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
-    "onnx": (_COLLECTIVES,),
-    "tensorrt": (_COLLECTIVES, _TENSORRT),
+    "onnx": (_ONNX_QUANT, _COLLECTIVES),
+    "tensorrt": (_TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
 }
 """Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""
 

@@ -11,6 +11,7 @@ PASSES: Final = {
     "canonicalize": "canonicalize:Canonicalize",
     "tp-shard": "tp_shard:TpShard",
     "cp-shard": "cp_shard:CpShard",
+    "quantize": "quantize:Quantize",
 }
 """Each pass's module and class, by name."""
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from xdsl.context import Context
@@ -33,6 +34,8 @@ class Session(Context):
     """Applied before the first pass and after every pass."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
+    run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
+    """Runs a graph that is in no module on files of feeds, and gives each rank's outputs."""
 
     def remark(self, op: Op | None, message: str) -> None:
         self.diagnostics.append(Diagnostic("remark", message, op.place if op else Place()))

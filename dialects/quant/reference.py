@@ -87,10 +87,10 @@ def tensor_scale(amax: Array, to: DType, scale_type: DType = DType.F32) -> Array
     return _nonzero(_f32(amax) / np.float32(reach), scale_type)
 
 
-def relative_scale(amax: Array, upper: Array, to: DType) -> Array:
-    """The lower of two levels: f8e4m3fn block scales, in units of the tensor scale `upper`."""
+def relative_scale(amax: Array, upper: Array, to: DType, scale_type: DType) -> Array:
+    """The lower of two levels: block scales in units of the tensor scale `upper`."""
     step = np.float32(LIMITS[to][1]) * _f32(upper)
-    return _nonzero(quantize(amax, step, to=DType.F8E4M3FN), DType.F8E4M3FN)
+    return _nonzero(quantize(amax, step, to=scale_type), scale_type)
 
 
 def range_scale(high: Array, low: Array, to: DType, scale_type: DType = DType.F32) -> Array:
@@ -126,6 +126,6 @@ def quantize_blocks(
     if upper is None:
         scales = steps = symmetric_scale(amax, to, scale_type)
     else:
-        scales = relative_scale(amax, upper, to)
+        scales = relative_scale(amax, upper, to, scale_type)
         steps = dequantize(scales, upper)
     return quantize(x, steps, to=to, axis=axis, block=block), scales

@@ -14,6 +14,7 @@ from ...dialects.dims import symbols
 from ...dialects.edit import remove_dead
 from ...dialects.errors import Diagnostic, MeshwrightError, Place
 from ...dialects.graph import GraphOp
+from ...dialects.quant.spellings import keep_output_types
 from ...dialects.types import TensorType
 from .declared import text
 from .hints import Hints
@@ -106,6 +107,7 @@ def _build(
 
 def _finish(graph: GraphOp) -> None:
     """Whole-graph steps, once every op has its type. Other dialects take over their ops here."""
+    keep_output_types(graph)
     remove_dead(graph)
 
 

@@ -13,8 +13,9 @@ from ...dialects.dtypes import DType
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp, ReturnOp, named_block
 from ...dialects.op import Op
+from ...dialects.quant.spellings import recognise
 from ...dialects.table import has_row
-from ...dialects.tensor import CustomOp, array_of
+from ...dialects.tensor import CustomOp, array_of, producer
 from ...dialects.types import UNKNOWN, TensorType, ValueType, tensor, value_type
 from ...dialects.values import set_name
 from ...dialects.weights import Dense, Weight
@@ -155,7 +156,9 @@ class Importer:
             opaque = isinstance(op, CustomOp)
             return self.hints.refine(found, self.hints.read(hint), opaque=opaque)
 
-        return out.emit(call.kind, call.inputs, call.attributes, call.wanted, refine, regions)
+        results = out.emit(call.kind, call.inputs, call.attributes, call.wanted, refine, regions)
+        op = producer(results[0], call.kind) if results else None
+        return (op and recognise(op)) or results
 
     def _inline(
         self,

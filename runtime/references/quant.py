@@ -110,3 +110,12 @@ def _fp4_quantize(attrs: Attributes, x: Array, tensor_scale: Array) -> tuple[Arr
     return quant.quantize_blocks(
         x, tensor_scale, to=DType.F4E2M1, axis=axis, block=block, scale_type=_FP8
     )
+
+
+@reference("TRT_FP4QDQ")
+def _fp4_round_trip(attrs: Attributes, x: Array) -> Array:
+    upper = quant.tensor_scale(np.abs(x).max(), DType.F4E2M1)
+    grouping = {"axis": -1, "block_size": attrs.get("block_size", 16)}
+    q, scales = _fp4_quantize(grouping, x, upper)
+    wanted = {**grouping, "output_dtype": DType.of(x.dtype)}
+    return _dequantize(wanted, q, quant.dequantize(scales, upper))

@@ -1,0 +1,38 @@
+"""Runs a graph for a pass that needs to see its values, as calibration does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.errors import MeshwrightError, Place
+from ..dialects.graph import GraphOp
+from ..lowering.staging import staged
+from ..runtime.archive import read_arrays
+from ..runtime.runner import Runner
+from .saving import onnx_writer
+from .weight_files import WeightFiles
+
+
+def run_graph(files: WeightFiles, graph: GraphOp, feeds: Sequence[Path]) -> list[dict[str, Any]]:
+    """The outputs of every rank, on each .npz file in turn. The graph is used up."""
+    for path in feeds:
+        read_arrays(path)  # A bad file is reported before the weights are copied.
+    results: list[dict[str, Any]] = []
+    with TemporaryDirectory(prefix="meshwright-") as folder:
+        output = Path(folder, "probe.onnx")
+        writer = onnx_writer(ModuleOp([graph]), output, "onnx", files, None)
+        with staged(output) as stage:
+            entry = writer.write(stage)
+            stage.publish()
+        with Runner(output.with_name(entry), prepack=False, use_mpi=False) as runner:
+            for path in feeds:
+                try:
+                    results += runner.run_ranks(read_arrays(path)).values()
+                except MeshwrightError as error:
+                    raise MeshwrightError(error.message, Place(str(path))) from None
+    return results

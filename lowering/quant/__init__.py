@@ -1,0 +1,1 @@
+"""Lowers the quant dialect: `onnxruntime` and `tensorrt` hold each target's step."""

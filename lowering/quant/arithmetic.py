@@ -1,0 +1,211 @@
+"""Spells the quant ops that a target lacks in f32 arithmetic, with exactly the same results.
+
+The *codes* of a quantized tensor are its elements as f32. Every narrow type fits f32 exactly, so
+computing with codes changes no rounding. Constants stay narrow and are decoded in the graph.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Final
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import views
+from ...dialects.builder import Builder
+from ...dialects.dims import exact_div
+from ...dialects.dtypes import DType
+from ...dialects.edit import remove_dead
+from ...dialects.graph import GraphOp
+from ...dialects.op import Op
+from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS, SIGNED
+from ...dialects.quant.packing import Reinterpret, recentre
+from ...dialects.tensor import producer, weight_of
+from ...dialects.types import dtype_of, shape_of, tensor, type_of
+from ...dialects.values import name_of
+from ...dialects.weights import Weight
+from .support import MOVES, Support
+
+F32: Final = DType.F32
+_BITS: Final = {4: DType.U4, 8: DType.U8}
+
+
+def number(b: Builder, value: float) -> SSAValue:
+    return b.constant(value, F32)
+
+
+def clip(b: Builder, x: SSAValue, low: float, high: float) -> SSAValue:
+    return b.op("Clip", x, b.like(low, x), b.like(high, x))
+
+
+def log2(b: Builder, x: SSAValue) -> SSAValue:
+    return b.op("Mul", b.op("Log", x), number(b, 1 / math.log(2)))
+
+
+def _widen(b: Builder, q: SSAValue) -> SSAValue:
+    return b.op("quant.dequantize", q, number(b, 1))
+
+
+def _round_to_e2m1(b: Builder, x: SSAValue) -> SSAValue:
+    """Its values are 0.5 apart below 2, 1 apart below 4, and 2 apart from there."""
+    x = clip(b, x, *LIMITS[DType.F4E2M1])
+    size, step = b.op("Abs", x), number(b, 2)
+    for bound, finer in ((4, 1), (2, 0.5)):
+        step = b.op("Where", b.op("Less", size, number(b, bound)), number(b, finer), step)
+    return b.op("Mul", b.op("Round", b.op("Div", x, step)), step)
+
+
+class Arithmetic:
+    def __init__(self, support: Support) -> None:
+        self.support = support
+        self.known: dict[SSAValue, SSAValue] = {}
+        """The codes made so far. Each is defined just after the value that it stands for."""
+
+    def codes(self, value: SSAValue) -> SSAValue:
+        if value not in self.known:
+            self.known[value] = self._decode(Builder.after(value), value)
+        return self.known[value]
+
+    def forget_unused(self, graph: GraphOp) -> None:
+        """Remove dead ops, among them codes that nothing reads."""
+        remove_dead(graph)
+        self.known = {value: codes for value, codes in self.known.items() if codes.first_use}
+
+    def parameter(self, b: Builder, value: SSAValue) -> SSAValue:
+        """The codes of a scale or zero point. Short constants are simply stored as f32."""
+        weight = weight_of(value)
+        if weight is not None and weight.dtype is not F32 and len(weight.shape) < 2:
+            return b.constant(views.Cast(weight, F32), name=name_of(value))
+        return self.codes(value)
+
+    def dequantize(self, op: Op) -> SSAValue:
+        b = Builder(op)
+
+        def compute(q: SSAValue, scale: SSAValue, zero: SSAValue | None = None) -> SSAValue:
+            return b.op("Mul", q if zero is None else b.op("Sub", q, zero), scale)
+
+        return b.cast(self._with_parameters(b, op, compute), dtype_of(op.results[0]))
+
+    def bits(self, op: Op) -> SSAValue:
+        """The result of a BitCast from f8e4m3fn or f8e8m0 to u8, which neither target has."""
+        b, value = Builder(op), self.codes(op.operands[0])
+        if dtype_of(op.operands[0]) is DType.F8E8M0:
+            return b.cast(b.op("Add", b.op("Round", log2(b, value)), number(b, 127)), DType.U8)
+        # The margin keeps the logarithm of a power of two from falling just short.
+        size = b.op("Abs", value)
+        exponent = b.op("Add", log2(b, b.op("Max", size, number(b, 2**-6))), number(b, 0.04))
+        exponent = b.op("Floor", exponent)
+        unit = b.op("Pow", number(b, 2), b.op("Sub", exponent, number(b, 3)))
+        binade = b.op("Mul", b.op("Add", exponent, number(b, 6)), number(b, 8))
+        magnitude = b.op("Add", binade, b.op("Round", b.op("Div", size, unit)))
+        magnitude = b.op("Where", b.op("IsNaN", value), number(b, 127), magnitude)
+        is_negative = b.op("Less", b.op("Reciprocal", value), number(b, 0))  # True for -0.
+        sign = b.op("Where", is_negative, number(b, 128), number(b, 0))
+        return b.cast(b.op("Add", magnitude, sign), DType.U8)
+
+    def _decode(self, b: Builder, value: SSAValue) -> SSAValue:
+        dtype, op = dtype_of(value), producer(value)
+        if dtype in (*COMPUTE_TYPES, DType.F64, DType.I32):
+            return b.cast(value, F32)
+        if (weight := weight_of(value)) is not None:
+            return self._decode_constant(b, weight, name_of(value))
+        if op is not None and op.kind == "quant.quantize":
+            return _widen(b, value) if self.support.runs(op) else self._quantize(b, op)
+        if op is not None and op.kind in MOVES and dtype not in self.support.movable:
+            return self._move(b, op, value)
+        if op is not None and op.kind == "BitCast" and dtype_of(op.operands[0]) is DType.U8:
+            return _look_up(b, b.cast(op.operands[0], F32), dtype)
+        if dtype.is_float and dtype in self.support.elements:
+            return _widen(b, value)
+        if dtype in (DType.I8, DType.U8) or not self.support.strict:
+            return b.cast(value, F32)
+        if dtype in self.support.elements:
+            return _widen(b, value)
+        user = op or next(use.operation for use in value.uses if isinstance(use.operation, Op))
+        assert isinstance(user, Op)
+        raise user.error(f"{self.support.name} cannot read {dtype} data that is not constant")
+
+    def _decode_constant(self, b: Builder, weight: Weight, name: str | None) -> SSAValue:
+        dtype = weight.dtype
+        if dtype in self.support.elements:
+            return _widen(b, b.constant(weight, name=name))
+        if dtype.is_float:
+            bits = self._decode_constant(b, Reinterpret(weight, _BITS[dtype.bits]), name)
+            return _look_up(b, bits, dtype)
+        if dtype in SIGNED:
+            centred = self._decode_constant(b, recentre(weight), name)
+            return b.op("Add", centred, number(b, 1 << dtype.bits - 1))
+        if dtype.bits < 8:
+            return self._decode_constant(b, views.Cast(weight, DType.I8), name)
+        return b.constant(views.Cast(weight, F32), name=name)
+
+    def _move(self, b: Builder, op: Op, value: SSAValue) -> SSAValue:
+        """Move the codes instead, for all of the op's results at once."""
+        count = MOVES[op.kind] or len(op.operands)
+        inputs = [*map(self.codes, op.operands[:count]), *op.inputs[count:]]
+        moved = [r for r in op.results if dtype_of(r) is dtype_of(value)]
+        types = [tensor(F32, shape_of(r)) if r in moved else type_of(r) for r in op.results]
+        twin = b.create(op.kind, inputs, op.attrs, types)
+        self.known.update((old, twin.results[old.index]) for old in moved)
+        return self.known[value]
+
+    def _quantize(self, b: Builder, op: Op) -> SSAValue:
+        to: DType = op.attr("to")
+        is_fp8 = to.is_float and to.bits == 8
+        if is_fp8 and to not in self.support.elements:
+            raise op.error(f"{self.support.name} cannot quantize to {to}; use f8e4m3fn")
+        if is_fp8 and self.support.strict and not op.attr("saturate"):
+            raise op.error(f"{self.support.name} always saturates; set saturate = 1")
+
+        def compute(x: SSAValue, scale: SSAValue, zero: SSAValue | None = None) -> SSAValue:
+            if (precision := DType(op.attr("precision") or F32)) is not F32:
+                x, scale = b.cast(x, precision), b.cast(scale, precision)
+            y = b.cast(b.op("Div", x, scale), F32)
+            y = b.op("Round", y) if to.is_integer else y
+            return y if zero is None else b.op("Add", y, zero)
+
+        y = self._with_parameters(b, op, compute)
+        if to.is_integer:
+            return clip(b, y, *LIMITS[to])
+        if to is DType.F4E2M1:
+            return _round_to_e2m1(b, y)
+        saturate = op.attrs.get("saturate")
+        return _widen(b, b.op("quant.quantize", y, number(b, 1), to=to, saturate=saturate))
+
+    def _with_parameters(self, b: Builder, op: Op, compute: Callable[..., SSAValue]) -> SSAValue:
+        """`compute(data, scale, zero)` on codes, in shapes that broadcast."""
+        x = self.codes(op.operands[0])
+        parameters = [self.parameter(b, value) for value in op.operands[1:]]
+        shape, axis, block = shape_of(op.operands[0]), op.attr("axis"), op.attr("block")
+        if axis is None:
+            return compute(x, *(b.reshape(p, ()) if shape == () else p for p in parameters))
+        if shape is None:
+            raise op.error(f"{self.support.name} needs the data's rank; declare it in the model")
+        axis %= len(shape)
+        if block is None:
+            ones = [1] * (len(shape) - axis - 1)
+            return compute(x, *(b.op("Reshape", p, [-1, *ones]) if ones else p for p in parameters))
+        size = shape[axis]
+        count = None if size is None or None in shape else exact_div(size, block)
+        if count is None:
+            owners = block_numbers(b, x, axis, block)
+            return compute(x, *(b.op("Gather", p, owners, axis=axis) for p in parameters))
+        grouped = b.reshape(x, (*shape[:axis], count, block, *shape[axis + 1 :]))
+        spread = [b.op("Unsqueeze", p, [axis + 1]) for p in parameters]
+        return b.reshape(compute(grouped, *spread), shape)
+
+
+def _look_up(b: Builder, bits: SSAValue, dtype: DType) -> SSAValue:
+    """The numbers that bit patterns stand for in a narrow float type."""
+    table = np.arange(1 << dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
+    return b.op("Gather", b.constant(table), b.cast(bits, DType.I32))
+
+
+def block_numbers(b: Builder, x: SSAValue, axis: int, block: int) -> SSAValue:
+    """For each position along `axis`, the block that it is in."""
+    size = (shape_of(x) or ())[axis]
+    length = b.op("Gather", b.op("Shape", x), b.dims(axis)) if size is None else b.dims(size)
+    positions = b.create("Range", [b.dims(0), length, b.dims(1)], {}, [tensor(DType.I64, [size])])
+    return b.op("Div", positions.results[0], b.dims(block))

@@ -1,0 +1,81 @@
+"""Lowers the quant dialect to ops that onnxruntime's CPU provider runs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects import views
+from ...dialects.builder import Builder
+from ...dialects.dims import ceil_div
+from ...dialects.graph import GraphOp
+from ...dialects.quant.formats import SIGNED, UNSIGNED
+from ...dialects.quant.packing import PackRows, recentre
+from ...dialects.quant.spellings import recognise_all
+from ...dialects.rules import RuleSet
+from ...dialects.tensor import weight_of
+from ...dialects.types import dtype_of
+from ...dialects.values import name_of
+from ...dialects.weights import Weight
+from .arithmetic import Arithmetic
+from .scales import expand_scales
+from .standard import compute_unsupported, ops_of, spell_standard
+from .support import ONNXRUNTIME
+
+RULES: Final = RuleSet(Path(__file__).with_name("onnxruntime.rules"))
+
+
+def lower_quant(graph: GraphOp) -> None:
+    recognise_all(graph)
+    RULES.apply(graph)
+    arithmetic = Arithmetic(ONNXRUNTIME)
+    expand_scales(graph, arithmetic)
+    compute_unsupported(graph, arithmetic)
+    for op in ops_of(graph, "quant.quantize", "quant.dequantize"):
+        spell_standard(op)
+
+
+@RULES.function
+def bits(q: SSAValue) -> int:
+    return dtype_of(q).bits
+
+
+@RULES.function
+def fits_nbits(q: SSAValue, scales: SSAValue, zeros: SSAValue | None) -> bool:
+    # Without a zero point MatMulNBits subtracts half the range, which makes its data signed.
+    if zeros is None:
+        return dtype_of(q) in UNSIGNED
+    if dtype_of(zeros).is_float:
+        fits = dtype_of(q) in SIGNED and dtype_of(zeros) is dtype_of(scales)
+    else:
+        fits = dtype_of(q) in (*SIGNED, *UNSIGNED)
+    return fits and weight_of(zeros) is not None
+
+
+def _columns(value: SSAValue) -> Weight:
+    """A constant `[K, N]` as `[N, K]`, with integers unsigned."""
+    weight = weight_of(value)
+    assert weight is not None
+    weight = recentre(weight) if weight.dtype in UNSIGNED else weight
+    if isinstance(weight, views.Transpose) and weight.perm == (1, 0):
+        return weight.source
+    return views.Transpose(weight, (1, 0))
+
+
+@RULES.builder
+def packed_blocks(b: Builder, q: SSAValue, block: int) -> SSAValue:
+    data = _columns(q)
+    (columns, inner), blob = data.shape, block * bits(q) // 8
+    shape = (columns, ceil_div(inner, block), blob)
+    return b.constant(views.Reshape(PackRows(data, blob), shape), name=name_of(q))
+
+
+@RULES.builder
+def by_column(b: Builder, parameter: SSAValue | None) -> SSAValue | None:
+    if parameter is None:
+        return None
+    weight = _columns(parameter)
+    stored = weight if weight.dtype.is_float else PackRows(weight, 1)
+    return b.constant(stored, name=name_of(parameter))

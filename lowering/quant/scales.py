@@ -1,0 +1,101 @@
+"""Spells the ops that compute scales in plain ops, step for step as the references do."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dims import ceil_div
+from ...dialects.dtypes import DType
+from ...dialects.edit import replace
+from ...dialects.graph import GraphOp, walk
+from ...dialects.op import Op
+from ...dialects.quant.formats import LIMITS
+from ...dialects.types import dtype_of, shape_of, tensor
+from .arithmetic import F32, Arithmetic, clip, log2, number
+
+
+def _nonzero(b: Builder, ratio: SSAValue, dtype: DType) -> SSAValue:
+    rounded = b.cast(b.cast(ratio, dtype), F32)
+    return b.cast(b.op("Where", b.op("Equal", rounded, number(b, 0)), number(b, 1), rounded), dtype)
+
+
+def expand_scales(graph: GraphOp, arithmetic: Arithmetic) -> None:
+    for op in walk(graph.block):
+        if op.kind == "quant.scale":
+            _expand_scale(op)
+        elif op.kind == "quant.quantize_blocks":
+            _expand_blocks(op, arithmetic)
+
+
+def _expand_scale(op: Op) -> None:
+    b, to, dtype = Builder(op), op.attr("to"), dtype_of(op.results[0])
+    lowest, highest = LIMITS[to]
+    high = b.cast(op.operands[0], F32)
+    if len(op.operands) == 1:
+        reach = highest * (LIMITS[op.attr("scale_type")][1] if op.attr("scale_type") else 1)
+        replace(op, [_nonzero(b, b.op("Div", high, number(b, reach)), dtype)])
+        return
+    low = b.op("Min", b.cast(op.operands[1], F32), number(b, 0))
+    width = b.op("Sub", b.op("Max", high, number(b, 0)), low)
+    scale = _nonzero(b, b.op("Div", width, number(b, highest - lowest)), dtype)
+    offset = b.op("Sub", number(b, lowest), b.op("Div", low, b.cast(scale, F32)))
+    replace(op, [scale, b.op("quant.quantize", offset, number(b, 1), to=to)])
+
+
+def _expand_blocks(op: Op, arithmetic: Arithmetic) -> None:
+    b, to, scale_type = Builder(op), op.attr("to"), op.attr("scale_type")
+    x, highest = b.cast(op.operands[0], F32), number(b, LIMITS[to][1])
+    amax = _block_magnitudes(b, op, x)
+    if scale_type is DType.F8E8M0:
+        steps = _next_power_of_two(b, b.op("Div", amax, highest))
+        scales = b.cast(steps, scale_type)
+        arithmetic.known[scales] = steps
+    elif scale_type is DType.F8E4M3FN:
+        upper = b.reshape(b.cast(op.operands[1], F32), ())
+        ratio = b.op("Div", amax, b.op("Mul", highest, upper))
+        vanishes = b.op("LessOrEqual", ratio, number(b, 2.0**-10))  # It would round to 0.
+        ratio = b.op("Where", vanishes, number(b, 1), ratio)
+        scales = b.op("quant.quantize", ratio, number(b, 1), to=scale_type)
+        steps = b.op("quant.dequantize", scales, upper)
+    else:
+        scales = _nonzero(b, b.op("Div", amax, highest), scale_type)
+        steps = b.cast(scales, F32)
+    q = b.op("quant.quantize", x, steps, to=to, axis=op.attr("axis"), block=op.attr("block"))
+    replace(op, [q, scales])
+
+
+def _block_magnitudes(b: Builder, op: Op, x: SSAValue) -> SSAValue:
+    shape, block = shape_of(x), op.attr("block")
+    size = None if shape is None else shape[op.attr("axis")]
+    if shape is None or size is None:
+        raise op.error("the size of the blocked axis is unknown; declare it in the model")
+    axis, count = op.attr("axis") % len(shape), ceil_div(size, block)
+    before, after = shape[:axis], shape[axis + 1 :]
+    magnitudes = b.op("Abs", x)
+    if missing := count * block - size:
+        pads = [*[0] * (len(shape) + axis), missing, *[0] * len(after)]
+        padded = tensor(F32, (*before, count * block, *after))
+        [magnitudes] = b.create("Pad", [magnitudes, pads], {}, [padded]).results
+    grouped = tensor(F32, (*before, count, block, *after))
+    target: list[SSAValue] = []
+    if None in shape:
+        sizes = [
+            b.op("Shape", x, end=axis),
+            b.dims([count, block]),
+            b.op("Shape", x, start=axis + 1),
+        ]
+        target = [b.concat(sizes, 0)]
+    attributes = {"allowzero": 1} if target else {}
+    [groups] = b.create("Reshape", [magnitudes, *target], attributes, [grouped]).results
+    return b.op("ReduceMax", groups, [axis + 1], keepdims=0)
+
+
+def _next_power_of_two(b: Builder, x: SSAValue) -> SSAValue:
+    """A logarithm is not exact, so it only finds the nearest power, which a comparison corrects."""
+    x = clip(b, x, 2.0**-127, 2.0**127)
+    exponent = b.op("Round", log2(b, x))
+    index = clip(b, b.cast(b.op("Add", exponent, number(b, 127)), DType.I32), 0, 254)
+    nearest = b.op("Gather", b.constant(np.exp2(np.arange(-127.0, 128.0)), F32), index)
+    return b.op("Where", b.op("Less", nearest, x), b.op("Add", nearest, nearest), nearest)

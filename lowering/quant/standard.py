@@ -1,0 +1,85 @@
+"""What both targets do: keep the ops that they run, and compute the others."""
+
+from __future__ import annotations
+
+from ...dialects.builder import Builder
+from ...dialects.dtypes import DType
+from ...dialects.edit import remove_dead, replace
+from ...dialects.graph import GraphOp, ReturnOp, walk
+from ...dialects.op import Op
+from ...dialects.tensor import users
+from ...dialects.types import dtype_of, shape_of, tensor, type_of
+from .arithmetic import F32, Arithmetic, number
+
+
+def ops_of(graph: GraphOp, *kinds: str) -> list[Op]:
+    return [op for op in walk(graph.block) if op.kind in kinds]
+
+
+def compute_unsupported(graph: GraphOp, arithmetic: Arithmetic) -> None:
+    """Afterwards every quantize and dequantize is one that the target has, with a float scale."""
+    support = arithmetic.support
+    for op in ops_of(graph, "quant.dequantize"):
+        if not support.runs(op):
+            replace(op, [arithmetic.dequantize(op)])
+    for op in ops_of(graph, "BitCast"):
+        is_narrow = dtype_of(op.operands[0]) in (DType.F8E4M3FN, DType.F8E8M0)
+        if is_narrow and op.attr("to") is DType.U8:
+            replace(op, [arithmetic.bits(op)])
+    arithmetic.forget_unused(graph)
+    for op in ops_of(graph, "quant.quantize"):
+        if not support.runs(op):
+            _encode(op, arithmetic)
+    for op in ops_of(graph, "quant.quantize", "quant.dequantize"):
+        _match_types(op, arithmetic)
+    remove_dead(graph)
+
+
+def _encode(op: Op, arithmetic: Arithmetic) -> None:
+    """Store the codes of a quantize whose result something other than a dequantize reads."""
+    [q], to, support = op.results, op.attr("to"), arithmetic.support
+    is_output = all(isinstance(user, ReturnOp) for user in users(q))
+    if to not in support.elements and not support.strict:
+        return  # ONNX has the op, and no other spelling would give onnxruntime this type.
+    if to not in support.elements and not (to is DType.U8 and is_output):
+        raise op.error(f"{support.name} has no {to} tensors, and this one is not only dequantized")
+    codes = arithmetic.codes(q)
+    b = Builder.after(codes)
+    if to in support.elements:
+        saturate = op.attrs.get("saturate")
+        replace(op, [b.op("quant.quantize", codes, number(b, 1), to=to, saturate=saturate)])
+    else:
+        replace(op, [b.cast(codes, to)])
+
+
+def _match_types(op: Op, arithmetic: Arithmetic) -> None:
+    """Give the scale and the float side of the op one type, which the target has."""
+    b, is_quantize = Builder(op), op.kind == "quant.quantize"
+    data, scale, *zero = op.operands
+    outer = dtype_of(data if is_quantize else op.results[0])
+    if op.attr("precision") or not (outer and dtype_of(scale)):
+        return
+    if outer is dtype_of(scale) and outer in arithmetic.support.scales:
+        return
+    scale = arithmetic.parameter(b, scale)
+    if is_quantize:
+        op.set_inputs([b.cast(data, F32), scale, *zero])
+        return
+    wide = tensor(F32, shape_of(op.results[0]))
+    [y] = b.create(op.kind, [data, scale, *zero], op.attrs | {"to": None}, [wide]).results
+    replace(op, [b.cast(y, outer)])
+
+
+def spell(op: Op, kind: str, **attributes: object) -> None:
+    """Replace a quantize or dequantize by an op with ONNX's operands and attributes."""
+    grouping = {"axis": op.attr("axis"), "block_size": op.attr("block")}
+    kinds = [type_of(op.results[0])]
+    replace(op, Builder(op).create(kind, op.inputs, grouping | attributes, kinds).results)
+
+
+def spell_standard(op: Op) -> None:
+    if op.kind == "quant.dequantize":
+        spell(op, "DequantizeLinear")
+        return
+    kept = {name: op.attrs.get(name) for name in ("saturate", "precision")}
+    spell(op, "QuantizeLinear", output_dtype=None if op.input(2) else op.attr("to"), **kept)

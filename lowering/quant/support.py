@@ -1,0 +1,91 @@
+"""Which quantize and dequantize ops each target runs as they are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.dims import exact_div, symbols
+from ...dialects.dtypes import DType
+from ...dialects.op import Op
+from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS
+from ...dialects.quant.inspect import is_positive
+from ...dialects.tensor import producer, weight_of
+from ...dialects.types import dtype_of, shape_of
+
+MOVES: Final = {
+    **dict.fromkeys(("Expand", "Flatten", "Identity", "Reshape", "Slice", "Split"), 1),
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "MaxPool", "Tile"), 1),
+    **dict.fromkeys(("Squeeze", "Transpose", "Unsqueeze", "DepthToSpace", "SpaceToDepth"), 1),
+    **{f"collective.{name}": 1 for name in ("all_gather", "all_to_all", "broadcast", "slice")},
+    "Concat": None,
+}
+"""Ops that only pick and move elements, and how many of their first operands hold them."""
+
+
+@dataclass(frozen=True)
+class Support:
+    name: str
+    elements: frozenset[DType]
+    """The types that it quantizes to and dequantizes from."""
+    movable: frozenset[DType]
+    """Those that any op may move between the two."""
+    scales: tuple[DType, ...]
+    strict: bool
+    """Whether it needs positive scales, full blocks and no zero points."""
+
+    def runs(self, op: Op) -> bool:
+        """Whether one op of the target does what `op` does, given float scales."""
+        is_quantize = op.kind == "quant.quantize"
+        element = op.attr("to") if is_quantize else dtype_of(op.operands[0])
+        scale, zero = op.operands[1], op.input(2)
+        if element and element not in self.elements:
+            return False
+        if op.attr("axis") is None and shape_of(scale) not in ((), (1,), None):
+            return False
+        if zero is not None and (self.strict or dtype_of(zero) in COMPUTE_TYPES):
+            return False
+        if not is_quantize and not self._arrives_intact(op.operands[0]):
+            return False
+        if not self.strict:
+            return True
+        if is_quantize and element.is_float and not op.attr("saturate"):
+            return False
+        weight = weight_of(scale)
+        usable = weight is None or is_positive(weight)
+        return usable and has_full_blocks(op) and not op.attr("precision")
+
+    def _arrives_intact(self, q: SSAValue) -> bool:
+        source = producer(q)
+        if source is not None and source.kind == "quant.quantize":
+            return self.runs(source)
+        is_moved = source is not None and source.kind in (*MOVES, "BitCast")
+        return not is_moved or dtype_of(q) in self.movable
+
+
+def has_full_blocks(op: Op) -> bool:
+    """Whether the blocked axis, if there is one, is a static multiple of the block."""
+    if op.attr("block") is None:
+        return True
+    shape = shape_of(op.operands[0])
+    size = None if shape is None else shape[op.attr("axis")]
+    return size is not None and not symbols(size) and exact_div(size, op.attr("block")) is not None
+
+
+ONNXRUNTIME: Final = Support(
+    "onnxruntime",
+    elements=frozenset({*LIMITS, DType.I32} - {DType.F4E2M1}),
+    movable=frozenset({DType.I8, DType.U8, DType.I16, DType.U16, DType.I32, DType.UNKNOWN}),
+    scales=(DType.F32, DType.F16),
+    strict=False,
+)
+
+TENSORRT: Final = Support(
+    "TensorRT",
+    elements=frozenset({DType.I8, DType.I4, DType.F8E4M3FN, DType.F4E2M1}),
+    movable=frozenset(),
+    scales=COMPUTE_TYPES,
+    strict=True,
+)

@@ -1,0 +1,152 @@
+"""Lowers the quant dialect to what TensorRT builds: symmetric, signed, and in full blocks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dtypes import DType
+from ...dialects.edit import replace
+from ...dialects.graph import GraphOp
+from ...dialects.op import Op
+from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS, SIGNED
+from ...dialects.quant.inspect import is_positive, is_zero
+from ...dialects.quant.packing import Reinterpret, recentre
+from ...dialects.quant.spellings import recognise_all
+from ...dialects.rules import RuleSet
+from ...dialects.tensor import producer, users, weight_of
+from ...dialects.types import dtype_of, shape_of
+from ...dialects.values import name_of
+from ...dialects.weights import Weight
+from .arithmetic import Arithmetic
+from .scales import expand_scales
+from .standard import compute_unsupported, ops_of, spell, spell_standard
+from .support import TENSORRT, has_full_blocks
+
+RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
+
+_EXACT_IN_F32: Final = 1 << 24
+
+
+def lower_quant(graph: GraphOp) -> None:
+    recognise_all(graph)
+    RULES.apply(graph)
+    arithmetic = Arithmetic(TENSORRT)
+    expand_scales(graph, arithmetic)
+    for op in ops_of(graph, "MatMulInteger"):
+        _multiply_codes(op, arithmetic)
+    compute_unsupported(graph, arithmetic)
+    for op in reversed(ops_of(graph, "quant.quantize", "quant.dequantize")):
+        _spell(op)
+
+
+def _weight(value: SSAValue) -> Weight:
+    weight = weight_of(value)
+    assert weight is not None
+    return weight
+
+
+@RULES.function
+def is_unsigned(value: SSAValue) -> bool:
+    return dtype_of(value) in SIGNED
+
+
+@RULES.function
+def signed_type(value: SSAValue) -> DType:
+    return SIGNED[dtype_of(value)]
+
+
+@RULES.function
+def type_number(value: SSAValue) -> int:
+    return int(dtype_of(value))
+
+
+@RULES.function
+def all_zero(value: SSAValue) -> bool:
+    return weight_of(value) is not None and is_zero(_weight(value))
+
+
+@RULES.function
+def positive(value: SSAValue) -> bool:
+    return weight_of(value) is not None and is_positive(_weight(value))
+
+
+@RULES.function
+def runs(value: SSAValue) -> bool:
+    op = producer(value)
+    return op is not None and TENSORRT.runs(op)
+
+
+@RULES.function
+def has_dynamic_kernel(q: SSAValue) -> bool:
+    """It blocks one of the last two of two or three axes, and only dequantizes read its results."""
+    op, rank = producer(q), len(shape_of(q) or ())
+    assert op is not None
+    if rank not in (2, 3) or op.attr("axis") % rank < rank - 2 or not has_full_blocks(op):
+        return False
+    readers = [user for result in op.results for user in users(result)]
+    if not all(user.kind == "quant.dequantize" and TENSORRT.runs(user) for user in readers):
+        return False
+    is_pair = all(tuple(u.operands) == op.results and u.attr("block") == 32 for u in readers)
+    is_mx = op.attr("scale_type") is DType.F8E8M0
+    return dtype_of(op.operands[0]) in COMPUTE_TYPES and (is_pair or not is_mx)
+
+
+@RULES.builder
+def recentred(b: Builder, value: SSAValue) -> SSAValue:
+    return b.constant(recentre(_weight(value)), name=name_of(value))
+
+
+@RULES.builder
+def as_bytes(b: Builder, value: SSAValue) -> SSAValue:
+    return b.constant(Reinterpret(_weight(value), DType.U8), name=name_of(value))
+
+
+def _spell(op: Op) -> None:
+    """FP8 activations get the names that TensorRT's own exporters give them."""
+    is_quantize = op.kind == "quant.quantize"
+    q = op.results[0] if is_quantize else op.operands[0]
+    source = producer(q, "quant.quantize")
+    if (
+        dtype_of(q) is not DType.F8E4M3FN
+        or source is None
+        or source.attr("block")
+        or op.attr("block")
+    ):
+        spell_standard(op)
+    else:
+        spell(op, f"trt::TRT_FP8{'Quantize' if is_quantize else 'Dequantize'}Linear")
+
+
+def _multiply_codes(op: Op, arithmetic: Arithmetic) -> None:
+    """TensorRT multiplies only floats. Sums above 2^24 round, as a later Cast rounds them too."""
+    inner = (shape_of(op.operands[0]) or (None,))[-1]
+    low, high = LIMITS[DType.U8]
+    is_exact = isinstance(inner, int) and inner * (high - low) ** 2 <= _EXACT_IN_F32
+    if not is_exact and not _only_becomes_float(op.results[0]):
+        raise op.error(
+            "TensorRT has no integer matmul, and f32 may not hold these sums exactly; "
+            "Cast the result to a float type"
+        )
+    b, sides = Builder(op), list[SSAValue]()
+    for index in (0, 1):
+        side, zero = arithmetic.codes(op.operands[index]), op.input(index + 2)
+        if zero is not None and not all_zero(zero):
+            offset = arithmetic.parameter(b, zero)
+            is_per_row = index == 0 and len(shape_of(zero) or ()) == 1 and shape_of(zero) != (1,)
+            side = b.op("Sub", side, b.op("Unsqueeze", offset, [1]) if is_per_row else offset)
+        sides.append(side)
+    replace(op, [b.cast(b.op("MatMul", *sides), DType.I32)])
+
+
+def _only_becomes_float(value: SSAValue) -> bool:
+    return all(
+        user.attr("to").is_float
+        if user.kind == "Cast"
+        else (user.kind in ("Add", "Reshape", "Split") or user.kind.startswith("collective."))
+        and all(map(_only_becomes_float, user.results))
+        for user in users(value)
+    )

@@ -1,0 +1,104 @@
+"""Rounds the activations of quantized matmuls, with dynamic scales or calibrated ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dtypes import Array, DType
+from ...dialects.edit import erase, remove_dead
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp, ReturnOp
+from ...dialects.quant import reference
+from ...dialects.quant.build import dynamic_quantize, largest_magnitude, round_blocks
+from ...dialects.quant.formats import Format
+from ...dialects.tensor import weight_of
+from ...dialects.types import dtype_of
+from ...dialects.values import name_of
+from ..base import Session
+from .selection import Use
+
+
+def _activation(use: Use) -> SSAValue:
+    value = use.matmul.input(use.activation)
+    assert value is not None
+    return value
+
+
+def calibrate(
+    graph: GraphOp, session: Session, uses: Sequence[Use], feeds: Sequence[Path]
+) -> dict[SSAValue, Array]:
+    """The largest magnitude of each activation, over all feeds and all ranks."""
+    if session.run_graph is None:
+        raise MeshwrightError("quantize: calibration runs the model, so it needs meshwright.api")
+    measured: dict[SSAValue, Use] = {}
+    for use in uses:
+        if weight_of(value := _activation(use)) is not None:
+            continue
+        if value.owner is graph.block or value.owner.parent is graph.block:
+            measured.setdefault(value, use)
+        else:
+            session.remark(use.matmul, "its scale is dynamic: calibration cannot see into a region")
+    if not measured:
+        return {}
+    names = {value: f"calibration/{index}" for index, value in enumerate(measured)}
+    runs = session.run_graph(_probe(graph, names), feeds)
+    ranges = {value: np.max([run[name] for run in runs]) for value, name in names.items()}
+    for value, amax in ranges.items():
+        if not np.isfinite(amax):
+            raise measured[value].matmul.error(
+                "its input is empty, NaN or infinite on the calibration feeds; use other feeds, "
+                "or exclude it"
+            )
+    return ranges
+
+
+def _probe(graph: GraphOp, names: Mapping[SSAValue, str]) -> GraphOp:
+    """A copy of the graph whose outputs are the largest magnitudes of some values."""
+    twins: dict[SSAValue, SSAValue] = {}
+    probe = graph.clone(twins)
+    outputs = probe.terminator.names
+    erase(probe.terminator)
+    b = Builder(probe.block)
+    peaks = [largest_magnitude(b, b.cast(twins[value], DType.F32)) for value in names]
+    b.insert(ReturnOp.of(peaks, list(names.values())))
+    inputs = {name_of(value) for value in probe.block.args}
+    split = {k: v for k, v in probe.attr("split", {}).items() if k in inputs or k not in outputs}
+    probe.set_attr("split", split or None)
+    remove_dead(probe)
+    return probe
+
+
+def quantize_activations(
+    uses: Sequence[Use], form: Format, ranges: Mapping[SSAValue, Array], per_token: bool
+) -> int:
+    """Matmuls that share an activation share its rounded form. Returns how many were rounded."""
+    rounded: dict[tuple[SSAValue, int], SSAValue] = {}
+    wanted = [(use, _activation(use)) for use in uses]
+    for use, x in wanted:
+        key = (x, use.activation_axis)
+        if key not in rounded:
+            rounded[key] = _round(x, use.activation_axis, form, ranges.get(x), per_token)
+        inputs = use.matmul.inputs
+        inputs[use.activation] = rounded[key]
+        use.matmul.set_inputs(inputs)
+    return len(rounded)
+
+
+def _round(x: SSAValue, axis: int, form: Format, amax: Array | None, per_token: bool) -> SSAValue:
+    b, name = Builder.after(x), f"{name_of(x) or 'activation'}_scale"
+    if form.block:
+        fixed = None if amax is None else reference.tensor_scale(amax, form.element)
+        return round_blocks(
+            b, x, form, axis, None if fixed is None else b.constant(fixed, name=name)
+        )
+    if amax is None:
+        q, scale = dynamic_quantize(b, x, form.element, [axis] if per_token else None)
+    else:
+        scale = b.constant(reference.symmetric_scale(amax, form.element, dtype_of(x)), name=name)
+        q = b.op("quant.quantize", x, scale, to=form.element)
+    return b.op("quant.dequantize", q, scale)

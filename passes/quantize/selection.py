@@ -1,0 +1,174 @@
+"""Finds the weights to quantize, and the axis along which each is contracted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp, walk
+from ...dialects.op import Op
+from ...dialects.quant.formats import COMPUTE_TYPES
+from ...dialects.table import Layout, Role, rule_of
+from ...dialects.table.rule import factors_in
+from ...dialects.tensor import ConstantOp, producer, users
+from ...dialects.types import dtype_of
+from ...dialects.values import name_of
+from ...dialects.views import Take
+from ...dialects.weights import Weight
+from ..base import Session
+
+_CARRIERS: Final = ("Cast", "Identity", "Transpose", "Split", "Slice", "Gather", "GatherND")
+"""Ops that may stand between a weight and its matmul. The Gathers pick an expert."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """A matmul by a weight."""
+
+    matmul: Op
+    activation: int
+    activation_axis: int
+    """The index of the other operand, and the axis on which it is contracted."""
+    path: tuple[Op, ...]
+    """The ops from the constant up to the matmul."""
+    axis: int
+
+    @property
+    def names(self) -> Iterator[str]:
+        for op in (*self.path, self.matmul):
+            yield from filter(None, (op.node_name, *map(name_of, op.results)))
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """One stored weight: the constants that hold it or parts of it, and the matmuls by those."""
+
+    constants: list[ConstantOp]
+    uses: list[Use]
+
+
+def whole_of(weight: Weight) -> Weight:
+    """The weight that sharding or split sinking took this part of."""
+    while isinstance(weight, Take):
+        weight = weight.source
+    return weight
+
+
+def select(graph: GraphOp, session: Session, exclude: Sequence[str], *, tied: bool) -> list[Chosen]:
+    found: dict[Weight, Chosen] = {}
+    for op in walk(graph.block):
+        if isinstance(op, ConstantOp) and len(op.weight.shape) > 1 and op.results[0].first_use:
+            found.setdefault(whole_of(op.weight), Chosen([], [])).constants.append(op)
+        for use in _weight_uses(op, session):
+            found[whole_of(use.path[0].attr("value"))].uses.append(use)
+    candidates = [weight for weight in found.values() if weight.uses]
+    excluded = _excluded([use for weight in candidates for use in weight.uses], exclude)
+    chosen: list[Chosen] = []
+    for weight in candidates:
+        if any(use.matmul in excluded for use in weight.uses):
+            reason = "it is excluded"
+        elif (reason := _obstacle(weight, tied)) is None:
+            chosen.append(weight)
+            continue
+        session.remark(weight.uses[0].matmul, f"{weight.constants[0].label} stays float: {reason}")
+    return chosen
+
+
+def _contracted(layout: Layout | None) -> int | None:
+    axes = [
+        index
+        for index, axis in enumerate(layout or ())
+        if any(factor.role is Role.REDUCED for factor in factors_in(axis))
+    ]
+    return axes[0] if len(axes) == 1 else None
+
+
+def _weight_uses(op: Op, session: Session) -> Iterator[Use]:
+    paths = [(i, path) for i, value in enumerate(op.inputs) if (path := _path_to(value))]
+    if not paths or op.kind in _CARRIERS:
+        return
+    rule = rule_of(op)
+    if rule is None:
+        if op.kind in ("MatMul", "Gemm", "Einsum"):
+            session.remark(op, "stays float: the rank of an operand is unknown")
+        return
+    axes = {i: a for i, a in enumerate(map(_contracted, rule.operands)) if a is not None}
+    for index, path in paths if rule.is_matmul else ():
+        value = op.input(index)
+        if value is None or index not in axes or dtype_of(value).is_integer:
+            continue
+        factors = {*factors_in((rule.operands[index] or ())[axes[index]])}
+        other = [
+            i
+            for i, axis in axes.items()
+            if i != index and not factors.isdisjoint(factors_in((rule.operands[i] or ())[axis]))
+        ]
+        axis = _axis_in_constant(path, value, axes[index])
+        if axis is None or not other:
+            session.remark(op, f"{path[0].label} stays float: no one axis of it is contracted")
+        else:
+            yield Use(op, other[0], axes[other[0]], path, axis)
+
+
+def _path_to(value: SSAValue | None) -> tuple[Op, ...]:
+    """The ops that bring a float matrix from a constant to `value`; none if it is computed."""
+    path: list[Op] = []
+    while (op := producer(value, *_CARRIERS)) is not None:
+        path.append(op)
+        value = op.operands[0]
+    op = producer(value)
+    if not isinstance(op, ConstantOp) or len(op.weight.shape) < 2 or not op.weight.dtype.is_float:
+        return ()
+    return (op, *reversed(path))
+
+
+def _axis_in_constant(path: Sequence[Op], value: SSAValue, axis: int) -> int | None:
+    for op in reversed(path[1:]):
+        rule = rule_of(op)
+        if rule is None:
+            return None
+        wanted = (rule.results[op.results.index(value)] or ())[axis]
+        sources = [i for i, found in enumerate(rule.operands[0] or ()) if found is wanted]
+        if len(sources) != 1:
+            return None
+        value, axis = op.operands[0], sources[0]
+    return axis
+
+
+def _obstacle(weight: Chosen, tied: bool) -> str | None:
+    whole, axis = whole_of(weight.constants[0].weight), weight.uses[0].axis
+    if whole.dtype not in COMPUTE_TYPES:
+        return f"it is {whole.dtype}"
+    if 0 in whole.shape or whole.shape[axis] == 1:
+        return "it is an outer product's factor" if whole.shape[axis] else "it is empty"
+    if tied:
+        return None
+    if any(use.axis != axis for use in weight.uses):
+        return "matmuls contract it along different axes; tied=true quantizes it for all"
+    expected = {op for use in weight.uses for op in (*use.path, use.matmul)}
+    carriers = [*weight.constants, *(op for use in weight.uses for op in use.path[1:])]
+    for op in carriers:
+        for reader in (user for result in op.results for user in users(result)):
+            if reader not in expected:
+                return f"{reader.kind} reads it too; tied=true quantizes it for both"
+    return None
+
+
+def _excluded(uses: Sequence[Use], patterns: Sequence[str]) -> set[Op]:
+    excluded: set[Op] = set()
+    for pattern in patterns:
+        body = ".*".join(map(re.escape, pattern.split("*")))
+        whole_parts = re.compile(rf"(\A|[./]){body}(\Z|[./])")
+        matched = {use.matmul for use in uses if any(map(whole_parts.search, use.names))}
+        if uses and not matched:
+            raise MeshwrightError(
+                f'quantize: exclude="{pattern}" matches no matmul by a weight; '
+                f"the last one answers to {', '.join(dict.fromkeys(uses[-1].names))}"
+            )
+        excluded |= matched
+    return excluded

@@ -1,0 +1,121 @@
+"""Replaces a float weight by lazy views that quantize it, and the ops that dequantize those."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim, ceil_div, exact_div
+from ...dialects.dtypes import DType
+from ...dialects.edit import replace
+from ...dialects.quant.build import dequantize_to
+from ...dialects.quant.formats import Format
+from ...dialects.quant.views import Extreme, Quantized, Scales
+from ...dialects.tensor import ConstantOp
+from ...dialects.values import name_of
+from ...dialects.views import Reshape, Take
+from ...dialects.weights import Weight
+from .selection import Chosen
+
+
+@dataclass(frozen=True)
+class Recipe:
+    format: Format
+    per_tensor: bool
+    symmetric: bool
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """What is stored of a weight. Scales and zero points have the data's rank."""
+
+    data: Weight
+    scales: Weight
+    zeros: tuple[Weight, ...]
+    upper: Weight | None
+
+
+class _Quantizer:
+    """Quantizes the parts of one weight, so that they share its statistics."""
+
+    def __init__(self, recipe: Recipe, rank: int, axis: int) -> None:
+        self.recipe, block = recipe, recipe.format.block
+        channel = rank - 1 if axis != rank - 1 else rank - 2
+        self.axis = axis if block else None if recipe.per_tensor else channel
+        if block:
+            self.group = tuple(block if i == axis else 1 for i in range(rank))
+        else:
+            self.group = tuple(int(i == self.axis) for i in range(rank))
+        self._made: dict[Weight, _Stored] = {}
+
+    def stored(self, weight: Weight) -> _Stored:
+        """A part that is made of whole groups is a part of the whole weight's quantized form.
+
+        So the results are the same whether sharding came first or comes later.
+        """
+        if weight not in self._made:
+            part = self._part(weight) if isinstance(weight, Take) else None
+            self._made[weight] = part or self._quantize(weight)
+        return self._made[weight]
+
+    def _part(self, take: Take) -> _Stored | None:
+        size = self.group[take.axis]
+        groups: list[tuple[Dim, Dim]] = []
+        for index, (start, stop) in enumerate(take.ranges if size else ()):
+            first, is_last = exact_div(start, size), index == len(take.ranges) - 1
+            ends_weight = is_last and stop == take.source.shape[take.axis]
+            if first is None or not (ends_weight or exact_div(stop, size) is not None):
+                return None
+            groups.append((first, ceil_div(stop, size)))
+        whole = self.stored(take.source)
+        scales, *zeros = (
+            Take(parameter, take.axis, tuple(groups)) if size else parameter
+            for parameter in (whole.scales, *whole.zeros)
+        )
+        return _Stored(Take(whole.data, take.axis, take.ranges), scales, tuple(zeros), whole.upper)
+
+    def _quantize(self, weight: Weight) -> _Stored:
+        form, group = self.recipe.format, self.group
+        to, scale_type = form.element, form.scale_type or weight.dtype
+        amax, upper, zeros = Extreme(weight, "amax", group), None, ()
+        if form.has_two_levels:
+            upper = Scales("tensor", (Extreme(weight, "amax", (0,) * len(group)),), to, DType.F32)
+            scales = Scales("relative", (amax, upper), to, scale_type)
+        elif self.recipe.symmetric:
+            scales = Scales("symmetric", (amax,), to, scale_type)
+        else:
+            ends = (Extreme(weight, "max", group), Extreme(weight, "min", group))
+            scales = Scales("range", ends, to, scale_type)
+            zeros = (Scales("zero", ends, to, scale_type),)
+        factors = (scales,) if upper is None else (scales, upper)
+        return _Stored(Quantized(weight, to, group, factors, zeros), scales, zeros, upper)
+
+    def rewrite(self, op: ConstantOp) -> int:
+        """Dequantize in place of the constant, and return the bytes that are then stored."""
+        b, stored, block = Builder(op), self.stored(op.weight), self.recipe.format.block
+        name, sizes = name_of(op.results[0]) or "weight", list[int]()
+
+        def constant(weight: Weight, suffix: str) -> SSAValue:
+            sizes.append(weight.nbytes)
+            return b.constant(weight, name=f"{name}_{suffix}")
+
+        def shaped(weight: Weight) -> Weight:
+            kept = () if self.axis is None else (weight.shape[self.axis],)
+            return weight if block else Reshape(weight, kept)
+
+        q, scales = constant(stored.data, "quantized"), constant(shaped(stored.scales), "scale")
+        zeros = [constant(shaped(zero), "zero_point") for zero in stored.zeros]
+        if stored.upper is not None:
+            upper = constant(Reshape(stored.upper, ()), "tensor_scale")
+            scales = b.op("quant.dequantize", scales, upper)
+        dtype = op.weight.dtype
+        replace(op, [dequantize_to(b, dtype, q, scales, *zeros, axis=self.axis, block=block)])
+        return sum(sizes)
+
+
+def quantize_weight(weight: Chosen, recipe: Recipe) -> int:
+    """Returns the bytes that are stored for it afterwards."""
+    quantizer = _Quantizer(recipe, len(weight.constants[0].weight.shape), weight.uses[0].axis)
+    return sum(map(quantizer.rewrite, weight.constants))
