@@ -206,3 +206,33 @@ class Fill(Leaf):
 
     def read(self, box: Box) -> Array:
         return np.full(box_shape(box), self.value, self.element.numpy)
+
+
+@dataclass(frozen=True)
+class Strided(View):
+    """Elements of a flat weight, `strides` apart along each axis, as torch stores a view."""
+
+    kind = "strided"
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        steps = list(zip(self.dims, self.strides, strict=False))
+        fits = len(self.dims) == len(self.strides) and min(self.strides, default=0) >= 0
+        last = sum((size - 1) * stride for size, stride in steps)
+        if not fits or len(self.source.shape) != 1 or last >= self.source.static_shape[0]:
+            raise MeshwrightError(f"strided: {steps} does not fit {list(self.source.shape)}")
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.dims
+
+    def read(self, box: Box) -> Array:
+        if 0 in box_shape(box):
+            return np.empty(box_shape(box), self.dtype.numpy)
+        spans = list(zip(box, self.strides, strict=True))
+        first = sum(start * stride for (start, _), stride in spans)
+        last = sum((stop - 1) * stride for (_, stop), stride in spans)
+        flat = np.ascontiguousarray(self.source.read(((first, last + 1),)))
+        steps = [stride * flat.itemsize for stride in self.strides]
+        return np.ndarray(box_shape(box), flat.dtype, flat.view(np.uint8), strides=steps)
