@@ -96,8 +96,10 @@ def for_rank(value: Any, position: Mapping[str, int]) -> Any:
         return dims.on_rank(value, position)
     if isinstance(value, tuple):
         return tuple(for_rank(item, position) for item in cast("tuple[Any, ...]", value))
-    if isinstance(value, Weight) and varies_by_rank(value):  # Others keep what they have cached.
-        return type(value)(*for_rank(value.arguments, position))
+    if isinstance(value, Weight) and not isinstance(value, Leaf):
+        arguments = for_rank(value.arguments, position)
+        # A view that is the same on all ranks keeps what it has cached.
+        return value if arguments == value.arguments else type(value)(*arguments)
     if isinstance(value, TensorType) and value.shape is not None:
         return tensor(value.dtype, for_rank(value.shape, position), value.sharding)
     return value
