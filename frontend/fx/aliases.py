@@ -1,0 +1,93 @@
+"""Functionalisation: what each tensor holds now, given the writes to it and to its views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
+
+from xdsl.ir import SSAValue
+
+from ...dialects.dims import product
+from .call import Call, shape
+
+
+@dataclass(eq=False)
+class Cell:
+    """A torch tensor. It owns its memory, or is a view that is recomputed after a write."""
+
+    value: SSAValue
+    view: View | None = None
+    version: int = 0
+    """The number of writes to the memory that `value` reflects."""
+
+    @property
+    def root(self) -> Cell:
+        cell = self
+        while cell.view is not None:
+            cell = cell.view.base
+        return cell
+
+    def read(self) -> SSAValue:
+        version = self.root.version
+        stale: list[tuple[Cell, View]] = []
+        cell = self
+        while cell.view is not None and cell.version != version:
+            stale.append((cell, cell.view))
+            cell = cell.view.base
+        for cell, view in reversed(stale):
+            cell.value, cell.version = view.select(view.base.value), version
+        return self.value
+
+    def write(self, call: Call, value: SSAValue) -> None:
+        self.read()
+        version, cell = self.root.version + 1, self
+        while True:
+            cell.value, cell.version = value, version
+            if cell.view is None:
+                return
+            value, cell = cell.view.base_after(call, value), cell.view.base
+
+
+@dataclass(frozen=True)
+class View:
+    base: Cell
+    select: Callable[[SSAValue], SSAValue]
+    """Takes the view of any tensor that has the base's shape."""
+    write_back: Callable[[SSAValue, SSAValue], SSAValue] | None
+
+    def base_after(self, call: Call, value: SSAValue) -> SSAValue:
+        """The base once the view holds `value`."""
+        if self.write_back is not None:
+            return self.write_back(self.base.value, value)
+        return scatter_view(call, self.base.value, value, self.select)
+
+
+def scatter_view(
+    call: Call,
+    base: SSAValue,
+    value: SSAValue,
+    select: Callable[[SSAValue], SSAValue],
+    reduction: str = "none",
+) -> SSAValue:
+    """Write through any view: the same view of the base's positions says where elements go."""
+    size, count = product(shape(base)) or 0, product(shape(value)) or 0
+    positions = select(call.reshape(call.iota(size), shape(base)))
+    operands = [(base, size), (positions, count), (value, count)]
+    flat = [call.reshape(x, [length]) for x, length in operands]
+    return call.reshape(call.op("ScatterElements", *flat, reduction=reduction), shape(base))
+
+
+def is_viewable(sizes: Sequence[int], strides: Sequence[int], target: Sequence[int]) -> bool:
+    """Whether `reshape` returns a view: no new axis may span a gap in memory."""
+    if math.prod(sizes) == 0:
+        return True
+    axes = [(size, stride) for size, stride in zip(sizes, strides, strict=True) if size != 1]
+    boundaries = set(accumulate(target, mul))
+    leading = accumulate((size for size, _ in axes), mul)
+    return all(
+        outer == size * inner or count in boundaries
+        for count, (_, outer), (size, inner) in zip(leading, axes, axes[1:], strict=False)
+    )

@@ -1,0 +1,133 @@
+"""Runs a program with torch's own kernels, as the reference for verification.
+
+`torch.export.load` would unpickle and evaluate parts of an archive. This calls only the ops that
+the importer knows, on plain data.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, cast
+
+import numpy as np
+import torch
+
+from ...dialects.dtypes import Array, DType
+from ...dialects.errors import MeshwrightError
+from .capture import dtype_from_torch
+from .importer import UPDATED
+from .liveness import check_supported, live_nodes
+from .program import TORCH_DTYPES, Graph, Node, NumberMeta, Option, Program, Ref
+
+_DTYPES: Final[dict[DType, torch.dtype]] = {
+    dtype: getattr(torch, name) for name, dtype in TORCH_DTYPES.items()
+}
+_MODULES: Final = {"operator": operator, "math": math, "torch": torch, "builtins": builtins}
+
+
+def to_torch(array: Array) -> torch.Tensor:
+    """A copy of an array, also of a type that numpy lacks."""
+    dtype = _DTYPES[DType.of(array.dtype)]
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype)
+    data = np.array(array, order="C").reshape(-1).view(np.uint8)
+    return torch.as_tensor(data).view(dtype).reshape(array.shape)
+
+
+def to_numpy(value: torch.Tensor | float) -> Array:
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    dtype, shape = dtype_from_torch(value.dtype).numpy, tuple(value.shape)
+    if not value.numel():
+        return np.empty(shape, dtype)
+    flat = value.detach().cpu().contiguous().as_strided((value.numel(),), (1,))
+    return flat.view(torch.uint8).numpy().view(dtype).reshape(shape)
+
+
+def run_eagerly(program: Program, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """The program's outputs, and the final value of each input and weight as `name.updated`."""
+    check_supported(program)
+    tied = {weight: to_torch(weight.array()) for _, weight in program.weights.values()}
+    scope: dict[str, Any] = {name: tied[weight] for name, (_, weight) in program.weights.items()}
+    for name in program.inputs:
+        is_number = isinstance(program.graph.meta[name], NumberMeta)
+        scope[name] = feeds[name].item() if is_number else to_torch(feeds[name])
+    paths = {name: name for name in program.inputs}
+    paths.update((name, path) for name, (path, _) in program.weights.items())
+    with torch.no_grad():
+        _run(program.graph, scope)
+    results = {path + UPDATED: scope[name] for name, path in paths.items()}
+    results.update(
+        (paths[name] + UPDATED, scope[new.name]) for name, new in program.updates.items()
+    )
+    results.update((name, scope[value.name]) for name, value in program.outputs)
+    return {name: to_numpy(value) for name, value in results.items()}
+
+
+def _run(graph: Graph, scope: dict[str, Any]) -> list[Any]:
+    for node in live_nodes(graph):
+        args = [_argument(value, scope) for value in node.args]
+        kwargs = {key: _argument(value, scope) for key, value in node.kwargs.items()}
+        try:
+            result = _function(node)(*args, **kwargs)
+        except (RuntimeError, IndexError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise MeshwrightError(f"torch cannot run {node.target}: {reason}", node.place) from None
+        several = cast("Sequence[Any]", result) if isinstance(result, list | tuple) else [result]
+        scope.update((name, v) for name, v in zip(node.results, several, strict=False) if name)
+    return [_argument(value, scope) for value in graph.outputs]
+
+
+def _argument(value: Any, scope: dict[str, Any]) -> Any:
+    if isinstance(value, Ref):
+        return scope[value.name]
+    if isinstance(value, Option):
+        return torch.device("cpu") if value.name == "cpu" else getattr(torch, value.name)
+    if isinstance(value, list):
+        return [_argument(item, scope) for item in cast("list[Any]", value)]
+    if isinstance(value, Graph):
+        return _body(value)
+    return _DTYPES[value] if isinstance(value, DType) else value
+
+
+def _body(graph: Graph) -> Callable[..., list[Any]]:
+    return lambda *values: _run(graph, dict(zip(graph.inputs, values, strict=True)))
+
+
+def _autocast(device: str, dtype: torch.dtype, enabled: bool, _: Any, body: Any, *args: Any) -> Any:
+    with torch.autocast("cpu", dtype, enabled):
+        return body(*args)
+
+
+def _without_grad(enabled: bool, body: Any, *args: Any) -> Any:
+    return body(*args)
+
+
+def _cond(predicate: Any, if_true: Any, if_false: Any, args: Sequence[Any]) -> Any:
+    return (if_true if predicate else if_false)(*args)
+
+
+_HIGHER_ORDER: Final[dict[str, Callable[..., Any]]] = {
+    "wrap_with_autocast": _autocast,
+    "wrap_with_set_grad_enabled": _without_grad,
+    "cond": _cond,
+}
+
+
+def _function(node: Node) -> Callable[..., Any]:
+    namespace, _, name = node.target.partition(".")
+    if namespace == "higher_order" and name in _HIGHER_ORDER:
+        return _HIGHER_ORDER[name]
+    try:
+        if namespace in _MODULES:
+            return getattr(_MODULES[namespace], name.split(".")[0])
+        return operator.attrgetter(node.target)(torch.ops)
+    except AttributeError:
+        raise MeshwrightError(
+            f"torch does not know {node.target}, so it cannot be the reference; "
+            "import the library that defines it and verify through the Python API",
+            node.place,
+        ) from None

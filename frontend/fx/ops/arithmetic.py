@@ -1,0 +1,206 @@
+"""Elementwise ops of several operands: arithmetic, comparison, logic and selection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from ....dialects.dtypes import DType
+from ....dialects.types import dtype_of
+from ..call import Call, Operand, Value
+from ..registry import aten
+
+
+def _times(c: Call, x: Operand, alpha: Operand) -> Operand:
+    return x if alpha == 1 else c.mul(x, alpha)
+
+
+@aten("add")
+def add(c: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    if isinstance(a, Value) and b == 0 and type(b) is int:
+        return a
+    return c.arithmetic("Add", a, _times(c, b, alpha), c.promote(a, b))
+
+
+@aten("sub", "subtract")
+def sub(c: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    return c.arithmetic("Sub", a, _times(c, b, alpha), c.promote(a, b))
+
+
+@aten("rsub")
+def rsub(c: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    return sub(c, b, a, alpha)
+
+
+@aten("mul", "multiply")
+def mul(c: Call, a: Operand, b: Operand) -> Value:
+    return a if isinstance(a, Value) and b == 1 else c.mul(a, b)
+
+
+@aten("div", "divide", "true_divide")
+def div(c: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is None:
+        return c.div(a, b)
+    return floor_divide(c, a, b) if rounding_mode == "floor" else _truncating_divide(c, a, b)
+
+
+def _truncating_divide(c: Call, a: Operand, b: Operand) -> Value:
+    quotient = c.arithmetic("Div", a, b)
+    return trunc(c, quotient)
+
+
+@aten("trunc", "fix")
+def trunc(c: Call, x: Value) -> Value:
+    if not dtype_of(x).is_float:
+        return x
+    return c.where(c.apply("Less", x, 0), c.op("Ceil", x), c.op("Floor", x))
+
+
+@aten("floor_divide")
+def floor_divide(c: Call, a: Operand, b: Operand) -> Value:
+    quotient = c.arithmetic("Div", c.sub(a, remainder(c, a, b)), b)
+    return c.op("Round", quotient) if dtype_of(quotient).is_float else quotient
+
+
+@aten("remainder")
+def remainder(c: Call, a: Operand, b: Operand) -> Value:
+    dtype = c.promote(a, b)
+    if not dtype.is_float:
+        return c.apply("Mod", a, b)
+    rest, divisor = fmod(c, a, b), c.tensor(b, dtype)
+    opposed = c.apply("Less", c.mul(c.op("Sign", rest), c.op("Sign", divisor)), 0)
+    return c.where(opposed, c.add(rest, divisor), rest)
+
+
+@aten("fmod")
+def fmod(c: Call, a: Operand, b: Operand) -> Value:
+    return c.apply("Mod", a, b, fmod=1)
+
+
+@aten("pow")
+def power(c: Call, a: Operand, b: Operand) -> Value:
+    return c.apply("Pow", a, b)
+
+
+@aten("addcmul")
+def addcmul(c: Call, x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+    return c.add(x, c.scaled(c.mul(a, b), value))
+
+
+@aten("addcdiv")
+def addcdiv(c: Call, x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
+    return c.add(x, c.scaled(c.div(a, b), value))
+
+
+@aten("lerp")
+def lerp(c: Call, start: Value, end: Value, weight: Operand) -> Value:
+    return c.add(start, c.mul(c.sub(end, start), weight))
+
+
+@aten("atan2", "arctan2")
+def atan2(c: Call, y: Value, x: Value) -> Value:
+    both_zero = c.op("And", c.apply("Equal", x, 0), c.apply("Equal", y, 0))
+    angle = c.where(both_zero, 0, c.op("Atan", c.div(y, x)))
+    turn = c.where(c.apply("Less", y, 0), -math.pi, math.pi, c.dtype)
+    return c.where(c.apply("Less", x, 0), c.add(angle, turn), angle)
+
+
+@aten("logaddexp")
+def logaddexp(c: Call, a: Value, b: Value) -> Value:
+    gap = c.where(c.apply("Equal", a, b), 0, c.op("Abs", c.sub(a, b)))
+    return c.add(c.apply("Max", a, b), c.op("Softplus", c.op("Neg", gap)))
+
+
+@aten("xlogy")
+def xlogy(c: Call, x: Operand, y: Operand) -> Value:
+    return c.where(c.apply("Equal", x, 0), 0, c.mul(x, c.apply("Log", y, dtype=c.dtype)))
+
+
+def compare(kind: str, c: Call, a: Operand, b: Operand) -> Value:
+    dtype = c.promote(a, b)
+    narrow = not dtype.is_float and dtype.bits < 32
+    return c.apply(kind, a, b, dtype=DType.I32 if narrow else dtype)
+
+
+@aten("ne", "not_equal")
+def not_equal(c: Call, a: Operand, b: Operand) -> Value:
+    return c.op("Not", compare("Equal", c, a, b))
+
+
+def _logical(kind: str, c: Call, *operands: Operand) -> Value:
+    return c.apply(kind, *operands, dtype=DType.BOOL)
+
+
+def bitwise(kind: str, c: Call, *operands: Operand) -> Value:
+    return c.apply(kind if c.promote(*operands) is DType.BOOL else f"Bitwise{kind}", *operands)
+
+
+def _extreme(kind: str, c: Call, a: Operand, b: Operand) -> Value:
+    return c.arithmetic(kind, a, b)
+
+
+_FAMILIES: dict[Callable[..., Value], dict[str, str]] = {
+    compare: {
+        "Equal": "eq",
+        "Less": "lt less",
+        "LessOrEqual": "le less_equal",
+        "Greater": "gt greater",
+        "GreaterOrEqual": "ge greater_equal",
+    },
+    _logical: {
+        "And": "logical_and",
+        "Or": "logical_or",
+        "Xor": "logical_xor",
+        "Not": "logical_not",
+    },
+    bitwise: {
+        "And": "bitwise_and __and__",
+        "Or": "bitwise_or __or__",
+        "Xor": "bitwise_xor __xor__",
+        "Not": "bitwise_not",
+    },
+    _extreme: {"Max": "maximum max.other", "Min": "minimum min.other"},
+}
+for _function, _kinds in _FAMILIES.items():
+    for _kind, _names in _kinds.items():
+        aten(*_names.split())(partial(_function, _kind))
+
+
+@aten("bitwise_left_shift.Tensor_Scalar", "__lshift__.Scalar")
+def shift_left(c: Call, x: Value, count: int) -> Value:
+    return c.mul(x, 1 << count)
+
+
+@aten("bitwise_right_shift.Tensor_Scalar", "__rshift__.Scalar")
+def shift_right(c: Call, x: Value, count: int) -> Value:
+    return floor_divide(c, c.cast(x, DType.I64), 1 << count)
+
+
+@aten("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
+def where(c: Call, condition: Value, a: Operand, b: Operand) -> Value:
+    return c.where(condition, a, b, c.dtype)
+
+
+@aten("masked_fill")
+def masked_fill(c: Call, x: Value, mask: Value, value: Operand) -> Value:
+    return c.where(mask, value, x, dtype_of(x))
+
+
+@aten("clamp", "clip", "clamp_min")
+def clamp(c: Call, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    for kind, bound in (("Max", min), ("Min", max)):
+        x = x if bound is None else c.arithmetic(kind, x, bound)
+    return x
+
+
+@aten("clamp_max")
+def clamp_max(c: Call, x: Value, max: Operand) -> Value:
+    return clamp(c, x, None, max)
+
+
+@aten("isclose")
+def isclose(c: Call, a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8) -> Value:
+    gap, allowed = c.op("Abs", c.sub(a, b)), c.add(c.mul(c.op("Abs", b), rtol), atol)
+    near = c.op("And", c.apply("LessOrEqual", gap, allowed), c.apply("Less", gap, math.inf))
+    return c.op("Or", near, c.apply("Equal", a, b))

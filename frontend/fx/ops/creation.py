@@ -1,0 +1,99 @@
+"""Ops that make, convert or overwrite whole tensors."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from ....dialects.dims import Dim
+from ....dialects.dtypes import DType
+from ....dialects.types import dtype_of
+from ..call import Call, Operand, Value, shape
+from ..registry import Alias, aten
+
+
+def _filled(value: Operand, c: Call, *_: Any, dtype: DType | None = None) -> Value:
+    return c.full(c.shape, value, c.dtype)
+
+
+aten("zeros", "zeros_like", "new_zeros", "zero")(partial(_filled, 0))
+aten("empty", "empty_like", "new_empty")(partial(_filled, 0))
+aten("empty_strided", "new_empty_strided", "empty_permuted")(partial(_filled, 0))
+aten("ones", "ones_like", "new_ones")(partial(_filled, 1))
+
+
+@aten("full", "full_like", "fill")
+def full(c: Call, like: Any, fill_value: Operand, dtype: DType | None = None) -> Value:
+    return _filled(fill_value, c)
+
+
+@aten("new_full")
+def new_full(
+    c: Call, x: Value, size: Any, fill_value: Operand, dtype: DType | None = None
+) -> Value:
+    return _filled(fill_value, c)
+
+
+@aten("scalar_tensor")
+def scalar_tensor(c: Call, value: Operand, dtype: DType | None = None) -> Value:
+    # A copy, because the number itself would still promote as a number.
+    return c.op("Identity", value) if isinstance(value, Value) else _filled(value, c)
+
+
+@aten("arange")
+def arange(c: Call, *bounds: Operand, dtype: DType | None = None, step: Operand = 1) -> Value:
+    start, _, step = (0, *bounds, step) if len(bounds) == 1 else (*bounds, step)[:3]
+    values = c.iota(c.shape[0])
+    if c.promote(start, step).is_float:
+        values = c.cast(values, DType.F64 if c.dtype is DType.F64 else DType.F32)
+    values = c.scaled(values, step)
+    return values if start == 0 else c.add(values, start)
+
+
+@aten("linspace.default")
+def linspace(c: Call, start: float, end: float, steps: Dim, dtype: DType | None = None) -> Value:
+    intervals = c.apply("Max", steps - 1, 1, dtype=DType.F64)
+    covered = c.mul(c.cast(c.iota(steps), DType.F64), end - start)
+    return c.add(c.div(covered, intervals), start)
+
+
+@aten("eye")
+def eye(c: Call, *_: Dim, dtype: DType | None = None) -> Value:
+    return c.op("Equal", c.unsqueeze(c.iota(c.shape[0]), 1), c.iota(c.shape[1]))
+
+
+@aten("one_hot")
+def one_hot(c: Call, x: Value, num_classes: Dim = -1) -> Value:
+    if num_classes == -1:
+        raise c.refuse("the number of classes must be given")
+    return c.op("Equal", c.unsqueeze(x, -1), c.iota(c.shape[-1]))
+
+
+def _triangle(kind: str, c: Call, x: Value, diagonal: Operand = 0) -> Value:
+    rows, columns = map(c.iota, shape(x)[-2:])
+    edge = c.unsqueeze(rows if diagonal == 0 else c.add(rows, diagonal), 1)
+    return c.where(c.op(kind, columns, edge), x, 0, dtype_of(x))
+
+
+# Comparing positions, unlike Trilu, can be divided along the rows.
+aten("tril")(partial(_triangle, "LessOrEqual"))
+aten("triu")(partial(_triangle, "GreaterOrEqual"))
+
+
+@aten("to", "type_as", "contiguous", alias=Alias.IF_UNCHANGED)
+@aten("_to_copy", "clone", "lift_fresh_copy")
+def convert(c: Call, x: Value, *_: Any, dtype: DType | None = None, copy: bool = False) -> Value:
+    return x
+
+
+@aten("alias", "detach", "resolve_conj", "resolve_neg", "requires_grad", alias=Alias.ALWAYS)
+def alias(c: Call, x: Value, *_: Any) -> Value:
+    return x
+
+
+aten("lift_fresh")(alias)
+
+
+@aten("copy")
+def copy(c: Call, x: Value, source: Operand, non_blocking: bool = False) -> Value:
+    return c.expand(c.tensor(source, c.dtype), c.shape)

@@ -1,0 +1,90 @@
+"""Matrix products. Operands take the result's type, which is what autocast does to them."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from ....dialects.dims import product
+from ....dialects.dtypes import DType
+from ....dialects.types import tensor
+from ..call import Call, Value, axis_of, rank, shape
+from ..registry import aten, register_converter
+
+
+@aten("matmul", "mm", "bmm", "mv", "dot", "linalg_matmul")
+def matmul(c: Call, a: Value, b: Value, out_dtype: DType | None = None) -> Value:
+    return c.apply("MatMul", a, b, dtype=c.dtype)
+
+
+@aten("linear")
+def linear(c: Call, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """The weight keeps torch's layout: it is copied, not transposed, and tied ones stay one."""
+    y = matmul(c, x, c.transpose(c.cast(weight, c.dtype), [1, 0] if rank(weight) == 2 else [0]))
+    return y if bias is None else c.apply("Add", y, bias, dtype=c.dtype)
+
+
+@aten("addmm", "baddbmm", "addmv")
+def addmm(c: Call, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
+    y = c.scaled(matmul(c, a, b), alpha)
+    return c.apply("Add", y, c.scaled(bias, beta), dtype=c.dtype) if beta else y
+
+
+@aten("outer", "ger")
+def outer(c: Call, a: Value, b: Value) -> Value:
+    return c.mul(c.unsqueeze(a, 1), b)
+
+
+@aten("tensordot")
+def tensordot(c: Call, a: Value, b: Value, dims_a: Sequence[int], dims_b: Sequence[int]) -> Value:
+    def matrix(x: Value, dims: Sequence[int]) -> Value:
+        inner = [axis_of(x, dim) for dim in dims]
+        kept = [axis for axis in range(rank(x)) if axis not in inner]
+        sizes = [product(shape(x)[axis] for axis in axes) for axes in (kept, inner)]
+        return c.reshape(c.transpose(x, [*kept, *inner]), sizes)
+
+    return c.reshape(matmul(c, matrix(a, dims_a), c.transpose(matrix(b, dims_b), [1, 0])), c.shape)
+
+
+@aten("einsum")
+def einsum(c: Call, equation: str, tensors: Sequence[Value], path: Any = None) -> Value:
+    equation = equation.replace(" ", "")
+    if "->" not in equation:
+        once = sorted(label for label in equation if label.isalpha() and equation.count(label) == 1)
+        equation += "->" + "..." * ("..." in equation) + "".join(once)
+    # TensorRT takes lower-case labels only.
+    labels = dict.fromkeys(filter(str.isalpha, equation))
+    if len(labels) <= len(string.ascii_lowercase):
+        names = dict(zip(map(ord, labels), string.ascii_lowercase, strict=False))
+        equation = equation.translate(names)
+    return c.apply("Einsum", *tensors, dtype=c.dtype, equation=equation)
+
+
+@aten("_grouped_mm")
+def grouped_mm(
+    c: Call,
+    x: Value,
+    weights: Value,
+    offs: Value | None = None,
+    bias: None = None,
+    out_dtype: DType | None = None,
+) -> Value:
+    """Consecutive rows, ending at `offs`, each times their own matrix."""
+    if offs is None:
+        return matmul(c, x, weights)
+    count = shape(weights)[0]
+    if (rank(x), rank(weights)) != (2, 3) or not isinstance(count, int) or bias is not None:
+        raise c.refuse("only rows of a matrix times a fixed number of matrices are supported")
+    # Rows past the last offset belong to no group, and give zeros.
+    edges = c.concat([c.dims([0]), c.cast(offs, DType.I64), c.dims([shape(x)[0]])], 0)
+    sizes = c.sub(c.slice(edges, 0, 1, count + 2), c.slice(edges, 0, 0, count + 1))
+    lengths = [c.importer.sizes.fresh() for _ in range(count + 1)]
+    types = [tensor(c.dtype, [length, shape(x)[1]]) for length in lengths]
+    *groups, _ = c.create("Split", [c.cast(x, c.dtype), sizes], {"axis": 0}, types).results
+    matrices = [c.reshape(w, shape(weights)[1:]) for w in c.split(weights, 0, [1] * count)]
+    products = [matmul(c, rows, w) for rows, w in zip(groups, matrices, strict=True)]
+    return c.concat([*products, c.full([lengths[-1], c.shape[1]], 0, c.dtype)], 0)
+
+
+register_converter("transformers.grouped_mm_fallback")(grouped_mm)

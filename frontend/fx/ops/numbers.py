@@ -1,0 +1,103 @@
+"""Python numbers that depend on data, or that dims cannot hold. They become scalar tensors.
+
+Sizes that the inputs determine never get here: the importer takes torch's expression for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from ....dialects.dims import Dim, product
+from ....dialects.dtypes import DType
+from ....dialects.types import dtype_of
+from ..call import Call, Operand, Value, shape
+from ..registry import aten, register_converter
+from .arithmetic import bitwise, compare, floor_divide, not_equal, power, remainder, trunc
+
+
+@aten("sym_size")
+def size(c: Call, x: Value, dim: int) -> Dim:
+    return shape(x)[dim]
+
+
+@aten("sym_numel")
+def numel(c: Call, x: Value) -> Dim | None:
+    return product(shape(x))
+
+
+@aten("item", "_local_scalar_dense")
+def item(c: Call, x: Value) -> Value:
+    # A value of its own, because a number promotes differently from the tensor that held it.
+    return c.typed("Reshape", [x], dtype_of(x), [])
+
+
+def _rounded(kind: str, c: Call, x: Value) -> Value:
+    return c.op(kind, x) if dtype_of(x).is_float else x
+
+
+def _divide(c: Call, a: Operand, b: Operand) -> Value:
+    return c.apply("Div", a, b, dtype=DType.F64)
+
+
+def _root(c: Call, x: Operand) -> Value:
+    return c.apply("Sqrt", x, dtype=DType.F64)
+
+
+def _apply(kind: str, c: Call, *operands: Operand) -> Value:
+    return c.apply(kind, *operands)
+
+
+def _same(c: Call, x: Value) -> Value:
+    return x
+
+
+def _sum(c: Call, *terms: Dim | Value | list[Dim | Value]) -> Value:
+    items = [item for term in terms for item in (term if isinstance(term, list) else [term])]
+    return c.reduce("ReduceSum", c.vector(items), [0], keep=False)
+
+
+_FUNCTIONS: Final[dict[str, Callable[..., Value]]] = {
+    "operator.add": partial(_apply, "Add"),
+    "operator.sub": partial(_apply, "Sub"),
+    "operator.mul": partial(_apply, "Mul"),
+    "operator.neg": partial(_apply, "Neg"),
+    "operator.abs": partial(_apply, "Abs"),
+    "operator.pos": _same,
+    "operator.truediv": _divide,
+    "operator.floordiv": floor_divide,
+    "operator.mod": remainder,
+    "operator.pow": power,
+    "operator.eq": partial(compare, "Equal"),
+    "operator.ne": not_equal,
+    "operator.lt": partial(compare, "Less"),
+    "operator.le": partial(compare, "LessOrEqual"),
+    "operator.gt": partial(compare, "Greater"),
+    "operator.ge": partial(compare, "GreaterOrEqual"),
+    "operator.and_": partial(bitwise, "And"),
+    "operator.or_": partial(bitwise, "Or"),
+    "math.floor": partial(_rounded, "Floor"),
+    "math.ceil": partial(_rounded, "Ceil"),
+    "math.trunc": trunc,
+    "builtins.round": partial(_rounded, "Round"),
+    "torch.sym_int": trunc,
+    "torch.sym_float": _same,
+    "torch.sym_not": partial(_apply, "Not"),
+    "torch.sym_max": partial(_apply, "Max"),
+    "torch.sym_min": partial(_apply, "Min"),
+    "torch._sym_sqrt": _root,
+    "torch.sym_sqrt": _root,
+}
+
+
+def _with_python_types(function: Callable[..., Value], c: Call, *operands: Operand) -> Value:
+    """Python computes in 64 bits, so the operands are made plain tensors of that width."""
+    dtype = c.promote(*operands)
+    dtype = DType.F64 if dtype.is_float else dtype
+    return function(c, *(c.op("Identity", c.tensor(x, dtype)) for x in operands))
+
+
+for _name, _function in _FUNCTIONS.items():
+    register_converter(_name)(partial(_with_python_types, _function))
+register_converter("torch.sym_sum")(_sum)

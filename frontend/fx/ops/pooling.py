@@ -1,0 +1,148 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from ....dialects.dims import Dim, exact_div, product
+from ....dialects.dtypes import DType
+from ....dialects.types import tensor
+from ..call import Call, Value, rank, replaced, shape
+from ..registry import aten
+from .convolution import Sizes, per_axis
+
+
+def _window(count: int, kernel: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> dict[str, Any]:
+    return {
+        "kernel_shape": per_axis(kernel, count),
+        "strides": per_axis(stride or kernel, count),
+        "pads": per_axis(padding, count) * 2,
+        "ceil_mode": int(ceil) or None,
+    }
+
+
+def _max_pool(
+    count: int,
+    c: Call,
+    x: Value,
+    kernel_size: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> list[Value]:
+    window = _window(count, kernel_size, stride, padding, ceil_mode)
+    window["dilations"] = per_axis(dilation, count)
+    batched, sizes = c.unsqueeze(x, *range(count + 2 - rank(x))), (1, *c.shape)[-count - 2 :]
+    values = c.reshape(c.typed("MaxPool", [batched], c.dtype, sizes, **window), c.shape)
+    if len(c.types) == 1:
+        return [values]
+    # A second op, which goes if the indices are unused: TensorRT's MaxPool has none.
+    types = [tensor(c.dtype, sizes), tensor(DType.I64, sizes)]
+    indices = c.create("MaxPool", [batched], window, types).results[1]
+    return [values, c.reshape(c.apply("Mod", indices, product(shape(x)[-count:]) or 0), c.shape)]
+
+
+def _average_pool(
+    count: int,
+    c: Call,
+    x: Value,
+    kernel_size: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Value:
+    if divisor_override and ceil_mode:
+        raise c.refuse("divisor_override together with ceil_mode is not supported")
+    window = _window(count, kernel_size, stride, padding, ceil_mode)
+    window["count_include_pad"] = int(count_include_pad or bool(divisor_override))
+    batched, sizes = c.unsqueeze(x, *range(count + 2 - rank(x))), (1, *c.shape)[-count - 2 :]
+    y = c.reshape(c.typed("AveragePool", [batched], c.dtype, sizes, **window), c.shape)
+    if divisor_override:
+        return c.div(c.mul(y, product(window["kernel_shape"]) or 0), divisor_override)
+    return y
+
+
+def adaptive_windows(c: Call, size: Dim, count: Dim) -> Value:
+    """`[size, count]`: which positions each of `count` adaptive windows covers."""
+    positions, windows = c.unsqueeze(c.iota(size), 1), c.iota(count)
+    started = c.op("Less", c.mul(windows, size), c.mul(c.add(positions, 1), count))
+    return c.op(
+        "And", started, c.op("Less", c.mul(positions, count), c.mul(c.add(windows, 1), size))
+    )
+
+
+def _adaptive(kind: str, count: int, c: Call, x: Value, output_size: Sequence[Dim]) -> Value:
+    axes = range(rank(x) - count, rank(x))
+    if all(c.shape[axis] == 1 for axis in axes):
+        return c.reduce(kind, x, list(axes))
+    for axis in axes:
+        size, windows = shape(x)[axis], c.shape[axis]
+        if (width := exact_div(size, windows)) is not None:
+            grouped = c.reshape(x, replaced(shape(x), axis, windows, width))
+            x = c.reduce(kind, grouped, [axis + 1], keep=False)
+            continue
+        covered, x = adaptive_windows(c, size, windows), c.unsqueeze(c.move(x, axis, -1), -1)
+        if kind == "ReduceMax":
+            x = c.reduce(kind, c.where(covered, x, float("-inf")), [-2], keep=False)
+        else:
+            total = c.reduce("ReduceSum", c.where(covered, x, 0), [-2], keep=False)
+            x = c.div(total, c.reduce("ReduceSum", c.cast(covered, DType.I64), [0], keep=False))
+        x = c.move(x, -1, axis)
+    return x
+
+
+for _n in (1, 2, 3):
+    aten(f"max_pool{_n}d", f"max_pool{_n}d_with_indices")(partial(_max_pool, _n))
+    aten(f"avg_pool{_n}d")(partial(_average_pool, _n))
+    aten(f"adaptive_avg_pool{_n}d")(partial(_adaptive, "ReduceMean", _n))
+    aten(f"_adaptive_avg_pool{_n}d")(partial(_adaptive, "ReduceMean", _n))
+    aten(f"adaptive_max_pool{_n}d")(partial(_adaptive, "ReduceMax", _n))
+
+
+@aten("max_pool2d_with_indices_backward")
+def max_pool_backward(c: Call, grad: Value, x: Value, *arguments: Any) -> Value:
+    def flat(y: Value) -> Value:
+        return c.reshape(y, [*shape(y)[:-2], product(shape(y)[-2:])])
+
+    zeros = flat(c.full(c.shape, 0, c.dtype))
+    summed = c.op(
+        "ScatterElements", zeros, flat(arguments[-1]), flat(grad), axis=-1, reduction="add"
+    )
+    return c.reshape(summed, c.shape)
+
+
+def _spread_back(c: Call, grad: Value, shares: Sequence[Value]) -> Value:
+    """Apply a `[size, windows]` matrix to each of the last two axes."""
+    return c.op("MatMul", shares[0], c.op("MatMul", grad, c.transpose(shares[1], [1, 0])))
+
+
+@aten("_adaptive_avg_pool2d_backward")
+def adaptive_average_backward(c: Call, grad: Value, x: Value) -> Value:
+    pairs = zip(shape(x)[-2:], shape(grad)[-2:], strict=True)
+    covers = [c.cast(adaptive_windows(c, size, count), c.dtype) for size, count in pairs]
+    return _spread_back(c, grad, [c.div(m, c.reduce("ReduceSum", m, [0])) for m in covers])
+
+
+@aten("avg_pool2d_backward")
+def average_backward(c: Call, grad: Value, x: Value, *options: Any) -> Value:
+    kernel, stride, padding, _, count_include_pad, divisor = options
+    shares: list[Value] = []
+    windows = zip(
+        *(per_axis(sizes, 2) for sizes in (kernel, stride or kernel, padding)), strict=True
+    )
+    for axis, (width, step, pad) in zip((-2, -1), windows, strict=True):
+        size = shape(x)[axis]
+        starts = c.sub(c.mul(c.iota(shape(grad)[axis]), step), pad)
+        offsets = c.sub(c.unsqueeze(c.iota(size), 1), starts)
+        inside = c.op("And", c.apply("GreaterOrEqual", offsets, 0), c.apply("Less", offsets, width))
+        cover = c.cast(inside, c.dtype)
+        counts = c.reduce("ReduceSum", cover, [0])
+        if count_include_pad:
+            counts = c.apply("Min", width, c.sub(size + pad, starts))
+        shares.append(cover if divisor else c.div(cover, counts))
+    return c.scaled(_spread_back(c, grad, shares), 1 / (divisor or 1))

@@ -1,0 +1,214 @@
+"""Ops that cut tensors up, and ops that join or pad them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Final, cast
+
+from ....dialects import dims
+from ....dialects.dims import Dim
+from ....dialects.dtypes import DType
+from ....dialects.types import dtype_of, tensor
+from ..aliases import scatter_view
+from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
+from ..registry import Alias, aten
+
+_END: Final = (1 << 63) - 1
+Bound = Dim | Value | None
+
+
+def _start(size: Dim, bound: Bound, length: Dim, end: Bound) -> Dim | None:
+    """Where a slice of step 1 starts, if that is provable. torch has guarded its length."""
+    if bound is None or bound == 0:
+        return 0
+    if end is None or end == _END:
+        return size - length
+    if isinstance(bound, Value):
+        return None
+    if dims.is_nonnegative(bound):
+        return dims.minimum(bound, size) if length == 0 else bound
+    return dims.maximum(size + bound, 0) if dims.is_nonnegative(-1 - bound) else None
+
+
+def _sliced(c: Call, x: Value, dim: int, start: Bound, end: Bound, step: Dim, length: Dim) -> Value:
+    axis = axis_of(x, dim)
+    guarded = not any(symbol[0] == "?" for symbol in dims.symbols(length))
+    if step == 1 and guarded and (first := _start(shape(x)[axis], start, length, end)) is not None:
+        return c.slice(x, axis, first, first + length)
+    if step == 1 and length == shape(x)[axis]:
+        return x
+    bounds = [c.vector([start or 0]), c.vector([_END if end is None else end]), [axis], [step]]
+    return c.typed("Slice", [x, *bounds], dtype_of(x), replaced(shape(x), axis, length))
+
+
+@aten("slice_scatter")
+def slice_scatter(
+    c: Call,
+    x: Value,
+    src: Value,
+    dim: int = 0,
+    start: Bound = None,
+    end: Bound = None,
+    step: Dim = 1,
+) -> Value:
+    axis, src = axis_of(x, dim), c.cast(src, dtype_of(x))
+    size, length = shape(x)[axis], shape(src)[axis]
+    first = _start(size, start, length, end) if step == 1 else None
+    if first is None:
+        return scatter_view(c, x, src, lambda y: _sliced(c, y, dim, start, end, step, length))
+    before = [c.slice(x, axis, 0, first)] if first != 0 else []
+    after = [c.slice(x, axis, first + length, size)] if first + length != size else []
+    return c.concat([*before, src, *after], axis)
+
+
+@aten("slice", alias=Alias.ALWAYS, write_back=slice_scatter)
+def slice_(
+    c: Call, x: Value, dim: int = 0, start: Bound = None, end: Bound = None, step: Dim = 1
+) -> Value:
+    return _sliced(c, x, dim, start, end, step, c.shape[dim])
+
+
+def _position(c: Call, x: Value, dim: int, index: Dim | Value) -> Dim | Value:
+    """An index counted from the front."""
+    size = shape(x)[dim]
+    if not isinstance(index, Value) and (isinstance(index, int) or dims.is_nonnegative(index)):
+        return index if dims.is_nonnegative(index) else index + size
+    return c.where(c.apply("Less", index, 0), c.add(index, size), index, DType.I64)
+
+
+def _plus(c: Call, a: Dim | Value, b: Dim) -> Dim | Value:
+    return c.add(a, b) if isinstance(a, Value) else a + b
+
+
+@aten("narrow", alias=Alias.ALWAYS)
+def narrow(c: Call, x: Value, dim: int, start: Dim | Value, length: Any) -> Value:
+    first = _position(c, x, dim, start)
+    return slice_(c, x, dim, first, _plus(c, first, c.shape[dim]))
+
+
+@aten("select_scatter")
+def select_scatter(c: Call, x: Value, src: Value, dim: int, index: Dim | Value) -> Value:
+    first = _position(c, x, dim, index)
+    return slice_scatter(c, x, c.unsqueeze(src, axis_of(x, dim)), dim, first, _plus(c, first, 1))
+
+
+@aten("select", alias=Alias.ALWAYS, write_back=select_scatter)
+def select(c: Call, x: Value, dim: int, index: Dim | Value) -> Value:
+    axis, first = axis_of(x, dim), _position(c, x, dim, index)
+    if isinstance(first, Value):
+        return c.op("Gather", x, first, axis=axis)
+    return c.reshape(c.slice(x, axis, first, first + 1), c.shape)
+
+
+@aten("split", "split_with_sizes", "chunk", alias=Alias.ALWAYS)
+@aten("tensor_split.sections", alias=Alias.ALWAYS)
+@aten("unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes", alias=Alias.ALWAYS)
+def split(c: Call, x: Value, sizes: Any, dim: int = 0) -> list[Value]:
+    lengths = [c.shape_at(index)[dim] for index in range(len(c.types))]
+    written = cast("list[Dim | Value]", sizes) if isinstance(sizes, list) else []
+    if not any(isinstance(size, Value) for size in written):
+        return c.split(x, dim, lengths) if len(lengths) > 1 else [x]
+    axis = axis_of(x, dim)
+    types = [tensor(dtype_of(x), replaced(shape(x), axis, length)) for length in lengths]
+    return list(c.create("Split", [x, c.vector(written)], {"axis": axis}, types).results)
+
+
+@aten("tensor_split.indices", alias=Alias.ALWAYS)
+def tensor_split(c: Call, x: Value, indices: list[Dim], dim: int = 0) -> list[Value]:
+    spans = enumerate(zip([0, *indices], [*indices, None], strict=True))
+    return [_sliced(c, x, dim, start, end, 1, c.shape_at(i)[dim]) for i, (start, end) in spans]
+
+
+@aten("unbind", alias=Alias.ALWAYS)
+def unbind(c: Call, x: Value, dim: int = 0) -> list[Value]:
+    return [c.reshape(piece, c.shape) for piece in c.split(x, dim, [1] * len(c.types))]
+
+
+@aten("cat", "concat", "concatenate")
+def cat(c: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+    # torch skips empty vectors whatever the rank of the other operands.
+    pieces = [x for x in tensors if rank(x) == len(c.shape) and shape(x)[dim] != 0]
+    if not pieces:
+        return c.full(c.shape, 0, c.dtype)
+    return c.concat([c.cast(x, c.dtype) for x in pieces], dim % len(c.shape))
+
+
+@aten("stack")
+def stack(c: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+    return cat(c, [c.unsqueeze(x, dim % len(c.shape)) for x in tensors], dim)
+
+
+@aten("hstack")
+def hstack(c: Call, tensors: Sequence[Value]) -> Value:
+    return cat(c, [c.reshape(x, shape(x) or [1]) for x in tensors], min(len(c.shape) - 1, 1))
+
+
+@aten("vstack")
+def vstack(c: Call, tensors: Sequence[Value]) -> Value:
+    return cat(c, [c.unsqueeze(x, *range(2 - rank(x))) for x in tensors])
+
+
+@aten("flip")
+def flip(c: Call, x: Value, dims: Sequence[int]) -> Value:
+    bounds = [[bound] * len(dims) for bound in (-1, -_END, -1)]
+    inputs = [x, bounds[0], bounds[1], list(dims), bounds[2]]
+    return c.typed("Slice", inputs, dtype_of(x), shape(x)) if dims and rank(x) else x
+
+
+@aten("roll")
+def roll(c: Call, x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Value:
+    x = x if dims else c.reshape(x, [_count(x)])
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        axis, size = axis_of(x, dim), shape(x)[dim]
+        if (cut := -shift % size) != 0:
+            x = c.concat([c.slice(x, axis, cut, size), c.slice(x, axis, 0, cut)], axis)
+    return c.reshape(x, c.shape)
+
+
+def _count(x: Value) -> Dim | None:
+    return dims.product(shape(x))
+
+
+@aten("pad")
+def pad(
+    c: Call, x: Value, pad: Sequence[Dim | Value], mode: str = "constant", value: Operand | None = 0
+) -> Value:
+    if all(amount == 0 for amount in pad):
+        return x
+    axes = [rank(x) - 1 - index for index in range(len(pad) // 2)]
+    amounts = c.vector([*pad[::2], *pad[1::2]])
+    fill = c.tensor(value or 0, c.dtype) if mode == "constant" else None
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    return c.typed("Pad", [x, amounts, fill, axes], c.dtype, c.shape, mode=mode)
+
+
+@aten("constant_pad_nd")
+def constant_pad(c: Call, x: Value, amounts: Sequence[Dim], value: Operand = 0) -> Value:
+    return pad(c, x, amounts, "constant", value)
+
+
+@aten("reflection_pad1d", "reflection_pad2d", "reflection_pad3d")
+def reflection_pad(c: Call, x: Value, amounts: Sequence[Dim]) -> Value:
+    return pad(c, x, amounts, "reflect")
+
+
+@aten("replication_pad1d", "replication_pad2d", "replication_pad3d")
+def replication_pad(c: Call, x: Value, amounts: Sequence[Dim]) -> Value:
+    return pad(c, x, amounts, "replicate")
+
+
+@aten("diff")
+def diff(
+    c: Call,
+    x: Value,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Value | None = None,
+    append: Value | None = None,
+) -> Value:
+    axis = axis_of(x, dim)
+    x = c.concat([c.cast(y, c.dtype) for y in (prepend, x, append) if y is not None], axis)
+    for _ in range(n):
+        size = shape(x)[axis]
+        x = c.sub(c.slice(x, axis, 1, size), c.slice(x, axis, 0, size - 1))
+    return x

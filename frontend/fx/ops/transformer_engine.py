@@ -1,0 +1,107 @@
+"""Transformer Engine's export ops, matched by name.
+
+They label FP8 data and E8M0 scales as uint8, and pad the scales. In the IR both have their real
+element type and shape.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from ....dialects import views
+from ....dialects.dims import estimate, product
+from ....dialects.dtypes import DType
+from ....dialects.tensor import weight_of
+from ....dialects.types import dtype_of, type_of
+from ....dialects.values import name_of
+from ....dialects.weights import Leaf
+from ..call import Call, Value, rank, shape
+from ..registry import register_converter
+from .matmul import linear
+from .normalisation import layer_norm
+
+_FP8: Final = DType.F8E4M3FN
+_BLOCK: Final = 32
+_SMALLEST_AMAX: Final = 1e-12
+
+
+def _keeping_types(c: Call, *results: Value) -> list[Value]:
+    """Stop the importer from casting results to the uint8 that torch recorded."""
+    c.types = [type_of(result) for result in results]
+    return list(results)
+
+
+def _reinterpreted(c: Call, x: Value, dtype: DType) -> Value:
+    """Bytes as the 8-bit floats that they hold."""
+    if dtype_of(x) is not DType.U8:
+        return x
+    if isinstance(weight := weight_of(x), Leaf):
+        return c.constant(replace(weight, element=dtype), name=name_of(x))
+    table = np.arange(256, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
+    values = c.op("Gather", c.constant(table), c.cast(x, DType.I32))
+    return (
+        values if dtype is not _FP8 else c.op("quant.quantize", values, c.like(1, values), to=_FP8)
+    )
+
+
+@register_converter("tex.gemm_inf")
+def gemm(c: Call, weight: Value, x: Value, bias: Value | None = None) -> Value:
+    return linear(c, x, weight, None if bias is None or shape(bias) == (0,) else bias)
+
+
+@register_converter("tex.layernorm")
+def layernorm(c: Call, x: Value, weight: Value, bias: Value | None, eps: float) -> Value:
+    return layer_norm(c, x, shape(x)[-1:], weight, bias, eps)
+
+
+@register_converter("tex.fp8_quantize")
+def fp8_quantize(c: Call, x: Value, scale: float | Value) -> list[Value]:
+    """Here alone the scale is a multiplier."""
+    divisor = c.div(1.0, scale) if isinstance(scale, Value) else 1 / scale
+    operands = (c.cast(x, DType.F32), c.reshape(c.tensor(divisor, DType.F32), []))
+    return _keeping_types(c, c.op("quant.quantize", *operands, to=_FP8))
+
+
+@register_converter("tex.fp8_cs_quantize")
+def fp8_current_quantize(c: Call, x: Value) -> list[Value]:
+    x = c.cast(x, DType.F32)
+    amax = c.reduce("ReduceMax", c.op("Abs", x), range(rank(x)), keep=False)
+    scale = c.op("quant.scale", c.apply("Max", amax, _SMALLEST_AMAX), to=_FP8)
+    quantized = c.op("quant.quantize", x, scale, to=_FP8)
+    return _keeping_types(c, quantized, c.reshape(scale, c.shape_at(1)))
+
+
+@register_converter("tex.fp8_dequantize")
+def fp8_dequantize(c: Call, q: Value, scale_inv: Value | float) -> Value:
+    scale = c.tensor(scale_inv, DType.F32)
+    if isinstance(weight := weight_of(scale), Leaf):  # TensorRT wants a constant scale bare.
+        scale = c.constant(weight.array().reshape(()), name=name_of(scale))
+    return c.op("quant.dequantize", _reinterpreted(c, q, _FP8), c.reshape(scale, []))
+
+
+@register_converter("tex.mxfp8_quantize")
+def mxfp8_quantize(c: Call, x: Value) -> list[Value]:
+    options = {"to": _FP8, "axis": rank(x) - 1, "block": _BLOCK, "scale_type": DType.F8E8M0}
+    op = c.create("quant.quantize_blocks", [c.cast(x, DType.F32)], options, 2)
+    return _keeping_types(c, *op.results)
+
+
+@register_converter("tex.mxfp8_dequantize")
+def mxfp8_dequantize(c: Call, q: Value, scale_inv: Value) -> Value:
+    scales = _unpadded(c, _reinterpreted(c, scale_inv, DType.F8E8M0), q)
+    options = {"axis": rank(q) - 1, "block": _BLOCK}
+    return c.op("quant.dequantize", _reinterpreted(c, q, _FP8), scales, **options)
+
+
+def _unpadded(c: Call, scales: Value, q: Value) -> Value:
+    wanted = (*shape(q)[:-1], shape(q)[-1] // _BLOCK)
+    if shape(scales) == wanted or rank(scales) != 2:
+        return c.reshape(scales, wanted)
+    rows, columns = product(wanted[:-1]) or 0, wanted[-1]
+    if (weight := weight_of(scales)) is None or not isinstance(rows, int):
+        return c.reshape(c.slice(c.slice(scales, 0, 0, rows), 1, 0, columns), wanted)
+    kept = views.Take(views.Take(weight, 0, ((0, rows),)), 1, ((0, estimate(columns)),))
+    return c.constant(views.Reshape(kept, wanted), name=name_of(scales))

@@ -1,0 +1,154 @@
+"""A torch program as plain data, whether it came from an archive or from live objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple, cast
+
+from ...dialects.dtypes import DType
+from ...dialects.errors import Place
+from ...dialects.weights import Weight
+
+TORCH_DTYPES: Final = {
+    "uint8": DType.U8,
+    "int8": DType.I8,
+    "int16": DType.I16,
+    "int32": DType.I32,
+    "int64": DType.I64,
+    "uint16": DType.U16,
+    "uint32": DType.U32,
+    "uint64": DType.U64,
+    "float16": DType.F16,
+    "float32": DType.F32,
+    "float64": DType.F64,
+    "bfloat16": DType.BF16,
+    "complex64": DType.C64,
+    "complex128": DType.C128,
+    "bool": DType.BOOL,
+    "float8_e4m3fn": DType.F8E4M3FN,
+    "float8_e5m2": DType.F8E5M2,
+    "float8_e4m3fnuz": DType.F8E4M3FNUZ,
+    "float8_e5m2fnuz": DType.F8E5M2FNUZ,
+    "float8_e8m0fnu": DType.F8E8M0,
+}
+
+
+class Ref(NamedTuple):
+    """An argument that is an input, a weight or the result of an earlier node."""
+
+    name: str
+
+
+class Option(NamedTuple):
+    """A device, layout or memory format, by its name in torch. None of them changes a value."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class TensorMeta:
+    """What torch recorded of a tensor. A symbolic size is the text of its expression."""
+
+    dtype: DType
+    sizes: tuple[int | str, ...]
+    strides: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class NumberMeta:
+    """A Python number that is computed at run time; `size` is its expression if it is an int."""
+
+    dtype: DType
+    size: int | str | None = None
+
+
+@dataclass
+class Node:
+    """One call. `target` is `aten.add.Tensor`, `operator.mul` or `higher_order.cond`."""
+
+    name: str
+    target: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    results: list[str | None]
+    """The names of its results; None for one that is not a tensor or a number."""
+    module: str = ""
+    file: str | None = None
+    line: int | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.module}/{self.name}" if self.module else self.name
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.line, None, self.label)
+
+    def references(self) -> Iterator[str]:
+        found: list[Ref] = []
+        map_references([self.args, self.kwargs], found.append)
+        return (reference.name for reference in found)
+
+
+@dataclass
+class Graph:
+    inputs: list[str]
+    nodes: list[Node]
+    outputs: list[Any]
+    meta: dict[str, TensorMeta | NumberMeta]
+
+    def walk(self) -> Iterator[tuple[Graph, Node]]:
+        """Every node, also of the graphs that nodes take as arguments."""
+        for node in self.nodes:
+            yield self, node
+            for argument in node.args:
+                if isinstance(argument, Graph):
+                    yield from argument.walk()
+
+
+@dataclass
+class Program:
+    graph: Graph
+    inputs: list[str] = field(default_factory=list[str])
+    """The graph's inputs that the caller feeds."""
+    weights: dict[str, tuple[str, Weight]] = field(default_factory=dict[str, tuple[str, Weight]])
+    """Its other inputs, each with its module path."""
+    outputs: list[tuple[str, Ref]] = field(default_factory=list[tuple[str, Ref]])
+    updates: dict[str, Ref] = field(default_factory=dict[str, Ref])
+    """The new values of inputs, in a program that torch has already functionalised."""
+    guards: list[str] = field(default_factory=list[str])
+    """Python conditions on the inputs' sizes, under which the program is valid."""
+    hints: dict[str, int] = field(default_factory=dict[str, int])
+    """The value of each symbol in the example that was traced."""
+
+
+def map_references(argument: Any, function: Callable[[Ref], Any]) -> Any:
+    """`argument` with `function` applied to each `Ref` in it."""
+    if isinstance(argument, Ref):
+        return function(argument)
+    if isinstance(argument, list):
+        return [map_references(item, function) for item in cast("list[Any]", argument)]
+    if isinstance(argument, dict):
+        items = cast("Mapping[str, Any]", argument).items()
+        return {key: map_references(item, function) for key, item in items}
+    return argument
+
+
+def named_outputs(values: Sequence[Any]) -> list[tuple[str, Ref]]:
+    """The tensors and sizes among a graph's outputs, each under a name of its own."""
+    references = [value for value in values if isinstance(value, Ref)]
+    return [(f"output_{index}", value) for index, value in enumerate(references)]
+
+
+def source_line(stack_trace: str | None) -> tuple[str | None, int | None]:
+    """The innermost frame of a stack trace that is not part of torch's own layers."""
+    frames = [
+        line for line in (stack_trace or "").split("\n") if line.lstrip().startswith('File "')
+    ]
+    own = [frame for frame in frames if "/torch/" not in frame] or frames
+    if not own:
+        return None, None
+    file, _, rest = own[-1].partition('"')[2].partition('", line ')
+    number = rest.partition(",")[0]
+    return file, int(number) if number.isdecimal() else None

@@ -1,0 +1,89 @@
+"""The table of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Final, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Alias(Enum):
+    """When an op's results share memory with its first argument, so that writes reach both."""
+
+    NEVER = "never"
+    ALWAYS = "always"
+    IF_STRIDES_ALLOW = "reshape"
+    IF_UNCHANGED = "to"
+    """If the element type and strides stay as they are, and no copy is asked for."""
+
+
+@dataclass(frozen=True)
+class Converter:
+    function: Callable[..., Any]
+    alias: Alias = Alias.NEVER
+    write_back: Callable[..., Any] | None = None
+    """For a view: `(call, base, new view, *other arguments)` gives the base after a write."""
+    in_place: bool = False
+
+
+CONVERTERS: Final[dict[str, Converter]] = {}
+
+
+def _key(target: object) -> str:
+    return str(target).removeprefix("torch.ops.").replace("::", ".")
+
+
+def register_converter(*targets: object) -> Callable[[Function], Function]:
+    """Teach the importer a torch op.
+
+        @register_converter("mylib::softcap")
+        def softcap(call, x, cap):
+            return call.mul(call.op("Tanh", call.div(x, cap)), cap)
+
+    A target is an op or its name, with an overload (`aten.add.Tensor`) or for all of them
+    (`aten.add`). The function takes a `Call` and the op's arguments, and returns its results.
+    """
+
+    def register(function: Function) -> Function:
+        CONVERTERS.update({_key(target): Converter(function) for target in targets})
+        return function
+
+    return register
+
+
+def aten(
+    *names: str, alias: Alias = Alias.NEVER, write_back: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """Register ATen ops. A view's `_copy` twin and an op's in-place twin come with it."""
+
+    def register(function: Function) -> Function:
+        for name in names:
+            CONVERTERS[f"aten.{name}"] = Converter(function, alias, write_back)
+            if alias is Alias.ALWAYS:
+                op, dot, overload = name.partition(".")
+                CONVERTERS[f"aten.{op}_copy{dot}{overload}"] = Converter(function)
+        return function
+
+    return register
+
+
+def find_converter(target: str) -> Converter | None:
+    namespace, _, rest = target.partition(".")
+    op, _, overload = rest.partition(".")
+    found = CONVERTERS.get(target) or CONVERTERS.get(f"{namespace}.{op}")
+    if found or (pure := pure_twin(op)) is None:
+        return found
+    twin = CONVERTERS.get(f"{namespace}.{pure}.{overload}") or CONVERTERS.get(f"{namespace}.{pure}")
+    if twin is None or twin.alias is Alias.ALWAYS:  # `transpose_` changes no element.
+        return twin
+    return Converter(twin.function, in_place=True)
+
+
+def pure_twin(op: str) -> str | None:
+    """`add` for `add_` and `__and__` for `__iand__`; None if the op is not in-place."""
+    if op.endswith("__"):
+        return f"__{op[3:]}" if op.startswith("__i") and op != "__invert__" else None
+    return op[:-1] if op.endswith("_") else None
