@@ -31,12 +31,15 @@ _QUANT_OPS: Final = (
 )
 _ONNX_QUANT: Final = Step("lower-quant", "quant.onnxruntime:lower_quant", _QUANT_OPS)
 _TENSORRT_QUANT: Final = Step("lower-quant", "quant.tensorrt:lower_quant", _QUANT_OPS)
+_MULTI_DEVICE: Final = Step(
+    "lower-multi-device", "multi_device:gather_keys_and_values", ("trt::Attention",)
+)
 _COLLECTIVES: Final = Step("lower-collectives", "collectives:lower_collectives", ("collective.",))
 _CONTRIB: Final = Step("decompose-contrib", "contrib:decompose_contrib", ("com.microsoft::", "::"))
 _TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
 
 STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
-    "onnx": (_ONNX_QUANT, _COLLECTIVES),
+    "onnx": (_ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
     "tensorrt": (_TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
 }
 """Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""

@@ -119,4 +119,4 @@ def _fused_matmul(op: Op) -> Rule:
 def _gemm_fast_gelu(op: Op) -> Rule:
     product = matmul(op, ranked(required(op, 0)), ranked(required(op, 1)))
     bias = [aligned(ranked(v), product.results[0] or ()) for v in op.operands[2:]]
-    return Rule([*product.operands, *bias], product.results).whole(-1)
+    return Rule([*product.operands, *bias], product.results, is_matmul=True).whole(-1)

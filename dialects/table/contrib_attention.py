@@ -142,7 +142,7 @@ def _attention(op: Op) -> Rule:
         [batch, rows, (heads, value_depth)],
         [pair, batch, heads, total, depth],
     ]
-    return Rule(given(op, operands), results, counts={"num_heads": heads})
+    return Rule(given(op, operands), results, counts={"num_heads": heads}, is_matmul=True)
 
 
 @factors(*contrib("GroupQueryAttention"))
