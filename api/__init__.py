@@ -2,7 +2,7 @@
 
 from ..dialects.errors import Diagnostic, MeshwrightError, Place
 from ..runtime.runner import Runner
-from .model import Model, Report, load, parse
+from .model import Model, Report, load, parse, register_converter
 from .verification import Verification, VerificationError
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "VerificationError",
     "load",
     "parse",
+    "register_converter",
 ]

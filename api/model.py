@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -27,6 +27,7 @@ from .verifier import Verifier
 from .weight_files import WeightFiles
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -133,9 +134,37 @@ class Model:
             raise
 
 
-def load(path: PathLike, *, weights_dirs: Iterable[PathLike] = ()) -> Model:
-    """Read `.onnx`, `.pt2` or `.mlir`. Weights may lie in its folder or in `weights_dirs`."""
-    return Model(Source.of_file(Path(path), tuple(map(Path, weights_dirs))))
+def load(
+    source: PathLike | object,
+    example_inputs: Any = None,
+    *,
+    weights_dirs: Iterable[PathLike] = (),
+    dynamic_shapes: Any = None,
+    mesh: Mapping[str, int] | None = None,
+) -> Model:
+    """Read `.onnx`, `.pt2` or `.mlir`, or a torch ExportedProgram, GraphModule or Module.
+
+    A file's weights may lie in its folder or in `weights_dirs`. A Module is traced on
+    `example_inputs`, a tuple or a mapping, with `dynamic_shapes` as for `torch.export.export`.
+    `mesh` gives the size of each process group of a torch program, consecutive ranks first.
+    """
+    if isinstance(source, str | os.PathLike):
+        found = Source.of_file(Path(cast("PathLike", source)), tuple(map(Path, weights_dirs)))
+        return Model(replace(found, mesh=mesh))
+    from ..frontend.fx import read_program
+
+    program = read_program(source, example_inputs, dynamic_shapes)
+    return Model(Source(f"<{type(source).__name__}>", captured=program, mesh=mesh))
+
+
+def register_converter(*targets: object) -> Callable[[Function], Function]:
+    """A decorator that teaches the torch frontend an op, given as itself or by name.
+
+    The function takes a builder and the op's arguments, and returns the op's results.
+    """
+    from ..frontend import fx
+
+    return fx.register_converter(*targets)
 
 
 def parse(text: str, *, weights_dirs: Iterable[PathLike] = ()) -> Model:

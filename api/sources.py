@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.errors import Diagnostic, MeshwrightError, Place
 from ..dialects.text import parse_module
 from ..dialects.verifier import verify
+
+if TYPE_CHECKING:
+    from ..frontend.fx import Program
 
 MODEL_SUFFIXES = (".onnx", ".pt2")
 
@@ -25,6 +30,10 @@ class Source:
     first_line: int = 1
     weights_dirs: tuple[Path, ...] = ()
     """Folders, other than its own, in which it may name weight files."""
+    captured: Program | None = None
+    """A torch program that came from live objects."""
+    mesh: Mapping[str, int] | None = None
+    """The sizes of a torch program's process groups."""
 
     @classmethod
     def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
@@ -46,14 +55,21 @@ class Source:
         verify(module)
         return module
 
+    def torch_program(self) -> Program | None:
+        if self.path is None or self.path.suffix.lower() != ".pt2":
+            return self.captured
+        from ..frontend.fx import read_program
+
+        return read_program(self.path)
+
     def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
+        if (program := self.torch_program()) is not None:
+            from ..frontend.fx import import_program
+
+            return import_program(program, self.mesh, warnings)
         if self.text is not None or self.path is None:
             text = self.text or ""
             return parse_module(text, self.name, folder=self.folder, first_line=self.first_line)
-        if self.path.suffix.lower() == ".pt2":
-            from ..frontend.fx import import_program, read_program
-
-            return import_program(read_program(self.path), file=self.name)
         from ..frontend.onnx import import_onnx
 
         return import_onnx(self.path, weight_folders=self.weights_dirs, diagnostics=warnings)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.errors import MeshwrightError
+from ..dialects.graph import graphs
 from ..lowering.legalize import Target
 from ..lowering.staging import staged
 from ..runtime.plan import Plan
@@ -61,7 +63,13 @@ class Verifier:
         return Plan.read(self._write(source.read(), folder / "source.onnx", "onnx"))
 
     def _eager(self) -> Eager | None:
-        return None
+        """torch's own kernels, for a torch source. One that communicates needs its other ranks."""
+        program = self.model.source.torch_program()
+        if program is None or program.communicates or find_spec("torch") is None:
+            return None
+        from ..frontend.fx.eager import eager_reference
+
+        return eager_reference(program, graphs(self.model.source.read())[0].terminator.names)
 
     def _write(self, module: ModuleOp, output: Path, target: Target) -> Path:
         writer = onnx_writer(module, output, target, self.model.files, self.model.source.path)

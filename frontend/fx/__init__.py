@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.errors import MeshwrightError
+from ...dialects.errors import Diagnostic, MeshwrightError
 from . import ops as ops
 from .archive import read_archive
 from .call import Call
-from .importer import Importer
+from .importer import UPDATED, Importer
 from .program import Program
 from .registry import register_converter
 
@@ -27,17 +27,29 @@ def read_program(source: object, example_inputs: Any = None, dynamic_shapes: Any
     """
     if isinstance(source, str | Path):
         return read_archive(Path(source))
+    if "torch" not in sys.modules:
+        raise MeshwrightError(
+            f"cannot load a {type(source).__name__}; give a path or a torch model"
+        )
     from .capture import capture
 
     return capture(source, example_inputs, dynamic_shapes)
 
 
 def import_program(
-    program: Program, mesh: Mapping[str, int] | None = None, file: str | None = None
+    program: Program,
+    mesh: Mapping[str, int] | None = None,
+    warnings: list[Diagnostic] | None = None,
 ) -> ModuleOp:
-    """Convert a program. `mesh` gives each process group's size, fastest-varying first."""
-    try:
-        return ModuleOp([Importer(program, dict(mesh or {})).run()])
-    except MeshwrightError as error:
-        place = error.place if error.place.file else replace(error.place, file=file)
-        raise MeshwrightError(error.message, place) from None
+    """Convert a program. `mesh` gives each process group's size, consecutive ranks first."""
+    graph = Importer(program, dict(mesh or {})).run()
+    paths = [path for path, _ in program.weights.values()]
+    written = set(graph.terminator.names)
+    if (updated := [path for path in paths if path + UPDATED in written]) and warnings is not None:
+        others = f" and {len(updated) - 1} more" if updated[1:] else ""
+        message = (
+            f"the program updates {updated[0]}{others}; every run starts from the stored value "
+            f"and returns the new one as {updated[0]}{UPDATED}; make it an input to keep state"
+        )
+        warnings.append(Diagnostic("warning", message))
+    return ModuleOp([graph])

@@ -161,7 +161,7 @@ class Call(Builder):
     def scaled(self, x: Value, factor: Operand) -> Value:
         return x if factor == 1 else self.mul(x, factor)
 
-    def where(self, condition: Value, a: Operand, b: Operand, dtype: DType | None = None) -> Value:
+    def choose(self, condition: Value, a: Operand, b: Operand, dtype: DType | None = None) -> Value:
         dtype, condition = dtype or self.promote(a, b), self.cast(condition, DType.BOOL)
         # onnxruntime selects only among the common types.
         inner = DType.I32 if dtype in (DType.BOOL, DType.I8, DType.I16) else dtype

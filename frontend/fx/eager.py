@@ -47,7 +47,19 @@ def to_numpy(value: torch.Tensor | float) -> Array:
     return flat.view(torch.uint8).numpy().view(dtype).reshape(shape)
 
 
-def run_eagerly(program: Program, feeds: Mapping[str, Array]) -> dict[str, Array]:
+def eager_reference(
+    program: Program, outputs: Sequence[str]
+) -> Callable[[Sequence[Array]], list[Array]]:
+    """A function from the program's inputs, in order, to the named outputs."""
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        results = _run_program(program, dict(zip(program.inputs, arrays, strict=True)))
+        return [results[name] for name in outputs]
+
+    return run
+
+
+def _run_program(program: Program, feeds: Mapping[str, Array]) -> dict[str, Array]:
     """The program's outputs, and the final value of each input and weight as `name.updated`."""
     check_supported(program)
     tied = {weight: to_torch(weight.array()) for _, weight in program.weights.values()}

@@ -152,9 +152,8 @@ class Importer:
             k: v for k, v in map_references(node.kwargs, self.read).items() if k not in _PLACEMENT
         }
         self.place_symbols(call)
-        if not node.target.startswith("tex.") and converter.alias is Alias.NEVER:
-            self.check_not_bytes(node.references(), node)
-        elif converter.alias is Alias.IF_UNCHANGED and call.dtype is not DType.U8:
+        moves_bytes = converter.alias is not Alias.NEVER and call.dtype is DType.U8
+        if not moves_bytes and not node.target.startswith("tex."):
             self.check_not_bytes(node.references(), node)
         results = _invoke(call, converter, args, kwargs)
         for index, (name, meta) in enumerate(zip(node.results, metas, strict=True)):

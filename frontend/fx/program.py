@@ -122,6 +122,10 @@ class Program:
     hints: dict[str, int] = field(default_factory=dict[str, int])
     """The value of each symbol in the example that was traced."""
 
+    @property
+    def communicates(self) -> bool:
+        return any(node.target.startswith("_c10d_functional.") for _, node in self.graph.walk())
+
 
 def map_references(argument: Any, function: Callable[[Ref], Any]) -> Any:
     """`argument` with `function` applied to each `Ref` in it."""

@@ -39,7 +39,7 @@ def prelu(c: Call, x: Value, weight: Value) -> Value:
 @aten("elu")
 def elu(c: Call, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     negative = c.op("Elu", c.scaled(x, input_scale), alpha=float(alpha))
-    y = negative if input_scale == 1 else c.where(c.apply("Greater", x, 0), x, negative)
+    y = negative if input_scale == 1 else c.choose(c.apply("Greater", x, 0), x, negative)
     return c.scaled(y, scale)
 
 
@@ -72,7 +72,7 @@ def hardswish(c: Call, x: Value) -> Value:
 def softplus(c: Call, x: Value, beta: float = 1, threshold: float = 20) -> Value:
     scaled = c.scaled(x, beta)
     smooth = c.scaled(c.op("Softplus", scaled), 1 / beta)
-    return c.where(c.apply("Greater", scaled, threshold), x, smooth)
+    return c.choose(c.apply("Greater", scaled, threshold), x, smooth)
 
 
 @aten("log_sigmoid")
@@ -82,7 +82,7 @@ def log_sigmoid(c: Call, x: Value) -> Value:
 
 @aten("threshold")
 def threshold(c: Call, x: Value, threshold: float, value: float) -> Value:
-    return c.where(c.apply("LessOrEqual", x, threshold), value, x, c.dtype)
+    return c.choose(c.apply("LessOrEqual", x, threshold), value, x, c.dtype)
 
 
 @aten("glu")
@@ -103,7 +103,7 @@ aten("log_softmax", "_log_softmax")(partial(_softmax, "LogSoftmax"))
 @aten("_safe_softmax")
 def safe_softmax(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
     hidden = c.apply("Equal", c.reduce("ReduceMax", x, [dim]), float("-inf"))
-    return c.where(hidden, 0, _softmax("Softmax", c, x, dim))
+    return c.choose(hidden, 0, _softmax("Softmax", c, x, dim))
 
 
 @aten("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", alias=Alias.ALWAYS)

@@ -54,7 +54,7 @@ def _truncating_divide(c: Call, a: Operand, b: Operand) -> Value:
 def trunc(c: Call, x: Value) -> Value:
     if not dtype_of(x).is_float:
         return x
-    return c.where(c.apply("Less", x, 0), c.op("Ceil", x), c.op("Floor", x))
+    return c.choose(c.apply("Less", x, 0), c.op("Ceil", x), c.op("Floor", x))
 
 
 @aten("floor_divide")
@@ -70,7 +70,7 @@ def remainder(c: Call, a: Operand, b: Operand) -> Value:
         return c.apply("Mod", a, b)
     rest, divisor = fmod(c, a, b), c.tensor(b, dtype)
     opposed = c.apply("Less", c.mul(c.op("Sign", rest), c.op("Sign", divisor)), 0)
-    return c.where(opposed, c.add(rest, divisor), rest)
+    return c.choose(opposed, c.add(rest, divisor), rest)
 
 
 @aten("fmod")
@@ -101,20 +101,20 @@ def lerp(c: Call, start: Value, end: Value, weight: Operand) -> Value:
 @aten("atan2", "arctan2")
 def atan2(c: Call, y: Value, x: Value) -> Value:
     both_zero = c.op("And", c.apply("Equal", x, 0), c.apply("Equal", y, 0))
-    angle = c.where(both_zero, 0, c.op("Atan", c.div(y, x)))
-    turn = c.where(c.apply("Less", y, 0), -math.pi, math.pi, c.dtype)
-    return c.where(c.apply("Less", x, 0), c.add(angle, turn), angle)
+    angle = c.choose(both_zero, 0, c.op("Atan", c.div(y, x)))
+    turn = c.choose(c.apply("Less", y, 0), -math.pi, math.pi, c.dtype)
+    return c.choose(c.apply("Less", x, 0), c.add(angle, turn), angle)
 
 
 @aten("logaddexp")
 def logaddexp(c: Call, a: Value, b: Value) -> Value:
-    gap = c.where(c.apply("Equal", a, b), 0, c.op("Abs", c.sub(a, b)))
+    gap = c.choose(c.apply("Equal", a, b), 0, c.op("Abs", c.sub(a, b)))
     return c.add(c.apply("Max", a, b), c.op("Softplus", c.op("Neg", gap)))
 
 
 @aten("xlogy")
 def xlogy(c: Call, x: Operand, y: Operand) -> Value:
-    return c.where(c.apply("Equal", x, 0), 0, c.mul(x, c.apply("Log", y, dtype=c.dtype)))
+    return c.choose(c.apply("Equal", x, 0), 0, c.mul(x, c.apply("Log", y, dtype=c.dtype)))
 
 
 def compare(kind: str, c: Call, a: Operand, b: Operand) -> Value:
@@ -179,12 +179,12 @@ def shift_right(c: Call, x: Value, count: int) -> Value:
 
 @aten("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
 def where(c: Call, condition: Value, a: Operand, b: Operand) -> Value:
-    return c.where(condition, a, b, c.dtype)
+    return c.choose(condition, a, b, c.dtype)
 
 
 @aten("masked_fill")
 def masked_fill(c: Call, x: Value, mask: Value, value: Operand) -> Value:
-    return c.where(mask, value, x, dtype_of(x))
+    return c.choose(mask, value, x, dtype_of(x))
 
 
 @aten("clamp", "clip", "clamp_min")

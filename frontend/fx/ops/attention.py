@@ -26,7 +26,7 @@ def _mask(c: Call, mask: Value, batch: tuple[Dim, ...], rows: Dim, columns: Dim)
         mask = c.cast(mask, c.dtype)
         lowest = np.array(limits(c.dtype)[0], c.dtype.numpy)
         above = c.constant(np.nextafter(lowest, np.zeros_like(lowest)))
-        mask = c.where(c.op("Equal", mask, c.constant(lowest)), above, mask)
+        mask = c.choose(c.op("Equal", mask, c.constant(lowest)), above, mask)
     mask = _four_dims(c, mask, batch, spread=False)
     # onnxruntime broadcasts a mask over batch and heads only.
     return c.expand(mask, [*shape(mask)[:2], rows, columns])
@@ -80,7 +80,7 @@ def flash_attention(
     logits = _scores(c, query, key, attn_mask, is_causal, scale)
     total = c.reduce("ReduceLogSumExp", logits, [-1], keep=False)
     hidden = c.apply("Equal", c.reduce("ReduceMax", logits, [-1], keep=False), float("-inf"))
-    return [y, c.where(hidden, 0, total)]
+    return [y, c.choose(hidden, 0, total)]
 
 
 def _scale(c: Call, query: Value, scale: float | None) -> Value | float:
@@ -94,7 +94,7 @@ def _scores(
     logits = c.mul(c.op("MatMul", c.wide(query), keys), _scale(c, query, scale))
     if is_causal:
         rows, columns = c.unsqueeze(c.iota(shape(query)[2]), 1), c.iota(shape(key)[2])
-        logits = c.where(c.op("LessOrEqual", columns, rows), logits, float("-inf"))
+        logits = c.choose(c.op("LessOrEqual", columns, rows), logits, float("-inf"))
     return logits if mask is None else c.add(logits, mask)
 
 

@@ -18,17 +18,17 @@ from .unary import rsqrt
 
 @aten("threshold_backward")
 def threshold_backward(c: Call, grad: Value, x: Value, threshold: float) -> Value:
-    return c.where(c.apply("LessOrEqual", x, threshold), 0, grad)
+    return c.choose(c.apply("LessOrEqual", x, threshold), 0, grad)
 
 
 @aten("hardtanh_backward")
 def hardtanh_backward(c: Call, grad: Value, x: Value, low: float, high: float) -> Value:
-    return c.where(c.op("And", c.apply("Greater", x, low), c.apply("Less", x, high)), grad, 0)
+    return c.choose(c.op("And", c.apply("Greater", x, low), c.apply("Less", x, high)), grad, 0)
 
 
 @aten("leaky_relu_backward")
 def leaky_relu_backward(c: Call, grad: Value, x: Value, slope: float, is_result: bool) -> Value:
-    return c.where(c.apply("Greater", x, 0), grad, c.mul(grad, slope))
+    return c.choose(c.apply("Greater", x, 0), grad, c.mul(grad, slope))
 
 
 @aten("sigmoid_backward")
@@ -50,7 +50,7 @@ def silu_backward(c: Call, grad: Value, x: Value) -> Value:
 @aten("softplus_backward")
 def softplus_backward(c: Call, grad: Value, x: Value, beta: float, threshold: float) -> Value:
     x = c.scaled(x, beta)
-    return c.where(c.apply("Greater", x, threshold), grad, c.mul(grad, c.op("Sigmoid", x)))
+    return c.choose(c.apply("Greater", x, threshold), grad, c.mul(grad, c.op("Sigmoid", x)))
 
 
 @aten("gelu_backward")
@@ -68,7 +68,7 @@ def gelu_backward(c: Call, grad: Value, x: Value, approximate: str = "none") -> 
 
 @aten("native_dropout_backward")
 def dropout_backward(c: Call, grad: Value, mask: Value, scale: float) -> Value:
-    return c.where(mask, c.scaled(grad, scale), 0)
+    return c.choose(mask, c.scaled(grad, scale), 0)
 
 
 @aten("_softmax_backward_data")
@@ -137,7 +137,7 @@ def embedding_backward(
     indices = flatten(c, indices)
     rows = c.reshape(grad, [*shape(indices), c.shape[1]])
     if padding_idx >= 0:
-        rows = c.where(c.unsqueeze(c.apply("Equal", indices, padding_idx), 1), 0, rows)
+        rows = c.choose(c.unsqueeze(c.apply("Equal", indices, padding_idx), 1), 0, rows)
     return index_add(c, c.full(c.shape, 0, c.dtype), 0, indices, rows)
 
 

@@ -72,7 +72,7 @@ def one_hot(c: Call, x: Value, num_classes: Dim = -1) -> Value:
 def _triangle(kind: str, c: Call, x: Value, diagonal: Operand = 0) -> Value:
     rows, columns = map(c.iota, shape(x)[-2:])
     edge = c.unsqueeze(rows if diagonal == 0 else c.add(rows, diagonal), 1)
-    return c.where(c.op(kind, columns, edge), x, 0, dtype_of(x))
+    return c.choose(c.op(kind, columns, edge), x, 0, dtype_of(x))
 
 
 # Comparing positions, unlike Trilu, can be divided along the rows.

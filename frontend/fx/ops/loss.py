@@ -33,8 +33,8 @@ def _targets(
 ) -> tuple[Value, Value, Value]:
     """Whether each target counts, its class, and its weight."""
     counts = c.op("Not", c.apply("Equal", target, ignore_index))
-    classes = c.where(counts, target, 0, DType.I64)
-    weights = c.where(
+    classes = c.choose(counts, target, 0, DType.I64)
+    weights = c.choose(
         counts, 1 if weight is None else c.op("Gather", weight, classes), 0, dtype_of(x)
     )
     return counts, classes, weights
@@ -55,7 +55,7 @@ def nll_loss(
 ) -> list[Value]:
     counts, classes, weights = _targets(c, x, target, weight, ignore_index)
     picked = c.op("GatherElements", x, c.unsqueeze(classes, _class_axis(x)), axis=_class_axis(x))
-    losses = c.where(counts, c.mul(c.op("Neg", c.reshape(picked, shape(target))), weights), 0)
+    losses = c.choose(counts, c.mul(c.op("Neg", c.reshape(picked, shape(target))), weights), 0)
     if reduction == _NONE:
         return [losses, c.tensor(0, c.dtype) if rank(x) > 1 else weights]
     loss, total_weight = _total(c, losses), _total(c, weights)
@@ -75,9 +75,9 @@ def nll_loss_backward(
 ) -> Value:
     counts, classes, weights = _targets(c, x, target, weight, ignore_index)
     grad = c.div(grad, total_weight) if reduction == _MEAN else grad
-    each, axis = c.where(counts, c.op("Neg", c.mul(weights, grad)), 0), _class_axis(x)
+    each, axis = c.choose(counts, c.op("Neg", c.mul(weights, grad)), 0), _class_axis(x)
     columns = c.unsqueeze(c.iota(shape(x)[axis]), *range(1, rank(x) - 1))
-    return c.where(c.op("Equal", c.unsqueeze(classes, axis), columns), c.unsqueeze(each, axis), 0)
+    return c.choose(c.op("Equal", c.unsqueeze(classes, axis), columns), c.unsqueeze(each, axis), 0)
 
 
 @aten("cross_entropy_loss")
@@ -101,7 +101,7 @@ def cross_entropy(
     if not label_smoothing:
         return loss
     counts = _targets(c, x, target, weight, ignore_index)[0]
-    uniform = c.where(counts, c.reduce("ReduceSum", weighted, [axis], keep=False), 0)
+    uniform = c.choose(counts, c.reduce("ReduceSum", weighted, [axis], keep=False), 0)
     uniform = uniform if reduction == _NONE else _total(c, uniform)
     uniform = c.div(uniform, total_weight) if reduction == _MEAN else uniform
     return c.sub(c.mul(loss, 1 - label_smoothing), c.mul(uniform, spread))

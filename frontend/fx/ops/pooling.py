@@ -88,9 +88,9 @@ def _adaptive(kind: str, count: int, c: Call, x: Value, output_size: Sequence[Di
             continue
         covered, x = adaptive_windows(c, size, windows), c.unsqueeze(c.move(x, axis, -1), -1)
         if kind == "ReduceMax":
-            x = c.reduce(kind, c.where(covered, x, float("-inf")), [-2], keep=False)
+            x = c.reduce(kind, c.choose(covered, x, float("-inf")), [-2], keep=False)
         else:
-            total = c.reduce("ReduceSum", c.where(covered, x, 0), [-2], keep=False)
+            total = c.reduce("ReduceSum", c.choose(covered, x, 0), [-2], keep=False)
             x = c.div(total, c.reduce("ReduceSum", c.cast(covered, DType.I64), [0], keep=False))
         x = c.move(x, -1, axis)
     return x

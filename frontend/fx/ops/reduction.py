@@ -171,7 +171,7 @@ def cumprod(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
     """TensorRT has no CumProd, so each prefix is multiplied out."""
     x = c.move(c.wide(c.cast(x, c.dtype)), dim, -1)
     positions = c.iota(shape(x)[-1])
-    prefixes = c.where(
+    prefixes = c.choose(
         c.op("LessOrEqual", positions, c.unsqueeze(positions, 1)), c.unsqueeze(x, -2), 1
     )
     return c.move(c.reduce("ReduceProd", prefixes, [-1], keep=False), -1, dim)

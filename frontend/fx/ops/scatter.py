@@ -32,7 +32,7 @@ def index_put(
     masked = len(indices) == 1 and mask is not None and dtype_of(mask) is DType.BOOL
     if masked and mask is not None and product(shape(values)) == 1:
         fill, mask = c.reshape(values, []), c.unsqueeze(mask, *range(rank(mask), rank(x)))
-        return c.where(mask, c.add(x, fill) if accumulate else fill, x, dtype_of(x))
+        return c.choose(mask, c.add(x, fill) if accumulate else fill, x, dtype_of(x))
     plan = Indexing.of(c, x, indices)
     data, order = c.transpose(x, plan.perm), plan.result_order()
     onnx_shape = [*plan.index_shape, *shape(data)[len(plan.indices) :]]
@@ -108,7 +108,7 @@ def masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
     mask = c.expand(mask, c.shape)
     counts = c.op("CumSum", c.cast(flatten(c, mask), DType.I64), c.dims(0))
     padded = c.concat([c.full([1], 0, c.dtype), flatten(c, source)], 0)
-    return c.where(mask, c.reshape(c.op("Gather", padded, counts), c.shape), x)
+    return c.choose(mask, c.reshape(c.op("Gather", padded, counts), c.shape), x)
 
 
 @aten("bincount")

@@ -73,7 +73,7 @@ def _position(c: Call, x: Value, dim: int, index: Dim | Value) -> Dim | Value:
     size = shape(x)[dim]
     if not isinstance(index, Value) and (isinstance(index, int) or dims.is_nonnegative(index)):
         return index if dims.is_nonnegative(index) else index + size
-    return c.where(c.apply("Less", index, 0), c.add(index, size), index, DType.I64)
+    return c.choose(c.apply("Less", index, 0), c.add(index, size), index, DType.I64)
 
 
 def _plus(c: Call, a: Dim | Value, b: Dim) -> Dim | Value:

@@ -72,7 +72,7 @@ def _logarithm(c: Call, x: Value, base: int) -> Value:
     x = c.wide(c.cast(x, c.dtype))
     estimate = c.div(c.op("Log", x), math.log(base))
     nearest = c.op("Round", estimate)
-    return c.where(c.op("Equal", c.apply("Pow", base, nearest), x), nearest, estimate)
+    return c.choose(c.op("Equal", c.apply("Pow", base, nearest), x), nearest, estimate)
 
 
 @aten("log1p")
@@ -81,8 +81,8 @@ def log1p(c: Call, x: Value) -> Value:
     x = c.wide(c.cast(x, c.dtype))
     total = c.add(x, 1)
     kept = c.sub(total, 1)
-    correction = c.where(c.op("Equal", kept, x), 1, c.div(x, kept))
-    return c.where(c.apply("Equal", kept, 0), x, c.mul(c.op("Log", total), correction))
+    correction = c.choose(c.op("Equal", kept, x), 1, c.div(x, kept))
+    return c.choose(c.apply("Equal", kept, 0), x, c.mul(c.op("Log", total), correction))
 
 
 @aten("expm1")
@@ -125,6 +125,6 @@ def nan_to_num(
     if not c.dtype.is_float:
         return x
     low, high = limits(c.dtype)
-    y = c.where(c.op("IsNaN", x), nan or 0, x)
-    y = c.where(c.apply("Equal", x, math.inf), high if posinf is None else posinf, y)
-    return c.where(c.apply("Equal", x, -math.inf), low if neginf is None else neginf, y)
+    y = c.choose(c.op("IsNaN", x), nan or 0, x)
+    y = c.choose(c.apply("Equal", x, math.inf), high if posinf is None else posinf, y)
+    return c.choose(c.apply("Equal", x, -math.inf), low if neginf is None else neginf, y)
