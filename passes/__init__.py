@@ -11,6 +11,9 @@ PASSES: Final = {
     "canonicalize": "canonicalize:Canonicalize",
     "tp-shard": "tp_shard:TpShard",
     "cp-shard": "cp_shard:CpShard",
+    "fuse-attention": "fuse_attention:FuseAttention",
+    "fuse-gqa": "fuse_gqa:FuseGqa",
+    "sink-split": "sink_split:SinkSplit",
     "quantize": "quantize:Quantize",
 }
 """Each pass's module and class, by name."""

@@ -1,0 +1,113 @@
+"""What `fuse_attention.rules` calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.rules import DeclineError, RuleSet
+from ...dialects.tensor import producer
+from ...dialects.types import NONE, dtype_of, shape_of
+from .layout import reshaped, sizes
+from .numbers import lowest, number
+from .operands import build_operands
+from .scores import Scores, factor_of
+
+RULES: Final = RuleSet(Path(__file__).with_name("fuse_attention.rules"))
+
+
+@RULES.function
+def is_number(x: SSAValue) -> bool:
+    return number(x) is not None
+
+
+@RULES.function
+def is_lowest(x: SSAValue) -> bool:
+    return dtype_of(x).is_float and number(x) == lowest(dtype_of(x))
+
+
+@RULES.function
+def same_for_all_keys(x: SSAValue) -> bool:
+    shape = shape_of(x)
+    return shape is not None and shape[-1:] in ((), (1,))
+
+
+@RULES.function
+def swaps_last_axes(perm: Sequence[int] | None) -> bool:
+    rank = len(perm or ())
+    return tuple(perm or ()) == (*range(rank - 2), rank - 1, rank - 2)
+
+
+@RULES.function
+def is_projection(x: SSAValue) -> bool:
+    """Whether `x` is a weight matrix, as in a router, which other passes must see as one."""
+    if len(shape_of(x) or ()) > 2:
+        return False
+    while (op := producer(x)) is not None and op.operands:
+        x = op.operands[0]
+        if len(shape_of(x) or ()) > 2 or op.kind in ("MatMul", "Gemm", "Gather"):
+            return False
+    return op is not None
+
+
+@RULES.function
+def only_result(y: SSAValue) -> bool:
+    op = producer(y)
+    return op is not None and all(result.type == NONE for result in op.results[1:])
+
+
+@RULES.function
+def factor(top: SSAValue, bottom: SSAValue) -> float:
+    """The product of the numbers by which `bottom` is multiplied on its way to `top`."""
+    found = 1.0
+    while top is not bottom and (op := producer(top)) is not None:
+        top, other = op.operands[0], op.operands[-1]
+        if op.kind == "Mul" and number(other) is None:
+            top, other = other, top
+        if op.kind in ("Mul", "Div"):
+            found *= factor_of(op, other) or 0
+    return found
+
+
+@RULES.function
+def read_scores(qk: SSAValue, logits: SSAValue, p: SSAValue, y: SSAValue, scale: float) -> Scores:
+    for product in filter(None, map(producer, (qk, y))):
+        if any(len(sizes(operand)) < 2 for operand in product.operands):
+            raise DeclineError(f"{product.label} multiplies a vector")
+    return Scores.read(qk, logits, p, y, scale)
+
+
+@RULES.function
+def attributes(scores: Scores) -> dict[str, Any]:
+    is_wider = scores.softmax_dtype.bits > scores.dtype.bits
+    precision = int(scores.softmax_dtype) if is_wider else None
+    return {"scale": scores.scale, "softcap": scores.softcap, "softmax_precision": precision}
+
+
+@RULES.builder
+def keys_of(b: Builder, operand: SSAValue, k: SSAValue | None, kt: SSAValue | None) -> SSAValue:
+    """The product's right `operand` with keys as rows: `k`, or else the transpose of `kt`."""
+    if kt is None:
+        assert k is not None
+        *outer, size, length = sizes(operand)
+        return reshaped(b, k, (*outer, length, size))
+    perm = list(range(len(sizes(kt))))
+    if (earlier := producer(kt, "Transpose")) is not None:
+        kt, perm = earlier.operands[0], list(earlier.attr("perm") or perm[::-1])
+    return b.transpose(kt, [*perm[:-2], perm[-1], perm[-2]])
+
+
+@RULES.builder
+def attention_operands(
+    b: Builder, scores: Scores, q: SSAValue, k: SSAValue, v: SSAValue
+) -> list[SSAValue | None]:
+    return build_operands(b, scores, q, k, v)
+
+
+@RULES.builder
+def shaped_like(b: Builder, x: SSAValue, original: SSAValue) -> SSAValue:
+    return b.reshape(b.cast(x, dtype_of(original)), sizes(original))

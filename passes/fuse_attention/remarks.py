@@ -1,0 +1,61 @@
+"""Says why something that looks like attention was not fused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from ...dialects.graph import GraphOp, walk
+from ...dialects.op import Op
+from ...dialects.rules import RuleLog, RuleSet
+from ...dialects.tensor import producer, users
+from ..base import Session
+from .functions import RULES, is_projection
+
+_RULE: Final = "fuse_attention"
+_PRODUCTS: Final = ("MatMul", "Einsum", "MatMulInteger", "QLinearMatMul")
+_MAX_DISTANCE: Final = 10
+
+
+def refusals(rules: RuleSet, name: str, graph: GraphOp, session: Session) -> dict[Op, str]:
+    """Where a rule, already applied in full, matches and then declines, and for what reason."""
+    others = frozenset(rules.names) - {name}
+    log = RuleLog(disabled=session.rules.disabled | others, explained=frozenset({name}))
+    rules.apply(graph, log)
+    whole = next(rule.text.place for rule in rules.rules if rule.name == name)
+    return {op: m.reason for op, m in log.misses.get(name, {}).items() if m.part == whole}
+
+
+def remark_on_unfused(graph: GraphOp, session: Session) -> None:
+    left: list[tuple[Op, list[Op], list[Op]]] = []
+    for op in walk(graph.block):
+        if op.kind != "Softmax":
+            continue
+        before = _path_to_product(op, lambda at: filter(None, map(producer, at.operands)))
+        after = _path_to_product(op, lambda at: (u for r in at.results for u in users(r)))
+        if before and after and not is_projection(before[-1].operands[-1]):
+            left.append((op, before, after))
+    if not left or _RULE in session.rules.disabled:
+        return
+    reasons = refusals(RULES, _RULE, graph, session)
+    for softmax, before, after in left:
+        chain = ", ".join(op.kind for op in (*reversed(before), softmax, *after))
+        fallback = f"Attention has no form for {chain} as they are used here"
+        session.remark(softmax, f"attention stays unfused: {reasons.get(after[-1], fallback)}")
+
+
+def _path_to_product(start: Op, neighbours: Callable[[Op], Iterable[Op]]) -> list[Op]:
+    """The ops on the shortest way from `start` to a matrix product, that included."""
+    paths: dict[Op, list[Op]] = {start: []}
+    frontier = [start]
+    for _ in range(_MAX_DISTANCE):
+        reached: list[Op] = []
+        for op in frontier:
+            for neighbour in neighbours(op):
+                if neighbour.kind in _PRODUCTS:
+                    return [*paths[op], neighbour]
+                if neighbour not in paths:
+                    paths[neighbour] = [*paths[op], neighbour]
+                    reached.append(neighbour)
+        frontier = reached
+    return []

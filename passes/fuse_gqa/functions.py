@@ -1,0 +1,79 @@
+"""What `fuse_gqa.rules` calls."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects import dims
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim
+from ...dialects.op import Op
+from ...dialects.rules import DeclineError, RuleSet
+from ...dialects.table.attention import has_positions
+from ...dialects.tensor import ints_of, producer
+from ...dialects.types import shape_of
+from ..fuse_attention.functions import is_number
+from ..fuse_attention.layout import reshaped, sizes, total
+
+RULES: Final = RuleSet(Path(__file__).with_name("fuse_gqa.rules"))
+RULES.function(is_number)
+
+
+@RULES.function
+def copies_blocks(x: SSAValue, copied: SSAValue, block: Dim | None) -> bool:
+    """Whether an Expand or a Tile of `x` puts copies right after each run of `block` elements."""
+    after = sizes(copied)
+    before = (1,) * (len(after) - len(sizes(x))) + sizes(x)
+    grown = [axis for axis, size in enumerate(after) if size != before[axis]]
+    if len(grown) != 1:
+        return False
+    # A symbolic size that Expand changes may be 1 or not.
+    is_copied = before[grown[0]] == 1 or producer(copied, "Tile") is not None
+    return is_copied and total(before[grown[0] :]) == block
+
+
+@RULES.function
+def repeats_each(indices: SSAValue, count: Dim | None) -> bool:
+    """Whether the indices are 0, 0, 1, 1, ... up to `count`, with any number of copies."""
+    found = ints_of(indices)
+    if not found or not isinstance(count, int) or not 0 < count < len(found) or len(found) % count:
+        return False
+    return found == tuple(index * count // len(found) for index in range(len(found)))
+
+
+@RULES.function
+def distinct_heads(x: SSAValue, repeated: SSAValue, axis: int) -> Dim | None:
+    """How many heads `x` has, if its copies fill the `axis` of `repeated` evenly."""
+    shape = sizes(repeated)
+    heads = dims.exact_div(total(sizes(x)), total(shape[:axis] + shape[axis + 1 :]))
+    return None if heads is None or dims.exact_div(shape[axis], heads) is None else heads
+
+
+@RULES.function
+def checked_past(attention: Op, past: SSAValue, new: SSAValue) -> SSAValue:
+    """`past`, if Attention means the same when it appends `new` to it itself."""
+    if has_positions(attention) and sizes(past)[2] != 0:
+        raise DeclineError("with a past operand, is_causal and windows would count from its end")
+    length, queries = sizes(new)[2], (shape_of(attention.operands[0]) or ())[2]
+    if length != queries and not dims.is_nonnegative(length - 1):
+        raise DeclineError("the new keys may be empty, which onnxruntime's Attention refuses")
+    return past
+
+
+@RULES.builder
+def with_heads(b: Builder, x: SSAValue, repeated: SSAValue, axis: int, heads: Dim) -> SSAValue:
+    shape = sizes(repeated)
+    return reshaped(b, x, (*shape[:axis], heads, *shape[axis + 1 :]))
+
+
+@RULES.builder
+def replayed(b: Builder, top: SSAValue, bottom: SSAValue, x: SSAValue) -> SSAValue:
+    """`x` after the ops that lead from `bottom` to `top`."""
+    op = producer(top)
+    if top is bottom or op is None:
+        return x
+    operands = [v if is_number(v) else replayed(b, v, bottom, x) for v in op.operands]
+    return b.op(op.kind, *operands, **op.attrs)
