@@ -12,12 +12,14 @@ from pathlib import Path
 
 from ..dialects.errors import Diagnostic, MeshwrightError
 from ..dialects.graph import GraphOp, graphs
+from ..dialects.rules import RuleLog
 from ..dialects.text import print_module
 from ..lowering.legalize import legalize
 from ..lowering.staging import staged
 from ..passes.base import Pass, Session
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
+from .hints import write_hints
 from .model import Model
 from .pipeline import UsageError
 from .saving import onnx_writer, write_text
@@ -48,8 +50,11 @@ class Compilation:
     def __init__(self, flags: Namespace, source: Source, timings: Timings) -> None:
         self.flags, self.source, self.timings = flags, source, timings
         self.session = Session(ranks=flags.ranks)
+        self.session.rules = RuleLog(frozenset(flags.disable_rule), frozenset(flags.explain_rule))
         if flags.print_ir_after or flags.print_ir_after_all:
             self.session.on_stage = self._after_stage
+        if flags.emit_hints is not None:
+            self.session.emitted_hints = []
         self.style = {"generic": flags.print_generic, "locations": not flags.no_locations}
         self.diagnostics: list[Diagnostic] = []
         self._reported = self._summarised = 0
@@ -59,11 +64,16 @@ class Compilation:
     def run(self, passes: Sequence[Pass]) -> bool:
         """Whether it went well, or with --verify-diagnostics as expected."""
         try:
-            self._compile(passes)
+            with self.session.rules.in_use():
+                self._compile(passes)
         except MeshwrightError as error:
             if isinstance(error, UsageError) or os.environ.get(TRACEBACK_VARIABLE):
                 raise
             self._report(error.diagnostic)
+        for diagnostic in self.session.rules.explanations():
+            self._report(diagnostic)
+        if self.flags.rule_stats:
+            _say(self.session.rules.table())
         if not self.flags.verify_diagnostics:
             return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
         failures = check_expected(self.source, self.diagnostics)
@@ -85,6 +95,8 @@ class Compilation:
             self._dump(instance.name)
         with model.placing_errors():
             self._emit()
+        if self.flags.emit_hints is not None:
+            write_hints(self.session, self.flags.emit_hints)
         for name in sorted({*self.flags.print_ir_after} - {*self._stages}):
             ran = ", ".join(dict.fromkeys(self._stages)) or "none"
             _say(f'opt-tool: warning: --print-ir-after: no "{name}" ran (these did: {ran})')
@@ -127,7 +139,8 @@ class Compilation:
             verifier = Verifier(
                 self.model, self.flags.target, self.flags.inputs, self.flags.tolerance
             )
-            with self.timings.measure("verify"):
+            # The reference is lowered with every rule, and counts for none.
+            with self.timings.measure("verify"), RuleLog().in_use():
                 _say(str(verifier.check_files(entry) if entry else verifier.check_module()))
 
     def _after_stage(self, name: str, _: GraphOp) -> None:

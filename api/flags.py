@@ -33,6 +33,10 @@ def _names(text: str) -> list[str]:
     return [name.strip().replace("_", "-") for name in text.split(",")]
 
 
+def _rule_names(text: str) -> list[str]:
+    return [name.replace("-", "_") for name in _names(text)]
+
+
 def _flag(names: str, text: str, **settings: Any) -> tuple[list[str], dict[str, Any]]:
     """A switch, unless it has a `metavar` or `choices` for its value."""
     takes_value = "metavar" in settings or "choices" in settings
@@ -42,6 +46,13 @@ def _flag(names: str, text: str, **settings: Any) -> tuple[list[str], dict[str, 
         **settings,
     }
 
+
+_RULE_NAMES: Final[dict[str, Any]] = {
+    "metavar": "NAMES",
+    "type": _rule_names,
+    "action": "extend",
+    "default": [],
+}
 
 FLAGS: Final = {
     "compiling": [
@@ -79,6 +90,18 @@ FLAGS: Final = {
             default="onnx",
         ),
         _flag(
+            "--hints",
+            "shard as this Polygraphy hints file says",
+            metavar="FILE.json",
+            type=Path,
+        ),
+        _flag(
+            "--emit-hints",
+            "write the sharding pass's choices as a Polygraphy hints file",
+            metavar="FILE.json",
+            type=Path,
+        ),
+        _flag(
             "--weights-dir",
             "allow weight files in this folder too; may be repeated",
             metavar="DIR",
@@ -87,6 +110,19 @@ FLAGS: Final = {
             default=[],
         ),
         _flag("--list-passes", "describe the passes and their options, and exit"),
+    ],
+    "rewrite rules": [
+        _flag(
+            "--rules",
+            "apply these rules before the first pass and after every pass; may be repeated",
+            metavar="FILE",
+            type=Path,
+            action="append",
+            default=[],
+        ),
+        _flag("--disable-rule", "switch off rules, yours or shipped ones", **_RULE_NAMES),
+        _flag("--explain-rule", "say where these rules came closest to firing", **_RULE_NAMES),
+        _flag("--rule-stats", "report how often each rule fired"),
     ],
     "verifying": [
         _flag(

@@ -18,6 +18,7 @@ from ..dialects.verifier import verify
 from ..lowering.legalize import Target
 from ..lowering.staging import staged
 from ..passes.base import Pass, Session
+from ..passes.user_rules import UserRules
 from .pipeline import UsageError, parse_pipeline
 from .probing import run_graph
 from .saving import check_suffix, onnx_writer, write_text
@@ -55,12 +56,14 @@ class Model:
         self.history: list[tuple[Pass, Session]] = []
         """The passes that have run, with their settings."""
 
-    def run(self, pipeline: str, *, ranks: int | None = None) -> Report:
-        """Run passes in place. `pipeline` and `ranks` are opt-tool's `--pass` and `--ranks`."""
+    def run(
+        self, pipeline: str, *, ranks: int | None = None, rules: Iterable[PathLike] = ()
+    ) -> Report:
+        """Run passes in place. The arguments are opt-tool's `--pass`, `--ranks` and `--rules`."""
         if ranks is not None and ranks < 1:
             raise UsageError(f"ranks must be positive, not {ranks}")
         session = Session(ranks=ranks)
-        for instance in parse_pipeline(pipeline):
+        for instance in UserRules.load(map(Path, rules)).around(parse_pipeline(pipeline)):
             self.apply(instance, session)
         return Report(tuple(session.summaries), tuple(map(self.placed, session.diagnostics)))
 

@@ -11,10 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final, NoReturn
 
+from ..passes.user_rules import UserRules
 from .command import guarded, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser
-from .pipeline import UsageError, parse_pipeline
+from .hints import check_emit, with_hints
+from .pipeline import UsageError, check_rule_names, parse_pipeline
 from .saving import check_suffix
 from .sources import Source, decode
 
@@ -39,6 +41,13 @@ def _run(flags: Namespace) -> int:
         return 0
     passes = [instance for text in flags.passes for instance in parse_pipeline(text)]
     _check_usage(flags)
+    rules = UserRules.load(flags.rules)
+    check_rule_names([*flags.disable_rule, *flags.explain_rule], rules.names)
+    passes = rules.around(passes)
+    if flags.hints is not None:
+        passes = with_hints(passes, flags.hints)
+    if flags.emit_hints is not None:
+        check_emit(passes, flags.emit_hints)
     source, timings, failed = _read_source(flags), Timings(), False
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
         raise UsageError("--split-input-file and --verify-diagnostics need text as input")

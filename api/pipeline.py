@@ -12,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, Final, Literal, Union, get_args, get_origin, get_type_hints
 
 from ..dialects.errors import MeshwrightError
+from ..dialects.rules import shipped_rule_sets
 from ..passes import PASSES, find_pass
 from ..passes.base import Pass
 
@@ -43,6 +44,13 @@ def parse_pipeline(text: str) -> list[Pass]:
         passes.append(_make_pass(match[1].replace("_", "-"), (match[2] or "").strip()))
         position = match.end()
     return passes
+
+
+def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:
+    if unknown := set(names).difference(user_rules):
+        known = {*user_rules, *(name for each in shipped_rule_sets() for name in each.names)}
+        for name in sorted(unknown - known):
+            raise UsageError(f'no rule "{name}"; {_suggest(name, known, "rules")}')
 
 
 def option_types(cls: type[Pass]) -> dict[str, Any]:

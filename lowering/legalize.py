@@ -29,6 +29,7 @@ _QUANT_OPS: Final = (
     *("quant.", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger"),
     *("com.microsoft::MatMulNBits", "trt::TRT_", "::TRT_"),
 )
+_FUSED: Final = Step("lower-fused", "fused:lower_fused", ("tensor.", "SwiGLU"))
 _ONNX_QUANT: Final = Step("lower-quant", "quant.onnxruntime:lower_quant", _QUANT_OPS)
 _TENSORRT_QUANT: Final = Step("lower-quant", "quant.tensorrt:lower_quant", _QUANT_OPS)
 _MULTI_DEVICE: Final = Step(
@@ -39,8 +40,8 @@ _CONTRIB: Final = Step("decompose-contrib", "contrib:decompose_contrib", ("com.m
 _TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
 
 STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
-    "onnx": (_ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
-    "tensorrt": (_TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
+    "onnx": (_FUSED, _ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
+    "tensorrt": (_FUSED, _TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
 }
 """Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""
 

@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from ..dialects.errors import Diagnostic, Place
 from ..dialects.graph import GraphOp, graphs
 from ..dialects.op import Op
-from ..dialects.rules import RuleLog, RuleSet
+from ..dialects.rules import RuleLog
 
 
 @dataclass
@@ -30,8 +30,8 @@ class Session(Context):
     """The same as plain data, by pass name, for reports."""
     rules: RuleLog = field(default_factory=RuleLog)
     """Which rules are disabled or explained, and how often each has fired."""
-    user_rules: list[RuleSet] = field(default_factory=list[RuleSet])
-    """Applied before the first pass and after every pass."""
+    emitted_hints: list[str] | None = None
+    """If it is a list, each sharding pass adds what it chose, as Polygraphy's hints."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
     run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None

@@ -1,7 +1,7 @@
 """Declarative rewrites: see docs/rule-language.md."""
 
 from .log import RuleLog
-from .rule_set import RuleSet, apply_rules
+from .rule_set import RuleSet, apply_rules, shipped_rule_sets
 from .scope import DeclineError
 
-__all__ = ["DeclineError", "RuleLog", "RuleSet", "apply_rules"]
+__all__ = ["DeclineError", "RuleLog", "RuleSet", "apply_rules", "shipped_rule_sets"]

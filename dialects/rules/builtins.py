@@ -107,7 +107,9 @@ def elements(x: SSAValue | None) -> tuple[Any, ...] | None:
 
 @_builtin
 def single_use(x: SSAValue) -> bool:
-    return len(users(x)) == 1
+    readers = (use.operation for use in x.uses)
+    first = next(readers, None)
+    return first is not None and all(reader is first for reader in readers)
 
 
 @_builtin

@@ -73,7 +73,8 @@ def sequence(
         if padded:
             items += (None,) * (fixed - len(items))
         if len(items) < fixed or (len(items) > fixed and not packs):
-            return attempt.miss(owner, bindings, "{} does not have {} items", items, fixed)
+            text = "found {} where the rule has {} " + ("operands" if padded else "items")
+            return attempt.miss(owner, bindings, text, items, fixed)
         if packs:
             start, stop = packs[0], packs[0] + len(items) - fixed
             items = (*items[:start], items[start:stop], *items[stop:])

@@ -75,6 +75,7 @@ class Driver:
         return self.by_kind[kind]
 
     def _visit(self, op: Op) -> Sequence[Op]:
+        self.log.declined.pop(op, None)
         for rule in self._rules_for(op):
             attempt = Attempt(op, rule.name in self.log.explained)
             for bindings in rule.search(attempt):
@@ -101,6 +102,7 @@ class Driver:
                 erase(op)
             if isinstance(error, DeclineError):
                 attempt.refuse(rule.text, str(error))
+                self.log.declined[root] = str(error)
                 return None
             if not isinstance(error, MeshwrightError):
                 raise rule.text.error(f"{rule.name} cannot be computed: {error}") from error

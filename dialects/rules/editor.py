@@ -13,7 +13,7 @@ from ..edit import erase, used_symbols
 from ..graph import GraphOp, walk
 from ..op import Op
 from ..tensor import producer, users
-from ..types import shape_of, value_type
+from ..types import shape_of, type_of, value_type
 from ..values import name_of, set_name
 from ..verifier import conflict
 from .attempt import describe
@@ -36,7 +36,8 @@ class Editor:
         for old, value in changes.items():
             if producer(old) is None or old.owner.parent is not block:
                 raise DeclineError(f"{describe(old)} is not defined by an op of this block")
-            if conflict(value_type(old), value_type(value)):
+            held_alike = type_of(old).sharding == type_of(value).sharding
+            if conflict(value_type(old), value_type(value)) or not held_alike:
                 raise DeclineError(f"{describe(old)} is {old.type}, but would become {value.type}")
             if value in changes:
                 raise DeclineError(f"{describe(value)} would both replace a value and be replaced")
@@ -50,7 +51,7 @@ class Editor:
         wanted = [*new, *filter(None, map(producer, changes.values()))]
         self._move(self._needed(wanted, fresh, changes, first), fresh, first)
         for old, value in changes.items():
-            if value.owner in fresh and name_of(old):
+            if value.owner in fresh and not name_of(value):
                 set_name(value, name_of(old))
             old.replace_all_uses_with(value)
         replaced = dict.fromkeys(cast("Op", old.owner) for old in changes)

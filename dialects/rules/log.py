@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Generator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
@@ -14,6 +17,7 @@ from ..op import Op
 COVERAGE_VARIABLE: Final = "MESHWRIGHT_RULE_COVERAGE"
 """Names a file to which every process appends the rules that fire in it."""
 _SHOWN_MISSES: Final = 3
+_CURRENT: Final[ContextVar[RuleLog | None]] = ContextVar("rule log", default=None)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,21 @@ class RuleLog:
     """For each explained rule that has run, the last miss at each op."""
     faults: dict[str, Diagnostic] = field(default_factory=dict[str, Diagnostic])
     """For each rule that built an invalid op, and so did not fire there, the first such fault."""
+    declined: dict[Op, str] = field(default_factory=dict[Op, str])
+    """Why a rule that had matched at an op was refused, the last time that the op was tried."""
+
+    @contextmanager
+    def in_use(self) -> Generator[None]:
+        """Makes this the log of the rules that are applied without one, as in lowering."""
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @staticmethod
+    def current() -> RuleLog:
+        return _CURRENT.get() or RuleLog()
 
     def count(self, name: str, place: Place) -> None:
         if name not in self.fired and (path := os.environ.get(COVERAGE_VARIABLE)):
@@ -68,4 +87,4 @@ class RuleLog:
             return "did not run: no pass in the pipeline uses it"
         if not misses and not self.fired[name]:
             return "did not fire: the graph has no op of the kind that it starts from"
-        return f"fired at {self.fired[name]} of {self.fired[name] + misses} ops tried"
+        return f"fired at {self.fired[name]} of the {self.fired[name] + misses} ops it was tried at"

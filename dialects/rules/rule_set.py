@@ -6,10 +6,11 @@ import codecs
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from ..errors import MeshwrightError, Place
 from ..graph import GraphOp
+from .cache import cached_parse
 from .log import RuleLog
 from .scope import Function, Scope
 from .syntax import Definition, RuleText
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from .driver import CompiledRule
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_SHIPPED_FOLDERS: Final = tuple(
+    Path(__file__).parents[2] / name for name in ("dialects", "frontend", "lowering", "passes")
+)
 
 
 class RuleSet:
@@ -39,9 +43,15 @@ class RuleSet:
 
     @cached_property
     def _definitions(self) -> list[Definition]:
-        from .parser import parse_rules
+        text = _read(self.path) if self._text is None else self._text
 
-        return parse_rules(_read(self.path) if self._text is None else self._text, str(self.path))
+        def parse() -> list[Definition]:
+            from .parser import parse_rules
+
+            return parse_rules(text, str(self.path))
+
+        is_shipped = any(self.path.is_relative_to(folder) for folder in _SHIPPED_FOLDERS)
+        return cached_parse(self.path, text, parse) if is_shipped else parse()
 
     @property
     def names(self) -> list[str]:
@@ -66,7 +76,14 @@ def apply_rules(sets: list[RuleSet], graph: GraphOp, log: RuleLog | None = None)
     """Apply several files together, to one fixed point."""
     from .driver import Driver
 
-    return Driver([rule for each in sets for rule in each.rules], graph, log or RuleLog()).run()
+    rules = [rule for each in sets for rule in each.rules]
+    return Driver(rules, graph, log or RuleLog.current()).run()
+
+
+def shipped_rule_sets() -> list[RuleSet]:
+    """Every rule file of the package, for its names: their functions are not registered."""
+    paths = (path for folder in _SHIPPED_FOLDERS for path in sorted(folder.rglob("*.rules")))
+    return [RuleSet(path) for path in paths]
 
 
 def _read(path: Path) -> str:

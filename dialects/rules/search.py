@@ -30,13 +30,13 @@ def operand_names(scope: Scope, node: s.Node, depth: int = 0) -> Iterator[tuple[
             yield from operand_names(scope, argument, depth + 1)
 
 
-def value_packs(scope: Scope, rule: s.RuleText) -> set[str]:
-    """The names that are written `xs...` as results or operands."""
+def value_packs(rule: s.RuleText) -> set[str]:
+    """The names that are written `xs...` as results or arguments."""
     places: list[s.Node] = []
     for node in rule.walk():
         if isinstance(node, s.Statement):
             places += node.targets
-        elif isinstance(node, s.Call) and scope.is_op(node):
+        elif isinstance(node, s.Call):
             places += node.arguments
     return {name for node in places if s.is_pack(node) for name in s.untyped(node).variables}
 
@@ -70,7 +70,7 @@ class Search:
 
     def __init__(self, patterns: Patterns, rule: s.RuleText) -> None:
         self.patterns, self.scope = patterns, patterns.scope
-        self.packs = value_packs(self.scope, rule)
+        self.packs = value_packs(rule)
         waiting = list(rule.match)
         roots = [item for item in waiting if self._matches_ops(item) and not self._mapped(item)]
         if not roots:
@@ -166,7 +166,9 @@ class Search:
 
     def _each(self, statement: s.Statement, step: Matcher) -> Matcher:
         """Matches once for each item of the packs. All items must agree on the other names."""
-        packs = sorted({*self._mapped(statement), *target_names(statement)})
+        names = (node for node in statement.value.walk() if isinstance(node, s.Name))
+        packs = {node.name for node in names if not node.pack} & self.packs
+        packs.update(target_names(statement))
 
         def match(_: Any, bindings: Bindings, attempt: Attempt) -> Iterator[Bindings]:
             given = {name: bindings[name] for name in packs if name in bindings}
@@ -217,11 +219,12 @@ class Search:
         def match(_: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
             try:
                 found = evaluate(bindings)
+                options = list(cast("Any", found)) if isinstance(found, Iterator) else [found]
             except DeclineError as reason:
                 return attempt.miss(statement, {**bindings, "#": 0}, "{}", reason)
-            if found is None and not optional:
+            if not options or (found is None and not optional):
                 return attempt.miss(statement, {**bindings, "#": 0}, "this has no value here")
-            return targets(found, bindings, attempt)
+            return (way for option in options for way in targets(option, bindings, attempt))
 
         return match
 

@@ -27,6 +27,7 @@ for _rows in (
     "contrib_attention",
     "control",
     "elementwise",
+    "fused",
     "indexing",
     "layout",
     "normalisation",

@@ -3,18 +3,62 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Final
 
-from ...dialects.edit import merge_duplicates, remove_dead
-from ...dialects.graph import GraphOp
+from ...dialects.dims import Expr, symbols
+from ...dialects.edit import merge_duplicates, remove_dead, replace, used_symbols
+from ...dialects.fold import fold
+from ...dialects.graph import GraphOp, walk
+from ...dialects.op import Op
+from ...dialects.rules import apply_rules
+from ...dialects.tensor import producer
+from ...dialects.types import shape_of, type_of
 from ..base import Pass, Session
+from .collectives import COLLECTIVE_RULES
+from .local import LOCAL_RULES
+
+CANONICAL_RULES: Final = [LOCAL_RULES, COLLECTIVE_RULES]
 
 
 @dataclass(frozen=True)
 class Canonicalize(Pass):
-    """Simplifies locally, merges repeated ops and removes dead ones."""
+    """Simplifies locally, folds constants, merges repeated ops and removes dead ones.
+
+    The rewrites are in `local.rules` and `collectives.rules`. Weights are not read: a Transpose
+    or Reshape of one becomes a lazy view, unless the weight has other users.
+    """
 
     name = "canonicalize"
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        merge_duplicates(graph.block)
-        remove_dead(graph)
+        tidy(graph)
+        while apply_rules(CANONICAL_RULES, graph, session.rules) and tidy(graph):
+            pass
+
+
+def tidy(graph: GraphOp) -> bool:
+    """Fold, merge and remove ops. Returns whether anything changed."""
+    ops = list(walk(graph.block))
+    inputs = {size for value in graph.block.args for size in shape_of(value) or ()}
+    known = {name for size in inputs if isinstance(size, Expr) for name in symbols(size)}
+    for op in ops:
+        _fold(op, known)
+    merge_duplicates(graph.block)
+    remove_dead(graph)
+    return any(op.parent is None for op in ops)
+
+
+def _fold(op: Op, known_symbols: set[str]) -> None:
+    if op.parent is None or any(type_of(value).sharding for value in op.results):
+        return
+    values = fold(op)
+    if values is None:
+        return
+    # The op's type may be the only place where a size has its name.
+    kept = {name for value in values for size in shape_of(value) or () for name in symbols(size)}
+    if not set(used_symbols(op)) <= known_symbols | kept:
+        return
+    made = [found for value in values if value not in op.operands and (found := producer(value))]
+    replace(op, values)
+    for found in dict.fromkeys(made):
+        _fold(found, known_symbols)

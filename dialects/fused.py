@@ -1,0 +1,57 @@
+"""Ops of our own that stand for several standard ones. Lowering takes them apart again."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from .op import Op, define_op
+from .signature import AttributeSpec
+from .types import dtype_of
+
+
+class GroupedOp(Op):
+    """An op that treats consecutive groups along `axis` of `x` each with its own operand."""
+
+    def check(self) -> None:
+        sizes = self.attr("sizes")
+        if not sizes or any(isinstance(size, int) and size < 0 for size in sizes):
+            raise self.error("sizes needs at least one group, and no negative size")
+        first, second = map(dtype_of, self.operands)
+        if first and second and first != second:
+            raise self.error(f"the operands have the element types {first} and {second}")
+
+
+_SIZES: Final = AttributeSpec("dims", required=True)
+_AXIS: Final = AttributeSpec("int", 0)
+
+GroupedMatMulOp: Final = define_op(
+    "tensor.grouped_matmul",
+    """Multiplies each group of rows by its own matrix.
+
+        %y = tensor.grouped_matmul %x, %w {sizes = [3, 0, 5]} : f32[8, 32]
+
+    `x` is `[..., K]` and `w` is `[groups, K, N]`. `sizes` cuts `x` along `axis`, which is any but
+    the last; they may be symbolic. Quantized weights are a `quant.dequantize` of stacked data.
+    """,
+    "x w",
+    "y",
+    base=GroupedOp,
+    sizes=_SIZES,
+    axis=_AXIS,
+)
+
+GroupedBiasOp: Final = define_op(
+    "tensor.grouped_bias",
+    """Adds its own vector to each group of rows.
+
+        %y = tensor.grouped_bias %x, %bias {sizes = [3, 0, 5]} : f32[8, 32]
+
+    `x` is `[..., N]` and `bias` is `[groups, N]`; `sizes` and `axis` are as for
+    `tensor.grouped_matmul`. It is an op of its own so that an all-reduce can come between the two.
+    """,
+    "x bias",
+    "y",
+    base=GroupedOp,
+    sizes=_SIZES,
+    axis=_AXIS,
+)

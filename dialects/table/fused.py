@@ -1,0 +1,40 @@
+"""Rows for the grouped ops. Their columns and contraction divide as a MatMul's do."""
+
+from __future__ import annotations
+
+from ..dims import Shape
+from ..op import Op
+from .rule import Factor, Role, Rule, axis_of, factors, fresh, ranked, unify
+
+
+def _grouped(op: Op, stack_rank: int) -> tuple[list[Factor], Factor, Shape]:
+    """The layout of `x`, the factor that counts groups, and the shape of one group's operand."""
+    shape, stack, sizes = ranked(op.operands[0]), ranked(op.operands[1]), op.attr("sizes")
+    if len(shape) < 2 or len(stack) != stack_rank:
+        raise op.error(f"needs operands of rank 2 or more and of rank {stack_rank}")
+    layout, axis = fresh(shape), axis_of(op, op.attr("axis"), len(shape))
+    if axis == len(shape) - 1:
+        raise op.error("the groups cannot lie along the last axis")
+    unify(op, shape[axis], sum(sizes))
+    layout[axis].role = Role.WHOLE
+    layout[-1].size = unify(op, shape[-1], stack[1])
+    return layout, Factor(unify(op, stack[0], len(sizes)), Role.WHOLE), stack[1:]
+
+
+@factors("tensor.grouped_matmul")
+def _grouped_matmul(op: Op) -> Rule:
+    layout, groups, matrix = _grouped(op, 3)
+    inner, columns = layout[-1], Factor(matrix[1])
+    inner.role = Role.REDUCED
+    return Rule(
+        [layout, [groups, inner, columns]],
+        [[*layout[:-1], columns]],
+        linear=((0,), (1,)),
+        is_matmul=True,
+    )
+
+
+@factors("tensor.grouped_bias")
+def _grouped_bias(op: Op) -> Rule:
+    layout, groups, _ = _grouped(op, 2)
+    return Rule([layout, [groups, layout[-1]]], [layout])

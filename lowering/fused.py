@@ -1,0 +1,88 @@
+"""Lowers grouped ops and SwiGLU by the rules in `fused.rules`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ..dialects import views
+from ..dialects.builder import Builder
+from ..dialects.dims import Dim, Shape
+from ..dialects.graph import GraphOp
+from ..dialects.rules import RuleSet
+from ..dialects.rules.builtins import dim, single_use
+from ..dialects.stacking import is_quantized, unstack
+from ..dialects.tensor import producer, weight_of
+from ..dialects.types import shape_of
+from ..dialects.values import name_of
+
+RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
+
+
+def lower_fused(graph: GraphOp) -> None:
+    RULES.apply(graph)
+
+
+def _shape(value: SSAValue) -> Shape:
+    return shape_of(value) or ()
+
+
+def _batch_shape(x: SSAValue, sizes: Sequence[Dim], axis: int) -> Shape:
+    return (*_shape(x)[:axis], len(sizes), sizes[0], *_shape(x)[axis + 1 :])
+
+
+@RULES.function
+def can_batch(x: SSAValue, stack: SSAValue, sizes: Sequence[Dim]) -> bool:
+    # Both targets have their fast quantized kernels for single matrices only.
+    known = None not in (shape_of(x) or (None,)) and None not in (shape_of(stack) or (None,))
+    return known and len(set(sizes)) == 1 and sizes[0] != 0 and not is_quantized(stack)
+
+
+@RULES.function
+def is_batch(batch: SSAValue, x: SSAValue, sizes: Sequence[Dim], axis: int) -> bool:
+    return shape_of(batch) == _batch_shape(x, sizes, axis)
+
+
+@RULES.builder
+def as_batch(builder: Builder, x: SSAValue, sizes: Sequence[Dim], axis: int) -> SSAValue:
+    return builder.reshape(x, _batch_shape(x, sizes, axis))
+
+
+@RULES.builder
+def per_group(builder: Builder, stack: SSAValue, x: SSAValue, axis: int) -> SSAValue:
+    """A stack, with dims of 1 that line its first axis up with the groups of `as_batch(x)`."""
+    count, *item = _shape(stack)
+    shape = (count, *[1] * (len(_shape(x)) - axis - len(item)), *item)
+    weight = weight_of(stack)
+    if weight is None or shape == weight.shape or not single_use(stack):
+        return builder.reshape(stack, shape)
+    known = tuple(size for size in shape if size is not None)
+    return builder.constant(views.Reshape(weight, known), name=name_of(stack))
+
+
+def _busy(sizes: Sequence[Dim]) -> list[int]:
+    """The groups that have rows; if none has, one stands for all."""
+    return [index for index, size in enumerate(sizes) if size != 0] or [0]
+
+
+@RULES.builder
+def groups(builder: Builder, x: SSAValue, sizes: Sequence[Dim], axis: int) -> Sequence[SSAValue]:
+    wanted = [sizes[index] for index in _busy(sizes)]
+    concat = producer(x, "Concat")
+    along = concat is not None and concat.attr("axis") % len(_shape(x)) == axis
+    if concat and along and [dim(value, axis) for value in concat.operands] == wanted:
+        return list(concat.operands)
+    return [x] if len(wanted) == 1 else builder.split(x, axis, wanted)
+
+
+@RULES.builder
+def items(builder: Builder, stack: SSAValue, sizes: Sequence[Dim]) -> list[SSAValue]:
+    return [unstack(builder, stack, index) for index in _busy(sizes)]
+
+
+@RULES.builder
+def times(builder: Builder, x: SSAValue, factor: float) -> SSAValue:
+    return x if factor == 1 else builder.op("Mul", x, builder.like(factor, x))

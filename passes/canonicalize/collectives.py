@@ -1,0 +1,46 @@
+"""The functions that `collectives.rules` calls."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.collective import MeshOp
+from ...dialects.edit import is_repeatable
+from ...dialects.graph import GraphOp
+from ...dialects.rules import RuleSet
+from ...dialects.tensor import producer
+from ...dialects.types import shape_of
+from ...dialects.values import depends_on_rank, name_of
+
+COLLECTIVE_RULES: Final = RuleSet(Path(__file__).with_name("collectives.rules"))
+
+_AGREEING: Final = ("collective.all_reduce", "collective.all_gather", "collective.broadcast")
+_SEARCH_LIMIT: Final = 2000  # Keeps the pass linear; beyond it the answer is "not proven".
+
+
+@COLLECTIVE_RULES.function
+def is_replicated(x: SSAValue, over: str) -> bool:
+    """Whether every rank of a group provably holds the same `x`."""
+    waiting, seen = [x], {x}
+    while waiting:
+        value = waiting.pop()
+        op = producer(value)
+        if op is None:
+            graph = value.owner.parent_op()
+            if not isinstance(graph, GraphOp):
+                return False
+            if graph.attr("split", {}).get(name_of(value), {}).get("over") == over:
+                return False
+        elif isinstance(op, MeshOp) and op.attr("over") == over:
+            if op.kind not in _AGREEING:
+                return False
+        else:
+            said = (*op.attrs.values(), *(shape_of(result) for result in op.results))
+            if len(seen) > _SEARCH_LIMIT or not is_repeatable(op) or depends_on_rank(said):
+                return False
+            waiting += [operand for operand in op.operands if operand not in seen]
+            seen.update(op.operands)
+    return True

@@ -1,0 +1,73 @@
+"""The functions that `local.rules` calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final, cast
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import views
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim
+from ...dialects.dtypes import DType
+from ...dialects.rules import RuleSet
+from ...dialects.rules.builtins import dim
+from ...dialects.tensor import weight_of
+from ...dialects.values import name_of
+from ...dialects.weights import Weight
+
+LOCAL_RULES: Final = RuleSet(Path(__file__).with_name("local.rules"))
+
+
+@LOCAL_RULES.function
+def is_identity(perm: Sequence[int] | None) -> bool:
+    return perm is not None and list(perm) == list(range(len(perm)))
+
+
+@LOCAL_RULES.function
+def composed(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [first[axis] for axis in second]
+
+
+@LOCAL_RULES.function
+def nonempty(values: Sequence[SSAValue], axis: int) -> Sequence[SSAValue]:
+    return [value for value in values if dim(value, axis) != 0] or values[:1]
+
+
+@LOCAL_RULES.function
+def is_plain_number(dtype: DType) -> bool:
+    """Whether a cast to or from the type depends on nothing but the number."""
+    if dtype.is_float:
+        return dtype.bits >= 16
+    return dtype is DType.BOOL or (dtype.is_integer and dtype.bits >= 8)
+
+
+@LOCAL_RULES.function
+def is_exact_cast(source: DType, target: DType) -> bool:
+    if not (is_plain_number(source) and is_plain_number(target)):
+        return False
+    if source is DType.BOOL:
+        return True
+    # Out of range, an integer wraps and a float is undefined, so the two are never mixed.
+    return source.is_float == target.is_float and bool(np.can_cast(source.numpy, target.numpy))
+
+
+@LOCAL_RULES.builder
+def transposed_weight(builder: Builder, value: SSAValue, perm: Sequence[int]) -> SSAValue:
+    weight = cast("Weight", weight_of(value))
+    order = [axis % len(perm) for axis in perm]
+    if isinstance(weight, views.Transpose):
+        weight, order = weight.source, composed(weight.perm, order)
+    view = weight if is_identity(order) else views.Transpose(weight, tuple(order))
+    return builder.constant(view, name=name_of(value))
+
+
+@LOCAL_RULES.builder
+def reshaped_weight(builder: Builder, value: SSAValue, shape: tuple[Dim, ...]) -> SSAValue:
+    weight = cast("Weight", weight_of(value))
+    source = weight.source if isinstance(weight, views.Reshape) else weight
+    view = source if source.shape == shape else views.Reshape(source, shape)
+    return builder.constant(view, name=name_of(value))

@@ -1,0 +1,61 @@
+"""The `sink-split` pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from importlib import import_module
+
+from ...dialects.graph import GraphOp, walk
+from ...dialects.op import Op
+from ...dialects.rules import apply_rules
+from ..base import Pass, Session
+from ..canonicalize import CANONICAL_RULES, Canonicalize, tidy
+from .rule_set import RULES
+
+for _functions in ("grouping", "parallel", "pieces", "slices", "trees"):
+    import_module(f"{__name__}.{_functions}")
+
+
+@dataclass(frozen=True)
+class SinkSplit(Pass):
+    """Moves splits past the ops on their pieces, and groups the pieces' matmuls.
+
+    One op on a tensor replaces one on each piece, until the split meets a concat and both go. The
+    rewrites are in `sink_split.rules`.
+    """
+
+    name = "sink-split"
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        Canonicalize().run(graph, session)
+        before = _census(graph)
+        while apply_rules([*CANONICAL_RULES, RULES], graph, session.rules) and tidy(graph):
+            pass
+        after = _census(graph)
+        grouped = after["tensor.grouped_matmul"] - before["tensor.grouped_matmul"]
+        session.facts[self.name] = {
+            "ops_before": before.total(),
+            "ops_after": after.total(),
+            "grouped_matmuls": grouped,
+        }
+        session.summaries.append(
+            f"sink-split: ops {before.total()} -> {after.total()}, "
+            f"splits {before['Split']} -> {after['Split']}, grouped matmuls {grouped}"
+        )
+        _remark_on_stuck_splits(graph, session)
+
+
+def _census(graph: GraphOp) -> Counter[str]:
+    return Counter(op.kind for op in walk(graph.block) if op.kind not in ("Constant", "return"))
+
+
+def _remark_on_stuck_splits(graph: GraphOp, session: Session) -> None:
+    """One remark for each reason, since every layer of a model has the same."""
+    stuck: dict[str, list[Op]] = {}
+    for op in walk(graph.block):
+        if op.kind == "Split" and (reason := session.rules.declined.get(op)):
+            stuck.setdefault(reason, []).append(op)
+    for reason, ops in stuck.items():
+        others = f" (likewise {len(ops) - 1} more)" * (len(ops) > 1)
+        session.remark(ops[0], f"the split stays: {reason}{others}")

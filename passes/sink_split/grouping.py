@@ -1,0 +1,112 @@
+"""The functions with which the rules build grouped ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final, cast
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim
+from ...dialects.rules import DeclineError
+from ...dialects.rules.builtins import single_use
+from ...dialects.rules.evaluate import equal
+from ...dialects.stacking import stack, stored_source
+from ...dialects.tensor import SMALL_CONSTANT_BYTES, array_of, users, weight_of
+from ...dialects.types import dtype_of, shape_of
+from ...dialects.values import name_of
+from .rule_set import RULES
+
+_SCALINGS: Final = ("quant.quantize", "quant.dequantize")
+
+
+@RULES.function
+def all_equal(*values: SSAValue | None) -> bool:
+    return all(equal(values[0], value) for value in values)
+
+
+def _feeds(value: SSAValue, kinds: Sequence[str]) -> bool:
+    """Whether `value`, perhaps quantized on the way, is the left operand of one of `kinds`."""
+    return any(
+        user.kind in kinds or (user.kind in _SCALINGS and _feeds(user.results[0], kinds))
+        for user in users(value)
+        if user.operands[0] is value and user.results
+    )
+
+
+@RULES.function
+def feeds_matmul(*values: SSAValue) -> bool:
+    return all(_feeds(value, ("MatMul", "Gemm")) for value in values)
+
+
+@RULES.function
+def feeds_grouped_matmul(value: SSAValue) -> bool:
+    blocks = [user.results[0] for user in users(value) if user.kind == "quant.quantize_blocks"]
+    return any(_feeds(each, ("tensor.grouped_matmul",)) for each in (value, *blocks))
+
+
+@RULES.builder
+def stacked(builder: Builder, *values: SSAValue) -> SSAValue:
+    if len({value.type for value in values}) != 1 or None in (shape_of(values[0]) or (None,)):
+        raise DeclineError("the weights are not known to have one shape")
+    for value in values:
+        source = stored_source(value)
+        weight = weight_of(source)
+        is_large = weight is not None and weight.nbytes > SMALL_CONSTANT_BYTES
+        if is_large and not (single_use(source) and single_use(value)):
+            name = name_of(source) or "a weight"
+            raise DeclineError(f"{name} has other users, so a stack would store it twice")
+    return stack(builder, values)
+
+
+@RULES.builder
+def stacked_vectors(builder: Builder, *values: SSAValue) -> SSAValue:
+    """`[N]` or `[1, N]` operands as `[groups, N]`."""
+    if len({value.type for value in values}) != 1:
+        raise DeclineError("the biases differ in shape")
+    return stack(builder, values, (shape_of(values[0]) or ())[-1:])
+
+
+@RULES.builder
+def grouped_gemm(
+    builder: Builder,
+    x: SSAValue,
+    sizes: Sequence[Dim],
+    weights: Sequence[SSAValue],
+    biases: Sequence[SSAValue | None],
+    transposed: int,
+    alpha: float,
+    beta: float,
+) -> SSAValue:
+    present = [bias for bias in biases if bias is not None]
+    if alpha != 1 or (present and beta != 1):
+        raise DeclineError("the Gemm ops scale by alpha or beta")
+    columns = (shape_of(weights[0]) or ())[0 if transposed else 1]
+    vectors = all(shape_of(bias) in ((columns,), (1, columns)) for bias in present)
+    if len(present) not in (0, len(biases)) or not vectors:
+        raise DeclineError("the Gemm ops do not all add one vector to every row")
+    if all_equal(*weights):
+        y = builder.op("Gemm", x, weights[0], transB=transposed or None)
+    else:
+        w = builder.transpose(stacked(builder, *weights), [0, 2, 1] if transposed else [0, 1, 2])
+        y = builder.op("tensor.grouped_matmul", x, w, sizes=sizes)
+    if not present:
+        return y
+    return builder.op("tensor.grouped_bias", y, stacked_vectors(builder, *present), sizes=sizes)
+
+
+@RULES.builder
+def per_row(builder: Builder, sizes: Sequence[Dim], *values: SSAValue | None) -> SSAValue | None:
+    """A vector in which each one-element constant is repeated as often as its group has rows."""
+    if all(value is None for value in values):
+        return None
+    arrays = [array for array in map(array_of, values) if array is not None and array.size == 1]
+    if len(arrays) != len(values) or len({array.dtype for array in arrays}) != 1:
+        raise DeclineError("the scales and zero points are not all constants of one type")
+    if not all(isinstance(size, int) for size in sizes):
+        raise DeclineError("the groups have scales of their own, and sizes that are not fixed")
+    items = np.concatenate([array.reshape(1) for array in arrays])
+    dtype = dtype_of(cast("SSAValue", values[0]))
+    return builder.constant(np.repeat(items, cast("Sequence[int]", sizes)), dtype)

@@ -1,0 +1,249 @@
+"""Replaces like ops on the pieces of a Split by one op on the whole, where the op table allows.
+
+The op is built on the whole tensors first, and the table is asked about that op. A piece of size
+1 or 0 then cannot pass for a broadcast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final, cast
+
+from xdsl.ir import SSAValue
+
+from ...dialects import dims
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim
+from ...dialects.edit import is_repeatable
+from ...dialects.errors import MeshwrightError
+from ...dialects.op import Op
+from ...dialects.rules import DeclineError
+from ...dialects.rules.patterns import COMMUTATIVE
+from ...dialects.rules.scope import OP_CLASSES
+from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
+from ...dialects.table.rule import factors_in, size_of
+from ...dialects.tensor import producer, users, weight_of
+from ...dialects.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
+from ...dialects.verifier import conflict
+from .pieces import axis_from_front, has_known_sizes, index_of, joined, sizes
+from .rule_set import RULES
+
+_SHAPED: Final = ("Reshape", "Expand", "Split")
+"""Ops whose result types say what they do, and so cannot be inferred."""
+_OWN_RULES: Final = {*(OP_CLASSES["Unary"] or ()), "collective.all_reduce"}
+
+
+@dataclass(frozen=True)
+class Group:
+    """One op for each piece, and for each of those its operands, in one order for all."""
+
+    pieces: Sequence[SSAValue]
+    members: Sequence[Op]
+    inputs: Sequence[Sequence[SSAValue | None]]
+
+    @property
+    def split(self) -> Op:
+        return cast("Op", producer(self.pieces[0]))
+
+
+def _identity(value: SSAValue | None, piece: SSAValue) -> Hashable:
+    """What must agree between members: the Split of a matching piece, or the value itself."""
+    split = producer(value, "Split")
+    if value is not None and split is not None and index_of(value) == index_of(piece):
+        return split
+    return weight_of(value) or value
+
+
+def _candidates(piece: SSAValue) -> Iterator[tuple[Op, list[SSAValue | None]]]:
+    for op in users(piece):
+        local = op.parent is piece.owner.parent
+        if local and op.kind not in _OWN_RULES and is_repeatable(op):
+            inputs = op.inputs
+            swap = op.kind in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not piece
+            yield op, inputs[::-1] if swap else inputs
+
+
+@RULES.function
+def like_users(pieces: Sequence[SSAValue]) -> Iterator[Group]:
+    """Each way to choose an op of one kind for every piece; those that agree in full come first."""
+    exact: dict[Hashable, dict[SSAValue, tuple[Op, list[SSAValue | None]]]] = {}
+    loose: dict[Hashable, dict[SSAValue, tuple[Op, list[SSAValue | None]]]] = {}
+    for piece in pieces:
+        for op, inputs in _candidates(piece):
+            attributes = {**op.attrs, "axis": _axis_attribute(op)}
+            form = (op.kind, len(op.results), frozenset(_without_defaults(op, attributes)))
+            operands = tuple(_identity(value, piece) for value in inputs)
+            exact.setdefault((form, operands), {}).setdefault(piece, (op, inputs))
+            place = (form, len(inputs), inputs.index(piece))
+            loose.setdefault(place, {}).setdefault(piece, (op, inputs))
+    seen: set[tuple[Op, ...]] = set()
+    for found in (*exact.values(), *loose.values()):
+        members = tuple(op for op, _ in found.values())
+        if len(set(members)) == len(pieces) and members not in seen:
+            seen.add(members)
+            yield Group(pieces, members, [inputs for _, inputs in found.values()])
+
+
+def _axis_attribute(op: Op) -> int | None:
+    written = op.attr("axis")
+    is_plain = isinstance(written, int) and written < 0 and op.kind != "OneHot"
+    return axis_from_front(op) if is_plain else written
+
+
+def _without_defaults(op: Op, attributes: dict[str, object]) -> Iterator[tuple[str, object]]:
+    specs = op.signature().attributes
+    for key, value in attributes.items():
+        if key == "axis" or key not in specs or specs[key].default != value:
+            yield key, value
+
+
+@RULES.function
+def results(group: Group) -> list[SSAValue]:
+    """The members' first results, then their second ones, and so on."""
+    columns = zip(*(member.results for member in group.members), strict=True)
+    return [result for column in columns for result in column]
+
+
+@RULES.builder
+def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
+    """What replaces each of `results(group)`."""
+    kind = group.members[0].kind
+    columns = list(zip(*group.inputs, strict=True))
+    divided = {i: column for i, column in enumerate(columns) if _is_divided(group, kind, column)}
+    inputs = [joined(builder, divided[i]) if i in divided else c[0] for i, c in enumerate(columns)]
+    try:
+        types = _shaped_types(group) if kind in _SHAPED else len(group.members[0].results)
+        whole = builder.create(kind, inputs, group.members[0].attrs, types)
+        rule = rule_of(whole)
+    except MeshwrightError:
+        raise DeclineError(f"the other operands of {kind} fit a piece, but not the whole") from None
+    if rule is None:
+        raise DeclineError(f"the op table does not say how {kind} divides")
+    factor, counts = _split_factor(group, whole, rule, divided)
+    found: list[SSAValue] = []
+    for index, result in enumerate(whole.results):
+        olds = [member.results[index] for member in group.members]
+        layout = rule.results[index] if index < len(rule.results) else None
+        if not any(old.first_use for old in olds):
+            found += olds
+            continue
+        if (place := _locate(layout, factor)) is None:
+            raise DeclineError(f"a result of {kind} is not divided as its operand is")
+        found += _cut(builder, group, result, olds, place, counts)
+    return found
+
+
+def _is_divided(group: Group, kind: str, column: Sequence[SSAValue | None]) -> bool:
+    """Whether an operand is the matching pieces of one Split, as against one common value."""
+    identities = set(map(_identity, column, group.pieces))
+    if len(identities) == 1 and isinstance(next(iter(identities)), Op):
+        return True
+    if len({weight_of(value) or value for value in column}) != 1:
+        raise DeclineError(f"the other operands of {kind} differ from piece to piece")
+    return False
+
+
+def _locate(layout: Layout | None, factor: Factor) -> tuple[int, Dim] | None:
+    """The one axis that has `factor`, as its outermost part, and the size of the rest of it."""
+    axes = [i for i, axis in enumerate(layout or ()) if factor in factors_in(axis)]
+    if layout is None or len(axes) != 1 or _outermost(layout[axes[0]]) is not factor:
+        return None
+    inner = size_of(tuple(factors_in(layout[axes[0]]))[1:])
+    return None if inner is None else (axes[0], inner)
+
+
+def _outermost(axis: Axis) -> Factor | None:
+    return None if isinstance(axis, Sum) else next(factors_in(axis), None)
+
+
+def _split_factor(
+    group: Group, whole: Op, rule: Rule, divided: dict[int, tuple[SSAValue, ...]]
+) -> tuple[Factor, list[Dim] | None]:
+    """The factor that the pieces divide, and how much of it each has (None: known at run time)."""
+    layouts = [*rule.operands, *[None] * len(whole.inputs)]
+    factor, counts = None, None
+    for position, (index, pieces) in enumerate(divided.items()):
+        split, layout = cast("Op", producer(pieces[0])), layouts[index]
+        axis = axis_from_front(split)
+        own = None if layout is None or axis is None else _outermost(layout[axis])
+        if own is None or own.role is not Role.PARALLEL or axis is None:
+            raise DeclineError(f"{whole.kind} needs the whole of axis {axis}")
+        factor, place = factor or own, _locate(layout, own)
+        if place is None or own is not factor or split.input(1) is not group.split.input(1):
+            raise DeclineError(f"the operands of {whole.kind} are split along different axes")
+        own_counts = _counts(whole.kind, split, pieces, *place)
+        if position and own_counts != counts:
+            raise DeclineError(f"the operands of {whole.kind} are split into different sizes")
+        counts = own_counts
+    if factor is None:
+        raise DeclineError(f"{whole.kind} reads the same piece each time")
+    for index, value in enumerate(whole.inputs):
+        axes = () if value is None or index in divided else layouts[index] or ()
+        if any(factor in factors_in(axis) for axis in axes):
+            raise DeclineError(f"an operand of {whole.kind} spans the split axis of each piece")
+    if any(factor in factors_in(axis) for axis in rule.counts.values()):
+        raise DeclineError(f"an attribute of {whole.kind} counts along the split axis")
+    return factor, counts
+
+
+def _counts(
+    kind: str, split: Op, pieces: Sequence[SSAValue], axis: int, inner: Dim
+) -> list[Dim] | None:
+    if not has_known_sizes(split):
+        if inner != 1 or split.input(1) is None:
+            raise DeclineError(f"the sizes of the pieces are unknown, and {kind} needs them")
+        return None
+    counts = [dims.exact_div(size, inner) for size in sizes(pieces, axis) or ()]
+    if not counts or None in counts:
+        raise DeclineError(f"the pieces would cut the blocks of {inner} that {kind} works on")
+    return cast("list[Dim]", counts)
+
+
+def _cut(
+    builder: Builder,
+    group: Group,
+    result: SSAValue,
+    olds: Sequence[SSAValue],
+    place: tuple[int, Dim],
+    counts: Sequence[Dim] | None,
+) -> Sequence[SSAValue]:
+    axis, inner = place
+    if any(old.type == NONE for old in olds) or (counts is None and inner != 1):
+        raise DeclineError(f"the results of {group.members[0].kind} differ from piece to piece")
+    if counts is None:
+        inputs, types = [result, group.split.input(1)], list(map(value_type, olds))
+        return builder.create("Split", inputs, {"axis": axis}, types).results
+    news = builder.split(result, axis, [count * inner for count in counts])
+    for old, new in zip(olds, news, strict=True):
+        # The members of a shaped op agree in kind and attributes, but their types may not.
+        shaped = group.members[0].kind in _SHAPED
+        if conflict(value_type(old), value_type(new)) or (shaped and old.type != new.type):
+            raise DeclineError(f"the results of {group.members[0].kind} differ from piece to piece")
+    return news
+
+
+def _shaped_types(group: Group) -> list[ValueType]:
+    """The result types of a shaped op on the whole: a member's, with the split dim in full."""
+    axis = cast("int", axis_from_front(group.split))
+    lengths = sizes(group.pieces, axis) if has_known_sizes(group.split) else None
+    if lengths is None or len(group.members[0].operands) != 1:
+        raise DeclineError(f"the shape that {group.members[0].kind} gives is not proven")
+    # A piece of size 0 or 1 does not show where its axis goes.
+    member = group.members[max(range(len(lengths)), key=lambda i: lengths[i] not in (0, 1))]
+    rule = rule_of(member)
+    source = rule.operands[0] if rule and rule.operands else None
+    own = list(factors_in(source[axis])) if source else []
+    types: list[ValueType] = []
+    for result, layout in zip(member.results, rule.results if rule else (), strict=False):
+        shape = list(shape_of(result) or ())
+        axes = [i for i, each in enumerate(layout or ()) if list(factors_in(each)) == own]
+        if not own and shape[axis : axis + 1] == [1]:
+            axes = [axis]
+        if len(own) > 1 or len(axes) != 1:
+            raise DeclineError(f"{member.kind} does not keep the split axis as it is")
+        shape[axes[0]] = sum(lengths)
+        types.append(tensor(dtype_of(result), shape))
+    if len(types) != len(member.results):
+        raise DeclineError(f"the op table does not say how {member.kind} divides")
+    return types

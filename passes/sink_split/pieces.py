@@ -1,0 +1,79 @@
+"""The pieces of a Split, and the tensors that they make up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+from xdsl.ir import OpResult, SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim
+from ...dialects.op import Op
+from ...dialects.rules.builtins import dim
+from ...dialects.rules.patterns import axis_rank
+from ...dialects.tensor import producer
+from .rule_set import RULES
+
+
+def axis_from_front(op: Op) -> int | None:
+    rank = axis_rank(op)
+    return op.attr("axis") % rank if rank else None
+
+
+def has_known_sizes(split: Op) -> bool:
+    """Whether the Split's sizes are in its result types."""
+    return len(split.operands) == 1 and split.attr("num_outputs") is None
+
+
+def index_of(piece: SSAValue) -> int:
+    return cast("OpResult", piece).index
+
+
+@RULES.function
+def sizes(values: Sequence[SSAValue], axis: int) -> list[Dim] | None:
+    found = [size for value in values if (size := dim(value, axis)) is not None]
+    return found if len(found) == len(values) else None
+
+
+@RULES.function
+def used(pieces: Sequence[SSAValue]) -> Sequence[SSAValue] | None:
+    """The pieces that have users. With only one, sinking would add work."""
+    split = cast("Op", producer(pieces[0]))
+    found = [piece for piece in pieces if piece.first_use]
+    axis = axis_from_front(split)
+    if axis is None or len(found) < 2:
+        return None
+    if has_known_sizes(split):
+        return found if sizes(split.results, axis) else None
+    return found if len(found) == len(pieces) else None
+
+
+def follows(previous: SSAValue, piece: SSAValue) -> bool:
+    """Whether both are pieces of one Split, with only empty pieces between them."""
+    split = producer(previous, "Split")
+    if split is None or producer(piece) is not split or index_of(piece) <= index_of(previous):
+        return False
+    between = split.results[index_of(previous) + 1 : index_of(piece)]
+    return all(dim(other, split.attr("axis")) == 0 for other in between)
+
+
+def is_whole(pieces: Sequence[SSAValue]) -> bool:
+    """Whether consecutive pieces leave out nothing of what was split."""
+    split = cast("Op", producer(pieces[0]))
+    others = [*split.results[: index_of(pieces[0])], *split.results[index_of(pieces[-1]) + 1 :]]
+    return all(dim(other, split.attr("axis")) == 0 for other in others)
+
+
+@RULES.builder
+def joined(builder: Builder, pieces: Sequence[SSAValue]) -> SSAValue:
+    """The concatenation of some pieces of one Split, without copying where they are all."""
+    split = cast("Op", producer(pieces[0]))
+    axis, source = cast("int", axis_from_front(split)), split.operands[0]
+    if all(map(follows, pieces, pieces[1:])):
+        if is_whole(pieces):
+            return source
+        if (known := sizes(split.results, axis)) is not None:
+            start, stop = sum(known[: index_of(pieces[0])]), sum(known[: index_of(pieces[-1]) + 1])
+            return builder.slice(source, axis, start, stop)
+    return builder.concat(pieces, axis)

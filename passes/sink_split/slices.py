@@ -1,0 +1,80 @@
+"""Recognises Slices that between them split a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dims import Dim, is_nonnegative
+from ...dialects.op import Op
+from ...dialects.table.slicing import slice_spans
+from ...dialects.tensor import producer, users, weight_of
+from ...dialects.types import shape_of
+from .rule_set import RULES
+
+
+class _Range(NamedTuple):
+    axis: int
+    start: Dim
+    stop: Dim
+
+
+def _range_of(op: Op) -> _Range | None:
+    """What a Slice keeps, if it is one range along one axis."""
+    shape = shape_of(op.operands[0]) or ()
+    spans = (slice_spans(op) if op.kind == "Slice" else None) or {}
+    cuts = [
+        (axis, span)
+        for axis, span in spans.items()
+        if span.step != 1 or span.length is None or span.length != shape[axis]
+    ]
+    if len(cuts) != 1:
+        return None
+    [(axis, span)] = cuts
+    if span.step != 1 or span.start is None or span.length in (None, 0) or shape[axis] is None:
+        return None
+    return _Range(axis, span.start, span.start + cast("Dim", span.length))
+
+
+@RULES.function
+def sibling_slices(first: SSAValue) -> list[Any] | None:
+    """The axis, and then `first` with the Slices that continue where it ends."""
+    root = cast("Op", producer(first))
+    source, own = root.operands[0], _range_of(root)
+    if own is None or weight_of(source) is not None or source.has_one_use():
+        return None
+    size = (shape_of(source) or ())[own.axis]
+    ranges = {
+        op.results[0]: found
+        for op in users(source)
+        if op.kind == "Slice" and op.parent is root.parent and op.operands[0] is source
+        if (found := _range_of(op)) and found.axis == own.axis
+    }
+    if own.start != 0 and any(other.stop == own.start for other in ranges.values()):
+        return None
+    by_start = {found.start: value for value, found in ranges.items()}
+    chain = [first]
+    while (following := by_start.pop(ranges[chain[-1]].stop, None)) is not None:
+        chain.append(following)
+    if len(chain) < 2 or size is None or not is_nonnegative(size - ranges[chain[-1]].stop):
+        return None
+    if own.start != 0 or ranges[chain[-1]].stop != size:
+        # A Split copies the rest too, which pays only if it can then sink.
+        kinds = [{user.kind for user in users(value)} for value in chain]
+        if not kinds[0].intersection(*kinds) - {"return"}:
+            return None
+    return [own.axis, *chain]
+
+
+@RULES.builder
+def split_like(
+    builder: Builder, source: SSAValue, axis: int, slices: Sequence[SSAValue]
+) -> list[SSAValue]:
+    ranges = [cast("_Range", _range_of(cast("Op", producer(value)))) for value in slices]
+    size = cast("Dim", (shape_of(source) or ())[axis])
+    before, after = ([gap] if gap != 0 else [] for gap in (ranges[0].start, size - ranges[-1].stop))
+    lengths = [each.stop - each.start for each in ranges]
+    return builder.split(source, axis, [*before, *lengths, *after])[len(before) :][: len(slices)]
