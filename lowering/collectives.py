@@ -10,7 +10,7 @@ from ..dialects.builder import Builder
 from ..dialects.collective import AnnotationOp, MeshOp
 from ..dialects.dims import Dim, Shape, per_rank
 from ..dialects.edit import replace
-from ..dialects.graph import GraphOp, Mesh, walk
+from ..dialects.graph import GraphOp, walk
 from ..dialects.types import dtype_of, shape_of, tensor, type_of, value_type
 
 
@@ -20,15 +20,15 @@ def lower_collectives(graph: GraphOp) -> None:
             if any(type_of(value).sharding for value in (*op.operands, *op.results)):
                 continue  # The writer refuses it, and says why.
             is_identity = not isinstance(op, MeshOp) or op.ranks == 1
-            replace(op, [op.operands[0] if is_identity else _lower(op, graph.mesh)])
+            replace(op, [op.operands[0] if is_identity else _lower(op, graph)])
 
 
-def _lower(op: MeshOp, mesh: Mesh) -> SSAValue:
+def _lower(op: MeshOp, graph: GraphOp) -> SSAValue:
     builder, x = Builder(op), op.operands[0]
     operation = op.name.removeprefix("collective.")
     if operation == "slice":
         return _slice(op, builder)
-    attributes = _attributes(op, operation, mesh)
+    attributes = _attributes(op, operation, graph)
     if operation in ("all_reduce", "broadcast"):
         result = value_type(op.results[0])
         return builder.create("trt::DistCollective", [x], attributes, [result]).results[0]
@@ -45,17 +45,24 @@ def _lower(op: MeshOp, mesh: Mesh) -> SSAValue:
     return builder.transpose(y, swap)
 
 
-def _attributes(op: MeshOp, operation: str, mesh: Mesh) -> dict[str, Any]:
+def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
+    mesh, devices = graph.mesh, graph.attr("devices")
     attributes: dict[str, Any] = {
         "collective_operation": operation,
         "reduce_op": op.attr("reduce", "none"),
         "nb_rank": op.ranks,
         "root": op.attr("root", -1),
     }
-    if op.ranks != mesh.ranks:
+    if devices is not None:
+        if not isinstance(devices, tuple) or not op.ranks == mesh.ranks == len(devices):  # pyright: ignore[reportUnknownArgumentType]
+            raise graph.error("devices must list one communicator rank for each rank of one axis")
+        attributes.update(groups=devices, group_size=op.ranks)
+    elif op.ranks != mesh.ranks:
         over = op.attr("over")
         first: Dim = sum(per_rank(axis, mesh.group(0, axis)) for axis in mesh.axes if axis != over)
-        attributes["groups"] = [first + step for step in mesh.group(0, over)]
+        along = mesh.group(0, over)
+        members = zip(*map(op.groups.members, range(len(along))), strict=True)
+        attributes["groups"] = [first + per_rank(over, [along[i] for i in at]) for at in members]
         attributes["group_size"] = op.ranks
     return attributes
 
@@ -78,7 +85,8 @@ def _pieces(builder: Builder, x: SSAValue, axis: int, count: int) -> list[SSAVal
 
 def _slice(op: MeshOp, builder: Builder) -> SSAValue:
     x, shape = op.operands[0], _shape(op, op.operands[0])
-    axis, position = op.attr("axis") % len(shape), per_rank(op.attr("over"), range(op.ranks))
+    axis, groups = op.attr("axis") % len(shape), op.groups
+    position = per_rank(op.attr("over"), [*map(groups.index, range(groups.ranks))])
     if (size := shape[axis]) is not None:
         piece = size // op.ranks
         return builder.slice(x, axis, position * piece, (position + 1) * piece)

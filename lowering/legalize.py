@@ -38,10 +38,12 @@ _MULTI_DEVICE: Final = Step(
 _COLLECTIVES: Final = Step("lower-collectives", "collectives:lower_collectives", ("collective.",))
 _CONTRIB: Final = Step("decompose-contrib", "contrib:decompose_contrib", ("com.microsoft::", "::"))
 _TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
+_MEMORY: Final = Step("lower-memory", "memory:lower_memory", ("memory.",))
+_TENSORRT_MEMORY: Final = Step("lower-memory", "memory:lower_memory_for_tensorrt", ("memory.",))
 
 STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
-    "onnx": (_FUSED, _ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
-    "tensorrt": (_FUSED, _TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
+    "onnx": (_MEMORY, _FUSED, _ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
+    "tensorrt": (_TENSORRT_MEMORY, _FUSED, _TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
 }
 """Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""
 

@@ -11,7 +11,7 @@ from .program import Program
 
 FORMAT: Final = 1
 
-SECTIONS: Final[Mapping[str, str]] = {}
+SECTIONS: Final[Mapping[str, str]] = {"memory": "schedule:memory_section"}
 """Further keys of the plan. Each is written if the lowered graph has an attribute of that name.
 
 The value is a `module:function` of this package. It takes the graph and its `Program`, whose
@@ -26,6 +26,8 @@ def needs_plan(graph: GraphOp) -> bool:
 def make_plan(graph: GraphOp, program: Program, ranks: Sequence[str]) -> dict[str, Any]:
     plan: dict[str, Any] = {"format": FORMAT, "ranks": list(ranks)}
     plan["mesh"] = dict(graph.mesh.axes)
+    if "devices" in graph.attributes:
+        plan["devices"] = graph.attr("devices")
     plan["split"] = _split(graph, {*map(program.names.get, graph.block.args)})
     for key, function in SECTIONS.items():
         if key in graph.attributes:

@@ -155,6 +155,9 @@ class _BlockWriter:
             [value] = op.results
             name = self._size(op, op.attr("values"), dtype_of(value), shape_of(value) == ())
             self._program.names[value] = name
+        elif op.name == "memory.event":
+            if op.attr("action") == "variable":  # An initializer gives an input its default.
+                self._program.constants[self._program.names[op.operands[0]]] = op.attr("value")
         else:
             raise op.error("has no ONNX form for this target")
 

@@ -15,6 +15,7 @@ PASSES: Final = {
     "fuse-gqa": "fuse_gqa:FuseGqa",
     "sink-split": "sink_split:SinkSplit",
     "quantize": "quantize:Quantize",
+    "stream-memory": "stream_memory:StreamMemory",
 }
 """Each pass's module and class, by name."""
 

@@ -32,6 +32,8 @@ class Session(Context):
     """Which rules are disabled or explained, and how often each has fired."""
     emitted_hints: list[str] | None = None
     """If it is a list, each sharding pass adds what it chose, as Polygraphy's hints."""
+    sizes: dict[str, int] = field(default_factory=dict[str, int])
+    """The sizes that sample inputs give to the symbols."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
     run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None

@@ -15,6 +15,7 @@ from .plan import Plan
 from .rank import Rank
 from .session import Settings, find_provider
 from .steps import Values
+from .streaming import StreamedRank
 
 
 class Runner:
@@ -46,8 +47,10 @@ class Runner:
         self.interface = Interface.of(plan, {i: rank.graph for i, rank in self.ranks.items()})
         self._carry = dict(carry or {})
         self._check_carry()
+        self._closed = False
         self._held: dict[int, Values] = {index: {} for index in self.ranks}
         for rank in self.ranks.values():
+            rank.devices = plan.devices
             rank.prepare()
 
     @property
@@ -70,6 +73,8 @@ class Runner:
 
     def run_ranks(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
         """Run one step, and return each local rank's own copy or part of every output."""
+        if self._closed:
+            raise MeshwrightError("this runner has been closed")
         whole = self.interface.check(feeds, self._held_shapes())
         executions = {
             index: rank.execute(
@@ -96,6 +101,7 @@ class Runner:
 
     def close(self) -> None:
         """Free the sessions. The runner cannot be used afterwards."""
+        self._closed = True
         self.reset()
         for rank in self.ranks.values():
             rank.close()
@@ -147,6 +153,8 @@ class Runner:
 
 
 def _open_rank(plan: Plan, index: int, settings: Settings) -> Rank:
+    if "memory" in plan.document:
+        return StreamedRank(plan, index, settings)
     return Rank(plan.ranks[index], index, len(plan.ranks), settings)
 
 

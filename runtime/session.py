@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,6 +44,28 @@ class Settings:
     """Keep a repacked copy of each weight: faster, but the weights then stay in memory."""
     arena: bool = False
     """Keep freed memory for the next run. Every session would hold its own."""
+    in_order: bool = False
+    """Run nodes in the order written and free each value at its last use, as budgets assume."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A tensor of elements narrower than a byte, which numpy cannot hold without widening it."""
+
+    element: DType
+    shape: tuple[int, ...]
+    data: Array
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.element.numpy
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def array(self) -> Array:
+        return unpack(self.data, self.element, math.prod(self.shape)).reshape(self.shape)
 
 
 def find_provider(name: str) -> str:
@@ -54,7 +77,11 @@ def find_provider(name: str) -> str:
     raise MeshwrightError(f"this onnxruntime has no provider {name}; it has {', '.join(available)}")
 
 
-class MissingKernel(MeshwrightError):
+class LoadError(MeshwrightError):
+    """onnxruntime refuses a model, whatever its feeds."""
+
+
+class MissingKernel(LoadError):
     """onnxruntime knows an op, but not for these element types."""
 
 
@@ -68,7 +95,7 @@ class Session:
         try:
             self._session = _ort().InferenceSession(source, options, providers, enable_fallback=0)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
-            kind = MissingKernel if "NOT_IMPLEMENTED" in str(error) else MeshwrightError
+            kind = MissingKernel if "NOT_IMPLEMENTED" in str(error) else LoadError
             raise kind(f"onnxruntime cannot load the model: {_reason(error)}") from None
         if settings.provider not in self._session.get_providers():
             raise MeshwrightError(f"{settings.provider} did not start; check its libraries")
@@ -100,6 +127,9 @@ def _options(settings: Settings, folder: Path | None) -> Any:
     options.intra_op_num_threads = settings.threads
     options.enable_cpu_mem_arena = options.enable_mem_pattern = settings.arena
     options.log_severity_level = 4
+    if settings.in_order:
+        options.execution_order = _ort().ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_reuse = False
     # Sessions take turns, and the idle ones' threads would spin on the cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", str(int(not settings.prepack)))
@@ -125,6 +155,11 @@ def _parse_type(text: str) -> onnx.TypeProto:
 
 
 def _feed(value: Any, wrap: bool) -> Any:
+    if isinstance(value, Packed):
+        # onnxruntime takes only the address and the shape from this view, and reads it as packed.
+        strides = [math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim)]
+        view = np.lib.stride_tricks.as_strided(value.data, value.shape, strides)
+        return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(view, int(value.element))
     if not isinstance(value, np.ndarray):
         return value
     array: Array = np.asarray(value, order="C")

@@ -1,6 +1,6 @@
 """The memory dialect: variables, remote buffers, transfers, and the slots that order them."""
 
-from .ops import ROLES, is_memory_op, remote, stored_type, tensor_name, uses_memory
+from .ops import ROLES, is_memory_op, reads, remote, stored_type, tensor_name, uses_memory
 from .slots import CONTEXTS, Slot, slot_of_ops
 from .verifier import verify_memory
 
@@ -9,6 +9,7 @@ __all__ = [
     "ROLES",
     "Slot",
     "is_memory_op",
+    "reads",
     "remote",
     "slot_of_ops",
     "stored_type",

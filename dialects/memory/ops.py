@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import ClassVar, Final
 
 from xdsl.ir import SSAValue
@@ -42,6 +43,14 @@ def stored_type(value: SSAValue) -> TensorType | None:
         [element] = kind.data.elements
         return element if isinstance(element, TensorType) else None
     return None
+
+
+def reads(op: Op) -> Iterator[SSAValue]:
+    """The operands of an op and of the ops in its regions."""
+    yield from op.operands
+    for region in op.regions:
+        for inner in walk(region.block):
+            yield from inner.operands
 
 
 def is_memory_op(op: Op) -> bool:
@@ -329,6 +338,24 @@ define_op(
     location=AttributeSpec("string"),
     recompute=AttributeSpec("int"),
     priority=AttributeSpec("float"),
+)
+
+define_op(
+    "memory.event",
+    """What lowering leaves of a marker, a transfer or a variable, for the plan's schedule.
+
+        memory.event %h {action = "store"}
+    """,
+    "values...",
+    "",
+    base=OrderedOp,
+    action=AttributeSpec("string", required=True),
+    context=AttributeSpec("string"),
+    phase=AttributeSpec("int"),
+    held=AttributeSpec("int"),
+    value=AttributeSpec("tensor"),
+    readers=AttributeSpec("ints"),
+    facts=AttributeSpec(),
 )
 
 

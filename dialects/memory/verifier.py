@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ..graph import GraphOp, walk
+from ..graph import GraphOp
 from ..op import Op
 from ..values import name_of
-from .ops import is_memory_op, stored_type, tensor_name
+from .ops import is_memory_op, reads, stored_type, tensor_name
 from .slots import MARKERS, Slot, opened_by
 
 
@@ -44,14 +43,6 @@ class _Copy:
     tensor: _Tensor
     version: int
     gathered_in: str | None = None
-
-
-def reads(op: Op) -> Iterator[SSAValue]:
-    """The operands of an op and of the ops in its regions."""
-    yield from op.operands
-    for region in op.regions:
-        for inner in walk(region.block):
-            yield from inner.operands
 
 
 class _Simulation:

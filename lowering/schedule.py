@@ -1,0 +1,132 @@
+"""The `memory` section of a plan: the events of a lowered graph, in the names of its files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+from ..dialects.dims import Expr
+from ..dialects.graph import GraphOp
+from ..dialects.memory import reads
+from ..dialects.op import Op
+from ..dialects.tensor import CustomOp, OnnxOp, weight_of
+from ..dialects.weights import Leaf, Weight
+from .program import Program
+from .side_file import stays_inline
+
+
+@dataclass
+class _Entry:
+    """Start the loads, run the nodes through the one that computes `until`, then store."""
+
+    context: str
+    phase: int | None = None
+    held: int | None = None
+    load: list[str] = field(default_factory=list[str])
+    until: str | None = None
+    store: list[str] = field(default_factory=list[str])
+
+
+class _Load(NamedTuple):
+    weight: Weight
+    entry: _Entry
+    readers: tuple[int, ...]
+    event: int
+
+
+def _leaves(item: object) -> Iterator[Leaf]:
+    if isinstance(item, Leaf):
+        yield item
+    elif isinstance(item, Weight | tuple):
+        parts = item.arguments if isinstance(item, Weight) else cast("tuple[object, ...]", item)
+        for part in parts:
+            yield from _leaves(part)
+
+
+class _Schedule:
+    def __init__(self, program: Program) -> None:
+        self.names = program.names
+        self.upload = _Entry("upload")
+        self.entries = [self.upload, _Entry("main")]
+        self.state: dict[str, Any] = {}
+        self.events = 0
+        self.loads: dict[Leaf, list[_Load]] = {}
+        self.served: dict[str, int] = {}
+        """For each initializer, the event of its latest load."""
+
+    def add(self, op: Op) -> None:
+        if op.name == "memory.event":
+            self.events += 1
+            self._act(op, op.attr("action"))
+        elif isinstance(op, OnnxOp | CustomOp):
+            for value in reads(op):
+                if (weight := weight_of(value)) is not None:
+                    self._serve(self.names[value], weight)
+            entry = self._open(not self.entries[-1].store)
+            entry.until = next((self.names[v] for v in op.results if v in self.names), entry.until)
+
+    def _open(self, can_continue: bool) -> _Entry:
+        if not can_continue:
+            last = self.entries[-1]
+            self.entries.append(_Entry(last.context, last.phase, last.held))
+        return self.entries[-1]
+
+    def _act(self, op: Op, action: str) -> None:
+        names = [self.names[value] for value in op.operands]
+        if action == "enter":
+            self.entries.append(_Entry(op.attr("context"), op.attr("phase"), op.attr("held")))
+        elif action == "store":
+            self.entries[-1].store += names
+        elif action == "variable":
+            facts = {**op.attr("facts"), "versions": names[1:]}
+            if facts.pop("resident"):
+                self.upload.load.append(names[0])
+            self.state[names[0]] = facts
+        else:
+            entry = self._open(self.entries[-1].until is None and not self.entries[-1].store)
+            entry.load += names
+            for leaf in set(_leaves(op.attr("value"))):
+                load = _Load(op.attr("value"), entry, op.attr("readers"), self.events)
+                self.loads.setdefault(leaf, []).append(load)
+
+    def _serve(self, name: str, weight: Weight) -> None:
+        """Lowering may have repacked a weight: it then moves when the one it came from did."""
+        related = [load for leaf in set(_leaves(weight)) for load in self.loads.get(leaf, ())]
+
+        def closeness(load: _Load) -> tuple[bool, bool, int]:
+            return load.weight == weight, self.events in load.readers, load.event
+
+        load = max(related, key=closeness, default=None)
+        if load is None and name not in self.served and not stays_inline(weight):
+            self.served[name] = 0
+            self.upload.load.append(name)
+        elif load is not None and self.served.get(name, -1) not in (0, load.event):
+            self.served[name] = 0 if load.entry.context == "upload" else load.event
+            load.entry.load.append(name)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in cast("Mapping[str, Any]", value).items()}
+    if isinstance(value, tuple | list):
+        return [*map(_plain, cast("list[Any]", value))]
+    return str(value) if isinstance(value, Expr) else value
+
+
+def memory_section(graph: GraphOp, program: Program) -> dict[str, Any]:
+    schedule = _Schedule(program)
+    for op in graph.ops:
+        schedule.add(op)
+    section: dict[str, Any] = _plain(graph.attr("memory"))
+    if "resident" in section:
+        section["tensorrt_weight_streaming_budget"] = section["resident"]
+    if schedule.state:
+        section["accumulation"] = graph.attr("accumulation", 1)
+        section["state"] = _plain(schedule.state)
+    section["schedule"] = [
+        {key: value for key, value in vars(entry).items() if value not in (None, [])}
+        for entry in schedule.entries
+        if entry.load or entry.until or entry.store
+    ]
+    return section

@@ -1,0 +1,208 @@
+"""Chooses phases, and what to keep, evict and prefetch, so that a budget is never exceeded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.graph import GraphOp
+from ...dialects.memory import CONTEXTS, Slot, reads
+from ...dialects.memory.footprint import Sizes, measure
+from ...dialects.op import Op
+from ...dialects.tensor import producer
+from .phases import Timeline, is_placed
+from .requests import Request
+from .residency import REACH, Stay, Uses, group_uses, whole_run
+from .tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A phase ends before the op that would pass one of these."""
+
+    weights: int
+    """The bytes that it loads."""
+    working_set: int
+    """Those, what else it is fed, and the most of its own results that exist at once."""
+
+
+def divide(
+    graph: GraphOp,
+    requests: Mapping[Op, Request],
+    streamed: set[SSAValue],
+    sizes: Sizes,
+    limits: Limits,
+) -> Timeline:
+    """Consecutive phases in main, and parts of accumulate, each as long as the limits allow."""
+    ops = [op for op in graph.ops if is_placed(op)]
+    last_read = {value: op for op in graph.ops for value in reads(op)}
+    timeline = Timeline([], {})
+    for context in CONTEXTS:
+        members = [op for op in ops if requests[op].context == context]
+        is_repeated = context in ("main", "accumulate")
+        runs = _runs(members, streamed, last_read, sizes, limits) if is_repeated else [members]
+        for index, run in enumerate(runs):
+            slot = Slot(context, index) if context == "main" else Slot(context, None, index)
+            timeline.slots.append(slot)
+            timeline.of.update(dict.fromkeys(run, slot))
+    timeline.sort(graph)
+    return timeline
+
+
+def _runs(
+    ops: Sequence[Op],
+    streamed: set[SSAValue],
+    last_read: Mapping[SSAValue, Op],
+    sizes: Sizes,
+    limits: Limits,
+) -> list[list[Op]]:
+    runs: list[list[Op]] = [[]]
+    present: set[SSAValue] = set()
+    own: set[SSAValue] = set()
+    loaded = fed = alive = most = 0
+
+    def arrivals(op: Op) -> tuple[int, int]:
+        new = set(reads(op)) - present
+        computed = (v for v in new - streamed if (p := producer(v)) and is_placed(p))
+        return sum(map(sizes, new & streamed)), sum(map(sizes, computed))
+
+    for op in ops:
+        weights, others = arrivals(op)
+        made = sum(map(sizes, op.results))
+        working_set = loaded + weights + fed + others + max(most, alive + made)
+        is_full = weights and loaded and loaded + weights > limits.weights
+        if runs[-1] and (is_full or working_set > limits.working_set):
+            runs.append([])
+            present, own = set(), set()
+            loaded = fed = alive = most = 0
+            weights, others = arrivals(op)
+        runs[-1].append(op)
+        loaded, fed, alive = loaded + weights, fed + others, alive + made
+        most = max(most, alive)
+        present.update(reads(op), op.results)
+        if op.name != "memory.update":
+            own.update(op.results)
+        alive -= sum(sizes(v) for v in set(reads(op)) & own if last_read[v] is op)
+    return runs
+
+
+class Allocator:
+    """Starts from the least that each slot needs, and spends what the budget has left."""
+
+    def __init__(
+        self, graph: GraphOp, timeline: Timeline, uses: Mapping[Tensor, Uses], sizes: Sizes
+    ) -> None:
+        self.timeline, self.uses = timeline, uses
+        self.index = {slot: index for index, slot in enumerate(timeline.slots)}
+        self.size = {tensor: sizes(tensor.value) for tensor in uses}
+        slots = timeline.for_every_op(graph)
+        roots = {v for t in uses if t.is_persistent for v in t.versions}
+        peaks = measure(graph, slots, sizes, roots).peaks(slots)
+        self.held = np.zeros(len(timeline.slots), np.int64)
+        self.kept: set[tuple[Tensor, int]] = set()
+        """The gaps in which a tensor stays, each by the slot that ends it."""
+        self.loads: dict[tuple[Tensor, int], int] = {}
+        self.resident: set[Tensor] = set()
+        floor = min(peaks.values())
+        self.held += [peaks.get(slot, floor) for slot in timeline.slots]
+        for tensor, needed in uses.items():
+            self._require(tensor, needed)
+
+    def _require(self, tensor: Tensor, uses: Uses) -> None:
+        size = self.size[tensor]
+        if tensor.is_persistent:
+            for update in tensor.updates:  # The new version is made beside the old.
+                self.held[self.index[self.timeline.of[update]]] += size
+            if tensor.location.storage == "on-chip" or uses.slots[:1] == [0]:
+                self.resident.add(tensor)
+                self.held += size
+                return
+            self.held[uses.slots] += size
+        for last, following in self._gaps(tensor):
+            is_open = self._may_keep(tensor, last, following)
+            if (is_open and following == last + 1) or last == 0:
+                self.kept.add((tensor, following))
+            elif not tensor.is_persistent:
+                self.held[last + 1 : following] -= size
+
+    def _gaps(self, tensor: Tensor) -> list[tuple[int, int]]:
+        return list(pairwise(self.uses[tensor].slots))
+
+    def _may_keep(self, tensor: Tensor, last: int, following: int) -> bool:
+        slots = self.timeline.slots
+        if tensor.is_persistent and slots[last].context != slots[following].context:
+            return False
+        return tensor.location.storage == "auto" or following - last <= REACH
+
+    @property
+    def peak(self) -> int:
+        return int(self.held.max())
+
+    def spend(self, budget: int, depth: int) -> dict[Tensor, list[Stay]]:
+        """Evicting an activation costs two transfers, and a late load stalls, so those go first."""
+        self._keep([t for t in self.uses if not t.is_persistent], budget)
+        self._prefetch(budget, min(depth, 1))
+        persistent = [t for t in self.uses if t.is_persistent and t not in self.resident]
+        self._keep(persistent, budget)
+        self._pin([t for t in persistent if t.location.storage == "auto"], budget)
+        for ahead in range(2, min(depth, len(self.held)) + 1):
+            self._prefetch(budget, ahead)
+        return {tensor: self._stays(tensor) for tensor in self.uses}
+
+    def _stays(self, tensor: Tensor) -> list[Stay]:
+        if tensor in self.resident:
+            return whole_run(self.uses[tensor], self.timeline)
+        stays = group_uses(self.uses[tensor], lambda _, slot: (tensor, slot) in self.kept)
+        for stay in stays:
+            stay.load = self.loads.get((tensor, stay.first), stay.load)
+        return stays
+
+    def _reserve(self, start: int, stop: int, size: int, budget: int) -> bool:
+        fits = start >= stop or self.held[start:stop].max() + size <= budget
+        if fits:
+            self.held[start:stop] += size
+        return bool(fits)
+
+    def _keep(self, tensors: Sequence[Tensor], budget: int) -> None:
+        """Short gaps first, which leaves evicted what is next used furthest away."""
+        gaps = [(t, *gap) for t in tensors for gap in self._gaps(t) if self._may_keep(t, *gap)]
+        for tensor, last, following in sorted(gaps, key=lambda gap: gap[2] - gap[1]):
+            key = (tensor, following)
+            stop = self.loads.get(key, following)
+            if key not in self.kept and self._reserve(last + 1, stop, self.size[tensor], budget):
+                self.kept.add(key)
+
+    def _prefetch(self, budget: int, ahead: int) -> None:
+        slots = self.timeline.slots
+        for tensor in self.uses if ahead else ():
+            if tensor in self.resident or not tensor.location.preload:
+                continue
+            free_from = 0
+            for stay in self._stays(tensor):
+                start = stay.first - ahead
+                is_due = stay.load == start + 1 and start >= free_from
+                is_due = is_due and slots[start].context == slots[stay.first].context
+                if is_due and self._reserve(start, start + 1, self.size[tensor], budget):
+                    self.loads[tensor, stay.first] = start
+                free_from = stay.last + 1
+
+    def _pin(self, tensors: Sequence[Tensor], budget: int) -> None:
+        """Keep for good what saves most: many transfers, then tiny tensors, then large ones."""
+
+        def benefit(tensor: Tensor) -> tuple[int, bool, bool, int]:
+            stays, size = self._stays(tensor), self.size[tensor]
+            transfers = sum(1 + stay.store for stay in stays)
+            stalls = any(stay.load == stay.first for stay in stays)
+            return transfers, size * 4096 <= budget, stalls, size
+
+        for tensor in sorted(tensors, key=benefit, reverse=True):
+            extra = np.full(len(self.held), self.size[tensor])
+            for stay in self._stays(tensor):
+                extra[stay.load : stay.last + 1] = 0
+            if (self.held + extra).max() <= budget:
+                self.held += extra
+                self.resident.add(tensor)

@@ -1,0 +1,289 @@
+"""Cuts an op whose weights are too large into pieces, along a factor of its row in the op table.
+
+The division is pulled back through transposes and dequantization to the constants, which become
+lazy views. Every op that reads a constant is cut alike, so tied weights share their pieces.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.collective import MeshOp
+from ...dialects.dims import Dim, PerRank, exact_div, symbols
+from ...dialects.dtypes import DType
+from ...dialects.edit import is_repeatable, remove_dead, replace
+from ...dialects.graph import GraphOp
+from ...dialects.memory.footprint import Sizes
+from ...dialects.op import Op
+from ...dialects.signature import SHAPE_OPERANDS
+from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
+from ...dialects.table.rule import factors_in
+from ...dialects.tensor import ConstantOp, producer
+from ...dialects.types import TensorType, dtype_of, shape_of, tensor
+from ...dialects.values import name_of
+from ...dialects.views import Take
+from .requests import merge_weights
+from .views import find_views
+
+_MOST_PIECES: Final = 256
+
+
+class _CannotCut(Exception):
+    pass
+
+
+class _Piece(NamedTuple):
+    """Units `start` to `stop` of a dim that has `units` equal ones."""
+
+    start: int
+    stop: int
+    units: int
+
+    def of(self, size: Dim | None) -> tuple[Dim, Dim]:
+        unit = None if size is None else exact_div(size, self.units)
+        assert unit is not None
+        return unit * self.start, unit * self.stop
+
+    def type(self, value: SSAValue, axis: int | None) -> TensorType:
+        shape = list(shape_of(value) or ())
+        if axis is not None:
+            start, stop = self.of(shape[axis])
+            shape[axis] = stop - start
+        return tensor(dtype_of(value), shape)
+
+
+@dataclass
+class _Option:
+    """One way to cut one op."""
+
+    op: Op
+    rule: Rule
+    factor: Factor
+    units: int = 0
+    """The most equal parts that every factor on the way allows."""
+    axes: dict[Op, int] = field(default_factory=dict[Op, int])
+    """The axis along which each constant is cut."""
+
+    @property
+    def penalty(self) -> int:
+        """Rows of a table are contiguous; adding partial sums changes the rounding."""
+        if self.factor.role is Role.LOOKUP:
+            return 0 if dtype_of(self.op.results[0]) in (DType.F32, DType.F16) else 2
+        return 1 if self.factor.role is Role.PARALLEL else 4
+
+
+def _leading(axis: Axis) -> Factor | None:
+    if isinstance(axis, Sum):
+        return None
+    return next((factor for factor in factors_in(axis) if factor.size != 1), None)
+
+
+def _axis_with(layout: Layout | None, factor: Factor) -> int | None:
+    """The axis that holds `factor`, which must be its outermost."""
+    found = [i for i, axis in enumerate(layout or ()) if factor in factors_in(axis)]
+    if not found or layout is None:
+        return None
+    if len(found) > 1 or _leading(layout[found[0]]) is not factor:
+        raise _CannotCut
+    return found[0]
+
+
+def _common_divisor(size: Dim | None) -> int:
+    if isinstance(size, PerRank):
+        return math.gcd(*map(_common_divisor, size.values))
+    if not isinstance(size, int):
+        raise _CannotCut
+    return size
+
+
+class _Cutter:
+    def __init__(self, views: Mapping[Op, SSAValue], sizes: Sizes) -> None:
+        self.views, self.sizes = views, sizes
+
+    def sources(self, op: Op) -> Iterator[Op]:
+        """The constants and views that feed an op."""
+        for source in map(producer, dict.fromkeys(op.operands)):
+            if source is not None and (source in self.views or isinstance(source, ConstantOp)):
+                yield source
+                yield from self.sources(source)
+
+    def size(self, op: Op) -> int:
+        return sum(map(self.sizes, op.results))
+
+    def options(self, op: Op) -> Iterator[_Option]:
+        rule = rule_of(op)
+        if rule is None or not is_repeatable(op) or isinstance(op, MeshOp):
+            return
+        leading = (_leading(axis) for layout in rule.operands for axis in layout or ())
+        for factor in filter(None, dict.fromkeys(leading)):
+            adds_up = rule.is_matmul and rule.reduction == "sum" and len(op.results) == 1
+            if (
+                factor.role is Role.PARALLEL
+                or (factor.role is Role.LOOKUP and op.kind == "Gather")
+                or (factor.role is Role.REDUCED and adds_up)
+            ):
+                option = _Option(op, rule, factor)
+                try:
+                    self._probe(op, rule, factor, option)
+                except _CannotCut:
+                    continue
+                yield option
+
+    def _probe(self, op: Op, rule: Rule, factor: Factor, option: _Option) -> None:
+        option.units = math.gcd(option.units, _common_divisor(factor.size))
+        places = [_axis_with(layout, factor) for layout in rule.results[: len(op.results)]]
+        is_lost = factor.role is Role.PARALLEL and (None in places or len(places) < len(op.results))
+        if is_lost or len(op.operands) > SHAPE_OPERANDS.get(op.kind, len(op.operands)):
+            raise _CannotCut
+        for value, layout in zip(op.inputs, rule.operands, strict=False):
+            if value is None or (axis := _axis_with(layout, factor)) is None:
+                continue
+            source = producer(value)
+            if symbols((shape_of(value) or ())[axis]):
+                raise _CannotCut
+            if isinstance(source, ConstantOp):
+                if option.axes.setdefault(source, axis) != axis:
+                    raise _CannotCut
+            elif source is not None and source in self.views:
+                self._probe(source, *self._through(source, axis), option)
+
+    def _through(self, view: Op, axis: int) -> tuple[Rule, Factor]:
+        rule = rule_of(view)
+        layout = rule and len(view.results) == 1 and rule.results[0]
+        factor = _leading(layout[axis]) if layout else None
+        if rule is None or factor is None or factor.role is not Role.PARALLEL:
+            raise _CannotCut
+        return rule, factor
+
+    def cut(self, option: _Option, pieces: list[_Piece]) -> None:
+        op, rule, factor = option.op, option.rule, option.factor
+        builder = Builder(op)
+        if factor.role is Role.LOOKUP:
+            replace(op, [self._look_up(builder, op, pieces)])
+        elif factor.role is Role.REDUCED:
+            total = self._repeat(builder, op, rule, factor, pieces[0]).results[0]
+            for piece in pieces[1:]:
+                part = self._repeat(builder, op, rule, factor, piece).results[0]
+                total = builder.op("Add", total, part)
+            replace(op, [total])
+        else:
+            parts = [self._repeat(builder, op, rule, factor, piece).results for piece in pieces]
+            joined = [
+                builder.concat([part[index] for part in parts], _axis_with(layout, factor) or 0)
+                for index, layout in enumerate(rule.results[: len(op.results)])
+            ]
+            replace(op, joined)
+
+    def _repeat(self, builder: Builder, op: Op, rule: Rule, factor: Factor, piece: _Piece) -> Op:
+        inputs = op.inputs
+        for index, (value, layout) in enumerate(zip(op.inputs, rule.operands, strict=False)):
+            if index == rule.bias and factor.role is Role.REDUCED and piece.start:
+                inputs[index] = None
+            elif value is not None and (axis := _axis_with(layout, factor)) is not None:
+                inputs[index] = self._take(builder, value, axis, piece)
+        attributes = op.attrs
+        for name, counted in rule.counts.items():
+            if factor in factors_in(counted):
+                start, stop = piece.of(op.attr(name))
+                attributes[name] = stop - start
+        types = [
+            piece.type(value, _axis_with(layout, factor))
+            for value, layout in zip(op.results, rule.results, strict=False)
+        ]
+        return builder.create(op.kind, inputs, attributes, types)
+
+    def _take(self, builder: Builder, value: SSAValue, axis: int, piece: _Piece) -> SSAValue:
+        source = producer(value)
+        start, stop = piece.of((shape_of(value) or ())[axis])
+        if isinstance(source, ConstantOp):
+            name = f"{name_of(value) or 'weight'}[{':,' * axis}{start}:{stop}]"
+            return builder.constant(Take(source.weight, axis, ((start, stop),)), name=name)
+        if source is not None and source in self.views:
+            rule, factor = self._through(source, axis)
+            return self._repeat(builder, source, rule, factor, piece).results[0]
+        return builder.slice(value, axis, start, stop)
+
+    def _look_up(self, builder: Builder, op: Op, pieces: list[_Piece]) -> SSAValue:
+        """Each piece replaces the rows that it has. An index out of range still fails."""
+        table, given = op.operands
+        shape = shape_of(table) or ()
+        axis, dtype = op.attr("axis") % len(shape), dtype_of(given)
+        _, rows = _Piece(0, 1, 1).of(shape[axis])
+
+        def against(kind: str, x: SSAValue, number: Dim) -> SSAValue:
+            return builder.op(kind, x, builder.dims(number, dtype))
+
+        wraps = builder.op(
+            "And", against("Less", given, 0), against("GreaterOrEqual", given, -rows)
+        )
+        indices = builder.op("Where", wraps, against("Add", given, rows), given)
+        trailing = list(range(axis + 1 - len(shape), 0))
+        spread = builder.op("Unsqueeze", indices, trailing) if trailing else indices
+        found: SSAValue | None = None
+        for piece in pieces:
+            start, stop = piece.of(rows)
+            local = against("Min", indices, stop - 1) if piece.stop < piece.units else indices
+            if piece.start:
+                local = against("Sub", against("Max", local, start), start)
+            part = builder.op("Gather", self._take(builder, table, axis, piece), local, axis=axis)
+            if found is not None:
+                part = builder.op("Where", against("Less", spread, start), found, part)
+            found = part
+        assert found is not None
+        return found
+
+
+def cut_oversized(graph: GraphOp, streamed: set[Op], sizes: Sizes, limit: int) -> dict[str, int]:
+    """Cut each op whose streamed weights and their views exceed `limit`. Return the pieces by op."""
+    cutter = _Cutter(find_views(graph), sizes)
+    needs: dict[Op, int] = {}
+    sharers: dict[Op, list[Op]] = {}
+    for op in graph.ops:
+        sources = [] if op in cutter.views else list(cutter.sources(op))
+        if constants := [source for source in sources if isinstance(source, ConstantOp)]:
+            needs[op] = sum(map(cutter.size, set(sources)))
+            sharers.setdefault(max(constants, key=cutter.size), []).append(op)
+    counts: dict[str, int] = {}
+    for constant, ops in sharers.items():
+        need = max(needs[op] for op in ops)
+        if need <= limit or constant not in streamed:
+            continue
+        if not (chosen := _choose(cutter, constant, ops)):
+            continue
+        units = math.gcd(*(option.units for option in chosen))
+        count = min(-(-need // limit), units, _MOST_PIECES)
+        # The pieces' results exist beside the whole for a moment, which must be worth it.
+        if need - need // count <= max(map(cutter.size, ops)):
+            continue
+        # Equal pieces let the runtime use its buffers again.
+        count = next((n for n in range(count, 2 * count) if units % n == 0), count)
+        pieces = [_Piece(units * i // count, units * (i + 1) // count, units) for i in range(count)]
+        for option in chosen:
+            counts[option.op.label] = count
+            cutter.cut(option, pieces)
+    if counts:
+        remove_dead(graph)
+        merge_weights(graph)
+    return counts
+
+
+def _choose(cutter: _Cutter, constant: Op, ops: list[Op]) -> list[_Option]:
+    """For each op the option that cuts `constant` along one axis, the best that all allow."""
+    by_axis: dict[int, dict[Op, _Option]] = {}
+    for op in ops:
+        for option in cutter.options(op):
+            if constant in option.axes and option.units > 1:
+                by_axis.setdefault(option.axes[constant], {}).setdefault(op, option)
+    complete = [list(found.values()) for found in by_axis.values() if len(found) == len(ops)]
+
+    def rank(options: list[_Option]) -> tuple[bool, int]:
+        is_coarse = min(option.units for option in options) < 16
+        return is_coarse, sum(option.penalty for option in options)
+
+    return min(complete, key=rank, default=[])

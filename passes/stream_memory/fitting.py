@@ -1,0 +1,153 @@
+"""Finds a way to divide a graph that fits a budget, or else the smallest budget that has one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Final
+
+from ...dialects.dims import as_symbol, symbols
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp
+from ...dialects.memory import Slot, reads
+from ...dialects.memory.amounts import format_bytes
+from ...dialects.memory.footprint import Sizes, measure
+from ...dialects.tensor import producer
+from ...dialects.types import shape_of
+from ..base import Session
+from .budget import Limits
+from .phases import is_placed
+from .scheduling import Scheduler, Settings, Strategy
+from .tensors import persistent_tensors
+from .views import find_views
+
+DEFAULT_LENGTH: Final = 128
+_SMALLEST_PIECE: Final = 4 << 10
+_UNSPLIT_WEIGHT: Final = 16 << 20
+"""Up to this size, a weight stays whole if there is room to prefetch another beside it."""
+
+
+def input_symbols(graph: GraphOp) -> list[str]:
+    dims = (dim for value in graph.block.args for dim in shape_of(value) or ())
+    return list(dict.fromkeys(name for dim in dims for name in sorted(symbols(dim))))
+
+
+def default_sizes(graph: GraphOp, given: Mapping[str, int], length: int) -> Sizes:
+    """A batch of 1, and `length` for every other size that is not given."""
+    shapes = [shape_of(value) or () for value in graph.block.args]
+    batches = {as_symbol(shape[0]) for shape in shapes if len(shape) > 1}
+    return Sizes({n: given.get(n, 1 if n in batches else length) for n in input_symbols(graph)})
+
+
+@dataclass(frozen=True)
+class _Demand:
+    """What a graph needs before it is divided, in bytes."""
+
+    sizes: Sizes
+    weights: int
+    heaviest: int
+    activations: int
+    """The peak of everything but weights and their views."""
+    everything: int
+    """The peak if nothing is streamed."""
+    interface: int
+    widest_op: int
+    """The most that one op reads and writes, weights aside."""
+
+    @staticmethod
+    def of(graph: GraphOp, sizes: Sizes) -> _Demand:
+        tensors = persistent_tensors(graph)
+        stored = {value for tensor in tensors for value in tensor.versions}
+        stored.update(value for op in find_views(graph) for value in op.results)
+        footprint = measure(graph, dict.fromkeys(graph.ops, Slot()), sizes)
+        weights = [sizes(tensor.value) for tensor in tensors]
+        touched = ({*reads(op), *op.results} - stored for op in graph.ops if is_placed(op))
+        return _Demand(
+            sizes,
+            sum(weights),
+            max(weights, default=0),
+            max(footprint.held(lambda span: span.value not in stored)),
+            max(footprint.held()),
+            sum(map(sizes, {*graph.block.args, *graph.terminator.operands})),
+            max((sum(sizes(v) for v in values if producer(v)) for values in touched), default=0),
+        )
+
+    @property
+    def finest_cut(self) -> int:
+        """Smaller pieces would save little beside the activations."""
+        return max(_SMALLEST_PIECE, self.widest_op // 8, self.heaviest // 128)
+
+
+def _strategies(demand: _Demand, budget: int, has_phases: bool) -> Iterator[Strategy]:
+    """From the fewest phases and cuts to the most. The last does not depend on the budget."""
+    free = budget - demand.interface
+    room = max(budget - demand.activations, (free - demand.widest_op) // 2, 0)
+    largest = max(room // 4, min(room // 2, _UNSPLIT_WEIGHT), demand.finest_cut)
+    if has_phases:
+        yield from (Strategy(), Strategy(largest), Strategy(demand.finest_cut))
+        return
+    if demand.everything <= budget:
+        yield Strategy(None, Limits(budget, budget))
+    working_set = min(free, max(free // 2, 2 * demand.widest_op + largest))
+    yield Strategy(largest, Limits(room // 8, working_set))
+    largest = max(largest // 4, demand.finest_cut)
+    yield Strategy(largest, Limits(room // 8, min(working_set // 2, demand.widest_op + largest)))
+    yield Strategy(demand.finest_cut, Limits(0, 0))
+
+
+def _demands(graph: GraphOp, given: Mapping[str, int], budget: int) -> Iterator[_Demand]:
+    """The longest default that leaves three quarters of the budget, and then the shortest."""
+    length = DEFAULT_LENGTH
+    demand = _Demand.of(graph, default_sizes(graph, given, length))
+    shortest = default_sizes(graph, given, 1)
+    while demand.sizes.known != shortest.known:
+        if 4 * demand.activations <= budget or demand.everything <= budget:
+            yield demand
+            length = 2
+        demand = _Demand.of(graph, default_sizes(graph, given, length := length // 2))
+    yield demand
+
+
+def fit(
+    graph: GraphOp, settings: Settings, given: Mapping[str, int], session: Session
+) -> Scheduler:
+    """A scheduled copy of `graph` whose peak is within the budget."""
+    budget = settings.budget
+    assert budget is not None
+    has_phases = settings.phases > 0 or any(
+        op.name == "memory.phase" and op.attr("index") is not None for op in graph.ops
+    )
+    least: tuple[int, Scheduler] | None = None
+    for demand in _demands(graph, given, budget):
+        least = None
+        for strategy in dict.fromkeys(_strategies(demand, budget, has_phases)):
+            for _ in range(3):
+                trial = replace(session, diagnostics=[])
+                scheduler = Scheduler(graph.clone(), settings, demand.sizes, trial, strategy)
+                need = scheduler.place()
+                if need > budget - strategy.margin:
+                    break
+                if (peak := scheduler.write()) <= budget:
+                    session.diagnostics += trial.diagnostics
+                    return scheduler
+                # A schedule's order can hold more than the allocator reckoned with.
+                strategy = replace(strategy, margin=strategy.margin + peak - budget)
+            if least is None or need + strategy.margin < least[0]:
+                least = max(need + strategy.margin, budget + 1), scheduler
+    assert least is not None
+    raise _refusal(budget, *least, has_phases)
+
+
+def _refusal(budget: int, need: int, scheduler: Scheduler, has_phases: bool) -> MeshwrightError:
+    allocator, timeline, sizes = scheduler.allocator, scheduler.timeline, scheduler.sizes
+    assert allocator is not None
+    slot = timeline.slots[int(allocator.held.argmax())]
+    ops = [op for op, found in timeline.of.items() if found == slot]
+    culprit = max(ops, key=lambda op: sum(map(sizes, {*reads(op), *op.results})), default=None)
+    who = f"{slot}" if has_phases or culprit is None else culprit.label
+    shapes = ", ".join(f"{name}={size}" for name, size in sizes.known.items())
+    return MeshwrightError(
+        f"budget {format_bytes(budget)} is too small: {who} needs {format_bytes(need)} at once"
+        f"{f' at {shapes}' if shapes else ''}; use budget={format_bytes(need, as_option=True)} "
+        f"or more{', or let the budget choose the phases' if has_phases else ''}"
+    )

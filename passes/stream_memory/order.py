@@ -1,0 +1,208 @@
+"""What must run before what, and the order that a schedule prefers among the rest."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
+from typing import Any, Final
+
+from ...dialects.collective import MeshOp
+from ...dialects.edit import symbol_sources, used_symbols
+from ...dialects.graph import GraphOp
+from ...dialects.memory import reads
+from ...dialects.op import Op
+from ...dialects.table import Role, rule_of
+from ...dialects.table.rule import factors_in
+from ...dialects.tensor import producer
+from ...dialects.types import shape_of
+from .views import readers
+
+_USER_BAND: Final = 9000
+
+
+class Work(Enum):
+    """The kinds of op that the schedules rank."""
+
+    INIT = "init"
+    LOAD = "load"
+    STATE_LOAD = "on-demand load of optimizer state"
+    GATHER = "gather"
+    STATE_GATHER = "on-demand gather of optimizer state"
+    COMPUTE = "compute"
+    COPY = "copy between stages"
+    COLLECTIVE = "collective"
+    OPTIMIZER = "optimizer"
+    STORE = "store"
+
+
+_LATE: Final = (Work.COLLECTIVE, Work.OPTIMIZER, Work.STORE)
+_LOADS: Final = (Work.LOAD, Work.STATE_LOAD)
+_COLLECTIVES: Final = (Work.COLLECTIVE, Work.GATHER, Work.STATE_GATHER)
+
+SCHEDULES: Final[Mapping[str, Sequence[Sequence[Work]]]] = {
+    "interleaving": (
+        [Work.COMPUTE],
+        [Work.INIT],
+        [Work.LOAD, Work.GATHER],
+        [Work.COPY],
+        [*_LATE, Work.STATE_LOAD, Work.STATE_GATHER],
+    ),
+    "batch": (
+        [Work.COMPUTE],
+        [Work.INIT],
+        _LOADS,
+        [Work.COPY],
+        _COLLECTIVES,
+        [Work.OPTIMIZER],
+        [Work.STORE],
+    ),
+    "batch-clustered-io": (
+        [Work.INIT],
+        _LOADS,
+        [Work.COMPUTE],
+        [Work.COPY],
+        _COLLECTIVES,
+        [Work.OPTIMIZER],
+        [Work.STORE],
+    ),
+}
+"""Each schedule's ranks, first to run first."""
+
+
+def priority_table(schedule: str) -> dict[Work, int]:
+    """Compute has 0, and every other rank lies outside the band of the user's priorities."""
+    ranks = SCHEDULES[schedule]
+    compute = next(index for index, rank in enumerate(ranks) if Work.COMPUTE in rank)
+    return {
+        work: compute
+        - index
+        + (index != compute) * (_USER_BAND if index < compute else -_USER_BAND)
+        for index, rank in enumerate(ranks)
+        for work in rank
+    }
+
+
+def respace(priorities: Mapping[Op, float]) -> dict[Op, float]:
+    """The user's priorities, evenly spaced within their band, keeping sign and order."""
+    levels: dict[float, float] = {0: 0}
+    for sign in (1, -1):
+        steps = sorted({sign * value for value in priorities.values() if sign * value > 0})
+        levels |= {sign * v: sign * _USER_BAND * i / len(steps) for i, v in enumerate(steps, 1)}
+    return {op: levels.get(value, 0) for op, value in priorities.items()}
+
+
+def predecessors(graph: GraphOp) -> dict[Op, list[Op]]:
+    """Producers, the ops that determine sizes, and the readers of what an op overwrites."""
+    ops = graph.ops
+    found: dict[Op, list[Op]] = {op: [] for op in ops}
+    sized = {name: producer(value) for name, (value, _) in symbol_sources(graph).items()}
+    sized = {name: op for name, op in sized.items() if op is not None}
+    for op in ops:
+        before = [*map(producer, reads(op)), *(map(sized.get, used_symbols(op)) if sized else ())]
+        is_load = op.name == "memory.load"
+        for old in op.operands[1:] if is_load else op.operands[:1] * (op.name == "memory.update"):
+            for reader in readers(old):
+                before.append(reader)
+                if reader.name == "memory.gather":
+                    before += readers(reader.results[0])
+        found[op] = [other for other in dict.fromkeys(before) if other in found and other is not op]
+    return found
+
+
+def sort_ops(
+    ops: Sequence[Op], before: Mapping[Op, Iterable[Op]], key: Callable[[Op], Any]
+) -> list[Op]:
+    """Of the ops whose predecessors have run, the one with the lowest key is always next."""
+    index = {op: position for position, op in enumerate(ops)}
+    waiting = dict.fromkeys(ops, 0)
+    followers: dict[Op, list[Op]] = {op: [] for op in ops}
+    for op in ops:
+        for other in filter(index.__contains__, before[op]):
+            waiting[op] += 1
+            followers[other].append(op)
+    ready = sorted((key(op), index[op]) for op in ops if not waiting[op])
+    result: list[Op] = []
+    while ready:
+        result.append(op := ops[heapq.heappop(ready)[1]])
+        for other in followers[op]:
+            waiting[other] -= 1
+            if not waiting[other]:
+                heapq.heappush(ready, (key(other), index[other]))
+    assert len(result) == len(ops), "the ordering constraints form a cycle"
+    return result
+
+
+def arrange(graph: GraphOp, ops: Iterable[Op]) -> None:
+    """Make `ops`, which may be new, the body of the graph in this order."""
+    terminator = graph.terminator
+    for op in ops:
+        if op is not terminator:
+            if op.parent is not None:
+                op.detach()
+            graph.block.insert_op_before(op, terminator)
+
+
+def optimizer_ops(graph: GraphOp) -> dict[Op, int]:
+    """The updates, the arithmetic that only feeds them, and the reductions of their gradients.
+
+    Each has the position of the first update that it feeds.
+    """
+    found: dict[Op, int] = {}
+    if not any(op.name == "memory.update" for op in graph.ops):
+        return found
+    for position, op in reversed(list(enumerate(graph.ops))):
+        followers = [other for value in op.results for other in readers(value)]
+        if op.name == "memory.update":
+            found[op] = position
+        elif followers and all(other in found for other in followers):
+            # A gradient's reduction is where the backward pass ends.
+            is_gradient = any(_reduces_tensor(other) for other in followers)
+            if isinstance(op, MeshOp) or (not is_gradient and _is_optimizer_arithmetic(op)):
+                found[op] = min(found[other] for other in followers)
+    return found
+
+
+def _reduces_tensor(op: Op) -> bool:
+    kinds = ("collective.all_reduce", "collective.reduce_scatter")
+    return op.name in kinds and shape_of(op.results[0]) != ()
+
+
+def _is_optimizer_arithmetic(op: Op) -> bool:
+    rule = rule_of(op) if op.operands else None
+    if rule is None or rule.is_matmul:
+        return False
+    axes = (axis for layout in rule.operands for axis in layout or ())
+    is_elementwise = all(f.role is Role.PARALLEL for axis in axes for f in factors_in(axis))
+    return is_elementwise or shape_of(op.results[0]) == ()
+
+
+def update_early(graph: GraphOp, segments: Mapping[Op, object]) -> None:
+    """Run each update as soon as its gradient is ready, so that gradients do not pile up.
+
+    Ops stay within their segment, which is a stretch of consecutive ops.
+    """
+    tail, ops = optimizer_ops(graph), graph.ops
+    if not tail:
+        return
+    before, position = predecessors(graph), {op: index for index, op in enumerate(ops)}
+    start: dict[object, int] = {}
+    ready: dict[Op, int] = {}
+    for op in ops:
+        floor = start.setdefault(segments[op], position[op])
+        earlier = (ready[other] for other in before[op] if other.operands)
+        ready[op] = max([floor, *earlier]) if op in tail else position[op]
+    # An op then waits for its first follower, as scaling a moment does for the gradient.
+    wanted: dict[Op, int] = {}
+    for op in reversed(ops):
+        if op in tail and op.name != "memory.update" and op in wanted:
+            ready[op] = max(ready[op], wanted[op])
+        for other in before[op]:
+            if not other.operands:
+                ready[other] = min(ready[other], ready[op])
+            elif segments[other] == segments[op]:
+                wanted[other] = min(wanted.get(other, ready[op]), ready[op])
+    arrange(
+        graph,
+        sort_ops(ops, before, lambda op: (ready[op], tail.get(op, -1), position[op])),
+    )

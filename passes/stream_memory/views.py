@@ -1,0 +1,142 @@
+"""Values computed from weights alone: transposed, cast, dequantized or gathered ones.
+
+Such a value takes as much room as an activation, but can be made again wherever it is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from xdsl.ir import SSAValue
+
+from ...dialects.collective import MeshOp
+from ...dialects.edit import erase, is_repeatable, replace
+from ...dialects.graph import GraphOp, ReturnOp
+from ...dialects.memory import Slot, reads
+from ...dialects.op import Op
+from ...dialects.table import rule_of
+from ...dialects.tensor import ConstantOp, producer
+from ...dialects.types import dtype_of
+from ...dialects.values import name_of, set_name
+from .tensors import is_weight, top_level
+
+_LONGEST_CHAIN = 8
+
+
+def find_views(graph: GraphOp) -> dict[Op, SSAValue]:
+    """Each op that rearranges or converts one weight or variable, with the version it reads."""
+    roots: dict[SSAValue, SSAValue] = {}
+    lengths: dict[SSAValue, int] = {}
+    views: dict[Op, SSAValue] = {}
+    for op in graph.ops:
+        if is_weight(op) or op.name in ("memory.variable", "memory.update"):
+            roots[op.results[0]] = op.results[0]
+            continue
+        sources = [value for value in op.operands if value in roots]
+        others = (value for value in op.operands if value not in roots)
+        if not sources or not all(producer(value, "Constant", "dims") for value in others):
+            continue
+        state = {roots[v] for v in sources if not isinstance(roots[v].owner, ConstantOp)}
+        length = 1 + sum(lengths.get(value, 0) for value in sources)
+        # Arithmetic on a variable is the optimizer's work, which must happen once.
+        is_cheap = len(state) == 0 or (len(state) == 1 and _rearranges(op))
+        if is_cheap and length <= _LONGEST_CHAIN and _can_repeat(op):
+            views[op] = next(iter(state), roots[sources[0]])
+            roots.update(dict.fromkeys(op.results, views[op]))
+            lengths.update(dict.fromkeys(op.results, length))
+    return views
+
+
+def _rearranges(op: Op) -> bool:
+    floats = [value for value in op.operands if dtype_of(value).is_float]
+    moves = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Cast", "Slice", "Flatten")
+    return op.name == "memory.gather" or (op.kind in moves and len(floats) <= 1)
+
+
+def _can_repeat(op: Op) -> bool:
+    if isinstance(op, MeshOp):
+        return op.name == "memory.gather"
+    rule = rule_of(op)
+    return is_repeatable(op) and not (rule and rule.is_matmul)
+
+
+def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> list[tuple[Op, Op]]:
+    """Repeat the wanted ops that feed `reader` just before it. Return (original, copy) pairs.
+
+    Ops in `copies` have a copy already, which is used again.
+    """
+    made: list[tuple[Op, Op]] = []
+    assert reader.parent is not None
+    pending = [op for op in _producers(reads(reader)) if wanted(op)][::-1]
+    while pending:
+        op = pending[-1]
+        missing = [p for p in _producers(op.operands) if p not in copies and wanted(p)]
+        if op in copies or not missing:
+            pending.pop()
+        if op not in copies and missing:
+            pending += missing[::-1]
+        elif op not in copies:
+            copies[op] = copy = op.clone()
+            copy.location = op.location
+            for old, new in zip(op.results, copy.results, strict=True):
+                set_name(new, name_of(old))
+            _redirect(copy, copies)
+            reader.parent.insert_op_before(copy, reader)
+            made.append((op, copy))
+    _redirect(reader, copies)
+    return made
+
+
+def _producers(values: Iterable[SSAValue]) -> list[Op]:
+    return [op for op in map(producer, values) if op is not None]
+
+
+def _redirect(reader: Op, copies: Mapping[Op, Op]) -> None:
+    for op in reader.walk():
+        for index, value in enumerate(op.operands):
+            if (source := producer(value)) in copies and source is not None:
+                op.operands[index] = copies[source].results[source.results.index(value)]
+
+
+def rebuild_views(graph: GraphOp) -> None:
+    """Give each reader of a view its own, made just before it from the same version."""
+    views = find_views(graph)
+    overwritten: set[SSAValue] = set()
+    for op in graph.ops:
+        if op not in views and not isinstance(op, ReturnOp):
+            rebuild(op, lambda source: source in views and views[source] not in overwritten, {})
+        if op.name == "memory.update":
+            overwritten.add(op.operands[0])
+    erase_unused(views)
+
+
+def erase_unused(ops: Iterable[Op]) -> None:
+    for op in reversed(list(ops)):
+        if not any(result.first_use for result in op.results):
+            erase(op)
+
+
+def share_views(graph: GraphOp, slots: dict[Op, Slot], reach: int) -> None:
+    """Merge equal views in one slot, and gathers that are read at most `reach` phases apart."""
+    kept: dict[object, tuple[Op, Slot]] = {}
+    for op in find_views(graph):
+        key = (op.kind, *op.inputs, frozenset(op.attributes.items()), *op.result_types)
+        slot = slots[op]
+        first, last = kept.get(key, (op, slot))
+        near = op.name == "memory.gather" and are_neighbours(last, slot, reach)
+        if first is not op and (last == slot or near):
+            replace(op, first.results)
+            del slots[op]
+        else:
+            first = op
+        kept[key] = first, slot
+
+
+def are_neighbours(earlier: Slot, later: Slot, reach: int) -> bool:
+    if earlier.phase is None or later.phase is None:
+        return False
+    return 0 <= later.phase - earlier.phase <= reach
+
+
+def readers(value: SSAValue) -> list[Op]:
+    return list(dict.fromkeys(map(top_level, value.uses)))

@@ -1,0 +1,178 @@
+"""The `memory` section of a plan: reading it, and turning it into instructions for one rank."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple, cast
+
+from ..dialects.errors import MeshwrightError
+from .steps import Step
+
+CONTEXTS: Final = ("upload", "main", "accumulate", "download")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Start the loads, run the nodes through the one that computes `until`, then store."""
+
+    context: str
+    held: int | None
+    """The most bytes that the compiler expects on the device meanwhile."""
+    load: tuple[str, ...]
+    until: str | None
+    store: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    entries: tuple[Entry, ...]
+    budget: int | None
+    peak: int | None
+    accumulation: int
+    state: Mapping[str, Mapping[str, Any]]
+    """Each variable by the name of its input. `versions` names its later values, in order."""
+
+    @staticmethod
+    def parse(content: object) -> Schedule:
+        section = _typed(content, dict, '"memory"')
+        state = _typed(section.get("state", {}), dict, '"state"')
+        for name, facts in state.items():
+            if not _names(_typed(facts, dict, f'the state "{name}"'), "versions"):
+                raise MeshwrightError(f'the state "{name}" needs "versions"')
+        entries = tuple(map(_entry, _typed(section.get("schedule"), list, '"schedule"')))
+        order = [CONTEXTS.index(entry.context) for entry in entries]
+        if order != sorted(order):
+            raise MeshwrightError(f"the contexts must come in the order {', '.join(CONTEXTS)}")
+        accumulation = _count(section, "accumulation")
+        if accumulation == 0:
+            raise MeshwrightError('"accumulation" must be 1 or more')
+        budget, peak = _count(section, "budget"), _count(section, "peak")
+        return Schedule(entries, budget, peak, accumulation or 1, state)
+
+
+def _typed(value: object, kind: type, what: str) -> Any:
+    if type(value) is not kind:
+        noun = {dict: "a JSON object", list: "a list", str: "a string"}[kind]
+        raise MeshwrightError(f"{what} must be {noun}")
+    return value
+
+
+def _count(owner: Mapping[str, Any], key: str) -> int | None:
+    value = owner.get(key)
+    if value is not None and (type(value) is not int or value < 0):
+        raise MeshwrightError(f'"{key}" must be a whole number, not {json.dumps(value)}')
+    return value
+
+
+def _names(owner: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    items = _typed(owner.get(key, []), list, f'"{key}"')
+    return tuple(_typed(item, str, f'each name in "{key}"') for item in items)
+
+
+def _entry(content: object) -> Entry:
+    entry = cast("dict[str, Any]", _typed(content, dict, 'each entry of "schedule"'))
+    if entry.get("context") not in CONTEXTS:
+        raise MeshwrightError(f'each entry needs a "context": one of {", ".join(CONTEXTS)}')
+    until = None if entry.get("until") is None else _typed(entry["until"], str, '"until"')
+    return Entry(
+        entry["context"],
+        _count(entry, "held"),
+        _names(entry, "load"),
+        until,
+        _names(entry, "store"),
+    )
+
+
+@dataclass
+class Stage:
+    """An entry, with its nodes as steps. Tensors go by the name of their first version."""
+
+    entry: Entry
+    steps: list[Step]
+    loads: list[str] = field(default_factory=list[str])
+    drops: list[list[str]] = field(default_factory=list[list[str]])
+    """What can leave the device after each step, and lastly after the stores."""
+
+
+class Tracked(NamedTuple):
+    """The tensors that the schedule moves."""
+
+    tensor_of: Mapping[str, str]
+    """By the name of each version."""
+    lasting: Collection[str]
+    """Those that are loaded in upload, and stay."""
+
+    @staticmethod
+    def of(schedule: Schedule) -> Tracked:
+        names = {n: n for entry in schedule.entries for n in (*entry.load, *entry.store)}
+        for name, facts in schedule.state.items():
+            names.update(dict.fromkeys([name, *facts["versions"]], name))
+        uploads = (entry for entry in schedule.entries if entry.context == "upload")
+        return Tracked(names, {name for entry in uploads for name in entry.load})
+
+    def among(self, names: Sequence[str]) -> list[str]:
+        return [self.tensor_of[name] for name in names if name in self.tensor_of]
+
+
+def plan_drops(stages: Sequence[Stage], tracked: Tracked, outputs: Sequence[str]) -> None:
+    """A copy goes after its last use before the next load. A load that nothing uses is left out."""
+    needed = {*tracked.among(outputs), *tracked.lasting}
+
+    def finished(names: Sequence[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if name not in needed]
+
+    for stage in reversed(stages):
+        drops = [finished(stage.entry.store)]
+        needed.update(stage.entry.store)
+        for step in reversed(stage.steps):
+            read, written = tracked.among(step.reads), tracked.among(step.writes)
+            plain = [name for name in step.frees if name not in tracked.tensor_of]
+            drops.append(finished(read + written) + plain)
+            needed.difference_update(name for name in written if name not in tracked.lasting)
+            needed.update(read)
+        stage.drops = drops[::-1]
+        stage.loads = [name for name in dict.fromkeys(stage.entry.load) if name in needed]
+        needed.difference_update(name for name in stage.loads if name not in tracked.lasting)
+
+
+def check_by_simulation(
+    stages: Sequence[Stage], tracked: Tracked, stored: Collection[str], state: Collection[str]
+) -> None:
+    """Every read must find the newest value on the device, and no update may be lost."""
+    remote = {name for name in tracked.tensor_of.values() if name in stored}
+    present: set[str] = set()
+    newest: dict[str, str] = {}
+    for index, stage in enumerate(stages):
+        where = f'entry {index} of "schedule"'
+        for name in stage.entry.load:
+            if name not in remote:
+                reason = (
+                    "has no stored value"
+                    if name not in newest
+                    else "is not stored since its update"
+                )
+                raise MeshwrightError(f"{where} loads {name}, which {reason}")
+            if name in tracked.lasting and stage.entry.context != "upload":
+                raise MeshwrightError(f"{where} loads {name}, which stays loaded since upload")
+        present.update(stage.loads)
+        for step, drops in zip(stage.steps, stage.drops, strict=False):
+            for name in filter(tracked.tensor_of.__contains__, step.reads):
+                tensor = tracked.tensor_of[name]
+                if tensor not in present or newest.get(tensor, tensor) != name:
+                    fault = "was overwritten" if tensor in present else "is not loaded"
+                    raise MeshwrightError(f"{where} reads {name}, which {fault}")
+            for name in filter(tracked.tensor_of.__contains__, step.writes):
+                newest[tracked.tensor_of[name]] = name
+                present.add(tracked.tensor_of[name])
+                remote.discard(tracked.tensor_of[name])
+            present.difference_update(drops)
+        for name in stage.entry.store:
+            if name not in present:
+                raise MeshwrightError(f"{where} stores {name}, which is not on the device")
+            remote.add(name)
+        present.difference_update(stage.drops[-1])
+    for name in state:
+        if name not in remote and name not in tracked.lasting:
+            raise MeshwrightError(f"the update of {name} is never stored")

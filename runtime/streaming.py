@@ -1,0 +1,224 @@
+"""A rank that follows a memory schedule, with a thread that loads while it computes."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Any, Final, cast
+
+import numpy as np
+
+from ..dialects.dtypes import Array
+from ..dialects.errors import MeshwrightError
+from .buffers import Pool
+from .collectives import Execution
+from .plan import Plan
+from .rank import Rank
+from .remote import Remote
+from .schedule import CONTEXTS, Entry, Schedule, Stage, Tracked, check_by_simulation, plan_drops
+from .session import Packed, Settings
+from .steps import Segment, Step, Values
+
+_WORTH_A_THREAD: Final = 64 << 10
+
+
+@dataclass
+class Usage:
+    """What a rank has held and moved, in bytes.
+
+    `peak` counts buffers, feeds, constants and every value outside onnxruntime, whenever a segment
+    has just run. It cannot see what onnxruntime makes and frees within a segment.
+    """
+
+    budget: int | None
+    peak: int = 0
+    moved: int = 0
+    """Loaded and stored in the latest run, apart from the upload."""
+
+
+class StreamedRank(Rank):
+    """Each run is one micro-batch. Variables stay with the rank, and are not among its ports."""
+
+    def __init__(self, plan: Plan, index: int, settings: Settings) -> None:
+        settings = replace(settings, prepack=False, in_order=True)
+        super().__init__(plan.ranks[index], index, len(plan.ranks), settings)
+        self._plan = plan
+        try:
+            self.schedule = Schedule.parse(plan.document["memory"])
+        except MeshwrightError as error:
+            raise plan.error(f"in the memory schedule, {error.message}") from None
+        self._tracked = tracked = Tracked.of(self.schedule)
+        state = self.schedule.state
+        final = {facts["versions"][-1] for facts in state.values()}
+        for ports, hidden in ((self.graph.input, state), (self.graph.output, final)):
+            for position in reversed(range(len(ports))):
+                if ports[position].name in hidden:
+                    del ports[position]
+        self._results = [value.name for value in self.graph.output]
+        stored = self.source.stored
+        moved = {name: stored[name] for name in tracked.tensor_of if name in stored}
+        self._remote = Remote(self.source.path.parent, moved)
+        self._constant_bytes = sum(len(t.raw_data) for n, t in stored.items() if n not in moved)
+        self._stages: dict[str, list[Stage]] = {context: [] for context in CONTEXTS}
+        self._pool, self._loader = Pool(), ThreadPoolExecutor(1, "meshwright-prefetch")
+        self._lasting: Values | None = None
+        """What stays from one run to the next; None before the upload."""
+        self._values: Values = {}
+        self._computed: dict[str, int] = {}
+        """The bytes of each value on the device that is not in the pool."""
+        self._computed_bytes = self._fed_bytes = 0
+        self.micro_batches = 0
+        self.usage = Usage(self.schedule.budget)
+
+    def prepare(self) -> None:
+        try:
+            stages = self._cut_into_stages()
+            plan_drops(stages, self._tracked, self._results)
+            check_by_simulation(stages, self._tracked, self.source.stored, self.schedule.state)
+        except MeshwrightError as error:
+            if error.place.file is not None:
+                raise
+            message = f"the memory schedule does not fit {self.source.path.name}: {error.message}"
+            raise self._plan.error(message) from None
+        for stage in stages:
+            self._stages[stage.entry.context].append(stage)
+
+    def _cut_into_stages(self) -> list[Stage]:
+        entries, nodes = self.schedule.entries, self.graph.node
+        after = {name: index + 1 for index, node in enumerate(nodes) for name in node.output}
+        ends = [0]
+        for entry in entries:
+            if entry.until is not None and after.get(entry.until, 0) <= ends[-1]:
+                raise MeshwrightError(f"no node after the previous entry computes {entry.until}")
+            ends.append(ends[-1] if entry.until is None else after[entry.until])
+        # What only renames or copies outputs comes after the last node that an entry names.
+        ends = [len(nodes) if end == ends[-1] and end else end for end in ends]
+        if nodes and not ends[-1]:
+            entries, ends = (*entries, Entry("main", None, (), None, ())), [*ends, len(nodes)]
+        stored = [name for entry in entries for name in entry.store if name in after]
+        versions = [v for facts in self.schedule.state.values() for v in facts["versions"]]
+        self.outputs = [*self._results, *stored, *versions]
+        self.steps = self.cut({-1, *ends})
+        stages = [Stage(entry, []) for entry in entries]
+        for step in self.steps:
+            stages[bisect_right(ends, step.position) - 1].steps.append(step)
+        return stages
+
+    def execute(self, feeds: Mapping[str, Any]) -> Execution:
+        """Outputs of the accumulate context are None after a micro-batch that does not end a step."""
+        yield from self._upload()
+        self.usage.moved = 0
+        ends_step = (self.micro_batches + 1) % self.schedule.accumulation == 0
+        results = yield from self._run(["main", "accumulate"][: 1 + ends_step], feeds)
+        self.micro_batches += 1
+        return results
+
+    def download(self) -> Execution:
+        """Run the download context, and return the outputs that it computes."""
+        yield from self._upload()
+        return (yield from self._run(["download"], {}))
+
+    def variable(self, name: str) -> Array:
+        """The newest value of a variable, or of this rank's shard of it."""
+        if self._lasting is not None and name in self._lasting:
+            value = self._lasting[name]
+        else:
+            value = self._remote.read(name, np.empty(self._remote.extents[name].size, np.uint8))
+        return value.array() if isinstance(value, Packed) else np.array(value)
+
+    def close(self) -> None:
+        super().close()
+        self._loader.shutdown(cancel_futures=True)
+        self._stages.clear()
+        self._lasting, self._values = None, {}
+        self._pool.trim(0)
+        self._remote.close()
+
+    def _upload(self) -> Execution:
+        if self._lasting is None:
+            yield from self._run(["upload"], {})
+        return {}
+
+    def _run(self, contexts: list[str], feeds: Mapping[str, Any]) -> Execution:
+        self._values = values = self._lasting or {}
+        staying = set(values)
+        values.update(feeds)
+        self._fed_bytes = sum(map(_bytes_of, feeds.values()))
+        try:
+            for stage in (stage for context in contexts for stage in self._stages[context]):
+                yield from self._run_stage(stage, staying)
+            if self._lasting is None:
+                self._lasting = {name: self._get(name) for name in values}
+                staying = set(values)
+            return {name: self.source.value(name, self._gather([name])) for name in self._results}
+        except MeshwrightError as error:
+            raise self.located(error) from None
+        finally:
+            wait([value for value in values.values() if isinstance(value, Future)])
+            self._drop(values.keys() - staying)
+
+    def _run_stage(self, stage: Stage, staying: set[str]) -> Execution:
+        limit, held = self.schedule.budget or self.schedule.peak, stage.entry.held
+        spare = max(limit - held, 0) if limit is not None and held is not None else 0
+        self._load(stage.loads, spare)
+        for step, drops in zip(stage.steps, stage.drops, strict=False):
+            yield from self._run_step(step)
+            self._drop(name for name in drops if name not in staying)
+        for name in stage.entry.store:
+            self._remote.write(name, self._get(name))
+            self.usage.moved += self._remote.extents[name].size
+        self._drop(name for name in stage.drops[-1] if name not in staying)
+        return {}
+
+    def _load(self, names: list[str], spare: int) -> None:
+        sizes = [self._remote.extents[name].size for name in names]
+        for name, buffer in zip(names, self._pool.lend(sizes, spare), strict=True):
+            if buffer.size < _WORTH_A_THREAD:
+                self._values[name] = self._remote.read(name, buffer)
+            else:
+                self._values[name] = self._loader.submit(self._read, name, [buffer])
+        self.usage.moved += sum(sizes)
+        self._measure(0)
+
+    def _read(self, name: str, buffer: list[Array]) -> Array | Packed:
+        # The executor keeps its arguments a moment longer, which would keep the buffer lent.
+        return self._remote.read(name, buffer.pop())
+
+    def _run_step(self, step: Step) -> Execution:
+        local = self._gather(step.reads)
+        if not isinstance(step, Segment):
+            local = {n: v.array() if isinstance(v, Packed) else v for n, v in local.items()}
+        yield from self.run_step(step, local)
+        self._measure(sum(_bytes_of(local[name]) for name in step.writes))
+        for name in step.writes:
+            tensor = self._tracked.tensor_of.get(name, name)
+            self._drop([tensor])
+            self._values[tensor], self._computed[tensor] = local[name], _bytes_of(local[name])
+            self._computed_bytes += self._computed[tensor]
+        return {}
+
+    def _gather(self, names: Iterable[str]) -> Values:
+        tensors = {name: self._tracked.tensor_of.get(name, name) for name in names}
+        return {name: self._get(key) for name, key in tensors.items() if key in self._values}
+
+    def _get(self, name: str) -> Any:
+        if isinstance(value := self._values[name], Future):
+            value = self._values[name] = cast("Future[Any]", value).result()
+        return value
+
+    def _drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._values.pop(name, None)
+            self._computed_bytes -= self._computed.pop(name, 0)
+
+    def _measure(self, extra: int) -> None:
+        held = self._pool.size + self._constant_bytes + self._fed_bytes + self._computed_bytes
+        self.usage.peak = max(self.usage.peak, held + extra)
+
+
+def _bytes_of(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(_bytes_of, cast("list[Any]", value)))
+    return getattr(value, "nbytes", 0)
