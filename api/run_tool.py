@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -102,7 +103,12 @@ def run_tool(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    run_as_process(lambda: run_tool(sys.argv[1:]))
+    def body() -> int:
+        if mpi.launched():  # Python's handler could not run while the rank waits inside MPI.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        return run_tool(sys.argv[1:])
+
+    run_as_process(body)
 
 
 if __name__ == "__main__":

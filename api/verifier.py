@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ from ..dialects.graph import graphs
 from ..lowering.legalize import Target
 from ..lowering.staging import staged
 from ..runtime.plan import Plan
+from ..runtime.session import LoadError
 from .saving import onnx_writer
 from .verification import Eager, Verification, verify_files
 
@@ -39,28 +40,36 @@ class Verifier:
             return self.check_files(self._write(module, Path(folder, "model.onnx"), self.target))
 
     def check_files(self, entry: Path) -> Verification:
-        """Check a written plan or model."""
-        written = Plan.read(entry)
-        with TemporaryDirectory(prefix="meshwright-") as folder:
-            source = self._source(Path(folder))
+        """Check a plan or model: against an ONNX source as it is on disk, else as it lowers."""
+        written, source = Plan.read(entry), self.model.source
+        notes: tuple[str, ...] = ()
+        if source.text is None and source.path and source.path.suffix.lower() == ".onnx":
             if any(path.exists() and path.samefile(source.path) for path in written.ranks):
                 raise MeshwrightError(f"cannot verify {entry}: it is the source model itself")
-            return verify_files(
-                written,
-                source,
-                inputs=self.inputs,
-                tolerance=self.tolerance,
-                lossy=any(instance.lossy for instance, _ in self.model.history),
-                eager=self._eager(),
-                target=self.target,
-            )
+            try:
+                return self._compare(written, Plan.of_model(source.path))
+            except LoadError as error:
+                notes = (f"against the source as imported, without passes: {error.message}",)
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            lowered = self._write(source.read(), Path(folder, "source.onnx"), "onnx")
+            try:
+                found = self._compare(written, Plan.read(lowered))
+            except LoadError as error:
+                raise MeshwrightError(
+                    f"cannot verify against the source: {error.message}"
+                ) from None
+        return replace(found, notes=(*notes, *found.notes))
 
-    def _source(self, folder: Path) -> Plan:
-        """An ONNX source as it is on disk; any other, lowered without passes."""
-        source = self.model.source
-        if source.text is None and source.path and source.path.suffix.lower() == ".onnx":
-            return Plan.of_model(source.path)
-        return Plan.read(self._write(source.read(), folder / "source.onnx", "onnx"))
+    def _compare(self, written: Plan, source: Plan) -> Verification:
+        return verify_files(
+            written,
+            source,
+            inputs=self.inputs,
+            tolerance=self.tolerance,
+            lossy=any(instance.lossy for instance, _ in self.model.history),
+            eager=self._eager(),
+            target=self.target,
+        )
 
     def _eager(self) -> Eager | None:
         """torch's own kernels, for a torch source. One that communicates needs its other ranks."""

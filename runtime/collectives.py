@@ -40,10 +40,13 @@ class Collective:
     name: str = field(default="", compare=False)
 
     @staticmethod
-    def of(node: onnx.NodeProto, rank: int, ranks: int) -> Collective:
+    def of(node: onnx.NodeProto, rank: int, devices: Sequence[int]) -> Collective:
+        """`devices` gives each rank of the plan the number that `groups` knows it by."""
+        ranks = len(devices)
         attrs = attributes(node)
         kind, size = attrs.get("collective_operation"), attrs.get("nb_rank", 1)
-        group = tuple(attrs.get("groups") or range(ranks))
+        named = attrs.get("groups") or devices
+        group = tuple(devices.index(device) if device in devices else -1 for device in named)
         reduction = attrs.get("reduce_op", "none") if kind in _REDUCING else "none"
         root = attrs.get("root", 0) if kind in _ROOTED else -1
         if kind not in _KINDS:
@@ -58,7 +61,7 @@ class Collective:
                 "run the .plan.json that was written with the model"
             )
         elif rank not in group or len(set(group).intersection(range(ranks))) != size:
-            fault = f"groups is {list(group)}, which does not fit rank {rank} of {ranks}"
+            fault = f"groups is {list(named)}, which does not fit rank {rank} of {ranks}"
         elif kind in _ROOTED and root not in range(size):
             fault = f"root {root} is not one of {size} ranks"
         else:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from types import TracebackType
 from typing import Any, Final, TypeVar
@@ -18,6 +20,7 @@ from .collectives import Collective, Execution, Offer, Request, check_agreement
 T = TypeVar("T")
 
 _LAUNCHER_VARIABLES: Final = ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
+_LEFT: Final = "left"
 
 
 def launched() -> bool:
@@ -44,14 +47,24 @@ def abort() -> None:
         world().Abort(1)
 
 
-def abort_on_uncaught_errors() -> None:
-    report = sys.excepthook
+@cache
+def _job() -> Any:
+    """A communicator of our own. From now on, a process that fails or leaves ends the job."""
+    job, report = world().Dup(), sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         report(kind, error, trace)
         abort()
 
+    def leave() -> None:
+        # MPI's own shutdown would wait for ranks that are waiting for this one.
+        if not import_module("mpi4py.MPI").Is_finalized() and set(job.allgather(_LEFT)) != {_LEFT}:
+            print(f"error: rank {job.rank} has exited while others still run", file=sys.stderr)
+            abort()
+
     sys.excepthook = hook
+    atexit.register(leave)
+    return job
 
 
 class OverMpi:
@@ -61,9 +74,8 @@ class OverMpi:
     """
 
     def __init__(self) -> None:
-        self._world = world()
+        self._world = _job()
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.ranks)): self._world}
-        abort_on_uncaught_errors()
 
     @property
     def ranks(self) -> int:
@@ -78,6 +90,8 @@ class OverMpi:
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         [(rank, execution)] = executions.items()
+        if _LEFT in self._world.allgather(None):
+            raise MeshwrightError("another rank has exited")
         try:
             request = next(execution)
             while True:
@@ -94,10 +108,11 @@ class OverMpi:
     def _exchange(self, request: Request) -> Array:
         collective, value = request
         comm = self._communicator(collective.group)
-        offers: list[Offer | None] = comm.allgather(request.offer)
-        if None in offers:
+        answers: list[object] = comm.allgather(request.offer)
+        offers = [answer for answer in answers if isinstance(answer, Offer)]
+        if len(offers) != len(answers):
             raise MeshwrightError(f"another rank has finished while this one runs {request.offer}")
-        check_agreement([offer for offer in offers if offer])
+        check_agreement(offers)
         if collective.kind == "all_reduce":
             return _all_reduce(comm, collective, value)
         if collective.kind == "all_to_all":

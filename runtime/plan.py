@@ -94,6 +94,11 @@ class Plan:
     def of_model(path: Path) -> Plan:
         return Plan(path, (path,))
 
+    @property
+    def devices(self) -> Sequence[int]:
+        """Each rank's number in the communicator, which `groups` of a collective refers to."""
+        return self.document.get("devices", range(len(self.ranks)))
+
     def part(self, name: str, whole: Any, rank: int) -> Any:
         """What `rank` holds of an input or output."""
         return self.split[name].part(whole, rank) if name in self.split else whole
@@ -140,6 +145,9 @@ def _parse(path: Path, content: object) -> Plan:
     for rank, name in enumerate(names):
         if not (path.parent / name).is_file():
             raise ValueError(f"the model of rank {rank}, {name}, is not beside the plan")
+    devices = _list(document.get("devices", list(range(len(names)))), '"devices"')
+    if not len({d for d in devices if type(d) is int}) == len(devices) == len(names):
+        raise ValueError('"devices" must give each rank a different integer')
     split = {
         name: _parse_split(f'the split of "{name}"', entry, len(names))
         for name, entry in _object(document.get("split", {}), '"split"').items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ class Rank:
 
     def __init__(self, path: Path, index: int, ranks: int, settings: Settings) -> None:
         self.index, self.ranks = index, ranks
+        self.devices: Sequence[int] = range(ranks)
+        """The number by which collectives name each rank."""
         model = read_model(path)
         self.graph = graph = model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -81,7 +83,7 @@ class Rank:
     def located(self, error: MeshwrightError) -> MeshwrightError:
         rank = f"rank {self.index}: " if self.ranks > 1 else ""
         place = Place(error.place.file or str(self.source.path), node=error.place.node)
-        return MeshwrightError(rank + error.message, place)
+        return type(error)(rank + error.message, place)
 
     def _group(self, boundaries: Collection[int]) -> tuple[list[Step], bool]:
         steps: list[Step] = []
@@ -97,7 +99,7 @@ class Rank:
             rewritten |= spelled is not None
             for node in spelled or [original]:
                 if node.op_type == "DistCollective":
-                    collective = Collective.of(node, self.index, self.ranks)
+                    collective = Collective.of(node, self.index, self.devices)
                     steps.append(Exchange(position, [node], collective=collective))
                     segment = None
                 elif kernel := find_kernel(node, dtypes):

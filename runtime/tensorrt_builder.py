@@ -1,7 +1,7 @@
 """Builds one model with TensorRT-RTX, which needs no GPU for that.
 
 This is a program, run in a process of its own because the builder can crash. It reads a request
-as JSON from standard input, prints what went wrong as its last line, and exits with 1 if anything did.
+as JSON from standard input, and prints the list of faults as JSON on its last line.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ def build(request: dict[str, Any]) -> list[str]:
     faults: list[str] = []
 
     def log(_: object, severity: Any, message: str) -> None:
-        if int(severity) <= int(trt.ILogger.ERROR):
+        # Without a driver, every call to CUDA is logged as an error, and does no harm.
+        if int(severity) <= int(trt.ILogger.ERROR) and "catchCudaError" not in message:
             faults.append(message)
 
     logger = type("Logger", (trt.ILogger,), {"log": log})()
@@ -30,7 +31,7 @@ def build(request: dict[str, Any]) -> list[str]:
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(request["model"]):
         errors = map(parser.get_error, range(parser.num_errors))
-        return [f"{e.node_name()} ({e.node_operator()}): {e.desc()}" for e in errors] + faults
+        return [f"{e.node_name()} ({e.node_operator()}): {e.desc()}" for e in errors][:1] or faults
     if request["parse_only"]:
         return []
     profile = builder.create_optimization_profile()

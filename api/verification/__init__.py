@@ -13,6 +13,7 @@ from ...dialects.errors import MeshwrightError, Place
 from ...runtime.archive import read_arrays
 from ...runtime.plan import Plan
 from ...runtime.runner import Runner
+from ...runtime.session import LoadError
 from ...runtime.steps import Values
 from . import comparison
 from .feeds import Sample, made_up_samples
@@ -68,11 +69,14 @@ def verify_files(
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance}")
-    samples = _samples(source, inputs, eager)
+    exact_integers = tolerance is None and not lossy
+    with Runner(source, prepack=False, use_mpi=False) as runner:
+        samples = _samples(runner, inputs, eager)
+        if tolerance is None and not lossy:
+            tolerance = comparison.default_tolerance(runner.ranks[0].graph)
     with Runner(written, prepack=False, use_mpi=False) as runner:
-        exact_integers = tolerance is None and not lossy
         if tolerance is None:
-            tolerance = comparison.default_tolerance(runner.ranks[0].source.model, lossy)
+            tolerance = comparison.lossy_tolerance(runner.ranks[0].graph)
         errors: dict[str, float] = {}
         for sample in samples:
             for name, rank, error, exact in _compare(runner, sample):
@@ -86,29 +90,29 @@ def verify_files(
 
 
 def _samples(
-    source: Plan, inputs: Path | Mapping[str, Any] | None, eager: Eager | None
+    source: Runner, inputs: Path | Mapping[str, Any] | None, eager: Eager | None
 ) -> list[Sample]:
-    with Runner(source, prepack=False, use_mpi=False) as runner:
+    def run(feeds: Values) -> Values:
+        if eager is None:
+            return source.run(feeds)
+        return dict(zip(source.outputs, eager([feeds[n] for n in source.inputs]), strict=True))
 
-        def run(feeds: Values) -> Values:
-            if eager is None:
-                return runner.run(feeds)
-            results = eager([feeds[name] for name in runner.inputs])
-            return dict(zip(runner.outputs, results, strict=True))
-
-        if inputs is None:
-            samples = list(made_up_samples(runner.ranks[0].graph, runner.inputs, run))
-        else:
-            path = str(inputs) if isinstance(inputs, Path) else None
-            feeds = read_arrays(inputs) if isinstance(inputs, Path) else dict(inputs)
-            renamed = len(feeds) == len(runner.inputs) and feeds.keys() != runner.inputs.keys()
-            if eager and renamed:  # torch.export chooses the names itself.
-                feeds = dict(zip(runner.inputs, feeds.values(), strict=True))
-            try:
-                feeds = runner.interface.check(feeds)
-            except MeshwrightError as error:
-                raise MeshwrightError(error.message, Place(path)) from None
+    if inputs is None:
+        samples = list(made_up_samples(source.ranks[0].graph, source.inputs, run))
+    else:
+        path = str(inputs) if isinstance(inputs, Path) else None
+        feeds = read_arrays(inputs) if isinstance(inputs, Path) else dict(inputs)
+        if eager and len(feeds) == len(source.inputs):  # torch.export chooses names itself.
+            unnamed = (name for name in source.inputs if name not in feeds)
+            feeds = {n if n in source.inputs else next(unnamed): a for n, a in feeds.items()}
+        try:
+            feeds = source.interface.check(feeds)
             samples = [Sample(feeds, run(feeds), path or "the given feeds")]
+        except LoadError:
+            raise
+        except MeshwrightError as error:
+            message = f"the source model does not take these feeds: {error.message}"
+            raise MeshwrightError(message, Place(path)) from None
     for sample in samples:
         _check_not_vacuous(sample)
     return samples

@@ -21,14 +21,16 @@ _SENTINEL: Final = 1e30
 """Beyond this a value stands for infinity, as in a mask, and must not set an output's scale."""
 
 
-def default_tolerance(model: onnx.ModelProto, lossy: bool) -> float:
-    """By the narrowest type that the model computes in, whatever its outputs are cast to."""
-    graph, nodes = model.graph, list(all_nodes(model.graph))
-    numbers = {tensor.data_type for tensor in graph.initializer}
-    if lossy:
-        narrow = numbers & {DType.I4, DType.U4, DType.F4E2M1}
-        packed = any(node.op_type == "MatMulNBits" for node in nodes)
-        return _LOSSY_4_BITS if narrow or packed else _LOSSY_8_BITS
+def lossy_tolerance(written: onnx.GraphProto) -> float:
+    """By the narrowest format that the weights were rounded to."""
+    narrow = any(t.data_type in (DType.I4, DType.U4, DType.F4E2M1) for t in written.initializer)
+    packed = any(node.op_type == "MatMulNBits" for node in all_nodes(written))
+    return _LOSSY_4_BITS if narrow or packed else _LOSSY_8_BITS
+
+
+def default_tolerance(graph: onnx.GraphProto) -> float:
+    """By the narrowest type that the source computes in, whatever its outputs are cast to."""
+    nodes = list(all_nodes(graph))
     # Weights that are only stored narrow are widened exactly, and do not count.
     widened = {node.input[0] for node in nodes if node.op_type == "Cast"}
     numbers = {tensor.data_type for tensor in graph.initializer if tensor.name not in widened}
@@ -42,7 +44,8 @@ def default_tolerance(model: onnx.ModelProto, lossy: bool) -> float:
 
 
 def _rounds(node: onnx.NodeProto) -> bool:
-    return "Quantize" in node.op_type and node.op_type != "GatherBlockQuantized"
+    is_quantize = "Quantize" in node.op_type and node.op_type != "GatherBlockQuantized"
+    return is_quantize or node.op_type == "Round"  # Lowering spells some formats with Round.
 
 
 def tensors_in(value: object) -> list[Array]:

@@ -12,6 +12,7 @@ import onnx
 from ...dialects.dtypes import Array, DType
 from ...dialects.errors import MeshwrightError
 from ...runtime.interface import Port
+from ...runtime.session import LoadError
 from ...runtime.steps import Values
 from .comparison import has_nan
 from .roles import Role, Roles, Use
@@ -52,9 +53,9 @@ def made_up_samples(
                 where = ", ".join(f"{name}={size}" for name, size in sizes.items())
                 try:
                     expected = source(feeds)
+                except LoadError:
+                    raise
                 except MeshwrightError as error:
-                    if "cannot load the model" in error.message:
-                        raise
                     faults.append(error.message)
                     continue
                 if not any(map(has_nan, expected.values())):

@@ -19,7 +19,7 @@ _OPERATORS: Final[Mapping[type[ast.operator], Callable[[int, int], int]]] = {
 }
 _SHORT: Final = (7, 5, 4, 9, 6, 8, 10, 11)
 _LONG: Final = (37, 14, 19, 23, 11, 29, 17, 13)
-_ROUND: Final = (2, 3, 4, 8, 16, 32, 64, 224)
+_ROUND: Final = (8, 16, 32, 64, 128, 224)
 """For models that need all lengths equal, or a multiple of a patch or block size."""
 _MAX_RELATIONS: Final = 12
 
@@ -44,14 +44,12 @@ class Symbols:
         batch = dict(zip(self.batches, itertools.count(3 if long else 2)))
         free = dict(zip(self.lengths, itertools.cycle(_LONG if long else _SHORT)))
         related = list(self._relations(free))
-        found = [batch | lengths for lengths in related]
-        found += [
-            batch | dict.fromkeys(free, n) for n in (_ROUND[3:] if long else _ROUND[::-1][4:])
+        found = [
+            sizes | lengths for sizes in (batch, dict.fromkeys(batch, 1)) for lengths in related
         ]
-        found += [dict.fromkeys(batch, 1) | lengths for lengths in related]
+        found += [batch | dict.fromkeys(free, n) for n in (_ROUND[1:] if long else _ROUND)]
         if not long:
-            found += [dict.fromkeys(self._mentions, n) for n in _ROUND]
-            found += [batch | dict.fromkeys(free, n) for n in _ROUND[4:]]
+            found += [dict.fromkeys(self._mentions, n) for n in (2, 3, 4, *_ROUND)]
             for name in self.lengths:  # A decoder that takes one token at a time.
                 found += [batch | lengths for lengths in self._relations(free | {name: 1})]
             found.append(dict.fromkeys(self._mentions, 1))

@@ -1,1 +1,137 @@
-def check_op(op): pass
+"""What TensorRT cannot take in any form that the rules know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.dtypes import DType
+from ...dialects.op import Op
+from ...dialects.tensor import ConstantOp, CustomOp, OnnxOp, ints_of, weight_of
+from ...dialects.types import NONE, TensorType, dtype_of, shape_of
+
+MAX_RANK: Final = 8
+MAX_TOP_K: Final = 3839
+
+_REDUCTIONS: Final = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_REDUCE_OPS: Final = tuple(f"Reduce{name}" for name in _REDUCTIONS.split())
+_OPS_BY_FAMILY: Final = {
+    "arithmetic": "Abs Add Ceil Clip CumSum Div Erf Exp Floor Log Max Mean Min Mod Mul Neg Pow "
+    "Reciprocal Round Sign Sqrt Sub Sum",
+    "trigonometry": "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh",
+    "logic": "And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Where Xor",
+    "activations": "Celu Dropout Elu Gelu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax Mish "
+    "PRelu Relu Selu Shrink Sigmoid Softmax Softplus Softsign Swish ThresholdedRelu",
+    "products": "Conv ConvTranspose DeformConv Einsum GRU Gemm LSTM MatMul RNN RotaryEmbedding",
+    "norms": "BatchNormalization GroupNormalization InstanceNormalization LRN LayerNormalization "
+    "LpNormalization MeanVarianceNormalization RMSNormalization",
+    "pools": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool RoiAlign",
+    "layout": "Concat DepthToSpace Expand Flatten Identity Pad Reshape Resize ReverseSequence Shape "
+    "Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze",
+    "indexing": "ArgMax ArgMin Gather GatherElements GatherND GridSample NonMaxSuppression NonZero "
+    "OneHot ScatterElements ScatterND TensorScatter TopK",
+    "sources": "BlackmanWindow ConstantOfShape EyeLike HammingWindow HannWindow RandomNormal "
+    "RandomNormalLike RandomUniform RandomUniformLike Range",
+    "other": "Cast CastLike DequantizeLinear If Loop QuantizeLinear STFT Scan",
+}
+SUPPORTED: Final = frozenset(" ".join([*_OPS_BY_FAMILY.values(), *_REDUCE_OPS]).split())
+"""The standard ops that TensorRT's parser knows. Attention is written in its own domain."""
+
+_DTYPES: Final = frozenset(
+    {DType.UNKNOWN, DType.BOOL, DType.U8, DType.I4, DType.I8, DType.I32, DType.I64, DType.F4E2M1}
+    | {DType.F8E4M3FN, DType.F8E8M0, DType.BF16, DType.F16, DType.F32, DType.F64}
+)
+_STORAGE_DTYPES: Final = frozenset({DType.U8, DType.I4, DType.F4E2M1, DType.F8E4M3FN, DType.F8E8M0})
+_STORAGE_READERS: Final = frozenset(
+    {"Cast", "CastLike", "Concat", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape"}
+    | {"Shape", "Transpose"}
+)
+_CONSTANT_OPERANDS: Final[Mapping[str, int]] = {
+    **dict.fromkeys((*_REDUCE_OPS, "CumSum", "OneHot", "STFT", "Squeeze", "Unsqueeze"), 1),
+    "Dropout": 2,
+}
+
+
+def _on_integers(op: Op) -> bool:
+    return dtype_of(op.operands[0]).is_integer
+
+
+def _is_dilated(op: Op) -> bool:
+    return any(step != 1 for step in op.attr("dilations", ()))
+
+
+def _reduces(op: Op) -> bool:
+    return op.attr("reduction") != "none"
+
+
+def _has_extra_result(op: Op) -> bool:
+    return any(result.type != NONE for result in op.results[1:])
+
+
+def _trains(op: Op) -> bool:
+    mode = weight_of(op.input(2))
+    return mode is not None and bool(mode.array().any())
+
+
+_RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
+    ("Einsum Gemm MatMul", _on_integers, "multiplies floats only"),
+    ("AveragePool LpPool MaxPool", _is_dilated, "has no dilated pools"),
+    ("GlobalLpPool LpPool", lambda op: op.attr("p") not in (1, 2), "has p = 1 and p = 2 only"),
+    ("LayerNormalization MaxPool", _has_extra_result, "gives its first output only"),
+    ("ScatterElements ScatterND", _reduces, "cannot scatter with a reduction"),
+    ("BatchNormalization", lambda op: bool(op.attr("training_mode")), "has no training mode"),
+    ("Dropout", _trains, "has no training mode"),
+    ("TopK", lambda op: max(ints_of(op.input(1)) or (0,)) > MAX_TOP_K, f"needs K <= {MAX_TOP_K}"),
+    ("Resize", lambda op: bool(op.attr("antialias")), "does not antialias"),
+)
+
+
+def check_op(op: Op) -> None:
+    """Raise an error that names the op, if TensorRT would refuse or misread it."""
+    if fault := _kind_fault(op) or _type_fault(op) or _operand_fault(op):
+        raise op.error(f"{fault}; change the model, or use --target onnx")
+
+
+def _kind_fault(op: Op) -> str | None:
+    if isinstance(op, CustomOp):
+        domain, _, name = op.kind.partition("::")
+        is_own = name.startswith("TRT_") or name in ("DistCollective", "AttentionPlugin")
+        if is_own or domain.startswith("trt") or "plugin_version" in op.attributes:
+            return None
+        return 'TensorRT has no such op (a plugin needs the domain "trt" or a plugin_version)'
+    if op.kind == "Attention":
+        return "its operands' dims must be known to put it in a form that TensorRT reads correctly"
+    if isinstance(op, OnnxOp) and op.kind not in SUPPORTED:
+        return "TensorRT has no such op"
+    faults = (text for kinds, test, text in _RESTRICTIONS if op.kind in kinds.split() and test(op))
+    return next((f"TensorRT {text}" for text in faults), None)
+
+
+def _type_fault(op: Op) -> str | None:
+    # A constant is judged at its users, whose names mean more.
+    for value in () if isinstance(op, ConstantOp) else (*op.operands, *op.results):
+        if value.type == NONE:
+            continue
+        if not isinstance(value.type, TensorType) or dtype_of(value) not in _DTYPES:
+            return f"TensorRT has no type {_short_type(value)}"
+        if len(shape_of(value) or ()) > MAX_RANK:
+            return f"{value.type} has more than TensorRT's {MAX_RANK} dims"
+    stored = _STORAGE_DTYPES.intersection(map(dtype_of, op.operands))
+    computes = isinstance(op, OnnxOp) and op.kind not in _STORAGE_READERS
+    if stored and (computes or op.kind == "trt::DistCollective"):
+        return f"TensorRT does not run it on {min(stored)}"
+    return None
+
+
+def _short_type(value: SSAValue) -> str:
+    return str(dtype_of(value) if isinstance(value.type, TensorType) else value.type)
+
+
+def _operand_fault(op: Op) -> str | None:
+    index = _CONSTANT_OPERANDS.get(op.kind)
+    value = None if index is None else op.input(index)
+    if index is None or value is None or weight_of(value):
+        return None
+    return f"TensorRT needs {op.signature().operands[index].name} to be a constant"

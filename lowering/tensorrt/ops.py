@@ -1,3 +1,82 @@
+"""What `ops.rules` calls."""
+
+from __future__ import annotations
+
 from pathlib import Path
-from ...dialects.rules import RuleSet
-RULES = RuleSet(Path(__file__).with_name("ops.rules"))
+from typing import Final
+
+from xdsl.ir import Block, SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dtypes import DType
+from ...dialects.graph import GraphOp, ReturnOp
+from ...dialects.op import Op
+from ...dialects.rules import DeclineError, RuleSet
+from ...dialects.tensor import producer, users
+from ...dialects.types import dtype_of, shape_of, tensor
+
+RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
+
+
+@RULES.function
+def common_type(x: SSAValue, other: SSAValue) -> DType:
+    """A float type that holds both `x`, a float, and `other`."""
+    return DType.F64 if DType.F64 in (dtype_of(x), dtype_of(other)) else DType.F32
+
+
+@RULES.builder
+def retyped(b: Builder, op: Op, x: SSAValue) -> SSAValue:
+    """The op again, on a first operand of another element type."""
+    result = tensor(dtype_of(x), shape_of(op.results[0]))
+    return b.create(op.kind, [x, *op.inputs[1:]], op.attrs, [result]).results[0]
+
+
+@RULES.builder
+def wrapped(b: Builder, x: SSAValue, dtype: DType) -> SSAValue:
+    """A result that was computed as i32, wrapped round if it is to be u8."""
+    return b.cast(b.op("Mod", x, b.like(256, x)), dtype) if dtype is DType.U8 else x
+
+
+@RULES.function
+def has_further_results(y: SSAValue) -> bool:
+    op = producer(y)
+    return op is not None and len(op.results) > 1
+
+
+@RULES.function
+def axes_from(x: SSAValue, axis: int) -> tuple[int, ...] | None:
+    shape = shape_of(x)
+    return None if shape is None else tuple(range(axis, len(shape)))
+
+
+@RULES.function
+def updates_in_place(op: Op) -> bool:
+    """Whether a TensorScatter has the one form that TensorRT takes."""
+    cache, [result] = op.operands[0], op.results
+    return (
+        isinstance(cache.owner, Block)
+        and isinstance(cache.owner.parent_op(), GraphOp)
+        and len(users(cache)) == 1  # Any other reader would see the update.
+        and any(isinstance(user, ReturnOp) for user in users(result))
+        and len(shape_of(cache) or ()) == 4
+        and op.attr("axis") in (2, -2)
+        and op.attr("mode") == "linear"
+    )
+
+
+@RULES.builder
+def scatter_indices(b: Builder, op: Op) -> SSAValue:
+    """For each element of a TensorScatter's update, its position along the axis."""
+    shape, starts = shape_of(op.operands[1]) or (None,), op.input(2)
+    axis = op.attr("axis") % len(shape)
+    length, capacity = shape[axis], (shape_of(op.operands[0]) or (None,) * len(shape))[axis]
+    if length is None or capacity is None or None in shape:
+        raise DeclineError("the cache or the update has unknown dims")
+    ones = [1] * (len(shape) - 1)
+    steps = b.op("Range", b.dims(0), b.dims(length), b.dims(1))
+    indices = b.reshape(steps, [*ones[:axis], length, *ones[axis:]])
+    if starts is not None:
+        indices = b.op("Add", indices, b.reshape(b.cast(starts, DType.I64), [shape[0], *ones]))
+    if op.attr("mode") == "circular":
+        indices = b.op("Mod", indices, b.dims(capacity))
+    return b.expand(indices, shape)
