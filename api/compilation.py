@@ -15,6 +15,8 @@ from ..dialects.graph import GraphOp, graphs
 from ..dialects.rules import RuleLog
 from ..dialects.text import print_module
 from ..lowering.legalize import legalize
+from ..lowering.onnx_writer import format_plan
+from ..lowering.side_file import Progress
 from ..lowering.staging import staged
 from ..passes.base import Pass, Session
 from .command import TRACEBACK_VARIABLE
@@ -22,6 +24,7 @@ from .diagnostics import check_expected, render
 from .hints import write_hints
 from .model import Model
 from .pipeline import UsageError
+from .progress import progress_bar
 from .saving import onnx_writer, write_text
 from .sources import Source
 from .verifier import Verifier
@@ -82,13 +85,13 @@ class Compilation:
         return not failures
 
     def _compile(self, passes: Sequence[Pass]) -> None:
-        with self.timings.measure("read"):
+        with self._step("read"):
             self.model = model = Model(self.source)
         for warning in model.warnings:
             self._report(warning)
         for instance in passes:
             try:
-                with self.timings.measure(instance.name):
+                with self._step(instance.name):
                     model.apply(instance, self.session)
             finally:
                 self._flush_session()
@@ -104,7 +107,7 @@ class Compilation:
     def _emit(self) -> None:
         flags, module = self.flags, self.model.module
         output = Path(flags.output)
-        if output.suffix == ".onnx":
+        if output.suffix == ".onnx" or flags.dry_run:
             self._write_onnx(output)
             return
         self._verify()
@@ -123,14 +126,20 @@ class Compilation:
 
     def _write_onnx(self, output: Path) -> None:
         model, target = self.model, self.flags.target
-        with self.timings.measure("lower"):
+        if output.suffix != ".onnx":  # A dry run needs no -o.
+            output = Path("out", f"{self.source.path.stem if self.source.path else 'model'}.onnx")
+        with self._step("lower"):
             # Nothing needs the module afterwards, so it is lowered without a copy.
             writer = onnx_writer(
                 model.module, output, target, model.files, self.source.path, self.session.on_stage
             )
+        if self.flags.dry_run:
+            sys.stdout.write(format_plan(writer.preview()))
+            return
+        model.files.check_unchanged()
         with staged(output) as stage:
-            with self.timings.measure("write"):
-                entry = writer.write(stage)
+            with self._step("write") as progress:
+                entry = writer.write(stage, progress)
             self._verify(stage.folder / entry)
             stage.publish()
 
@@ -140,8 +149,15 @@ class Compilation:
                 self.model, self.flags.target, self.flags.inputs, self.flags.tolerance
             )
             # The reference is lowered with every rule, and counts for none.
-            with self.timings.measure("verify"), RuleLog().in_use():
-                _say(str(verifier.check_files(entry) if entry else verifier.check_module()))
+            with self._step("verify"), RuleLog().in_use():
+                outcome = verifier.check_files(entry) if entry else verifier.check_module()
+            _say(str(outcome))
+
+    @contextmanager
+    def _step(self, name: str) -> Generator[Progress | None]:
+        quiet = self.session.on_stage is None  # A bar would tangle with dumps of the IR.
+        with self.timings.measure(name), progress_bar(name, enabled=quiet) as progress:
+            yield progress
 
     def _after_stage(self, name: str, _: GraphOp) -> None:
         self._dump(name)

@@ -109,6 +109,7 @@ FLAGS: Final = {
             action="append",
             default=[],
         ),
+        _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
         _flag("--list-passes", "describe the passes and their options, and exit"),
     ],
     "rewrite rules": [

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.errors import Diagnostic, MeshwrightError
+from ..dialects.errors import Diagnostic, MeshwrightError, Place
 from ..dialects.text import print_module
 from ..dialects.verifier import verify
 from ..lowering.legalize import Target
@@ -55,6 +55,7 @@ class Model:
         self.files = WeightFiles(self.module)
         self.history: list[tuple[Pass, Session]] = []
         """The passes that have run, with their settings."""
+        self._unfinished: str | None = None
 
     def run(
         self, pipeline: str, *, ranks: int | None = None, rules: Iterable[PathLike] = ()
@@ -69,9 +70,10 @@ class Model:
 
     def apply(self, instance: Pass, session: Session) -> None:
         """Run one pass, and check what it leaves."""
-        self.files.check_unchanged()
+        self._check_usable()
         self.history.append((instance, session))
         session.run_graph = partial(run_graph, self.files)
+        self._unfinished = instance.name
         with self.placing_errors():
             instance.apply(session, self.module)
             try:
@@ -79,6 +81,7 @@ class Model:
             except MeshwrightError as error:
                 message = f"{instance.name} left invalid IR: {error.message}"
                 raise MeshwrightError(message, error.place) from None
+        self._unfinished = None
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:
         """The IR as text, which `parse` reads back."""
@@ -93,7 +96,7 @@ class Model:
         """
         output = Path(path)
         check_suffix(output)
-        self.files.check_unchanged()
+        self._check_usable()
         with self.placing_errors(), staged(output) as stage:
             if output.suffix == ".mlir":
                 write_text(self.module, output, stage, self.files)
@@ -117,11 +120,19 @@ class Model:
 
         `inputs` is arrays by name or an `.npz` file. A mismatch raises `VerificationError`.
         """
-        self.files.check_unchanged()
+        self._check_usable()
         feeds = inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs)
         verifier = Verifier(self, target, feeds, tolerance)
         with self.placing_errors():
             return verifier.check_module() if path is None else verifier.check_files(Path(path))
+
+    def _check_usable(self) -> None:
+        self.files.check_unchanged()
+        if self._unfinished is not None:
+            message = (
+                f"{self._unfinished} failed and may have left half its work; load the model again"
+            )
+            raise MeshwrightError(message, Place(self.source.name))
 
     def placed(self, diagnostic: Diagnostic) -> Diagnostic:
         """The diagnostic, with the source's name where it has no file."""

@@ -49,6 +49,7 @@ def _run(flags: Namespace) -> int:
     if flags.emit_hints is not None:
         check_emit(passes, flags.emit_hints)
     source, timings, failed = _read_source(flags), Timings(), False
+    source = replace(source, needs_weights=not flags.dry_run)
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
         raise UsageError("--split-input-file and --verify-diagnostics need text as input")
     for index, part in enumerate(_split(source) if flags.split_input_file else [source]):
@@ -69,6 +70,10 @@ def _check_usage(flags: Namespace) -> None:
         check_suffix(Path(flags.output))
         if flags.split_input_file:
             raise UsageError("--split-input-file prints to standard output; leave out -o")
+    if flags.dry_run and (flags.verify or flags.emit_hints or flags.output.endswith(".mlir")):
+        raise UsageError(
+            "--dry-run plans ONNX output and writes nothing, so it cannot verify or save"
+        )
     for folder in flags.weights_dir:
         if not folder.is_dir():
             raise UsageError(f'--weights-dir: "{folder}" is not a folder')

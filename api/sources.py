@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.errors import Diagnostic, MeshwrightError, Place
 from ..dialects.text import parse_module
 from ..dialects.verifier import verify
+from .weight_files import check_references
 
 if TYPE_CHECKING:
     from ..frontend.fx import Program
@@ -34,6 +35,8 @@ class Source:
     """A torch program that came from live objects."""
     mesh: Mapping[str, int] | None = None
     """The sizes of a torch program's process groups."""
+    needs_weights: bool = True
+    """If not, a missing weight file is an error only when something reads from it."""
 
     @classmethod
     def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
@@ -53,6 +56,8 @@ class Source:
     def read(self, warnings: list[Diagnostic] | None = None) -> ModuleOp:
         module = self._import(warnings)
         verify(module)
+        if self.text is not None:
+            check_references(module, (self.folder, *self.weights_dirs), self.needs_weights)
         return module
 
     def torch_program(self) -> Program | None:
@@ -72,7 +77,12 @@ class Source:
             return parse_module(text, self.name, folder=self.folder, first_line=self.first_line)
         from ..frontend.onnx import import_onnx
 
-        return import_onnx(self.path, weight_folders=self.weights_dirs, diagnostics=warnings)
+        return import_onnx(
+            self.path,
+            weight_folders=self.weights_dirs,
+            diagnostics=warnings,
+            require_weights=self.needs_weights,
+        )
 
 
 def decode(data: bytes, name: str) -> str:

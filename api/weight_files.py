@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Final, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,6 +17,8 @@ from ..dialects.graph import walk
 from ..dialects.op import Op
 from ..dialects.values import Literal
 from ..dialects.weights import File, Leaf, Weight
+
+_SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
 
 
 def leaves(value: Any) -> Iterator[Leaf]:
@@ -44,6 +49,63 @@ def module_leaves(module: ModuleOp) -> Iterator[tuple[Op, Leaf]]:
             if isinstance(attribute, Literal):
                 for leaf in leaves(attribute.data):
                     yield op, leaf
+
+
+def check_references(module: ModuleOp, folders: Sequence[Path], must_exist: bool) -> None:
+    """Refuse text that names a file it may not read, or bytes that the file does not have."""
+    sizes: dict[Path, int | None] = {}
+    for op, leaf in module_leaves(module):
+        if not isinstance(leaf, File):
+            continue
+        try:
+            if leaf.path not in sizes:
+                sizes[leaf.path] = _examine(leaf.path, folders, must_exist)
+            if (size := sizes[leaf.path]) is not None:
+                leaf.check_size(size)
+        except MeshwrightError as error:
+            raise MeshwrightError(f"{leaf.path}: {error.message}", op.place) from None
+
+
+def _examine(path: Path, folders: Sequence[Path], must_exist: bool) -> int | None:
+    """The file's size."""
+    try:
+        real = Path(os.path.realpath(path))
+        inside = any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
+        if not inside and not _belongs_to_a_model(real):
+            raise MeshwrightError(
+                "is outside the input's folder; "
+                f"if you trust the input, allow that with --weights-dir {real.parent}"
+            )
+        if not stat.S_ISREG((status := real.stat()).st_mode):
+            raise MeshwrightError("is not a regular file")
+    except ValueError:
+        raise MeshwrightError("is not a valid path") from None
+    except OSError as error:
+        if must_exist:
+            raise MeshwrightError(f"cannot read weights: {error.strerror}") from None
+        return None
+    return status.st_size
+
+
+def _belongs_to_a_model(path: Path) -> bool:
+    """Printed IR is piped and moved, and still refers to the files of the model it came from."""
+    if path.suffix in (".onnx", ".pt2") or _SIDE_FILE.search(path.name):
+        return True
+    return any(_mentions(model, os.fsencode(path.name)) for model in path.parent.glob("*.onnx"))
+
+
+def _mentions(model: Path, name: bytes) -> bool:
+    """Whether `name` is the location of some external data, as protobuf spells that entry."""
+    entry = b"location\x12" + bytes([min(len(name), 127)]) + name
+    if not model.is_file():
+        return False
+    with model.open("rb") as file:
+        tail = b""
+        while block := file.read(1 << 20):
+            if entry in tail + block:
+                return True
+            tail = block[-len(entry) :]
+    return False
 
 
 def _version(path: Path) -> tuple[int, ...] | None:

@@ -14,6 +14,7 @@ from xdsl.ir import OpResult, Region, SSAValue
 
 from .dims import Dim
 from .dtypes import Array, DType
+from .errors import MeshwrightError
 from .op import OPS, Op, define_op, find_op
 from .signature import AttributeSpec, Signature, from_schema
 from .types import ValueType, shape_of, type_of
@@ -131,7 +132,13 @@ def array_of(value: SSAValue | None, limit: int = SMALL_CONSTANT_BYTES) -> Array
     weight = weight_of(value)
     if weight is None or weight.nbytes > limit or depends_on_rank(weight):
         return None
-    return weight.array()
+    try:
+        return weight.array()
+    except MeshwrightError:
+        # A dry run may lack the weights' file. It can do without values, but not without sizes.
+        if weight.dtype.is_integer:
+            raise
+        return None
 
 
 def dims_of(value: SSAValue | None) -> tuple[Dim, ...] | None:

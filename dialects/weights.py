@@ -28,7 +28,7 @@ Box: TypeAlias = tuple[tuple[int, int], ...]
 """A half-open range for each axis."""
 
 CHUNK_BYTES: Final = 4 << 20
-_WINDOW_BYTES: Final = 32 << 20  # Mapped pages count as resident, so maps are kept short.
+_WINDOW_BYTES: Final = 16 << 20  # Mapped pages count as resident, so maps are kept short.
 
 WEIGHT_KINDS: Final[dict[str, type[Weight]]] = {}
 _KIND_MODULES: Final = ("views", "quant.views", "quant.packing", "varints")
@@ -208,14 +208,14 @@ class File(Leaf):
         if result.size:
             try:
                 with self.path.open("rb") as file:
-                    self._check_size(os.fstat(file.fileno()).st_size)
+                    self.check_size(os.fstat(file.fileno()).st_size)
                     self._fill(file.fileno(), box, result)
             except OSError as error:
                 message = f"cannot read weights: {error.strerror}"
                 raise MeshwrightError(message, Place(str(self.path))) from None
         return result
 
-    def _check_size(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         end = self.offset + self.nbytes
         if self.offset < 0 or end > size:
             message = f"a weight needs bytes {self.offset} to {end}, but the file has {size}"

@@ -66,8 +66,12 @@ class OnnxWriter:
                 side_file = side_files[large] = SideFile.of(self._side_name(name), large)
             yield RankLayout(name, position, constants, side_file)
 
-    def plan(self, ranks: list[str]) -> dict[str, Any]:
-        return make_plan(self.graph, self.program, ranks)
+    def preview(self) -> dict[str, Any]:
+        """The plan, and the size of each side file, without reading a weight."""
+        layouts = list(self.layouts())
+        plan = make_plan(self.graph, self.program, [layout.name for layout in layouts])
+        side_files = (layout.side_file for layout in layouts)
+        return plan | {"bytes": {file.name: file.size for file in side_files if file.offsets}}
 
     def write(self, stage: Stage, progress: Progress | None = None) -> str:
         """Return the name of the file to run: the plan if there is one, or else the model."""
@@ -89,7 +93,8 @@ class OnnxWriter:
         entry, plan_name = ranks[0], self._output.stem + PLAN_SUFFIX
         stage.remove(plan_name)
         if needs_plan(self.graph):
-            stage.add(entry := plan_name).write_text(format_plan(self.plan(ranks)), "utf-8")
+            plan = make_plan(self.graph, self.program, ranks)
+            stage.add(entry := plan_name).write_text(format_plan(plan), "utf-8")
         write_side_files(side_files, progress)
         return entry
 

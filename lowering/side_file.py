@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import errno
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Final, TypeAlias
 
 from ..dialects.dtypes import DType
 from ..dialects.tensor import SMALL_CONSTANT_BYTES
-from ..dialects.weights import Weight
+from ..dialects.weights import CHUNK_BYTES, Weight
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Is told the bytes written so far, and their total."""
 
 _PAGE: Final = 4096
 _CACHE_LINE: Final = 64
+_WORKERS: Final = 2  # Copying releases the interpreter's lock. Each worker has buffers of its own.
 
 
 def stays_inline(weight: Weight) -> bool:
@@ -45,12 +53,52 @@ class SideFile:
 
 
 def write_side_files(files: Mapping[Path, SideFile], progress: Progress | None = None) -> None:
-    done, total = 0, sum(file.size for file in files.values())
-    for path, layout in files.items():
-        with path.open("wb") as file:
-            for weight, offset in layout.offsets.items():
-                done += file.write(bytes(offset - file.tell()))
-                for chunk in weight.chunks():
-                    done += file.write(chunk.data)
-                    if progress is not None:
-                        progress(done, total)
+    """Write all files side by side, so that each part of the source comes from the disk once."""
+    total = sum(weight.nbytes for file in files.values() for weight in file.offsets)
+    rows = zip_longest(
+        *([(path, *item) for item in f.offsets.items()] for path, f in files.items())
+    )
+    jobs = deque(job for row in rows for job in row if job is not None)
+    for path, file in files.items():
+        _reserve(path, file.size)
+    workers = _WORKERS if total > _WORKERS * CHUNK_BYTES else 1
+    written, stop = [0] * workers, threading.Event()
+
+    def work(worker: int) -> None:
+        for size in _copy(jobs):
+            written[worker] += size
+            if progress is not None:
+                progress(sum(written), total)
+            if stop.is_set():
+                return
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            for task in as_completed(pool.submit(work, worker) for worker in range(workers)):
+                task.result()
+        finally:
+            stop.set()
+
+
+def _reserve(path: Path, size: int) -> None:
+    """A full disk then shows at once, and not after gigabytes. Writing is faster, too."""
+    with path.open("wb") as file:
+        if sys.platform == "linux":
+            try:
+                os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                    raise
+
+
+def _copy(jobs: deque[tuple[Path, Weight, int]]) -> Iterator[int]:
+    """Take jobs until none is left, yielding the size of each piece written."""
+    while True:
+        try:
+            path, weight, offset = jobs.popleft()
+        except IndexError:
+            return
+        with path.open("r+b", buffering=_PAGE) as file:
+            file.seek(offset)
+            for chunk in weight.chunks():
+                yield file.write(chunk.data)
