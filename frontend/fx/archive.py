@@ -79,6 +79,8 @@ class _Archive:
         return names[0] if len(names) == 1 else "model"
 
     def program(self) -> Program:
+        if "archive_format" not in self.members:
+            raise zipfile.BadZipFile("it is cut short, or of a format before torch 2.9")
         name = self.model_name()
         model = self.json(f"models/{name}.json")
         if (major := model["schema_version"]["major"]) != SCHEMA_MAJOR:

@@ -74,6 +74,9 @@ class Importer:
     def add_weights(self) -> None:
         tied: dict[object, Cell] = {}
         for name, (path, weight) in self.program.weights.items():
+            stored = tensor(weight.dtype, weight.shape)
+            if name in self.meta and conflict(stored, expected := self.type(self.meta[name])):
+                raise MeshwrightError(f"{path} is stored as {stored}, but used as {expected}")
             key: Weight | int = weight if isinstance(weight, File) else id(weight)
             if key not in tied:
                 value = Builder(self.block).constant(weight, name=path)

@@ -54,7 +54,7 @@ def _truncating_divide(c: Call, a: Operand, b: Operand) -> Value:
 def trunc(c: Call, x: Value) -> Value:
     if not dtype_of(x).is_float:
         return x
-    return c.choose(c.apply("Less", x, 0), c.op("Ceil", x), c.op("Floor", x))
+    return c.mul(c.op("Sign", x), c.op("Floor", c.op("Abs", x)))
 
 
 @aten("floor_divide")

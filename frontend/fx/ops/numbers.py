@@ -17,14 +17,9 @@ from ..registry import aten, register_converter
 from .arithmetic import bitwise, compare, floor_divide, not_equal, power, remainder, trunc
 
 
-@aten("sym_size")
-def size(c: Call, x: Value, dim: int) -> Dim:
-    return shape(x)[dim]
-
-
-@aten("sym_numel")
-def numel(c: Call, x: Value) -> Dim | None:
-    return product(shape(x))
+@aten("sym_size", "sym_numel")
+def size(c: Call, x: Value, dim: int | None = None) -> Dim | None:
+    return product(shape(x)) if dim is None else shape(x)[dim]
 
 
 @aten("item", "_local_scalar_dense")

@@ -1,0 +1,49 @@
+"""Transformer Engine's export ops."""
+
+from importlib.util import find_spec
+
+import onnx
+import pytest
+import torch
+from meshwright.api import MeshwrightError, load
+from support import transformer_engine as te
+from support.torch_models import Function, assert_matches, check, randn, saved
+
+X = randn(2, 8, 128)
+TENSORRT_OPS = {
+    "fixed": {"TRT_FP8QuantizeLinear", "TRT_FP8DequantizeLinear"},
+    "current": {"TRT_FP8QuantizeLinear", "TRT_FP8DequantizeLinear"},
+    "mxfp8": {"TRT_MXFP8DynamicQuantize", "TRT_MXFP8DequantizeLinear"},
+}
+
+
+@pytest.mark.parametrize("recipe", te.RECIPES)
+def test_a_round_trip_matches(recipe, tmp_path):
+    quantize, dequantize = te.RECIPES[recipe]
+    x = X * torch.logspace(-3, 1, 128)
+    check(lambda x: dequantize(*quantize(x)), x, folder=tmp_path, tolerance=1e-6)
+    check(lambda q, scale: dequantize(q, scale), *quantize(x), folder=tmp_path, tolerance=1e-6)
+
+
+def test_fp8_data_is_not_mistaken_for_integers():
+    with pytest.raises(MeshwrightError, match="labelled uint8"):
+        load(Function(lambda x: te.fp8_quantize(x, 2.0).float()), (X,))
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("recipe", te.RECIPES)
+def test_a_block_is_sharded_and_built(recipe, stored, tmp_path):
+    block = te.Block(recipe, stored).eval()
+    model = load(saved(block, (X,), tmp_path))
+    model.run("tp-shard", ranks=2)
+    assert model.text().count("collective.all_reduce") >= 2
+    # A different order of summation can move a value across one of FP8's rounding boundaries.
+    assert_matches(model, block, (X,), tmp_path, 1e-2)
+    model.save(tmp_path / "m.onnx", target="tensorrt")
+    rank = onnx.load(tmp_path / "m_tp2_rank0.onnx")
+    assert TENSORRT_OPS[recipe] <= {node.op_type for node in rank.graph.node}
+    assert (192, 128) in {tuple(weight.dims) for weight in rank.graph.initializer}
+    if find_spec("tensorrt_rtx_bindings") is None:
+        pytest.skip("TensorRT-RTX is not installed")
+    checked = model.verify(tmp_path / "m.plan.json", target="tensorrt", inputs={"x": X.numpy()})
+    assert "built" in checked.notes[-1]
