@@ -71,6 +71,11 @@ class DType(IntEnum):
     def is_integer(self) -> bool:
         return self.name[0] in "IU" and self is not DType.UNKNOWN
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is one of the types for quantized data that few ONNX ops take."""
+        return (self.is_integer and self.bits < 8) or (self.is_float and self.bits < 16)
+
     @staticmethod
     def of(dtype: npt.DTypeLike) -> DType:
         return DType(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

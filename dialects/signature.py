@@ -69,12 +69,15 @@ def from_schema(schema: defs.OpSchema) -> Signature:
     option = defs.OpSchema.FormalParameterOption
 
     def parameter(formal: defs.OpSchema.FormalParameter, optional: bool = False) -> Parameter:
+        # Split sinking carries a Split through quantization; lowering widens one that is left.
+        narrow = schema.name == "Split" and formal.type_str == "T"
         return Parameter(
             formal.name,
             optional or formal.option == option.Optional,
             formal.option == option.Variadic,
             formal.type_str if formal.is_homogeneous else None,
-            frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES),
+            frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES)
+            | {dtype for dtype in (DType if narrow else ()) if dtype.is_narrow},
         )
 
     def attribute(spec: defs.OpSchema.Attribute) -> AttributeSpec:

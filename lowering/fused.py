@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
 from ..dialects import views
 from ..dialects.builder import Builder
 from ..dialects.dims import Dim, Shape
+from ..dialects.dtypes import DType
 from ..dialects.graph import GraphOp
 from ..dialects.rules import RuleSet
 from ..dialects.rules.builtins import dim, single_use
 from ..dialects.stacking import is_quantized, unstack
 from ..dialects.tensor import producer, weight_of
-from ..dialects.types import shape_of
+from ..dialects.types import shape_of, tensor
 from ..dialects.values import name_of
 
 RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
@@ -24,6 +25,11 @@ RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
 
 def lower_fused(graph: GraphOp) -> None:
     RULES.apply(graph)
+
+
+@RULES.function
+def is_narrow(dtype: DType) -> bool:
+    return dtype.is_narrow
 
 
 def _shape(value: SSAValue) -> Shape:
@@ -86,3 +92,16 @@ def items(builder: Builder, stack: SSAValue, sizes: Sequence[Dim]) -> list[SSAVa
 @RULES.builder
 def times(builder: Builder, x: SSAValue, factor: float) -> SSAValue:
     return x if factor == 1 else builder.op("Mul", x, builder.like(factor, x))
+
+
+@RULES.builder
+def split_as_f32(
+    builder: Builder,
+    x: SSAValue,
+    sizes: SSAValue | None,
+    pieces: Sequence[SSAValue],
+    attributes: Mapping[str, Any],
+) -> list[SSAValue]:
+    types = [tensor(DType.F32, shape_of(piece)) for piece in pieces]
+    split = builder.create("Split", [builder.cast(x, DType.F32), sizes], attributes, types)
+    return list(split.results)

@@ -29,7 +29,7 @@ _QUANT_OPS: Final = (
     *("quant.", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger"),
     *("com.microsoft::MatMulNBits", "trt::TRT_", "::TRT_"),
 )
-_FUSED: Final = Step("lower-fused", "fused:lower_fused", ("tensor.", "SwiGLU"))
+_FUSED: Final = Step("lower-fused", "fused:lower_fused", ("tensor.", "SwiGLU", "Split"))
 _ONNX_QUANT: Final = Step("lower-quant", "quant.onnxruntime:lower_quant", _QUANT_OPS)
 _TENSORRT_QUANT: Final = Step("lower-quant", "quant.tensorrt:lower_quant", _QUANT_OPS)
 _MULTI_DEVICE: Final = Step(
