@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...dialects.graph import GraphOp
@@ -12,7 +12,7 @@ from ..sharding.division import SILENT
 from ..sharding.pipeline import Seeds, ShardingPass
 from ..sharding.program import Program
 from ..sharding.propagate import Policy
-from .sequence import find_sequence
+from ..sharding.sequence import find_sequence
 from .strategies import annotate_sequence, fuse_gathers
 
 
@@ -23,14 +23,22 @@ class CpShard(ShardingPass):
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
     divide: tensors whose sequence axis to divide, each as NAME:AXIS; a name may have * and ?.
     replicate: tensors to keep whole, by name.
+    hints: a Polygraphy hints file to obey.
     strategy: gather (K and V), ulysses (all-to-all over heads) or tensorrt (its nb_rank Attention).
     """
 
     name = "cp-shard"
     mesh_axis = "cp"
-    policy = Policy(forward_roles=SILENT, divide_interface=False)
+    policy = Policy(roles=SILENT, expects_gathers=True, divide_interface=False)
 
     strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
+
+    @property
+    def fuses_communication(self) -> bool:
+        return self.strategy == "tensorrt"
+
+    def fused(self) -> CpShard:
+        return replace(self, strategy="tensorrt")
 
     def prepare(self, graph: GraphOp, session: Session) -> None:
         super().prepare(graph, session)
@@ -42,5 +50,5 @@ class CpShard(ShardingPass):
         return annotate_sequence(program, find_sequence(program), self.strategy, session)
 
     def finish(self, graph: GraphOp, session: Session) -> None:
-        if self.strategy == "tensorrt":
+        if self.fuses_communication:
             fuse_gathers(graph, self.mesh_axis)

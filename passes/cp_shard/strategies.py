@@ -15,7 +15,7 @@ from ...dialects.table.rule import ranked
 from ...dialects.tensor import producer
 from ...dialects.types import value_type
 from ..base import Session
-from ..sharding.annotations import annotate, annotate_result, annotation_of
+from ..sharding.annotations import annotate, annotate_result, annotation_of, requested
 from ..sharding.division import SILENT, BlockedError, Division, push
 from ..sharding.pipeline import Seeds
 from ..sharding.program import Program
@@ -29,8 +29,9 @@ def annotate_sequence(
     matmuls = 0
     for op in sorted(divisions, key=program.order.__getitem__):
         division = divisions[op]
-        if any(annotation_of(value, axis) for value in op.operands):
-            matmuls += op in program.weight_index
+        index = next((i for i, need in enumerate(division.needs) if need), 0)
+        note = annotation_of(op.input(index), axis)
+        if note is not None and not requested(note, program.ranks):
             continue
         if op.kind == "Attention":
             method = {"ulysses": _by_heads, "tensorrt": _inside_attention}.get(strategy)
@@ -45,8 +46,8 @@ def annotate_sequence(
             session.remark(op, "K and V are gathered instead: this is not an Attention op")
         used["gather"] += op.kind in ("Attention", "Softmax")
         if op.kind == "Attention" or division.rule.is_matmul:
-            index = next(i for i, need in enumerate(division.needs) if need)
-            annotate(op, index, axis, division.needs[index])
+            if note is None:
+                annotate(op, index, axis, division.needs[index])
             matmuls += op in program.weight_index
     how = {
         "gather": "gather K and V",

@@ -43,9 +43,10 @@ def _communicate(op: Op, mesh_axis: str) -> SSAValue:
     if _is_exchange(held, need):
         return step(value, AllToAllOp, need, split_axis=need[0][0], concat_axis=held[0][0])
     if not contains(held, need):
-        if len(held) > 1 or not covers(held[0][1]):
+        (axis, cut), *others = list(held)
+        if others or not covers(cut):
             raise op.error(f"cannot gather {kind}: its parts must cover one axis")
-        value, held = step(value, AllGatherOp, (), axis=held[0][0]), ()
+        value, held = step(value, AllGatherOp, (), axis=axis), ()
     for axis, cut in need:
         if dict(held).get(axis) != cut:
             held = tuple(sorted({**dict(held), axis: cut}.items()))

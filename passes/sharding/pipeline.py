@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ...dialects.collective import MeshOp
@@ -12,10 +13,14 @@ from ...dialects.graph import GraphOp, walk
 from ...dialects.verifier import MAX_RANKS
 from ..base import Pass, Session
 from ..canonicalize import Canonicalize
+from ..hints.apply import Hints
+from ..hints.emit import describe
+from ..hints.file import format_hints
 from .annotations import annotate_by_name, is_annotation
 from .insert import cuts_of, insert_collectives
 from .localise import localise
-from .propagate import Policy, propagate
+from .program import Program
+from .propagate import Policy, check_annotations, propagate
 from .summary import totals, weight_bytes
 
 
@@ -35,6 +40,7 @@ class ShardingPass(Pass):
     ranks: int | None = None
     divide: tuple[str, ...] = ()
     replicate: tuple[str, ...] = ()
+    hints: Path | None = None
 
     def prepare(self, graph: GraphOp, session: Session) -> None:
         Canonicalize().run(graph, session)
@@ -46,11 +52,20 @@ class ShardingPass(Pass):
     def finish(self, graph: GraphOp, session: Session) -> None:
         """Rewrite the local program."""
 
+    @property
+    def fuses_communication(self) -> bool:
+        """Whether attention does its own communication, which hints call `replace`."""
+        return False
+
+    def fused(self) -> ShardingPass:
+        """The same pass with `fuses_communication`, if it has such a form."""
+        return self
+
     def run(self, graph: GraphOp, session: Session) -> None:
-        axis, ranks = self.mesh_axis, self._size(graph, session)
+        hints = None if self.hints is None else Hints(self.hints, self.name)
+        axis, ranks = self.mesh_axis, self._size(graph, session, hints)
         if self._is_local(graph):
-            if ranks != graph.mesh.axes[axis]:
-                have = graph.mesh.axes[axis]
+            if ranks != (have := graph.mesh.axes[axis]):
                 raise MeshwrightError(
                     f"{self.name}: the model is already divided over {have} ranks; "
                     f"start from the undivided model to get {ranks}"
@@ -58,17 +73,30 @@ class ShardingPass(Pass):
             session.remark(None, f"{self.name}: the model is already divided over {axis}")
             return
         annotate_by_name(graph, axis, self.divide, self.replicate)
-        self.prepare(graph, session)
         if ranks == 1:
             for op in graph.ops:
                 if is_annotation(op, axis):
                     replace(op, op.operands)
-            session.summaries.append(f"{self.name}: one rank, so nothing is divided")
+            if axis in graph.mesh.axes:
+                graph.add_mesh_axis(axis, 1)
+            session.warn(None, f"{self.name} divided nothing: there is one rank")
             return
-        before = max(weight_bytes(graph))
         graph.add_mesh_axis(axis, ranks)
         if graph.mesh.ranks > MAX_RANKS:
             raise MeshwrightError(f"{self.name}: {graph.mesh.ranks} ranks exceed {MAX_RANKS}")
+        if hints is not None:
+            hints.set_group(graph, ranks)
+            hints.annotate(graph, axis, session)
+        (self.fused() if hints and hints.wants_fusion else self).divide_graph(graph, session)
+
+    def divide_graph(self, graph: GraphOp, session: Session) -> None:
+        axis = self.mesh_axis
+        if session.emitted_hints is not None:
+            found = describe(Program(graph, axis), fused=self.fuses_communication)
+            session.emitted_hints.append(format_hints(found))
+        self.prepare(graph, session)
+        check_annotations(graph, axis, self.policy)
+        before = max(weight_bytes(graph))
         seeds = self.seed(graph, session)
         self._stage("shard-seeds", graph, session)
         propagate(graph, axis, self.policy, session)
@@ -80,20 +108,20 @@ class ShardingPass(Pass):
         self.finish(graph, session)
         merge_duplicates(graph.block)
         remove_dead(graph)
-        graph.set_attr(
-            "divided", [*graph.attr("divided", ()), axis] if divided else graph.attr("divided")
-        )
         lines, facts = totals(graph, axis, before)
+        ranks = graph.mesh.axes[axis]
         session.facts[self.name] = {"ranks": ranks, **seeds.facts, **facts}
-        if divided:
-            lines = [f"{self.name} over {ranks} ranks:", *seeds.lines, *lines]
-            session.summaries.append("\n  ".join(lines))
-        else:
+        if not divided:
             session.warn(None, f"{self.name} divided nothing: every rank runs the whole model")
+            return
+        graph.set_attr("divided", [*graph.attr("divided", ()), axis])
+        heading = f"{self.name} over {ranks} ranks:"
+        session.summaries.append("\n  ".join([heading, *seeds.lines, *lines]))
 
-    def _size(self, graph: GraphOp, session: Session) -> int:
-        choices = (self.ranks, session.ranks, graph.mesh.axes.get(self.mesh_axis), 2)
-        ranks = next(choice for choice in choices if choice is not None)
+    def _size(self, graph: GraphOp, session: Session, hints: Hints | None) -> int:
+        ranks = session.ranks if self.ranks is None else self.ranks
+        ranks = hints.ranks(ranks) if hints else ranks
+        ranks = graph.mesh.axes.get(self.mesh_axis, 2) if ranks is None else ranks
         if not 1 <= ranks <= MAX_RANKS:
             raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
         return ranks

@@ -28,7 +28,7 @@ from ..base import Session
 from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
 from .cuts import Cuts, contains, differs_by_rank, union
-from .division import ANY_ROLE, SILENT, BlockedError, Division, narrowed, pull, push
+from .division import SILENT, BlockedError, Division, narrowed, pull, push
 from .program import Program, elements
 
 
@@ -36,10 +36,18 @@ from .program import Program, elements
 class Policy:
     """What differs between kinds of parallelism after the seeds are chosen."""
 
-    forward_roles: Collection[Role]
+    roles: Collection[Role]
     """The factors that a division may flow forwards into."""
+    expects_gathers: bool
+    """Whether an op may gather one annotated operand to suit another, as attention does keys."""
     divide_interface: bool
     """Whether graph inputs and outputs may be held in parts."""
+
+
+def check_annotations(graph: GraphOp, mesh_axis: str, policy: Policy) -> None:
+    """Raise if two annotations ask for divisions that one op cannot both follow."""
+    if any(is_annotation(op, mesh_axis) for op in graph.ops):
+        _Propagation(Program(graph, mesh_axis), policy).anchor(strict=True)
 
 
 def propagate(graph: GraphOp, mesh_axis: str, policy: Policy, session: Session) -> None:
@@ -80,7 +88,7 @@ class _Propagation:
             return self.divisions[op].needs[index]
         if op in self.annotations:
             return self.annotations[op]
-        if op is self.program.graph.terminator:
+        if op is self.program.graph.terminator and isinstance(op, ReturnOp):
             cuts = self.held.get(value, ()) if annotation_of(value, self.axis) else ()
             free = op.names[index] not in self.program.graph.attr("split", {})
             return cuts if self.policy.divide_interface and free and can_leave_divided(cuts) else ()
@@ -90,22 +98,30 @@ class _Propagation:
         """What each rank must hold of `value` for its readers."""
         reads = list(self.program.reads(value))
         needs = [self.need(op, index, value) for op, index in reads]
-        if not any(needs):
+        axes = {axis for need in needs for axis, _ in need}
+        if not axes:
             return ()
-        total = union(need or self.least(*read) for need, read in zip(needs, reads, strict=True))
+        total = union(
+            self.tighten(*read, need, axes) for need, read in zip(needs, reads, strict=True)
+        )
         return total if differs_by_rank(total) else ()
 
-    def least(self, op: Op, index: int) -> Cuts:
-        if op in self.divisions:
-            return ()
-        return narrowed(op, self.program.rule(op), self.ranks, index)
+    def tighten(self, op: Op, index: int, need: Cuts, axes: Collection[int]) -> Cuts:
+        """Leave out what the op does not read, on those of `axes` that it does not divide."""
+        if len(need) >= len(axes) and all(axis in dict(need) for axis in axes):
+            return need
+        least = narrowed(op, self.program.rule(op), self.ranks, index)
+        return tuple(sorted(({a: cut for a, cut in least if a in axes} | dict(need)).items()))
 
-    def follow(self, op: Op, indices: list[int], roles: Collection[Role]) -> int | None:
-        """Divide `op` as the largest of these operands allows; returns that operand's index."""
+    def follow(self, op: Op, indices: list[int]) -> int | None:
+        """Divide `op` as one of these operands allows, and return that operand's index."""
         inputs = [(index, value) for index in indices if (value := op.input(index)) is not None]
-        for index, value in sorted(inputs, key=lambda pair: -elements(pair[1])):
+        rule = self.program.rule(op)
+        if rule is not None and not rule.is_matmul:
+            inputs.sort(key=lambda pair: -elements(pair[1]))
+        for index, value in inputs:
             try:
-                found = push(op, self.program.rule(op), self.ranks, index, self.held[value], roles)
+                found = push(op, rule, self.ranks, index, self.held[value], self.policy.roles)
             except BlockedError as error:
                 self.blocked.setdefault(op, error)
                 continue
@@ -115,23 +131,25 @@ class _Propagation:
                 return index
         return None
 
-    def anchor(self) -> None:
+    def anchor(self, *, strict: bool = False) -> None:
         for op in filter(self.undecided, self.program.ops):
             notes = {i: annotation_of(value, self.axis) for i, value in enumerate(op.inputs)}
             divided = {i: note for i, note in notes.items() if note and self.annotations[note]}
-            chosen = self.follow(op, list(divided), ANY_ROLE) if divided else None
+            chosen = self.follow(op, list(divided)) if divided else None
             if chosen is None:
                 continue
             self.anchored.add(op)
-            for index, note in divided.items():
-                if not contains(self.annotations[note], self.divisions[op].needs[index]):
+            for index, note in divided.items() if strict else ():
+                need = self.divisions[op].needs[index]
+                gathered = self.policy.expects_gathers and not need
+                if not gathered and not contains(self.annotations[note], need):
                     sides = f"{describe(divided[chosen])}, but {describe(note)}"
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
 
     def forward(self) -> None:
         for op in filter(self.undecided, self.program.ops):
             if indices := [i for i, value in enumerate(op.inputs) if value in self.held]:
-                self.follow(op, indices, self.policy.forward_roles)
+                self.follow(op, indices)
 
     def backward(self) -> None:
         for op in filter(self.undecided, reversed(self.program.ops)):
@@ -201,10 +219,8 @@ class _Propagation:
 
     def final_need(self, op: Op, index: int, value: SSAValue) -> Cuts:
         need, held = self.need(op, index, value), self.held.get(value, ())
-        if held and not need and not isinstance(op, ReturnOp):
-            least = self.least(op, index)
-            return least if least and contains(held, least) else ()
-        return need
+        tight = self.tighten(op, index, need, [axis for axis, _ in held])
+        return tight if contains(held, tight) else need
 
     def typed(self, value: SSAValue, cuts: Cuts, partial: str | None = None) -> TensorType:
         sharding = Sharding(self.axis, cuts, partial) if cuts or partial else None

@@ -21,12 +21,13 @@ class TpShard(ShardingPass):
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
     divide: tensors to divide, each as NAME:AXIS; a name may have * and ?.
     replicate: tensors to keep whole, by name.
+    hints: a Polygraphy hints file to obey.
     vocabulary: also divide the embedding and the output head.
     """
 
     name = "tp-shard"
     mesh_axis = "tp"
-    policy = Policy(forward_roles=ANY_ROLE, divide_interface=True)
+    policy = Policy(roles=ANY_ROLE, expects_gathers=False, divide_interface=True)
 
     vocabulary: bool = True
 

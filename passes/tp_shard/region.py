@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from ...dialects.op import Op
 from ...dialects.sharding import Sharding
 from ...dialects.table import Role
-from ...dialects.tensor import ConstantOp
+from ...dialects.tensor import ConstantOp, users
 from ..sharding.annotations import (
     annotate,
     can_leave_divided,
@@ -33,6 +33,10 @@ _LONGEST_BRANCH: Final = 12
 
 class RefusedError(BlockedError):
     """The trial fails outright: it goes against an annotation, or a weight cannot be cut so."""
+
+
+class SharedError(BlockedError):
+    """The division has reached a value that the rest of the model reads too."""
 
 
 @dataclass
@@ -195,7 +199,7 @@ class Trial:
             if differs_by_rank(wider):
                 need = wider
             elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
-                raise BlockedError(user, f"also reads {op.label}, and needs it whole", final=True)
+                raise SharedError(user, f"also reads {op.label}, and needs it whole", final=True)
         if not differs_by_rank(need):
             raise BlockedError(op, "has a result that every rank needs whole")
         return need
@@ -226,3 +230,23 @@ class Trial:
                 elif not self.branch(user, at, cuts, side, depth - 1):
                     return False
         return True
+
+
+def matmuls_behind(program: Program, last: Op) -> list[Op]:
+    """The nearest weight matmuls whose results serve only `last`: the rest of its block."""
+    inside, found, queue = {last}, list[Op](), [-program.order[last]]
+    seen = set(queue)
+    while queue:
+        op = program.ops[-heapq.heappop(queue)]
+        readers = {user for result in op.results for user in users(result)}
+        if op is not last and not readers <= inside | {program.graph.terminator}:
+            continue
+        inside.add(op)
+        if op is not last and op in program.weight_index:
+            found.append(op)
+            continue
+        for source in filter(None, map(program.top_producer, op.operands)):
+            if source.results[0] in program.projected and -program.order[source] not in seen:
+                seen.add(-program.order[source])
+                heapq.heappush(queue, -program.order[source])
+    return found[::-1]

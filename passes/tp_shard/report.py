@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import heapq
 from typing import Any
 
 from ...dialects.dims import on_rank
 from ...dialects.graph import walk
 from ...dialects.op import Op
 from ...dialects.table import Role, rule_of
-from ...dialects.tensor import users
 from ...dialects.types import shape_of
 from ..base import Session
 from ..sharding.annotations import annotation_of
 from ..sharding.pipeline import Seeds
 from ..sharding.program import Program
-from .region import Region
+from .region import Region, matmuls_behind
 
 
 def _parts(region: Region) -> list[str]:
@@ -65,26 +63,6 @@ def summarise(program: Program, regions: list[Region]) -> Seeds:
     return Seeds(lines, {"blocks": blocks})
 
 
-def _matmuls_behind(program: Program, last: Op) -> list[Op]:
-    """The nearest weight matmuls whose results serve only `last`: the rest of its block."""
-    inside, found, queue = {last}, list[Op](), [-program.order[last]]
-    seen = set(queue)
-    while queue:
-        op = program.ops[-heapq.heappop(queue)]
-        readers = {user for result in op.results for user in users(result)}
-        if op is not last and not readers <= inside | {program.graph.terminator}:
-            continue
-        inside.add(op)
-        if op is not last and op in program.weight_index:
-            found.append(op)
-            continue
-        for source in filter(None, map(program.top_producer, op.operands)):
-            if source.results[0] in program.projected and -program.order[source] not in seen:
-                seen.add(-program.order[source])
-                heapq.heappush(queue, -program.order[source])
-    return found[::-1]
-
-
 def explain(
     program: Program, regions: list[Region], reasons: dict[Op, str], session: Session
 ) -> list[dict[str, Any]]:
@@ -96,13 +74,13 @@ def explain(
             settled.add(op)
     blocks: list[tuple[Op, list[Op], str]] = []
     for region in regions:
-        left = [op for op in _matmuls_behind(program, region.seed.op) if op not in settled]
+        left = [op for op in matmuls_behind(program, region.seed.op) if op not in settled]
         if left and region.stops and region.kind == "block":
             blocks.append((left[0], left, "; ".join(map(str, region.stops[:2]))))
             settled.update(left)
     for op in reversed(program.weight_index):
         if op not in settled:
-            members = [*(m for m in _matmuls_behind(program, op) if m not in settled), op]
+            members = [*(m for m in matmuls_behind(program, op) if m not in settled), op]
             narrow = "its contraction is too narrow to repay an all-reduce"
             blocks.append((op, members, reasons.get(op, narrow)))
             settled.update(members)

@@ -21,8 +21,9 @@ from ..sharding.cuts import Cuts
 from ..sharding.division import ANY_ROLE, BlockedError, push
 from ..sharding.program import Program, elements
 from .candidates import candidates
-from .region import Region, RegionKind, Trial
+from .region import Region, RegionKind, SharedError, Trial, matmuls_behind
 
+_UNPAIRED: Final = "it pairs with no other matmul, so it would need a collective of its own"
 _NARROWEST: Final = 16
 """A contraction this many times narrower than its result saves less than its all-reduce costs."""
 
@@ -39,7 +40,8 @@ def choose_regions(program: Program, *, vocabulary: bool) -> tuple[list[Region],
         chooser.add_heads(heads)
         chooser.add_embeddings()
     else:
-        chooser.reasons.update(dict.fromkeys(heads, "the option vocabulary is off"))
+        unpaired = [op for op in heads if chooser.reasons.get(op, _UNPAIRED) == _UNPAIRED]
+        chooser.reasons.update(dict.fromkeys(unpaired, "the option vocabulary is off"))
     late = [op for op, (k, n) in widths.items() if 2 * k <= n < _NARROWEST * k]
     chooser.add_blocks([op for op in late if vocabulary or op not in heads])
     if vocabulary and not chooser.regions:
@@ -98,8 +100,10 @@ class _Chooser:
             if other is not None and (best is None or other.gain > best.gain):
                 best = other
         if best is not None and not best.columns:
-            shared = "its input does not come from another weight's columns"
-            self.reasons[op] = str(best.stops[0]) if best.stops else shared
+            stops = [stop for stop in best.stops if not isinstance(stop, SharedError)]
+            # A shared value is the cause only if other weights lie directly behind it.
+            stops = stops or (best.stops if matmuls_behind(self.program, op) else [])
+            self.reasons[op] = str(stops[0]) if stops else _UNPAIRED
             return None
         return best
 

@@ -6,15 +6,17 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 
+from ...dialects.collective import ShardOp
 from ...dialects.op import Op
 from ...dialects.sharding import Cut
+from ...dialects.tensor import producer
 from ...dialects.types import shape_of
-from ..sharding.annotations import is_annotation, requested
-from ..sharding.cuts import Cuts
-from ..sharding.division import SILENT, BlockedError, Division, pull, push
-from ..sharding.program import Program
+from .annotations import annotation_of, is_annotation, requested
+from .cuts import Cuts
+from .division import SILENT, BlockedError, Division, pull, push
+from .program import Program
 
 
 def _even(value: SSAValue, axis: int, ranks: int) -> Cuts:
@@ -28,7 +30,8 @@ def _even(value: SSAValue, axis: int, ranks: int) -> Cuts:
 def _queries(program: Program) -> Iterator[tuple[Op, int, Cuts]]:
     for op in program.ops:
         rank = len(shape_of(op.operands[0]) or ()) if op.operands else 0
-        if (op.kind == "Attention" and rank) or (op.kind == "Softmax" and rank > 2 and op.attr("axis") % rank == rank - 1):
+        over_keys = op.kind == "Softmax" and rank > 2 and op.attr("axis") % rank == rank - 1
+        if over_keys or (op.kind == "Attention" and rank):
             yield op, 0, _even(op.operands[0], -2, program.ranks)
 
 
@@ -55,6 +58,16 @@ def find_sequence(program: Program) -> dict[Op, Division]:
     return flood.divisions
 
 
+def held_cuts(value: SSAValue, divisions: dict[Op, Division]) -> Cuts:
+    """How `value` is held, given what `find_sequence` found."""
+    op = producer(value)
+    if op is None or not isinstance(value, OpResult):
+        return ()
+    if op.name == ShardOp.name and (sharding := op.attr("sharding")) is not None:
+        return sharding.cuts
+    return divisions[op].gives[value.index] if op in divisions else ()
+
+
 class _Flood:
     """Carries a cut both ways through the activations. Each op keeps the first that reaches it."""
 
@@ -69,9 +82,20 @@ class _Flood:
         return op not in self.divisions and op not in self.fixed
 
     def enter(self, op: Op, index: int, cuts: Cuts) -> None:
-        if cuts and self.is_free(op):
-            with suppress(BlockedError):
-                self.add(push(op, self.program.rule(op), self.program.ranks, index, cuts, SILENT))
+        program = self.program
+        note = annotation_of(op.input(index), program.mesh_axis)
+        if not cuts or not self.is_free(op) or (note and not requested(note, program.ranks)):
+            return
+        # A mask or a table of positions follows the activations that it meets, and never leads.
+        if op.inputs[index] not in program.projected and not program.projected.isdisjoint(
+            op.operands
+        ):
+            return
+        with suppress(BlockedError):
+            division = push(op, program.rule(op), program.ranks, index, cuts, SILENT)
+            by_keys = division.rule.is_matmul and op not in program.weight_index
+            if division.needs[0] or not by_keys:
+                self.add(division)
 
     def add(self, division: Division) -> None:
         if not division.parts:
@@ -84,7 +108,6 @@ class _Flood:
         self.ahead.extend(pair for pair in zip(op.results, division.gives, strict=True) if pair[1])
 
     def spread(self) -> None:
-        # Backward steps go first, so that scores are divided by their queries and not their keys.
         program = self.program
         while self.behind or self.ahead:
             if not self.behind:

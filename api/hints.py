@@ -1,0 +1,35 @@
+"""`--hints` and `--emit-hints`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..lowering.staging import staged
+from ..passes import find_pass
+from ..passes.base import Pass, Session
+from .pipeline import UsageError
+
+
+def with_hints(passes: Sequence[Pass], path: Path) -> list[Pass]:
+    """Give the hints to their sharding pass, which runs first if it is not listed."""
+    from ..passes.hints.file import read_hints
+
+    name = read_hints(path).pass_name
+    listed = passes if any(each.name == name for each in passes) else [find_pass(name)(), *passes]
+    return [replace(each, hints=path) if each.name == name else each for each in listed]
+
+
+def check_emit(passes: Sequence[Pass], path: Path) -> None:
+    if path.suffix != ".json":
+        raise UsageError(f'--emit-hints: "{path}" must end in .json')
+    if sum(each.name in ("tp-shard", "cp-shard") for each in passes) != 1:
+        raise UsageError("--emit-hints describes one sharding pass: give tp-shard or cp-shard")
+
+
+def write_hints(session: Session, path: Path) -> None:
+    for text in (session.emitted_hints or [])[:1]:
+        with staged(path) as stage:
+            stage.add(path.name).write_text(text, encoding="utf-8")
+            stage.publish()

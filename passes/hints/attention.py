@@ -1,0 +1,58 @@
+"""Finds an attention's operands, which hints refer to by the name of its query."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ...dialects.op import Op
+from ...dialects.tensor import users
+from ..sharding.program import Program
+
+_FARTHEST: Final = 16
+"""How many scalings, masks and casts may lie between the ops of one attention."""
+
+
+@dataclass(frozen=True)
+class Core:
+    """An Attention op, or the two matmuls around a Softmax."""
+
+    scores: Op
+    softmax: Op
+    context: Op
+
+    @property
+    def is_fused(self) -> bool:
+        return self.scores is self.context
+
+    @property
+    def key(self) -> tuple[Op, int]:
+        return self.scores, 1
+
+    @property
+    def value(self) -> tuple[Op, int]:
+        return self.context, 2 if self.is_fused else 1
+
+
+def _next(program: Program, value: SSAValue, kinds: tuple[str, ...]) -> Op | None:
+    """The nearest op of these kinds whose first operand comes from `value` past no matmul."""
+    level = [value]
+    for _ in range(_FARTHEST):
+        readers = [(op, value) for value in level for op in users(value) if op in program.order]
+        for op, read in sorted(readers, key=lambda pair: program.order[pair[0]]):
+            if op.kind in kinds and op.operands[0] is read and op not in program.weight_index:
+                return op
+        rules = {op: program.rule(op) for op, _ in readers if op.kind != "Attention"}
+        level = [op.results[0] for op, rule in rules.items() if rule and not rule.is_matmul]
+    return None
+
+
+def find_core(program: Program, query: SSAValue) -> Core | None:
+    scores = _next(program, query, ("MatMul", "Attention"))
+    if scores is None or scores.kind == "Attention":
+        return scores and Core(scores, scores, scores)
+    softmax = _next(program, scores.results[0], ("Softmax",))
+    context = softmax and _next(program, softmax.results[0], ("MatMul",))
+    return Core(scores, softmax, context) if softmax and context else None

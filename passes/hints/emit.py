@@ -1,0 +1,71 @@
+"""Describes what a sharding pass chose, as hints."""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from ...dialects.tensor import producer
+from ...dialects.types import shape_of, type_of
+from ...dialects.values import name_of
+from ..sharding.program import Program
+from ..sharding.sequence import find_sequence, held_cuts
+from .attention import Core, find_core
+from .file import AttentionLayerHint, DistCollective, FusedAttention, ShardHints, ShardTensor
+
+
+def describe(program: Program, *, fused: bool) -> ShardHints:
+    """`fused` asks for TensorRT's multi-device Attention in place of gathers."""
+    groups = program.graph.attr("devices", ())
+    how = DistCollective(len(groups), nb_rank=program.ranks, groups=groups)
+    if program.mesh_axis == "tp":
+        return ShardHints("TP", dist_collectives=how, k_seq_len_idx=0, v_seq_len_idx=0)
+    divisions, returned = find_sequence(program), program.graph.terminator
+    cores = [
+        core
+        for op in program.ops
+        if op in divisions and op.kind in ("MatMul", "Attention") and op not in program.weight_index
+        if (core := find_core(program, op.operands[0])) and core.scores is op
+    ]
+    rank = len(shape_of(cores[0].scores.operands[1]) or ()) if cores else None
+    keys = None if rank is None else rank - (2 if cores[0].is_fused else 1)
+    layers = [
+        AttentionLayerHint(name, not fused, False, _fusion(core, program.ranks) if fused else None)
+        for core in cores
+        if (name := name_of(_query(core)))
+    ]
+    inputs = [(name_of(value) or "", value) for value in program.graph.block.args]
+    needed = {
+        v: n for d in divisions.values() for v, n in zip(d.op.inputs, d.needs, strict=True) if n
+    }
+    return ShardHints(
+        "CP",
+        tuple(layers),
+        dist_collectives=how,
+        inputs=tuple(
+            ShardTensor(name, needed[value][0][0], len(shape_of(value) or ()))
+            for name, value in inputs
+            if value in needed and needed[value][0][1].outer == 1
+        ),
+        outputs=tuple(
+            ShardTensor(name, cuts[0][0], len(shape_of(value) or ()))
+            for name, value in zip(returned.names, returned.operands, strict=True)
+            if (cuts := held_cuts(value, divisions)) and cuts[0][1].outer == 1
+        ),
+        k_seq_len_idx=keys or 0,
+        v_seq_len_idx=0 if rank is None else rank - 2,
+        kv_rank=rank,
+    )
+
+
+def _query(core: Core) -> SSAValue:
+    """Polygraphy names the query as it is before any scaling."""
+    query = core.scores.operands[0]
+    scaling = producer(query, "Mul")
+    return scaling.operands[0] if scaling and type_of(scaling.operands[1]).size == 1 else query
+
+
+def _fusion(core: Core, ranks: int) -> FusedAttention:
+    causal = core.is_fused and bool(core.scores.attr("is_causal"))
+    rank = len(shape_of(core.scores.operands[1]) or ())
+    keys = None if core.is_fused else (*range(rank - 2), rank - 1, rank - 2)
+    return FusedAttention(causal, k_shuffle=keys, nb_rank=ranks)

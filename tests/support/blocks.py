@@ -1,0 +1,80 @@
+"""Transformer blocks as IR text, with random weights."""
+
+import numpy as np
+from meshwright.dialects import dims
+from meshwright.dialects.builder import Builder
+from meshwright.dialects.dtypes import DType
+from meshwright.dialects.graph import GraphOp, ReturnOp
+from meshwright.dialects.text import print_module
+from meshwright.dialects.types import shape_of, tensor
+from meshwright.dialects.values import set_name
+from meshwright.dialects.weights import Random
+from xdsl.dialects.builtin import ModuleOp
+
+B, S, P = map(dims.symbol, "BSP")
+
+
+class Net(Builder):
+    """A builder of one graph. Inputs are shapes of f32 tensors, or `(dtype, shape)`."""
+
+    def __init__(self, **inputs):
+        kinds = [
+            tensor(*v) if isinstance(v, tuple) else tensor(DType.F32, v) for v in inputs.values()
+        ]
+        self.graph = GraphOp.empty("main", list(zip(inputs, kinds, strict=True)))
+        self.inputs = list(self.graph.block.args)
+        self.seed = 0
+        super().__init__(self.graph.block)
+
+    def weight(self, *shape, name=None):
+        self.seed += 1
+        return self.constant(Random(DType.F32, shape, self.seed), name=name)
+
+    def linear(self, x, width, name=None, bias=False):
+        y = self.op("MatMul", x, self.weight(shape_of(x)[-1], width, name=name))
+        set_name(y, name and f"{name}.out")
+        return self.op("Add", y, self.weight(width)) if bias else y
+
+    def heads(self, x, count):
+        """[B, S, H * D] to [B, H, S, D]."""
+        *lead, width = shape_of(x)
+        return self.transpose(self.reshape(x, [*lead, count, width // count]), [0, 2, 1, 3])
+
+    def merge(self, x):
+        batch, count, length, size = shape_of(x)
+        return self.reshape(self.transpose(x, [0, 2, 1, 3]), [batch, length, count * size])
+
+    def repeat(self, x, count):
+        batch, have, length, size = shape_of(x)
+        copies = self.expand(
+            self.op("Unsqueeze", x, [2]), [batch, have, count // have, length, size]
+        )
+        return self.reshape(copies, [batch, count, length, size])
+
+    def attend(self, q, k, v, bias=None):
+        """Attention spelled out in MatMul and Softmax."""
+        k, v = (self.repeat(x, shape_of(q)[1]) for x in (k, v))
+        scores = self.op("MatMul", q, self.transpose(k, [0, 1, 3, 2]))
+        scores = scores if bias is None else self.op("Add", scores, bias)
+        return self.op("MatMul", self.op("Softmax", scores), v)
+
+    def mlp(self, x, width):
+        return self.linear(self.op("Relu", self.linear(x, width, "up")), shape_of(x)[-1], "down")
+
+    def text(self, **outputs):
+        self.insert(ReturnOp.of(list(outputs.values()), list(outputs)))
+        return print_module(ModuleOp([self.graph]))
+
+
+def stored(compiled, name):
+    """One initializer, as each rank holds it."""
+    from onnx import numpy_helper
+
+    found = (next(t for t in rank.graph.initializer if t.name == name) for rank in compiled.ranks)
+    return [np.asarray(numpy_helper.to_array(tensor)) for tensor in found]
+
+
+def collectives(compiled):
+    """The operations of rank 0's collectives, in order."""
+    nodes = (node for node in compiled.ranks[0].graph.node if node.op_type == "DistCollective")
+    return [a.s.decode() for n in nodes for a in n.attribute if a.name == "collective_operation"]
