@@ -8,8 +8,9 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...dialects.dtypes import DType
+from ...dialects.graph import ReturnOp
 from ...dialects.op import Op
-from ...dialects.tensor import ConstantOp, CustomOp, OnnxOp, ints_of, weight_of
+from ...dialects.tensor import ConstantOp, CustomOp, OnnxOp, ints_of, users, weight_of
 from ...dialects.types import NONE, TensorType, dtype_of, shape_of
 
 MAX_RANK: Final = 8
@@ -70,6 +71,11 @@ def _has_extra_result(op: Op) -> bool:
     return any(result.type != NONE for result in op.results[1:])
 
 
+def _is_inner_u8(op: Op) -> bool:
+    [result] = op.results
+    return dtype_of(result) is DType.U8 and not all(isinstance(u, ReturnOp) for u in users(result))
+
+
 def _trains(op: Op) -> bool:
     mode = weight_of(op.input(2))
     return mode is not None and bool(mode.array().any())
@@ -82,6 +88,7 @@ _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
     ("LayerNormalization MaxPool", _has_extra_result, "gives its first output only"),
     ("ScatterElements ScatterND", _reduces, "cannot scatter with a reduction"),
     ("BatchNormalization", lambda op: bool(op.attr("training_mode")), "has no training mode"),
+    ("Cast", _is_inner_u8, "has u8 for inputs and outputs only"),
     ("Dropout", _trains, "has no training mode"),
     ("TopK", lambda op: max(ints_of(op.input(1)) or (0,)) > MAX_TOP_K, f"needs K <= {MAX_TOP_K}"),
     ("Resize", lambda op: bool(op.attr("antialias")), "does not antialias"),
