@@ -6,11 +6,9 @@ computing with codes changes no rounding. Constants stay narrow and are decoded 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Final
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import views
@@ -26,35 +24,14 @@ from ...dialects.tensor import producer, weight_of
 from ...dialects.types import dtype_of, shape_of, tensor, type_of
 from ...dialects.values import name_of
 from ...dialects.weights import Weight
+from .rounding import F32, clip, from_bits, number, round_to
 from .support import MOVES, Support
 
-F32: Final = DType.F32
 _BITS: Final = {4: DType.U4, 8: DType.U8}
-
-
-def number(b: Builder, value: float) -> SSAValue:
-    return b.constant(value, F32)
-
-
-def clip(b: Builder, x: SSAValue, low: float, high: float) -> SSAValue:
-    return b.op("Clip", x, b.like(low, x), b.like(high, x))
-
-
-def log2(b: Builder, x: SSAValue) -> SSAValue:
-    return b.op("Mul", b.op("Log", x), number(b, 1 / math.log(2)))
 
 
 def _widen(b: Builder, q: SSAValue) -> SSAValue:
     return b.op("quant.dequantize", q, number(b, 1))
-
-
-def _round_to_e2m1(b: Builder, x: SSAValue) -> SSAValue:
-    """Its values are 0.5 apart below 2, 1 apart below 4, and 2 apart from there."""
-    x = clip(b, x, *LIMITS[DType.F4E2M1])
-    size, step = b.op("Abs", x), number(b, 2)
-    for bound, finer in ((4, 1), (2, 0.5)):
-        step = b.op("Where", b.op("Less", size, number(b, bound)), number(b, finer), step)
-    return b.op("Mul", b.op("Round", b.op("Div", x, step)), step)
 
 
 class Arithmetic:
@@ -88,23 +65,6 @@ class Arithmetic:
 
         return b.cast(self._with_parameters(b, op, compute), dtype_of(op.results[0]))
 
-    def bits(self, op: Op) -> SSAValue:
-        """The result of a BitCast from f8e4m3fn or f8e8m0 to u8, which neither target has."""
-        b, value = Builder(op), self.codes(op.operands[0])
-        if dtype_of(op.operands[0]) is DType.F8E8M0:
-            return b.cast(b.op("Add", b.op("Round", log2(b, value)), number(b, 127)), DType.U8)
-        # The margin keeps the logarithm of a power of two from falling just short.
-        size = b.op("Abs", value)
-        exponent = b.op("Add", log2(b, b.op("Max", size, number(b, 2**-6))), number(b, 0.04))
-        exponent = b.op("Floor", exponent)
-        unit = b.op("Pow", number(b, 2), b.op("Sub", exponent, number(b, 3)))
-        binade = b.op("Mul", b.op("Add", exponent, number(b, 6)), number(b, 8))
-        magnitude = b.op("Add", binade, b.op("Round", b.op("Div", size, unit)))
-        magnitude = b.op("Where", b.op("IsNaN", value), number(b, 127), magnitude)
-        is_negative = b.op("Less", b.op("Reciprocal", value), number(b, 0))  # True for -0.
-        sign = b.op("Where", is_negative, number(b, 128), number(b, 0))
-        return b.cast(b.op("Add", magnitude, sign), DType.U8)
-
     def _decode(self, b: Builder, value: SSAValue) -> SSAValue:
         dtype, op = dtype_of(value), producer(value)
         if dtype in (*COMPUTE_TYPES, DType.F64, DType.I32):
@@ -112,11 +72,11 @@ class Arithmetic:
         if (weight := weight_of(value)) is not None:
             return self._decode_constant(b, weight, name_of(value))
         if op is not None and op.kind == "quant.quantize":
-            return _widen(b, value) if self.support.runs(op) else self._quantize(b, op)
+            return self._quantize(b, op)
         if op is not None and op.kind in MOVES and dtype not in self.support.movable:
             return self._move(b, op, value)
         if op is not None and op.kind == "BitCast" and dtype_of(op.operands[0]) is DType.U8:
-            return _look_up(b, b.cast(op.operands[0], F32), dtype)
+            return from_bits(b, b.cast(op.operands[0], F32), dtype)
         if dtype.is_float and dtype in self.support.elements:
             return _widen(b, value)
         if dtype in (DType.I8, DType.U8) or not self.support.strict:
@@ -133,7 +93,7 @@ class Arithmetic:
             return _widen(b, b.constant(weight, name=name))
         if dtype.is_float:
             bits = self._decode_constant(b, Reinterpret(weight, _BITS[dtype.bits]), name)
-            return _look_up(b, bits, dtype)
+            return from_bits(b, bits, dtype)
         if dtype in SIGNED:
             centred = self._decode_constant(b, recentre(weight), name)
             return b.op("Add", centred, number(b, 1 << dtype.bits - 1))
@@ -153,10 +113,7 @@ class Arithmetic:
 
     def _quantize(self, b: Builder, op: Op) -> SSAValue:
         to: DType = op.attr("to")
-        is_fp8 = to.is_float and to.bits == 8
-        if is_fp8 and to not in self.support.elements:
-            raise op.error(f"{self.support.name} cannot quantize to {to}; use f8e4m3fn")
-        if is_fp8 and self.support.strict and not op.attr("saturate"):
+        if self.support.strict and to.is_float and to.bits == 8 and not op.attr("saturate"):
             raise op.error(f"{self.support.name} always saturates; set saturate = 1")
 
         def compute(x: SSAValue, scale: SSAValue, zero: SSAValue | None = None) -> SSAValue:
@@ -169,8 +126,8 @@ class Arithmetic:
         y = self._with_parameters(b, op, compute)
         if to.is_integer:
             return clip(b, y, *LIMITS[to])
-        if to is DType.F4E2M1:
-            return _round_to_e2m1(b, y)
+        if self.support.strict or to not in self.support.elements:
+            return round_to(b, y, to)
         saturate = op.attrs.get("saturate")
         return _widen(b, b.op("quant.quantize", y, number(b, 1), to=to, saturate=saturate))
 
@@ -190,20 +147,14 @@ class Arithmetic:
         size = shape[axis]
         count = None if size is None or None in shape else exact_div(size, block)
         if count is None:
-            owners = block_numbers(b, x, axis, block)
+            owners = _block_numbers(b, x, axis, block)
             return compute(x, *(b.op("Gather", p, owners, axis=axis) for p in parameters))
         grouped = b.reshape(x, (*shape[:axis], count, block, *shape[axis + 1 :]))
         spread = [b.op("Unsqueeze", p, [axis + 1]) for p in parameters]
         return b.reshape(compute(grouped, *spread), shape)
 
 
-def _look_up(b: Builder, bits: SSAValue, dtype: DType) -> SSAValue:
-    """The numbers that bit patterns stand for in a narrow float type."""
-    table = np.arange(1 << dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
-    return b.op("Gather", b.constant(table), b.cast(bits, DType.I32))
-
-
-def block_numbers(b: Builder, x: SSAValue, axis: int, block: int) -> SSAValue:
+def _block_numbers(b: Builder, x: SSAValue, axis: int, block: int) -> SSAValue:
     """For each position along `axis`, the block that it is in."""
     size = (shape_of(x) or ())[axis]
     length = b.op("Gather", b.op("Shape", x), b.dims(axis)) if size is None else b.dims(size)

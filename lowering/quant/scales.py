@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
@@ -13,7 +12,8 @@ from ...dialects.graph import GraphOp, walk
 from ...dialects.op import Op
 from ...dialects.quant.formats import LIMITS
 from ...dialects.types import dtype_of, shape_of, tensor
-from .arithmetic import F32, Arithmetic, clip, log2, number
+from .arithmetic import Arithmetic
+from .rounding import F32, next_power_of_two, number
 
 
 def _nonzero(b: Builder, ratio: SSAValue, dtype: DType) -> SSAValue:
@@ -49,7 +49,7 @@ def _expand_blocks(op: Op, arithmetic: Arithmetic) -> None:
     x, highest = b.cast(op.operands[0], F32), number(b, LIMITS[to][1])
     amax = _block_magnitudes(b, op, x)
     if scale_type is DType.F8E8M0:
-        steps = _next_power_of_two(b, b.op("Div", amax, highest))
+        steps = next_power_of_two(b, b.op("Div", amax, highest))
         scales = b.cast(steps, scale_type)
         arithmetic.known[scales] = steps
     elif scale_type is DType.F8E4M3FN:
@@ -90,12 +90,3 @@ def _block_magnitudes(b: Builder, op: Op, x: SSAValue) -> SSAValue:
     attributes = {"allowzero": 1} if target else {}
     [groups] = b.create("Reshape", [magnitudes, *target], attributes, [grouped]).results
     return b.op("ReduceMax", groups, [axis + 1], keepdims=0)
-
-
-def _next_power_of_two(b: Builder, x: SSAValue) -> SSAValue:
-    """A logarithm is not exact, so it only finds the nearest power, which a comparison corrects."""
-    x = clip(b, x, 2.0**-127, 2.0**127)
-    exponent = b.op("Round", log2(b, x))
-    index = clip(b, b.cast(b.op("Add", exponent, number(b, 127)), DType.I32), 0, 254)
-    nearest = b.op("Gather", b.constant(np.exp2(np.arange(-127.0, 128.0)), F32), index)
-    return b.op("Where", b.op("Less", nearest, x), b.op("Add", nearest, nearest), nearest)

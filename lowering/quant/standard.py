@@ -9,7 +9,8 @@ from ...dialects.graph import GraphOp, ReturnOp, walk
 from ...dialects.op import Op
 from ...dialects.tensor import users
 from ...dialects.types import dtype_of, shape_of, tensor, type_of
-from .arithmetic import F32, Arithmetic, number
+from .arithmetic import Arithmetic
+from .rounding import F32, number, to_bits
 
 
 def ops_of(graph: GraphOp, *kinds: str) -> list[Op]:
@@ -23,9 +24,9 @@ def compute_unsupported(graph: GraphOp, arithmetic: Arithmetic) -> None:
         if not support.runs(op):
             replace(op, [arithmetic.dequantize(op)])
     for op in ops_of(graph, "BitCast"):
-        is_narrow = dtype_of(op.operands[0]) in (DType.F8E4M3FN, DType.F8E8M0)
-        if is_narrow and op.attr("to") is DType.U8:
-            replace(op, [arithmetic.bits(op)])
+        x = op.operands[0]
+        if dtype_of(x) in (DType.F8E4M3FN, DType.F8E8M0) and op.attr("to") is DType.U8:
+            replace(op, [to_bits(Builder(op), arithmetic.codes(x), dtype_of(x))])
     arithmetic.forget_unused(graph)
     for op in ops_of(graph, "quant.quantize"):
         if not support.runs(op):

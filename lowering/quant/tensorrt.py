@@ -24,7 +24,7 @@ from ...dialects.weights import Weight
 from .arithmetic import Arithmetic
 from .scales import expand_scales
 from .standard import compute_unsupported, ops_of, spell, spell_standard
-from .support import TENSORRT, has_full_blocks
+from .support import MOVES, TENSORRT, has_full_blocks
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 
@@ -38,6 +38,12 @@ def lower_quant(graph: GraphOp) -> None:
     expand_scales(graph, arithmetic)
     for op in ops_of(graph, "MatMulInteger"):
         _multiply_codes(op, arithmetic)
+    for op in ops_of(graph, "MatMul", "Gemm"):
+        _separate_schemes(op, arithmetic)
+    for op in ops_of(graph, "Cast"):
+        x = op.operands[0]
+        if dtype_of(x) in LIMITS and op.attr("to") in COMPUTE_TYPES and producer(x, *MOVES):
+            replace(op, [Builder(op).cast(arithmetic.codes(x), op.attr("to"))])
     compute_unsupported(graph, arithmetic)
     for op in reversed(ops_of(graph, "quant.quantize", "quant.dequantize")):
         _spell(op)
@@ -119,6 +125,25 @@ def _spell(op: Op) -> None:
         spell_standard(op)
     else:
         spell(op, f"trt::TRT_FP8{'Quantize' if is_quantize else 'Dequantize'}Linear")
+
+
+def _dequantize_behind(value: SSAValue) -> Op | None:
+    while (op := producer(value, "Cast", *MOVES)) is not None:
+        value = op.operands[0]
+    return producer(value, "quant.dequantize")
+
+
+def _separate_schemes(op: Op, arithmetic: Arithmetic) -> None:
+    """The builder fails on an 8-bit activation whose partner is quantized in another way."""
+    first, second = map(_dequantize_behind, op.operands[:2])
+    if first is None or second is None:
+        return
+    alike = dtype_of(first.operands[0]) is dtype_of(second.operands[0])
+    if alike and all(TENSORRT.runs(side) and not side.attr("block") for side in (first, second)):
+        return
+    for side in dict.fromkeys((first, second)):
+        if not side.attr("block") and producer(side.operands[0], "quant.quantize"):
+            replace(side, [arithmetic.dequantize(side)])
 
 
 def _multiply_codes(op: Op, arithmetic: Arithmetic) -> None:
