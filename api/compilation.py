@@ -25,6 +25,7 @@ from .hints import write_hints
 from .model import Model
 from .pipeline import UsageError
 from .progress import progress_bar
+from .probing import sample_sizes
 from .saving import onnx_writer, write_text
 from .sources import Source
 from .verifier import Verifier
@@ -89,6 +90,8 @@ class Compilation:
             self.model = model = Model(self.source)
         for warning in model.warnings:
             self._report(warning)
+        if self.flags.inputs is not None and any(instance.runs_last for instance in passes):
+            self.session.sizes = sample_sizes(model.module, self.flags.inputs)
         for instance in passes:
             try:
                 with self._step(instance.name):

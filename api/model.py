@@ -20,7 +20,7 @@ from ..lowering.staging import staged
 from ..passes.base import Pass, Session
 from ..passes.user_rules import UserRules
 from .pipeline import UsageError, parse_pipeline
-from .probing import run_graph
+from .probing import decompose, run_graph
 from .saving import check_suffix, onnx_writer, write_text
 from .sources import Source
 from .verification import Verification
@@ -73,6 +73,7 @@ class Model:
         self._check_usable()
         self.history.append((instance, session))
         session.run_graph = partial(run_graph, self.files)
+        session.decompose = decompose
         self._unfinished = instance.name
         with self.placing_errors():
             instance.apply(session, self.module)

@@ -64,7 +64,8 @@ def _run(flags: Namespace) -> int:
 def _check_usage(flags: Namespace) -> None:
     if flags.tolerance is not None and not flags.verify:
         raise UsageError("--tolerance has no effect without --verify")
-    if flags.inputs is not None and not flags.verify:
+    streams = any("stream-memory" in text for text in flags.passes)
+    if flags.inputs is not None and not (flags.verify or streams):
         print("opt-tool: warning: --inputs has no effect without --verify", file=sys.stderr)
     if flags.output != "-":
         check_suffix(Path(flags.output))

@@ -43,7 +43,7 @@ def parse_pipeline(text: str) -> list[Pass]:
             )
         passes.append(_make_pass(match[1].replace("_", "-"), (match[2] or "").strip()))
         position = match.end()
-    return passes
+    return sorted(passes, key=lambda instance: instance.runs_last)
 
 
 def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:

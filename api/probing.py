@@ -1,4 +1,4 @@
-"""Runs a graph for a pass that needs to see its values, as calibration does."""
+"""What passes need from beyond the IR: a graph's values, sample sizes, and lowering's rules."""
 
 from __future__ import annotations
 
@@ -9,8 +9,12 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.dims import as_symbol
 from ..dialects.errors import MeshwrightError, Place
-from ..dialects.graph import GraphOp
+from ..dialects.graph import GraphOp, graphs
+from ..dialects.types import shape_of
+from ..dialects.values import name_of
+from ..lowering.legalize import find_function
 from ..lowering.staging import staged
 from ..runtime.archive import read_arrays
 from ..runtime.runner import Runner
@@ -36,3 +40,21 @@ def run_graph(files: WeightFiles, graph: GraphOp, feeds: Sequence[Path]) -> list
                 except MeshwrightError as error:
                     raise MeshwrightError(error.message, Place(str(path))) from None
     return results
+
+
+def sample_sizes(module: ModuleOp, feeds: Path) -> dict[str, int]:
+    """The size that a file of feeds gives to each symbol of the inputs."""
+    shapes = {name: array.shape for name, array in read_arrays(feeds).items()}
+    return {
+        symbol: size
+        for graph in graphs(module)
+        for value in graph.block.args
+        for dim, size in zip(
+            shape_of(value) or (), shapes.get(name_of(value) or "", ()), strict=False
+        )
+        if (symbol := as_symbol(dim)) is not None
+    }
+
+
+def decompose(graph: GraphOp) -> None:
+    find_function("contrib:decompose_contrib")(graph)

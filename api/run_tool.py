@@ -14,6 +14,7 @@ from ..dialects.errors import MeshwrightError, Place
 from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner
+from ..runtime.streaming import StreamedRank
 from .command import guarded, run_as_process
 
 
@@ -83,6 +84,10 @@ def _run(args: argparse.Namespace) -> None:
         ranks = len(runner.plan.ranks)
         steps = f"{args.steps} step{'s' * (args.steps > 1)}"
         print(f"ran {steps} on {ranks} rank{'s' * (ranks > 1)} in {seconds:.2f} s", file=sys.stderr)
+        if usages := [
+            rank.usage for rank in runner.ranks.values() if isinstance(rank, StreamedRank)
+        ]:
+            print(max(usages, key=lambda usage: usage.peak), file=sys.stderr)
 
 
 def run_tool(arguments: Sequence[str]) -> int:

@@ -20,6 +20,7 @@ from ..dialects.memory.amounts import format_bytes
 from ..dialects.memory.footprint import Sizes, measure
 from ..dialects.memory.slots import MARKERS
 from ..dialects.op import Op
+from ..dialects.tensor import producer
 from ..dialects.types import TensorType, shape_of, type_of, value_type
 from ..dialects.types import tensor as tensor_type
 from ..dialects.values import name_of, set_name
@@ -94,7 +95,7 @@ class _Lowering:
             if op.kind in MARKERS and has_schedule:
                 slot = self.slots[op]
                 self._event(
-                    op, "enter", context=slot.context, phase=slot.phase, held=peaks.get(slot)
+                    op, "enter", context=slot.context, phase=slot.phase, activations=peaks.get(slot)
                 )
             elif is_memory_op(op):
                 operands = [lowered.get(value, value) for value in op.operands]
@@ -112,19 +113,22 @@ class _Lowering:
             graph.set_attr("memory", graph.attr("memory", {}))
 
     def _peaks(self) -> dict[Slot, int]:
-        """Checks the budget again, because passes or edits may have followed `stream-memory`."""
+        """The most that each slot holds beside loaded copies.
+
+        The budget is checked again, because passes or edits may have followed `stream-memory`.
+        """
         facts = self.graph.attr("memory")
         try:
             sizes, budget = Sizes(facts.get("shapes", {})), int(facts.get("budget", -1))
-            peaks = measure(self.graph, self.slots, sizes).peaks(self.slots)
+            footprint = measure(self.graph, self.slots, sizes)
         except (AttributeError, TypeError, ValueError):
             raise self.graph.error("memory must be as stream-memory wrote it") from None
-        if 0 <= budget < (peak := max(peaks.values())):
+        if 0 <= budget < (peak := max(footprint.held())):
             raise self.graph.error(
                 f"its schedule now holds {format_bytes(peak)}, over the budget of "
                 f"{format_bytes(budget)}; make stream-memory the last change"
             )
-        return peaks
+        return footprint.peaks(self.slots, lambda span: not producer(span.value, "memory.load"))
 
     def _separate_outputs(self) -> None:
         """The writer would copy these at the very end, when they may be on the device no more."""
@@ -184,8 +188,9 @@ class _Lowering:
         if tensor.versions:
             self._event(op, "load", tensor.versions[0])
             return tensor.versions[-1]
-        self.loads[op.results[0]] = self._event(op, "load", value=tensor.initial), []
-        return Builder(op).constant(tensor.initial, name=tensor_name(tensor.op))
+        name = tensor_name(tensor.op)
+        self.loads[op.results[0]] = self._event(op, "load", name=name, value=tensor.initial), []
+        return Builder(op).constant(tensor.initial, name=name)
 
     def _return_state(self) -> None:
         old = self.graph.terminator

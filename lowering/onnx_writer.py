@@ -117,11 +117,16 @@ def format_plan(plan: Mapping[str, Any]) -> str:
     def compact(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
+    def rows(value: Any) -> str:
+        if not (text := compact(value)).startswith("[{"):
+            return text
+        return "[\n" + ",\n".join(f"      {compact(row)}" for row in value) + "\n    ]"
+
     lines: list[str] = []
     for key, value in plan.items():
         text = compact(value)
         if len(text) > 80 and text[0] == "{":
-            entries = (f"    {compact(name)}: {compact(entry)}" for name, entry in value.items())
+            entries = (f"    {compact(name)}: {rows(entry)}" for name, entry in value.items())
             text = "{\n" + ",\n".join(entries) + "\n  }"
         lines.append(f"  {compact(key)}: {text}")
     return "{\n" + ",\n".join(lines) + "\n}\n"

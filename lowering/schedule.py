@@ -22,13 +22,14 @@ class _Entry:
 
     context: str
     phase: int | None = None
-    held: int | None = None
+    activations: int | None = None
     load: list[str] = field(default_factory=list[str])
     until: str | None = None
     store: list[str] = field(default_factory=list[str])
 
 
 class _Load(NamedTuple):
+    name: str
     weight: Weight
     entry: _Entry
     readers: tuple[int, ...]
@@ -69,13 +70,15 @@ class _Schedule:
     def _open(self, can_continue: bool) -> _Entry:
         if not can_continue:
             last = self.entries[-1]
-            self.entries.append(_Entry(last.context, last.phase, last.held))
+            self.entries.append(_Entry(last.context, last.phase, last.activations))
         return self.entries[-1]
 
     def _act(self, op: Op, action: str) -> None:
         names = [self.names[value] for value in op.operands]
         if action == "enter":
-            self.entries.append(_Entry(op.attr("context"), op.attr("phase"), op.attr("held")))
+            self.entries.append(
+                _Entry(op.attr("context"), op.attr("phase"), op.attr("activations"))
+            )
         elif action == "store":
             self.entries[-1].store += names
         elif action == "variable":
@@ -87,7 +90,9 @@ class _Schedule:
             entry = self._open(self.entries[-1].until is None and not self.entries[-1].store)
             entry.load += names
             for leaf in set(_leaves(op.attr("value"))):
-                load = _Load(op.attr("value"), entry, op.attr("readers"), self.events)
+                load = _Load(
+                    op.attr("name"), op.attr("value"), entry, op.attr("readers"), self.events
+                )
                 self.loads.setdefault(leaf, []).append(load)
 
     def _serve(self, name: str, weight: Weight) -> None:
@@ -95,7 +100,11 @@ class _Schedule:
         related = [load for leaf in set(_leaves(weight)) for load in self.loads.get(leaf, ())]
 
         def closeness(load: _Load) -> tuple[bool, bool, int]:
-            return load.weight == weight, self.events in load.readers, load.event
+            return (
+                load.weight == weight or load.name == name,
+                self.events in load.readers,
+                load.event,
+            )
 
         load = max(related, key=closeness, default=None)
         if load is None and name not in self.served and not stays_inline(weight):

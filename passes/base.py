@@ -36,6 +36,8 @@ class Session(Context):
     """The sizes that sample inputs give to the symbols."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
+    decompose: Callable[[GraphOp], None] | None = None
+    """Spells onnxruntime's contrib ops in standard ops."""
     run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
     """Runs a graph that is in no module on files of feeds, and gives each rank's outputs."""
 
@@ -52,10 +54,19 @@ class Pass(ModulePass):
 
     lossy: ClassVar[bool] = False
     """Whether the pass is meant to change results, which verification then allows for."""
+    runs_last: ClassVar[bool] = False
+    """Whether a pipeline holds the pass back until the others have run."""
+    is_local: ClassVar[bool] = False
+    """Whether the pass only makes small rewrites, which a memory schedule survives."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         session = ctx if isinstance(ctx, Session) else Session()
         for graph in graphs(op):
+            if "memory" in graph.attributes and not self.is_local:
+                raise graph.error(
+                    f"{self.name} cannot change a graph that has a memory schedule; "
+                    "start from the model without one, and end with stream-memory"
+                )
             self.run(graph, session)
 
     def run(self, graph: GraphOp, session: Session) -> None:

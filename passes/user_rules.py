@@ -17,6 +17,7 @@ class UserRules(Pass):
     """Applies the files given with `--rules` until none of their rules fires."""
 
     name = "rules"
+    is_local = True
     sets: tuple[RuleSet, ...] = ()
 
     @classmethod

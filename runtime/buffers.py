@@ -34,10 +34,10 @@ class Pool:
         """The bytes of all buffers, lent or idle."""
         self._idle: list[_Block] = []
 
-    def lend(self, sizes: Sequence[int], spare: int) -> list[Array]:
-        """Buffers of these sizes. Of the idle ones left over, at most `spare` bytes are kept."""
+    def lend(self, sizes: Sequence[int], limit: int) -> list[Array]:
+        """Buffers of these sizes. Idle ones that are left over stay as far as `limit` allows."""
         blocks = [self._take(size) for size in sizes]
-        self.trim(spare)
+        self.trim(limit - sum(n for n, block in zip(sizes, blocks, strict=True) if block is None))
         arrays: list[Array] = []
         for size, block in zip(sizes, blocks, strict=True):
             if block is None:
@@ -46,12 +46,10 @@ class Pool:
             weakref.finalize(arrays[-1], self._idle.append, block).atexit = False
         return arrays
 
-    def trim(self, spare: int) -> None:
-        """Free the buffers that have been idle longest."""
-        excess = sum(map(len, self._idle)) - spare
-        while excess > 0 and self._idle:
-            freed = len(self._idle.pop(0))
-            self.size, excess = self.size - freed, excess - freed
+    def trim(self, limit: int) -> None:
+        """Free idle buffers, the longest idle first, until the pool has at most `limit` bytes."""
+        while self.size > limit and self._idle:
+            self.size -= len(self._idle.pop(0))
 
     def _take(self, size: int) -> _Block | None:
         index = next((i for i, block in enumerate(self._idle) if len(block) == size), None)

@@ -18,8 +18,8 @@ class Entry:
     """Start the loads, run the nodes through the one that computes `until`, then store."""
 
     context: str
-    held: int | None
-    """The most bytes that the compiler expects on the device meanwhile."""
+    activations: int | None
+    """The most bytes that the compiler expects meanwhile, beside loaded tensors."""
     load: tuple[str, ...]
     until: str | None
     store: tuple[str, ...]
@@ -78,7 +78,7 @@ def _entry(content: object) -> Entry:
     until = None if entry.get("until") is None else _typed(entry["until"], str, '"until"')
     return Entry(
         entry["context"],
-        _count(entry, "held"),
+        _count(entry, "activations"),
         _names(entry, "load"),
         until,
         _names(entry, "store"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,6 +34,11 @@ class Source:
     """Initializers and Constant nodes, by name."""
     containers: dict[str, onnx.TypeProto]
     """The types of values that are not tensors."""
+
+    @cached_property
+    def overridable(self) -> set[str]:
+        """The stored tensors that are only the defaults of inputs."""
+        return {value.name for value in self.model.graph.input if value.name in self.stored}
 
     def value(self, name: str, values: Mapping[str, Any]) -> Any:
         """A computed or fed value, or else the stored one. None for an omitted operand."""
@@ -128,6 +134,8 @@ class Segment(Step):
                 graph.input.add(name=name, type=source.containers[name])
             elif name in feeds:
                 dtype, shape = DType.of(feeds[name].dtype), [None] * feeds[name].ndim
+                if name in source.stored and name not in source.overridable:
+                    shape = list(source.stored[name].dims)  # Some ops need a weight's shape.
                 graph.input.append(helper.make_tensor_value_info(name, int(dtype), shape))
             elif name in source.stored:
                 graph.initializer.append(source.stored[name])

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..dialects.dtypes import Array
 from ..dialects.errors import MeshwrightError
+from ..dialects.memory.amounts import format_bytes
 from .buffers import Pool
 from .collectives import Execution
 from .plan import Plan
@@ -36,6 +37,15 @@ class Usage:
     peak: int = 0
     moved: int = 0
     """Loaded and stored in the latest run, apart from the upload."""
+
+    def __str__(self) -> str:
+        text = f"held at most {format_bytes(self.peak)}, moved {format_bytes(self.moved)} per run"
+        if self.budget is None or self.peak <= self.budget:
+            return text
+        return (
+            f"warning: {text}; that is over the budget of {format_bytes(self.budget)}, so these "
+            "inputs are larger than planned: compile with stream-memory's option shapes"
+        )
 
 
 class StreamedRank(Rank):
@@ -69,6 +79,9 @@ class StreamedRank(Rank):
         self._computed: dict[str, int] = {}
         """The bytes of each value on the device that is not in the pool."""
         self._computed_bytes = self._fed_bytes = 0
+        staying = (name for name in state if name in tracked.lasting and name in moved)
+        self._updated_bytes = sum(self._remote.extents[name].size for name in staying)
+        """Variables that stay on the device, which leave the pool at their first update."""
         self.micro_batches = 0
         self.usage = Usage(self.schedule.budget)
 
@@ -160,10 +173,9 @@ class StreamedRank(Rank):
             self._drop(values.keys() - staying)
 
     def _run_stage(self, stage: Stage, staying: set[str]) -> Execution:
-        limit, held = self.schedule.budget or self.schedule.peak, stage.entry.held
-        spare = max(limit - held, 0) if limit is not None and held is not None else 0
-        self._load(stage.loads, spare)
+        self._load(stage.loads, self._room(stage))
         for step, drops in zip(stage.steps, stage.drops, strict=False):
+            self._pool.trim(self._room(stage))
             yield from self._run_step(step)
             self._drop(name for name in drops if name not in staying)
         for name in stage.entry.store:
@@ -172,9 +184,16 @@ class StreamedRank(Rank):
         self._drop(name for name in stage.drops[-1] if name not in staying)
         return {}
 
-    def _load(self, names: list[str], spare: int) -> None:
+    def _room(self, stage: Stage) -> int:
+        """The bytes that the pool may have, idle buffers included."""
+        limit, planned = self.schedule.budget or self.schedule.peak, stage.entry.activations
+        if limit is None or planned is None:
+            return 0
+        return limit - max(planned + self._updated_bytes, self._outside_pool)
+
+    def _load(self, names: list[str], room: int) -> None:
         sizes = [self._remote.extents[name].size for name in names]
-        for name, buffer in zip(names, self._pool.lend(sizes, spare), strict=True):
+        for name, buffer in zip(names, self._pool.lend(sizes, room), strict=True):
             if buffer.size < _WORTH_A_THREAD:
                 self._values[name] = self._remote.read(name, buffer)
             else:
@@ -214,8 +233,11 @@ class StreamedRank(Rank):
             self._computed_bytes -= self._computed.pop(name, 0)
 
     def _measure(self, extra: int) -> None:
-        held = self._pool.size + self._constant_bytes + self._fed_bytes + self._computed_bytes
-        self.usage.peak = max(self.usage.peak, held + extra)
+        self.usage.peak = max(self.usage.peak, self._pool.size + self._outside_pool + extra)
+
+    @property
+    def _outside_pool(self) -> int:
+        return self._constant_bytes + self._fed_bytes + self._computed_bytes
 
 
 def _bytes_of(value: Any) -> int:

@@ -29,6 +29,7 @@ class Canonicalize(Pass):
     """
 
     name = "canonicalize"
+    is_local = True
 
     def run(self, graph: GraphOp, session: Session) -> None:
         tidy(graph)

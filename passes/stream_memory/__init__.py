@@ -27,8 +27,8 @@ class StreamMemory(Pass):
     """Keeps weights, training state and activations in remote memory until they are needed.
 
     With `budget` it chooses the phases, what stays resident and what is prefetched, and cuts ops
-    that are too large. Activations count at `shapes`, such as `batch:4,seq:512`. A size that is
-    not given is 1 for a batch and otherwise 128, halved until activations take at most a quarter
+    that are too large. Activations count at `shapes`, such as `batch:4,seq:512`, or else at
+    those of `--inputs`. A size that is not given is 1 for a batch and otherwise 128, halved until activations take at most a quarter
     of the budget. `prefetch` is how many phases ahead a load may start.
 
     `weights`, `activations`, `optimizer` and `accumulators` each take a location: on-chip or
@@ -42,6 +42,7 @@ class StreamMemory(Pass):
     """
 
     name = "stream-memory"
+    runs_last = True
 
     budget: str | int | None = None
     shapes: tuple[str, ...] = ()
@@ -106,32 +107,33 @@ class StreamMemory(Pass):
         return found
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        if any(op.name == "memory.buffer" for op in graph.ops) or "memory" in graph.attributes:
+        if any(op.name == "memory.buffer" for op in graph.ops):
             raise graph.error("it has a memory schedule already; start from the model without one")
         settings = self._settings(graph.attr("accumulation", 1) > 1)
-        given = self._check_shapes(graph, session)
+        given = self._check_shapes(graph)
         work = graph.clone()  # A refusal leaves the caller's graph as it was.
         self._add_replicas(work, settings, session)
         prepare(work)
         if settings.budget is None:
-            sizes = default_sizes(work, given, DEFAULT_LENGTH)
+            sizes = default_sizes(work, session.sizes | given, DEFAULT_LENGTH)
             scheduler = Scheduler(work, settings, sizes, session)
             scheduler.place()
             scheduler.write()
         else:
             scheduler = fit(work, settings, given, session)
-        self._report(scheduler, session, defaulted=given.keys() < scheduler.sizes.known.keys())
+        chosen = (session.sizes | given).items()
+        self._report(scheduler, session, defaulted=not scheduler.sizes.known.items() <= chosen)
         graph.attributes = scheduler.graph.attributes
         graph.regions[0].erase_block(0, safe_erase=False)
         scheduler.graph.regions[0].move_blocks(graph.regions[0])
 
-    def _check_shapes(self, graph: GraphOp, session: Session) -> dict[str, int]:
+    def _check_shapes(self, graph: GraphOp) -> dict[str, int]:
         given, known = self._given_shapes(), input_symbols(graph)
         for name in given.keys() - set(known):
             close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known) or 'none'}"
             raise MeshwrightError(f'{self.name}: no input has a size named "{name}"; {hint}')
-        return {name: n for name, n in (session.sizes | given).items() if name in known}
+        return given
 
     def _add_replicas(self, graph: GraphOp, settings: Settings, session: Session) -> None:
         axes, placement = graph.mesh.axes, settings.placement

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Final, NamedTuple
 
 from ...dialects.dims import as_symbol, symbols
 from ...dialects.errors import MeshwrightError
@@ -95,47 +95,99 @@ def _strategies(demand: _Demand, budget: int, has_phases: bool) -> Iterator[Stra
     yield Strategy(demand.finest_cut, Limits(0, 0))
 
 
-def _demands(graph: GraphOp, given: Mapping[str, int], budget: int) -> Iterator[_Demand]:
-    """The longest default that leaves three quarters of the budget, and then the shortest."""
-    length = DEFAULT_LENGTH
+def _demands(
+    graph: GraphOp, given: Mapping[str, int], samples: Mapping[str, int], budget: int
+) -> Iterator[_Demand]:
+    """The samples' sizes, the longest default that leaves most of the budget, the shortest."""
+    length, shortest = DEFAULT_LENGTH, default_sizes(graph, given, 1)
+    if samples:
+        yield _Demand.of(graph, default_sizes(graph, {**samples, **given}, length))
     demand = _Demand.of(graph, default_sizes(graph, given, length))
-    shortest = default_sizes(graph, given, 1)
     while demand.sizes.known != shortest.known:
         if 4 * demand.activations <= budget or demand.everything <= budget:
             yield demand
             length = 2
-        demand = _Demand.of(graph, default_sizes(graph, given, length := length // 2))
+        length //= 2
+        demand = _Demand.of(graph, default_sizes(graph, given, length))
     yield demand
+
+
+class _Failure(NamedTuple):
+    need: int
+    scheduler: Scheduler
+
+
+def _attempt(
+    graph: GraphOp, settings: Settings, sizes: Sizes, strategy: Strategy, session: Session
+) -> Scheduler | _Failure:
+    budget = settings.budget or 0
+    while True:
+        trial = replace(session, diagnostics=[])
+        scheduler = Scheduler(graph.clone(), settings, sizes, trial, strategy)
+        if (need := scheduler.place() + strategy.margin) > budget:
+            return _Failure(need, scheduler)
+        if (peak := scheduler.write()) <= budget:
+            session.diagnostics += trial.diagnostics
+            return scheduler
+        # A schedule's order can hold more than the allocator reckoned with.
+        strategy = replace(strategy, margin=2 * strategy.margin + peak - budget)
+
+
+def _search(
+    graph: GraphOp, settings: Settings, demand: _Demand, session: Session
+) -> Scheduler | _Failure:
+    failures: list[_Failure] = []
+    strategies = _strategies(demand, settings.budget or 0, _has_phases(graph, settings))
+    for strategy in dict.fromkeys(strategies):
+        outcome = _attempt(graph, settings, demand.sizes, strategy, session)
+        if isinstance(outcome, Scheduler):
+            return outcome
+        failures.append(outcome)
+    return min(reversed(failures), key=lambda failure: failure.need)
+
+
+def _has_phases(graph: GraphOp, settings: Settings) -> bool:
+    markers = (op for op in graph.ops if op.name == "memory.phase")
+    return settings.phases > 0 or any(op.attr("index") is not None for op in markers)
+
+
+def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:
+    """The graph, and then the same in standard ops, which the op table knows how to cut."""
+    yield graph
+    if session.decompose and any(op.kind.startswith("com.microsoft::") for op in graph.ops):
+        plain = graph.clone()
+        try:
+            session.decompose(plain)
+        except MeshwrightError:
+            return
+        yield plain
 
 
 def fit(
     graph: GraphOp, settings: Settings, given: Mapping[str, int], session: Session
 ) -> Scheduler:
     """A scheduled copy of `graph` whose peak is within the budget."""
-    budget = settings.budget
-    assert budget is not None
-    has_phases = settings.phases > 0 or any(
-        op.name == "memory.phase" and op.attr("index") is not None for op in graph.ops
-    )
-    least: tuple[int, Scheduler] | None = None
-    for demand in _demands(graph, given, budget):
-        least = None
-        for strategy in dict.fromkeys(_strategies(demand, budget, has_phases)):
-            for _ in range(3):
-                trial = replace(session, diagnostics=[])
-                scheduler = Scheduler(graph.clone(), settings, demand.sizes, trial, strategy)
-                need = scheduler.place()
-                if need > budget - strategy.margin:
-                    break
-                if (peak := scheduler.write()) <= budget:
-                    session.diagnostics += trial.diagnostics
-                    return scheduler
-                # A schedule's order can hold more than the allocator reckoned with.
-                strategy = replace(strategy, margin=strategy.margin + peak - budget)
-            if least is None or need + strategy.margin < least[0]:
-                least = max(need + strategy.margin, budget + 1), scheduler
-    assert least is not None
-    raise _refusal(budget, *least, has_phases)
+    budget = settings.budget or 0
+    failures: list[_Failure] = []
+    for_samples: int | None = None
+    for demand in _demands(graph, given, session.sizes, budget):
+        failures = []
+        for form in _forms(graph, session):
+            needs = demand if form is graph else _Demand.of(form, demand.sizes)
+            outcome = _search(form, settings, needs, session)
+            if isinstance(outcome, _Failure):
+                failures.append(outcome)
+                continue
+            if form is not graph:
+                session.remark(None, "contrib ops became standard ops, so that they could be cut")
+            if for_samples is not None:
+                enough = format_bytes(for_samples, as_option=True)
+                session.warn(None, f"the shapes of the sample inputs need budget={enough} or more")
+            return outcome
+        if session.sizes and for_samples is None:
+            for_samples = min(failure.need for failure in failures)
+    need, scheduler = min(failures, key=lambda failure: failure.need)
+    raise _refusal(budget, need, scheduler, _has_phases(graph, settings))
 
 
 def _refusal(budget: int, need: int, scheduler: Scheduler, has_phases: bool) -> MeshwrightError:
