@@ -7,6 +7,7 @@ Symbols are never negative. A symbol whose name starts with `?` has no name in t
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -247,7 +248,11 @@ def floor_div(a: Dim, b: Dim) -> Dim:
         return floor_div(-a, -b)
     whole = _from_terms((m, n // b) for m, n in _terms(a).items() if not m or n % b == 0)
     rest = a - whole * b
-    return whole + (rest // b if isinstance(rest, int) else _call("floordiv", rest, b))
+    if isinstance(rest, int):
+        return whole + rest // b
+    common = math.gcd(b, *(n for m, n in _terms(rest).items() if m))
+    reduced = _from_terms((m, n // common) for m, n in _terms(rest).items())
+    return whole + _call("floordiv", reduced, b // common)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -269,7 +274,10 @@ def is_nonnegative(dim: Dim) -> bool:
         if len(atoms) == 1 and atoms[0].args and atoms[0].name in ("min", "max"):
             rest = dim - _from_terms([(atoms, count)])
             cases = (is_nonnegative(rest + count * arg) for arg in atoms[0].args)
-            return any(cases) if (atoms[0].name == "max") == (count > 0) else all(cases)
+            if any(cases) if (atoms[0].name == "max") == (count > 0) else all(cases):
+                return True
+            if len(terms) > 4:  # Trying every order of replacement is exponential.
+                break
     return False
 
 

@@ -13,11 +13,12 @@ from ..builder import Builder
 from ..dtypes import DType
 from ..op import Op
 from ..types import dtype_of
+from .equalities import apply_equalities
 from .evaluate import evaluate
 from .forms import FORMS
 from .shapes import proven_types, without_shape
 
-__all__ = ["fold"]
+__all__ = ["apply_equalities", "fold"]
 
 
 def fold(op: Op) -> list[SSAValue] | None:

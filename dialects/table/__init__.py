@@ -33,6 +33,7 @@ for _rows in (
     "normalisation",
     "plugin",
     "quant",
+    "resampling",
     "slicing",
     "window",
 ):

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects.dims import symbols
 from ...dialects.edit import remove_dead
 from ...dialects.errors import Diagnostic, MeshwrightError, Place
+from ...dialects.fold import apply_equalities
 from ...dialects.graph import GraphOp
 from ...dialects.quant.spellings import keep_output_types
 from ...dialects.types import TensorType
@@ -109,6 +110,7 @@ def _finish(graph: GraphOp) -> None:
     """Whole-graph steps, once every op has its type. Other dialects take over their ops here."""
     keep_output_types(graph)
     remove_dead(graph)
+    apply_equalities(graph)
 
 
 def _count_nodes(

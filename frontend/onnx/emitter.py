@@ -12,7 +12,9 @@ from ...dialects import dims
 from ...dialects.builder import Builder, Operand
 from ...dialects.dtypes import DType
 from ...dialects.edit import erase
+from ...dialects.errors import MeshwrightError
 from ...dialects.fold import fold
+from ...dialects.fold.equalities import Facts
 from ...dialects.fold.shapes import SHAPE_OPERAND, proven_types, without_shape
 from ...dialects.op import Op
 from ...dialects.table import infer
@@ -27,6 +29,9 @@ Refine: TypeAlias = Callable[[Op, int, ValueType], ValueType]
 
 _SHARED_BYTES: Final = 128
 """Constants up to this size are made once in a block, however often the model repeats them."""
+
+_LONGEST_DIM: Final = 300
+"""A size with a longer formula gets a symbol instead: formulas can double with each layer."""
 
 
 class Typing:
@@ -103,7 +108,10 @@ class Emitter:
         op = self.builder.insert(create_op(kind, inputs, blanks, attributes, regions))
         found = None if regions else self.typing.inferred.get(key)
         if found is None:
-            found = self.typing.inferred[key] = _infer(op)
+            try:
+                found = self.typing.inferred[key] = _infer(op)
+            except MeshwrightError as error:  # The op has no name yet; the caller knows the place.
+                raise MeshwrightError(error.message) from None
         types, proven = found
         if proven:
             kept, remaining = without_shape(op)
@@ -142,7 +150,13 @@ def _infer(op: Op) -> tuple[list[ValueType], bool]:
         raise op.error("needs a shape operand")
     verify_op(op)
     proven = proven_types(op)
-    types = proven or infer(op)
+    types = proven or [_manageable(Facts().type(kind)) for kind in infer(op)]
     if any(isinstance(t, TensorType) and len(t.shape or ()) > MAX_RANK for t in types):
         raise op.error(f"its result has more than {MAX_RANK} axes")
     return types, proven is not None
+
+
+def _manageable(kind: ValueType) -> ValueType:
+    if not isinstance(kind, TensorType) or kind.shape is None:
+        return kind
+    return tensor(kind.dtype, [None if len(str(dim)) > _LONGEST_DIM else dim for dim in kind.shape])

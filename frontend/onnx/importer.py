@@ -153,7 +153,7 @@ class Importer:
             hint = scope.body.hints.get(node.outputs[index])
             if hint is None:
                 return found
-            opaque = isinstance(op, CustomOp)
+            opaque = isinstance(op, CustomOp) or _reads_unknown_rank(op)
             return self.hints.refine(found, self.hints.read(hint), opaque=opaque)
 
         results = out.emit(call.kind, call.inputs, call.attributes, call.wanted, refine, regions)
@@ -198,6 +198,11 @@ class Importer:
                 return Region(block)
             types = self._loose[key] = looser
             block.drop_all_references()
+
+
+def _reads_unknown_rank(op: Op) -> bool:
+    kinds = map(value_type, op.operands)
+    return any(isinstance(kind, TensorType) and kind.shape is None for kind in kinds)
 
 
 def _close(value: Any, scope: Scope) -> Any:
