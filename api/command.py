@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -57,4 +58,5 @@ def run_as_process(main: Callable[[], int]) -> NoReturn:
         sys.stdout.flush()
     except OSError:  # It has been reported; without this, Python would try again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # Taking the IR apart, object by object, would only delay the exit.
     sys.exit(status)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cache
+from functools import cached_property
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -50,16 +50,17 @@ class DType(IntEnum):
         return self.name.lower()
 
     __repr__ = __str__
+    __hash__ = int.__hash__
 
     def __format__(self, format_spec: str) -> str:
         return format(str(self), format_spec)
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The numpy type, which holds one element a byte where ONNX packs several."""
-        return _numpy_type(self)
+        return helper.tensor_dtype_to_np_dtype(self)  # pyright: ignore[reportUnknownVariableType]
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return _PACKED_BITS.get(self) or 8 * self.numpy.itemsize
 
@@ -79,11 +80,6 @@ class DType(IntEnum):
     @staticmethod
     def of(dtype: npt.DTypeLike) -> DType:
         return DType(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-@cache
-def _numpy_type(dtype: DType) -> np.dtype[Any]:
-    return helper.tensor_dtype_to_np_dtype(dtype)  # pyright: ignore[reportUnknownVariableType]
 
 
 _PACKED_BITS: Final = {

@@ -59,9 +59,13 @@ def used_symbols(op: Op) -> Iterator[str]:
 def symbol_sources(graph: GraphOp) -> dict[str, tuple[SSAValue, int]]:
     """For each symbol, the first value and axis that have it: where its size can be read."""
     sources: dict[str, tuple[SSAValue, int]] = {}
+    seen: set[object] = set()
 
     def note(values: Sequence[SSAValue]) -> None:
         for value in values:
+            if value.type in seen:
+                continue
+            seen.add(value.type)
             for axis, dim in enumerate(shape_of(value) or ()):
                 if isinstance(dim, Expr) and (name := as_symbol(dim)) is not None:
                     sources.setdefault(name, (value, axis))

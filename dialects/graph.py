@@ -159,7 +159,13 @@ def named_block(arguments: Sequence[tuple[str, ValueType]]) -> Block:
 
 
 def block_ops(block: Block) -> list[Op]:
-    return cast("list[Op]", list(block.ops))
+    # `list(block.ops)` would walk the block twice, first for its length.
+    ops: list[Operation] = []
+    op = block.first_op
+    while op is not None:
+        ops.append(op)
+        op = op.next_op
+    return cast("list[Op]", ops)
 
 
 def walk(block: Block) -> Iterator[Op]:

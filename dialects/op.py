@@ -12,6 +12,7 @@ from xdsl.ir import Operation, OpTraits, Region, SSAValue
 
 from .dtypes import DType
 from .errors import MeshwrightError, Place
+from .nominal import Nominal
 from .signature import AttributeSpec, Signature
 from .types import ValueType
 from .values import Literal, freeze, name_of
@@ -35,7 +36,7 @@ DIALECTS: Final = {
 _DTYPE_ATTRIBUTES: Final = frozenset({"to", "dtype", "output_dtype"})
 
 
-class Op(Operation):
+class Op(Operation, metaclass=Nominal):
     """An op of any dialect.
 
     An omitted optional operand is None in `inputs` and takes no place in xDSL's `operands`. An
@@ -45,6 +46,10 @@ class Op(Operation):
     traits: ClassVar[OpTraits] = OpTraits(lambda: ())
     has_effects: ClassVar[bool] = False
     """If set, the op is never removed for being unused, nor merged with its twin."""
+
+    # xDSL's own go by identity too, but are written in Python, and ops are the keys of most maps.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     @classmethod
     def describe(cls) -> Signature:
@@ -81,8 +86,9 @@ class Op(Operation):
     @property
     def inputs(self) -> list[SSAValue | None]:
         values: list[SSAValue | None] = list(self._operands)
-        for index in self.prop("absent", ()):
-            values.insert(index, None)
+        if "absent" in self.properties:
+            for index in self.prop("absent"):
+                values.insert(index, None)
         return values
 
     def input(self, index: int) -> SSAValue | None:
@@ -100,12 +106,12 @@ class Op(Operation):
 
     def prop(self, name: str, default: Any = None) -> Any:
         found = self.properties.get(name)
-        return found.data if isinstance(found, Literal) else default
+        return found.data if type(found) is Literal else default
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute's value, else the signature's default for it, else `default`."""
         found = self.attributes.get(name)
-        if isinstance(found, Literal):
+        if type(found) is Literal:
             return found.data
         spec = self.signature().attributes.get(name)
         return default if spec is None or spec.default is None else spec.default
@@ -126,7 +132,9 @@ class Op(Operation):
 
     @property
     def named_regions(self) -> dict[str, Region]:
-        return dict(zip(self.prop("regions", ()), self.regions, strict=False))
+        return (
+            dict(zip(self.prop("regions", ()), self.regions, strict=False)) if self.regions else {}
+        )
 
     @property
     def node_name(self) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -98,13 +98,16 @@ class Cut:
 
     def element_ranges(self) -> tuple[Ranges, ...] | None:
         """Each rank's ranges along the whole dim, if they are static."""
-        outer, extent, inner = self.outer, self.extent, self.inner
-        if not (isinstance(outer, int) and isinstance(extent, int) and isinstance(inner, int)):
-            return None
-        if self.parts is None:
-            return None
-        rows = (runs(np.tile(row, outer)) for row in self.mask)
-        return tuple(tuple((a * inner, b * inner) for a, b in ranges) for ranges in rows)
+        return _element_ranges(self)
+
+
+@lru_cache(maxsize=1 << 10)
+def _element_ranges(cut: Cut) -> tuple[Ranges, ...] | None:
+    outer, inner = cut.outer, cut.inner
+    if cut.parts is None or not (isinstance(outer, int) and isinstance(inner, int)):
+        return None
+    rows = (runs(np.tile(row, outer)) for row in cut.mask)
+    return tuple(tuple((a * inner, b * inner) for a, b in ranges) for ranges in rows)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
 
 from .dims import Dim, Shape, product
 from .dtypes import DType
+from .nominal import Nominal
 from .sharding import Sharding
 
 if TYPE_CHECKING:
@@ -24,13 +26,20 @@ class TensorInfo(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class TensorType(Data[TensorInfo], TypeAttribute):
+class TensorType(Data[TensorInfo], TypeAttribute, metaclass=Nominal):
     """`f32[B, S + P, 128]`. The shape is None, written `[*]`, where even the rank is unknown.
 
     Between propagation and localisation a type also has a sharding, and its shape is global.
     """
 
     name = "onnx.tensor"
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.data)
+
+    def __hash__(self) -> int:
+        return self._hash
 
     @property
     def dtype(self) -> DType:
@@ -102,7 +111,13 @@ ValueType: TypeAlias = TensorType | ContainerType
 def tensor(
     dtype: DType, shape: Iterable[Dim | None] | None, sharding: Sharding | None = None
 ) -> TensorType:
-    return TensorType(TensorInfo(dtype, None if shape is None else tuple(shape), sharding))
+    return _shared_tensor(dtype, None if shape is None else tuple(shape), sharding)
+
+
+@lru_cache(maxsize=1 << 14, typed=True)
+def _shared_tensor(dtype: DType, shape: Shape | None, sharding: Sharding | None) -> TensorType:
+    """A model has few distinct types. Sharing them makes most comparisons a test of identity."""
+    return TensorType(TensorInfo(dtype, shape, sharding))
 
 
 def container(kind: str, *elements: ValueType) -> ContainerType:
@@ -125,7 +140,8 @@ def type_of(value: SSAValue) -> TensorType:
 
 
 def shape_of(value: SSAValue) -> Shape | None:
-    return type_of(value).data.shape
+    found = value.type
+    return found.data.shape if type(found) is TensorType else None
 
 
 def dtype_of(value: SSAValue) -> DType:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Final, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from .dims import Expr, PerRank, differ
+from .dims import Expr, PerRank, differ, estimate, product
 from .dtypes import DType
 from .errors import MeshwrightError
 from .graph import GraphOp, ReturnOp, block_ops
@@ -16,6 +16,7 @@ from .memory import uses_memory, verify_memory
 from .op import Op
 from .signature import Parameter, parameter_at
 from .table import infer
+from .tensor import ConstantOp, CustomOp, OnnxOp
 from .types import NONE, ContainerType, TensorType, ValueType, shape_of, type_of, value_type
 from .values import Literal, name_of
 from .weights import Weight
@@ -45,7 +46,7 @@ def verify_graph(graph: GraphOp) -> None:
         raise graph.error("needs one region with one block")
     _check_signature(graph)
     _check_mesh(graph)
-    _verify_block(graph, graph.block, set())
+    _verify_block(graph, graph.block, set(), _Precedents())
     names = graph.terminator.names
     if len(set(names)) != len(names):
         repeated = next(name for name in names if names.count(name) > 1)
@@ -64,7 +65,41 @@ def _check_mesh(graph: GraphOp) -> None:
         raise graph.error(f"the mesh has {graph.mesh.ranks} ranks; the limit is {MAX_RANKS}")
 
 
-def _verify_block(owner: Op, block: Block, visible: set[SSAValue]) -> None:
+class _Precedents:
+    """Layers repeat themselves, and an op is valid if one just like it was."""
+
+    def __init__(self) -> None:
+        self._valid: set[Hashable] = set()
+        self._contents: dict[SSAValue, Hashable] = {}
+        """What a row of the table may read of a value, beyond its type."""
+
+    def verify(self, op: Op) -> None:
+        if op.regions or not isinstance(op, OnnxOp | CustomOp):
+            verify_op(op)
+            if op.kind == "dims":
+                self._contents[op.results[0]] = op.attr("values")
+            elif isinstance(op, ConstantOp) and _may_decide_types(op.weight):
+                self._contents[op.results[0]] = op.weight
+            return
+        key = (
+            op.name,
+            *[value and (value.type, self._contents.get(value)) for value in op.inputs],
+            *[result.type for result in op.results],
+            *op.properties.items(),
+            *op.attributes.items(),
+        )
+        if key not in self._valid:
+            verify_op(op)
+            self._valid.add(key)
+
+
+def _may_decide_types(weight: Weight) -> bool:
+    """Sizes, axes and Resize's scales can; the parameters of a layer cannot."""
+    shape = weight.shape
+    return (len(shape) <= 1 and weight.dtype.is_integer) or estimate(product(shape)) <= 32
+
+
+def _verify_block(owner: Op, block: Block, visible: set[SSAValue], known: _Precedents) -> None:
     defined: list[SSAValue] = list(block.args)
     visible.update(defined)
     if not isinstance(block.last_op, ReturnOp):
@@ -80,8 +115,8 @@ def _verify_block(owner: Op, block: Block, visible: set[SSAValue]) -> None:
         for region in op.regions:
             if len(region.blocks) != 1:
                 raise op.error("a region needs exactly one block")
-            _verify_block(op, region.block, visible)
-        verify_op(op)
+            _verify_block(op, region.block, visible, known)
+        known.verify(op)
         defined += op.results
         visible.update(op.results)
     visible.difference_update(defined)

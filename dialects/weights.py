@@ -10,9 +10,10 @@ import itertools
 import math
 import mmap
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Final, TypeAlias
@@ -23,6 +24,7 @@ import numpy.typing as npt
 from .dims import Dim, estimate, product
 from .dtypes import Array, DType, pack, unpack
 from .errors import MeshwrightError, Place
+from .nominal import Nominal
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
 """A half-open range for each axis."""
@@ -36,7 +38,7 @@ _KIND_MODULES: Final = ("views", "quant.views", "quant.packing", "varints")
 
 
 @dataclass(frozen=True)
-class Weight(ABC):
+class Weight(metaclass=Nominal):
     """A constant tensor. A subclass with a `kind` is written `kind(field, ...)` in the text."""
 
     kind: ClassVar[str]
@@ -60,7 +62,7 @@ class Weight(ABC):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))
+        return tuple([getattr(self, name) for name in _field_names(type(self))])
 
     @property
     def static_shape(self) -> tuple[int, ...]:
@@ -69,7 +71,7 @@ class Weight(ABC):
             raise MeshwrightError("a weight that differs between ranks was read without a rank")
         return shape
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """The stored size; on the rank that holds most, if ranks differ."""
         return (estimate(product(self.shape)) * self.dtype.bits + 7) // 8
@@ -89,6 +91,11 @@ class Weight(ABC):
             yield pack(data)
         if spare.size:
             yield pack(spare)
+
+
+@cache
+def _field_names(kind: type[Weight]) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
 
 
 def find_weight_kind(kind: str) -> type[Weight] | None:
@@ -235,6 +242,13 @@ class File(Leaf):
             return
         skipped = first % 8 if bits < 8 else 0
         low, high = self.offset + (first - skipped) * bits // 8, self.offset + (end * bits + 7) // 8
+        if bits >= 8 and out.flags.c_contiguous and end - first == out.size:
+            # A read is short only if the file has shrunk since its size was checked.
+            if (
+                count := os.preadv(descriptor, [out.reshape(-1).view(np.uint8).data], low)
+            ) < out.nbytes:
+                self.check_size(low + count)
+            return
         base = low - low % mmap.ALLOCATIONGRANULARITY
         window = mmap.mmap(descriptor, high - base, offset=base, access=mmap.ACCESS_READ)
         data = np.frombuffer(window, np.uint8)[low - base :]

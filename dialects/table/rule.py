@@ -34,6 +34,8 @@ class Role(Enum):
     UNUSED = "unused"
     """Nothing: the op does not read these elements (what a Slice leaves out)."""
 
+    __hash__ = object.__hash__
+
 
 @dataclass(eq=False, slots=True)
 class Factor:
@@ -48,6 +50,8 @@ class Sum:
     """A dim made of consecutive segments."""
 
     segments: tuple[Axis, ...]
+    sparse: bool = False
+    """Whether a rank may hold nothing of a segment, as of a short last block."""
 
 
 Axis: TypeAlias = Factor | tuple[Factor, ...] | Sum
