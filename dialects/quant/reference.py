@@ -1,4 +1,4 @@
-"""What the quant ops compute, in numpy. All arithmetic is in f32."""
+"""What the quant ops compute, in numpy. Arithmetic is in f32, unless a comment says otherwise."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ def quantize(
 ) -> Array:
     with np.errstate(all="ignore"):
         values = _f32(x) / spread(scale, x.shape, axis, block)
+        if x.dtype == scale.dtype and x.itemsize == 2:  # ONNX divides in the operands' type.
+            values = _f32(np.asarray(values).astype(x.dtype))
         if to.is_integer:
             values = np.rint(values)
         if zero is not None:
@@ -128,4 +130,4 @@ def quantize_blocks(
     else:
         scales = relative_scale(amax, upper, to, scale_type)
         steps = dequantize(scales, upper)
-    return quantize(x, steps, to=to, axis=axis, block=block), scales
+    return quantize(x, _f32(steps), to=to, axis=axis, block=block), scales

@@ -39,7 +39,8 @@ def _blocked(size: Dim | None, block: int) -> tuple[Axis, Axis]:
         return Factor(size, Role.WHOLE), Factor(dims.ceil_div(size, block), Role.WHOLE)
     blocks, last = Factor(size // block), Factor(1)
     tail = (last, Factor(size % block, Role.WHOLE))
-    return Sum(((blocks, Factor(block, Role.WHOLE)), tail)), Sum((blocks, last))
+    full = (blocks, Factor(block, Role.WHOLE))
+    return Sum((full, tail), sparse=True), Sum((blocks, last), sparse=True)
 
 
 def _layouts(op: Op) -> tuple[list[Axis], list[Axis]]:

@@ -25,7 +25,7 @@ from ...dialects.types import dtype_of, shape_of, tensor, type_of
 from ...dialects.values import name_of
 from ...dialects.weights import Weight
 from .rounding import F32, clip, from_bits, number, round_to
-from .support import MOVES, Support
+from .support import MOVES, Support, precision_of
 
 _BITS: Final = {4: DType.U4, 8: DType.U8}
 
@@ -116,10 +116,13 @@ class Arithmetic:
         if self.support.strict and to.is_float and to.bits == 8 and not op.attr("saturate"):
             raise op.error(f"{self.support.name} always saturates; set saturate = 1")
 
+        def rounded(value: SSAValue) -> SSAValue:
+            return b.cast(b.cast(value, precision_of(op)), F32)
+
         def compute(x: SSAValue, scale: SSAValue, zero: SSAValue | None = None) -> SSAValue:
-            if (precision := DType(op.attr("precision") or F32)) is not F32:
-                x, scale = b.cast(x, precision), b.cast(scale, precision)
-            y = b.cast(b.op("Div", x, scale), F32)
+            if op.attr("precision"):
+                x, scale = rounded(x), rounded(scale)
+            y = rounded(b.op("Div", x, scale))
             y = b.op("Round", y) if to.is_integer else y
             return y if zero is None else b.op("Add", y, zero)
 

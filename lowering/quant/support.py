@@ -49,6 +49,8 @@ class Support:
             return False
         if not is_quantize and not self._arrives_intact(op.operands[0]):
             return False
+        if is_quantize and not op.attr("precision") and precision_of(op) not in self.scales:
+            return False
         if not self.strict:
             return True
         if is_quantize and element.is_float and not op.attr("saturate"):
@@ -63,6 +65,12 @@ class Support:
             return self.runs(source)
         is_moved = source is not None and source.kind in (*MOVES, "BitCast")
         return not is_moved or dtype_of(q) in self.movable
+
+
+def precision_of(op: Op) -> DType:
+    """The type in which a quantize divides."""
+    x, scale = map(dtype_of, op.operands[:2])
+    return DType(op.attr("precision") or (x if x is scale and x in COMPUTE_TYPES else DType.F32))
 
 
 def has_full_blocks(op: Op) -> bool:

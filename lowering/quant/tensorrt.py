@@ -8,6 +8,7 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
+from ...dialects.dims import is_nonnegative
 from ...dialects.dtypes import DType
 from ...dialects.edit import replace
 from ...dialects.graph import GraphOp
@@ -93,11 +94,14 @@ def has_dynamic_kernel(q: SSAValue) -> bool:
     assert op is not None
     if rank not in (2, 3) or op.attr("axis") % rank < rank - 2 or not has_full_blocks(op):
         return False
+    is_mx = op.attr("scale_type") is DType.F8E8M0
+    blocks = (shape_of(op.results[1]) or ())[op.attr("axis")]
+    if is_mx and rank == 2 and not is_nonnegative((blocks or 0) - 2):
+        return False  # The builder fails on a matrix that is one block wide.
     readers = [user for result in op.results for user in users(result)]
     if not all(user.kind == "quant.dequantize" and TENSORRT.runs(user) for user in readers):
         return False
     is_pair = all(tuple(u.operands) == op.results and u.attr("block") == 32 for u in readers)
-    is_mx = op.attr("scale_type") is DType.F8E8M0
     return dtype_of(op.operands[0]) in COMPUTE_TYPES and (is_pair or not is_mx)
 
 
@@ -130,19 +134,21 @@ def _spell(op: Op) -> None:
 def _dequantize_behind(value: SSAValue) -> Op | None:
     while (op := producer(value, "Cast", *MOVES)) is not None:
         value = op.operands[0]
-    return producer(value, "quant.dequantize")
+    return producer(value, "quant.dequantize", "trt::TRT_MXFP8DequantizeLinear")
+
+
+def _scheme(op: Op) -> tuple[DType, int | None] | None:
+    is_standard = op.kind == "quant.dequantize" and TENSORRT.runs(op)
+    return (dtype_of(op.operands[0]), op.attr("block")) if is_standard else None
 
 
 def _separate_schemes(op: Op, arithmetic: Arithmetic) -> None:
-    """The builder fails on an 8-bit activation whose partner is quantized in another way."""
+    """The builder fails on a quantized activation whose partner is quantized in another way."""
     first, second = map(_dequantize_behind, op.operands[:2])
-    if first is None or second is None:
-        return
-    alike = dtype_of(first.operands[0]) is dtype_of(second.operands[0])
-    if alike and all(TENSORRT.runs(side) and not side.attr("block") for side in (first, second)):
+    if first is None or second is None or (_scheme(first) and _scheme(first) == _scheme(second)):
         return
     for side in dict.fromkeys((first, second)):
-        if not side.attr("block") and producer(side.operands[0], "quant.quantize"):
+        if side.kind == "quant.dequantize" and producer(side.operands[0], "quant.quantize"):
             replace(side, [arithmetic.dequantize(side)])
 
 

@@ -16,7 +16,7 @@ from ...dialects.quant.formats import COMPUTE_TYPES
 from ...dialects.table import Layout, Role, rule_of
 from ...dialects.table.rule import factors_in
 from ...dialects.tensor import ConstantOp, producer, users
-from ...dialects.types import dtype_of
+from ...dialects.types import dtype_of, shape_of
 from ...dialects.values import name_of
 from ...dialects.views import Take
 from ...dialects.weights import Weight
@@ -121,6 +121,8 @@ def _path_to(value: SSAValue | None) -> tuple[Op, ...]:
     while (op := producer(value, *_CARRIERS)) is not None:
         path.append(op)
         value = op.operands[0]
+        if op.kind.startswith("Gather") and len(shape_of(value) or ()) < 3:
+            return ()  # Rows of an embedding are activations.
     op = producer(value)
     if not isinstance(op, ConstantOp) or len(op.weight.shape) < 2 or not op.weight.dtype.is_float:
         return ()

@@ -41,6 +41,8 @@ def factorise(cut: Cut, sizes: Sizes) -> tuple[Cut | None, ...] | None:
     inners = [_quotient(cut.inner, sizes[i + 1 :]) for i in range(count)]
     first = max(i for i, outer in enumerate(outers) if outer is not None)
     last = min(i for i, inner in enumerate(inners) if inner is not None)
+    if cut.extent == 1:  # Each rank has all or nothing, which a factor of size 1 can say.
+        first = min(first, last)
     outer, inner = outers[first], inners[last]
     assert outer is not None and inner is not None
     found: list[Cut | None] = [None] * count
@@ -100,14 +102,17 @@ def _masks(parts: Sequence[Cut | None], sizes: Sizes, ranks: int) -> list[Array]
 
 
 @lru_cache(maxsize=1 << 12)
-def segment(cut: Cut, sizes: Sizes, used: tuple[bool, ...]) -> tuple[Cut | None, ...] | None:
+def segment(
+    cut: Cut, sizes: Sizes, used: tuple[bool, ...], sparse: bool = False
+) -> tuple[Cut | None, ...] | None:
     """The cut of each segment of a sum, if every rank holds some of each segment that is used."""
     mask, static = element_mask(cut), [size for size in sizes if isinstance(size, int)]
     if mask is None or len(static) != len(sizes) or sum(static) != mask.shape[1]:
         return None
     pieces = np.split(mask, np.cumsum(static)[:-1], axis=1)
     wanted = [is_used and piece.size for piece, is_used in zip(pieces, used, strict=True)]
-    if any(w and not piece.any(axis=1).all() for piece, w in zip(pieces, wanted, strict=True)):
+    lacking = (w and not piece.any(axis=1).all() for piece, w in zip(pieces, wanted, strict=True))
+    if not sparse and any(lacking):
         return None
     return tuple(Cut.from_mask(p) if w else None for p, w in zip(pieces, wanted, strict=True))
 

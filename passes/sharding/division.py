@@ -78,7 +78,7 @@ class Division:
         members = axis.segments if isinstance(axis, Sum) else axis
         sizes = tuple(map(size_of, members))
         if isinstance(axis, Sum):
-            found = cuts.segment(cut, sizes, _used(axis))
+            found = cuts.segment(cut, sizes, _used(axis), axis.sparse)
         else:
             found = cuts.factorise(cut, sizes) if members else None
         if found is None:

@@ -92,7 +92,10 @@ def test_the_lazy_form_survives_the_text(tmp_path):
 
 
 def test_experts_are_quantized_along_their_contraction(tmp_path):
-    graph = "(float[2, 3, 32] x, int64[2] e) => (float[2, 3, 8] y) { g = Gather(w, e) y = MatMul(x, g) }"
+    graph = """(float[2, 3, 32] x, int64[2] e) => (float[2, 3, 8] y) {
+      g = Gather(w, e)
+      y = MatMul(x, g)
+    }"""
     compiled = compile_model(onnx_model(graph, w=(4, 32, 8)), tmp_path, "quantize{format=int4}")
     assert stored(compiled)["w_scale"].shape == (4, 1, 8)
     compiled.check(tolerance=0.15)

@@ -101,7 +101,11 @@ def test_each_format_builds_in_tensorrt(name, tmp_path):
 @pytest.mark.parametrize("name", FORMATS)
 def test_dynamic_activations_round_as_they_do_unsharded(name, tmp_path):
     model = onnx_model(
-        "(float[M, 32] x) => (float[M, 32] y) { h = MatMul(x, up) a = Relu(h) y = MatMul(a, down) }",
+        """(float[M, 32] x) => (float[M, 32] y) {
+          h = MatMul(x, up)
+          a = Relu(h)
+          y = MatMul(a, down)
+        }""",
         up=(32, 128),
         down=(128, 32),
     )
