@@ -132,6 +132,7 @@ class Patterns:
                     stored = float(np.asarray(number).astype(dtype_of(value).numpy))
                 if stored == found:
                     return (bindings,)
+                return attempt.miss(node, bindings, "found {} where {} is needed", found, number)
             return data(found, bindings, attempt)
 
         return match
