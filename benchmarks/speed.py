@@ -1,0 +1,180 @@
+"""Measures opt-tool's time and memory beside Polygraphy and cp, and prints Markdown tables.
+
+    python benchmarks/speed.py [weights] [large] [depth] [scaling] [dry-run] [start-up]
+
+Polygraphy (`pip install polygraphy onnx-graphsurgeon`) is left out where it is not installed.
+`large` needs 33 GB of disk, and Polygraphy needs 9 GB of memory in `weights`.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+BIN = Path(sys.executable).parent
+OPT_TOOL, POLYGRAPHY = BIN / "opt-tool", BIN / "polygraphy"
+SMALL = "onnx.graph @main(%x: f32[B, 4]) {\n  %y = onnx.Relu %x : f32[B, 4]\n  onnx.return %y\n}\n"
+PASSES = (
+    "canonicalize",
+    "tp-shard",
+    "cp-shard",
+    "sink-split",
+    "fuse-attention",
+    "fuse-gqa",
+    "quantize{format=int8}",
+    "stream-memory{budget=1MiB}",
+)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu: float
+    megabytes: float
+    log: str
+
+    def cells(self) -> list[str]:
+        return [f"{self.seconds:.2f}", f"{self.cpu:.2f}", f"{self.megabytes:.0f}"]
+
+
+COSTS = ("Wall s", "CPU s", "Peak MB")
+
+
+def table(*headings: object) -> None:
+    print()
+    row(*headings)
+    row(*["---"] * len(headings))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+class Bench:
+    """This process stays small, since a child's peak memory starts at its parent's."""
+
+    def __init__(self, folder: Path, repeats: int) -> None:
+        self.folder, self.repeats = folder, repeats
+        self.output = folder / "out" / "m.onnx"
+
+    def once(self, *command: object) -> Cost:
+        self.output.parent.mkdir()
+        with tempfile.TemporaryFile("w+") as log:
+            start = time.perf_counter()
+            child = subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=log)
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds = time.perf_counter() - start
+            log.seek(0)
+            cost = Cost(
+                seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 976.6, log.read()
+            )
+        shutil.rmtree(self.output.parent)
+        if status:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{cost.log[-2000:]}")
+        return cost
+
+    def best(self, *command: object) -> Cost:
+        return min(self.once(*command) for _ in range(self.repeats))
+
+    def model(self, shape: str, *flags: object) -> Path:
+        """A new model, in place of the last."""
+        path, script = self.folder / "in" / "m.onnx", Path(__file__).with_name("decoder.py")
+        shutil.rmtree(path.parent, ignore_errors=True)
+        self.once(sys.executable, script, path, "--shape", shape, *flags)
+        return path
+
+    def shard(self, model: Path, ranks: int, *flags: object) -> Cost:
+        sharding = ("--pass=tp-shard", "--ranks", ranks)
+        return self.best(OPT_TOOL, model, *sharding, *flags, "-o", self.output)
+
+    def compare(self, model: Path, ranks: int, ours: Cost, label: object) -> None:
+        """A row for Polygraphy. It runs once on large models, which take it half a minute."""
+        if POLYGRAPHY.exists():
+            command = (POLYGRAPHY, "multi-device", "shard", model, "--one-shot")
+            flags = ("--parallelism", "TP", "--nb-rank", ranks, "-o", self.output)
+            cost = self.once(*command, *flags)
+            cost = min(cost, self.best(*command, *flags)) if cost.seconds < 10 else cost
+            row(label, "Polygraphy", *cost.cells(), f"{cost.seconds / ours.seconds:.1f} x opt-tool")
+
+    def small(self, *flags: str) -> Cost:
+        (path := self.folder / "small.mlir").write_text(SMALL)
+        return self.best(OPT_TOOL, path, *flags)
+
+    def weights(self) -> None:
+        table("2.2 GB, ranks", "Tool", *COSTS, "Wall time")
+        model, start_up = self.model("1b", "--plugin"), self.small()
+        copy = self.best("cp", f"{model}.data", self.output)
+        row("", "cp", *copy.cells()[:2], "", "")
+        for ranks in (2, 8):
+            ours = self.shard(model, ranks)
+            ratio = (ours.seconds - start_up.seconds) / copy.seconds
+            row(ranks, "opt-tool", *ours.cells(), f"{ratio:.1f} x cp, less start-up")
+            self.compare(model, ranks, ours, ranks)
+
+    def large(self) -> None:
+        table("Llama-3-8B shape, 16 GB", *COSTS)
+        model = self.model("8b")
+        row("cp", *self.once("cp", f"{model}.data", self.output).cells()[:2], "")
+        command = (OPT_TOOL, model, "--pass=tp-shard", "--ranks", 2, "-o", self.output)
+        row("opt-tool, 2 ranks", *self.once(*command).cells())
+
+    def depth(self) -> None:
+        table("Tiny layers", "Tool", *COSTS, "Wall time")
+        for layers in (80, 320):
+            model = self.model("tiny", "--layers", layers, "--plugin")
+            ours = self.shard(model, 2)
+            row(layers, "opt-tool", *ours.cells(), "")
+            self.compare(model, 2, ours, layers)
+
+    def scaling(self) -> None:
+        """A pass's time is from --timing; its memory is the whole run's, above that of start-up."""
+        table("Pass", "s, 32 layers", "s, 320", "Ratio", "MB, 32 layers", "MB, 320", "Ratio")
+        floor, found = self.small().megabytes, {name: ([], []) for name in PASSES}
+        for layers in (32, 320):
+            model = self.model("tiny", "--layers", layers)
+            for name, (seconds, megabytes) in found.items():
+                cost = self.best(OPT_TOOL, model, f"--pass={name}", "--timing", "-o", self.output)
+                step = re.search(rf"([\d.]+) s .*% +{name.partition('{')[0]}$", cost.log, re.M)
+                seconds.append(float(step[1]))
+                megabytes.append(cost.megabytes - floor)
+        for name, (seconds, megabytes) in found.items():
+            times = [f"{value:.2f}" for value in seconds] + [f"{seconds[1] / seconds[0]:.1f}"]
+            sizes = [f"{value:.0f}" for value in megabytes] + [f"{megabytes[1] / megabytes[0]:.1f}"]
+            row(f"`{name}`", *times, *sizes)
+
+    def dry_run(self) -> None:
+        table("`--dry-run`, 8 ranks, no weight file", *COSTS)
+        for shape in ("70b", "405b"):
+            cost = self.shard(self.model(shape, "--no-weights"), 8, "--dry-run")
+            row(f"Llama-3-{shape.upper()} shape", *cost.cells())
+
+    def start_up(self) -> None:
+        table("Start-up", *COSTS)
+        imports = "import onnx, xdsl.dialects.builtin"
+        row(f"`{imports}`", *self.best(sys.executable, "-c", imports).cells())
+        row("opt-tool on one op", *self.small().cells())
+        row("the same with `--pass=canonicalize`", *self.small("--pass=canonicalize").cells())
+
+
+def main() -> None:
+    sections = ["weights", "large", "depth", "scaling", "dry-run", "start-up"]
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")
+    parser.add_argument("--repeats", type=int, default=3, help="the best run of these is reported")
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk to use")
+    flags = parser.parse_args()
+    if unknown := set(flags.sections) - set(sections):
+        parser.error(f"no section {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory(dir=flags.scratch) as folder:
+        bench = Bench(Path(folder), flags.repeats)
+        for section in flags.sections or sections:
+            getattr(bench, section.replace("-", "_"))()
+
+
+if __name__ == "__main__":
+    main()
