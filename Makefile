@@ -9,9 +9,12 @@ demo: $(VENV)/.base
 	$(BIN)/opt-tool examples/tiny_llama.onnx --pass=tp-shard --ranks 2 --verify -o out/tiny_llama.onnx
 	@ls -l out/tiny_llama*
 
+test: export MESHWRIGHT_RULE_COVERAGE := $(CURDIR)/build/fired-rules.txt
 test: $(VENV)/.dev
+	@mkdir -p build && : > "$$MESHWRIGHT_RULE_COVERAGE"
 	$(BIN)/lit --succinct --verbose tests/lit
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python tests/rule_coverage.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .

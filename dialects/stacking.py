@@ -54,7 +54,7 @@ def stack(builder: Builder, values: Sequence[SSAValue], shape: Shape | None = No
     weights = [weight for weight in map(weight_of, values) if weight is not None]
     if len(weights) == len(values):
         joined = views.Concat(tuple(_reshaped(weight, (1, *shape)) for weight in weights), 0)
-        stem = commonprefix([name_of(value) or "" for value in values]).rstrip("._/")
+        stem = commonprefix([name_of(value) or "" for value in values]).rstrip("._/")  # noqa: RUF071
         return builder.constant(joined, name=stem and f"{stem}.stacked")
     found = _picked_from(values) or _stack_operands(builder, values)
     if found is not None:

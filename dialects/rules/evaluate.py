@@ -28,7 +28,14 @@ Evaluator: TypeAlias = Callable[[Bindings], Any]
 OpMaker: TypeAlias = Callable[[Bindings, Sequence[ValueType | None]], Sequence[SSAValue]]
 
 BUILDER: Final = "#builder"
-FAULTS: Final = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+FAULTS: Final = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 """What Python raises when a rule gives a function or an operator the wrong kind of thing."""
 
 
@@ -49,7 +56,7 @@ def equal(a: Any, b: Any) -> bool:
 
 
 def _unequal(a: Any, b: Any) -> bool:
-    if isinstance(a, Expr) or isinstance(b, Expr):
+    if (isinstance(a, Expr) or isinstance(b, Expr)) and a is not None and b is not None:
         return dims.differ(a, b)
     return not equal(a, b)
 
@@ -70,9 +77,12 @@ def _divide(a: Any, b: Any) -> Any:
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
-        kinds = {type(a), type(b)}
+        if a is None or b is None:
+            return None
+        if not (isinstance(a, int | float | Expr) and isinstance(b, int | float | Expr)):
+            raise TypeError("arithmetic takes numbers and dims; on tensors use an op such as Mul")
         symbolic = isinstance(a, Expr) or isinstance(b, Expr)
-        return None if a is None or b is None or (symbolic and float in kinds) else function(a, b)
+        return None if symbolic and float in (type(a), type(b)) else function(a, b)
 
     return apply
 

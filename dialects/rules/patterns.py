@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Final, cast
 
 import numpy as np
@@ -13,15 +13,15 @@ from ..signature import Signature, parameter_at
 from ..types import NONE, dtype_of, shape_of
 from . import syntax as s
 from .attempt import Attempt, Matcher, settle
+from .attributes import attributes_pattern, axes_pattern, axis_rank
 from .builtins import elements, scalar
 from .data import both, data_pattern, either, guard, match_all, sequence, variable
-from .evaluate import Bindings, equal
+from .evaluate import Bindings, Expressions
 from .scope import Scope
 
 COMMUTATIVE: Final = frozenset(
     "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor".split()  # noqa: SIM905
 )
-_AXIS_ATTRIBUTES: Final = frozenset({"axis", "split_axis", "concat_axis"})
 _MAX_RECURSION: Final = 48
 
 
@@ -32,6 +32,9 @@ class Patterns:
         self.scope = scope
         self.bodies: dict[str, Matcher] = {}
         for name, pattern in scope.patterns.items():
+            known = _matched_names(pattern.body).union(pattern.parameters)
+            if not pattern.body.variables <= known:
+                raise s.unbound(pattern.body, known)
             if missing := [p for p in pattern.parameters if p not in pattern.body.variables]:
                 raise pattern.error(f"the parameter {missing[0]} is not used")
             self.root_kinds(pattern.body, (name,))
@@ -139,7 +142,8 @@ class Patterns:
 
     def _named(self, call: s.Call) -> Matcher:
         """The body matches with variables of its own; then each parameter meets its argument."""
-        parameters = self.scope.patterns[call.callee].parameters
+        pattern = self.scope.patterns[call.callee]
+        parameters = pattern.parameters
         if len(call.arguments) != len(parameters) or call.keywords or call.rest:
             raise call.error(f"write {call.callee}({', '.join(parameters)})")
         arguments = [self._argument(argument) for argument in call.arguments]
@@ -148,11 +152,18 @@ class Patterns:
             for parameter, argument in zip(parameters, call.arguments, strict=True)
             if isinstance(argument, s.Name)
         ]
+        # A parameter that only conditions read cannot be found by matching, so it is passed in.
+        passed = {
+            parameter: Expressions(self.scope).compile(argument)
+            for parameter, argument in zip(parameters, call.arguments, strict=True)
+            if parameter not in _matched_names(pattern.body) and not isinstance(argument, s.Name)
+        }
 
         def match(value: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
             if attempt.depth >= _MAX_RECURSION:
                 return
             given = {inner: bindings[outer] for inner, outer in plain if outer in bindings}
+            given.update({name: evaluate(bindings) for name, evaluate in passed.items()})
             attempt.depth, attempt.base = attempt.depth + 1, attempt.base + len(bindings) + 1
             body = self.bodies[call.callee](value, given, attempt)
             ways = [done for found in body for done in settle(found, attempt)]
@@ -174,11 +185,11 @@ class Patterns:
         is_class = call.callee in self.scope.classes
         axes = _axes_operand(signature, call)
         matchers = [
-            self._axes(cast("s.ListOf", node)) if index == axes else self.value(node)
+            axes_pattern(self.scope, cast("s.ListOf", node)) if index == axes else self.value(node)
             for index, node in enumerate(call.arguments)
         ]
         operands = sequence(call, call.arguments, matchers, padded=True)
-        attributes = self._attributes(call)
+        attributes = attributes_pattern(self.scope, call)
 
         def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
             kind = op.kind
@@ -204,47 +215,13 @@ class Patterns:
 
         return match
 
-    def _axes(self, node: s.ListOf) -> Matcher:
-        return sequence(node, node.items, [self._axis(item) for item in node.items])
 
-    def _axis(self, node: s.Node) -> Matcher:
-        """Matches `(axis, rank)`. Names are bound counting from the front; -1 is the last axis."""
-        if isinstance(node, s.Choice):
-            return either([self._axis(option) for option in node.options])
-        inner = data_pattern(self.scope, node)
-        backwards = isinstance(node, s.Constant) and type(node.value) is int and node.value < 0
-
-        def counted(axis: Any, rank: int | None) -> Any:
-            if rank is None or not isinstance(axis, int):
-                return axis
-            return axis + rank * (axis < 0) - rank * backwards
-
-        def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
-            found = (
-                tuple(counted(*pair) for pair in subject) if s.is_pack(node) else counted(*subject)
-            )
-            return inner(found, bindings, attempt)
-
-        return match
-
-    def _attributes(self, call: s.Call) -> Matcher:
-        keys = list(call.keywords)
-        matchers = [
-            self._axis(node) if key in _AXIS_ATTRIBUTES else data_pattern(self.scope, node)
-            for key, node in call.keywords.items()
-        ]
-        if call.rest is not None:
-            matchers.append(variable(call.rest))
-
-        def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
-            found = [_attribute(op, key) for key in keys]
-            others = _other_attributes(op, keys) if op.attributes else {}
-            if others and call.rest is None:
-                text = "{} has the attribute {}, which the rule does not mention"
-                return attempt.miss(call, bindings, text, op.kind, next(iter(others)))
-            return match_all(matchers, [*found, others], bindings, attempt)
-
-        return match
+def _matched_names(node: s.Node) -> set[str]:
+    """The variables of a pattern, apart from those that only its conditions read."""
+    if isinstance(node, s.Name):
+        return {node.name}
+    parts = (node.inner,) if isinstance(node, s.Guarded) else node.children
+    return set[str]().union(*map(_matched_names, parts))
 
 
 def _axes_operand(signature: Signature | None, call: s.Call) -> int | None:
@@ -278,29 +255,3 @@ def _first_result(call: s.Call, op: Matcher) -> Matcher:
 
 def results_of(op: Op) -> list[SSAValue | None]:
     return [None if result.type == NONE else result for result in op.results]
-
-
-def axis_rank(op: Op) -> int | None:
-    """The rank that the op's axes count in."""
-    counted = op.results if op.kind in ("Unsqueeze", "OneHot") else op.operands
-    shape = shape_of(counted[0]) if counted else None
-    return None if shape is None else len(shape)
-
-
-def _attribute(op: Op, key: str) -> Any:
-    found = op.attr(key)
-    if key in _AXIS_ATTRIBUTES:
-        return found, axis_rank(op)
-    if key == "perm" and found is None and (rank := axis_rank(op)) is not None:
-        return tuple(reversed(range(rank)))
-    return found
-
-
-def _other_attributes(op: Op, named: Sequence[str]) -> dict[str, Any]:
-    """The attributes that are not `named` and not at their defaults."""
-    specs = op.signature().attributes
-    return {
-        key: value
-        for key, value in op.attrs.items()
-        if key not in named and not (key in specs and equal(specs[key].default, value))
-    }

@@ -12,7 +12,7 @@ from ..types import NONE, ValueType, dtype_of, value_type
 from . import syntax as s
 from .evaluate import BUILDER, Bindings, Expressions, as_value
 from .scope import DeclineError, Scope
-from .search import Search, mapped_packs, one_item, target_names, unbound
+from .search import Search, mapped_packs, one_item, target_names
 
 Changes: TypeAlias = dict[SSAValue, SSAValue]
 """The new value for each matched one that is replaced."""
@@ -67,7 +67,7 @@ class Replacement:
         types = [part for t in statement.targets for part in t.children[1:]]
         for node in (statement.value, *types):
             if not node.variables <= bound:
-                raise unbound(node, bound)
+                raise s.unbound(node, bound)
         for node in statement.walk():
             is_class = isinstance(node, s.Call) and node.callee in self.scope.classes
             if is_class and cast("s.Call", node).callee not in bound:
@@ -81,9 +81,14 @@ class Replacement:
         targets = [s.untyped(target) for target in statement.targets]
         if self.scope.is_op(s.untyped(statement.value)):
             make, types = self.expressions.op(statement.value), self._types(statement)
-            return lambda bindings, matched: _spread(
-                targets, make(bindings, types(bindings, matched))
-            )
+
+            def create(bindings: Bindings, matched: Bindings) -> dict[str, Any]:
+                wanted, omitted = types(bindings, matched), 0
+                while len(wanted) > 1 and wanted[-1] is NONE:  # These need no place in the op.
+                    wanted, omitted = wanted[:-1], omitted + 1
+                return _spread(targets, [*make(bindings, wanted), *[None] * omitted])
+
+            return create
         evaluate = self.expressions.compile(statement.value)
         if len(targets) == 1 and not s.is_pack(targets[0]):
             return lambda bindings, _: _spread(targets, [evaluate(bindings)])

@@ -112,7 +112,7 @@ class Search:
         statement = waiting[0]
         if self._matches_ops(statement):
             raise statement.error("this shares no value with the other ops that the rule matches")
-        raise unbound(statement.value, self.bound)
+        raise s.unbound(statement.value, self.bound)
 
     def _targets(self, statement: s.Statement, padded: bool) -> Matcher:
         matchers = [self.patterns.value(target) for target in statement.targets]
@@ -227,12 +227,6 @@ class Search:
             return (way for option in options for way in targets(option, bindings, attempt))
 
         return match
-
-
-def unbound(node: s.Node, bound: set[str]) -> Exception:
-    names = (part for part in node.walk() if isinstance(part, s.Name))
-    name = next(name for name in names if name.name not in bound and name.name != "_")
-    return name.error(f"{name.name} is not bound by anything that the rule matches")
 
 
 def _reach(start: Any, depth: int, root: Op) -> Sequence[Op]:

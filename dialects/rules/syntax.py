@@ -170,3 +170,9 @@ def untyped(node: Node) -> Node:
 def is_pack(node: Node) -> bool:
     inner = untyped(node)
     return isinstance(inner, Name) and inner.pack
+
+
+def unbound(node: Node, bound: set[str]) -> MeshwrightError:
+    names = (part for part in node.walk() if isinstance(part, Name))
+    name = next(name for name in names if name.name not in bound and name.name != "_")
+    return name.error(f"{name.name} is not bound by anything that the rule matches")

@@ -6,8 +6,7 @@ The op is built on the whole tensors first, and the table is asked about that op
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Final, cast
 
 from xdsl.ir import SSAValue
@@ -15,94 +14,20 @@ from xdsl.ir import SSAValue
 from ...dialects import dims
 from ...dialects.builder import Builder
 from ...dialects.dims import Dim
-from ...dialects.edit import is_repeatable
 from ...dialects.errors import MeshwrightError
 from ...dialects.op import Op
 from ...dialects.rules import DeclineError
-from ...dialects.rules.patterns import COMMUTATIVE
-from ...dialects.rules.scope import OP_CLASSES
 from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
 from ...dialects.table.rule import factors_in, size_of
-from ...dialects.tensor import producer, users, weight_of
+from ...dialects.tensor import producer, weight_of
 from ...dialects.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
 from ...dialects.verifier import conflict
-from .pieces import axis_from_front, has_known_sizes, index_of, joined, sizes
+from .pieces import axis_from_front, can_split, has_known_sizes, index_of, joined, sizes
 from .rule_set import RULES
+from .siblings import Group
 
 _SHAPED: Final = ("Reshape", "Expand", "Split")
 """Ops whose result types say what they do, and so cannot be inferred."""
-_OWN_RULES: Final = {*(OP_CLASSES["Unary"] or ()), "collective.all_reduce"}
-
-
-@dataclass(frozen=True)
-class Group:
-    """One op for each piece, and for each of those its operands, in one order for all."""
-
-    pieces: Sequence[SSAValue]
-    members: Sequence[Op]
-    inputs: Sequence[Sequence[SSAValue | None]]
-
-    @property
-    def split(self) -> Op:
-        return cast("Op", producer(self.pieces[0]))
-
-
-def _identity(value: SSAValue | None, piece: SSAValue) -> Hashable:
-    """What must agree between members: the Split of a matching piece, or the value itself."""
-    split = producer(value, "Split")
-    if value is not None and split is not None and index_of(value) == index_of(piece):
-        return split
-    return weight_of(value) or value
-
-
-def _candidates(piece: SSAValue) -> Iterator[tuple[Op, list[SSAValue | None]]]:
-    for op in users(piece):
-        local = op.parent is piece.owner.parent
-        if local and op.kind not in _OWN_RULES and is_repeatable(op):
-            inputs = op.inputs
-            swap = op.kind in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not piece
-            yield op, inputs[::-1] if swap else inputs
-
-
-@RULES.function
-def like_users(pieces: Sequence[SSAValue]) -> Iterator[Group]:
-    """Each way to choose an op of one kind for every piece; those that agree in full come first."""
-    exact: dict[Hashable, dict[SSAValue, tuple[Op, list[SSAValue | None]]]] = {}
-    loose: dict[Hashable, dict[SSAValue, tuple[Op, list[SSAValue | None]]]] = {}
-    for piece in pieces:
-        for op, inputs in _candidates(piece):
-            attributes = {**op.attrs, "axis": _axis_attribute(op)}
-            form = (op.kind, len(op.results), frozenset(_without_defaults(op, attributes)))
-            operands = tuple(_identity(value, piece) for value in inputs)
-            exact.setdefault((form, operands), {}).setdefault(piece, (op, inputs))
-            place = (form, len(inputs), inputs.index(piece))
-            loose.setdefault(place, {}).setdefault(piece, (op, inputs))
-    seen: set[tuple[Op, ...]] = set()
-    for found in (*exact.values(), *loose.values()):
-        members = tuple(op for op, _ in found.values())
-        if len(set(members)) == len(pieces) and members not in seen:
-            seen.add(members)
-            yield Group(pieces, members, [inputs for _, inputs in found.values()])
-
-
-def _axis_attribute(op: Op) -> int | None:
-    written = op.attr("axis")
-    is_plain = isinstance(written, int) and written < 0 and op.kind != "OneHot"
-    return axis_from_front(op) if is_plain else written
-
-
-def _without_defaults(op: Op, attributes: dict[str, object]) -> Iterator[tuple[str, object]]:
-    specs = op.signature().attributes
-    for key, value in attributes.items():
-        if key == "axis" or key not in specs or specs[key].default != value:
-            yield key, value
-
-
-@RULES.function
-def results(group: Group) -> list[SSAValue]:
-    """The members' first results, then their second ones, and so on."""
-    columns = zip(*(member.results for member in group.members), strict=True)
-    return [result for column in columns for result in column]
 
 
 @RULES.builder
@@ -110,7 +35,7 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
     """What replaces each of `results(group)`."""
     kind = group.members[0].kind
     columns = list(zip(*group.inputs, strict=True))
-    divided = {i: column for i, column in enumerate(columns) if _is_divided(group, kind, column)}
+    divided = {i: column for i, column in enumerate(columns) if _is_divided(kind, column)}
     inputs = [joined(builder, divided[i]) if i in divided else c[0] for i, c in enumerate(columns)]
     try:
         types = _shaped_types(group) if kind in _SHAPED else len(group.members[0].results)
@@ -130,18 +55,23 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
             continue
         if (place := _locate(layout, factor)) is None:
             raise DeclineError(f"a result of {kind} is not divided as its operand is")
+        if not can_split(olds):
+            raise DeclineError(f"ONNX cannot split {dtype_of(result)}")
         found += _cut(builder, group, result, olds, place, counts)
     return found
 
 
-def _is_divided(group: Group, kind: str, column: Sequence[SSAValue | None]) -> bool:
-    """Whether an operand is the matching pieces of one Split, as against one common value."""
-    identities = set(map(_identity, column, group.pieces))
-    if len(identities) == 1 and isinstance(next(iter(identities)), Op):
-        return True
-    if len({weight_of(value) or value for value in column}) != 1:
+def _is_divided(kind: str, column: Sequence[SSAValue | None]) -> bool:
+    """Whether an operand is pieces of one Split, in order, as against one common value."""
+    if len({weight_of(value) or value for value in column}) == 1:
+        return False
+    splits = {producer(value, "Split") for value in column}
+    if len(splits) != 1 or None in splits:
         raise DeclineError(f"the other operands of {kind} differ from piece to piece")
-    return False
+    order = [index_of(cast("SSAValue", value)) for value in column]
+    if order != sorted(set(order)):
+        raise DeclineError(f"the operands of {kind} are pieces that do not correspond")
+    return True
 
 
 def _locate(layout: Layout | None, factor: Factor) -> tuple[int, Dim] | None:

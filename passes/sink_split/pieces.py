@@ -10,9 +10,10 @@ from xdsl.ir import OpResult, SSAValue
 from ...dialects.builder import Builder
 from ...dialects.dims import Dim
 from ...dialects.op import Op
+from ...dialects.rules.attributes import axis_rank
 from ...dialects.rules.builtins import dim
-from ...dialects.rules.patterns import axis_rank
-from ...dialects.tensor import producer
+from ...dialects.tensor import producer, users
+from ...dialects.types import dtype_of
 from .rule_set import RULES
 
 
@@ -47,6 +48,17 @@ def used(pieces: Sequence[SSAValue]) -> Sequence[SSAValue] | None:
     if has_known_sizes(split):
         return found if sizes(split.results, axis) else None
     return found if len(found) == len(pieces) else None
+
+
+@RULES.function
+def can_split(values: Sequence[SSAValue]) -> bool:
+    """Whether `values` may become the pieces of a Split.
+
+    ONNX cannot split the narrow types, so they may only on their way to being dequantized.
+    """
+    if not dtype_of(values[0]).is_narrow:
+        return True
+    return all(user.kind == "quant.dequantize" for value in values for user in users(value))
 
 
 def follows(previous: SSAValue, piece: SSAValue) -> bool:

@@ -42,14 +42,16 @@ def split_leaves(pieces: Values, axis: int) -> Values | None:
 
 
 @RULES.function
-def concat_leaves(result: SSAValue) -> Values | None:
-    """The operands of the tree of concats that ends in `result`, if it does end there."""
-    root = cast("Op", producer(result))
-    axis = axis_from_front(root)
-    if _only_user(result, "Concat", axis):
-        return None
+def is_outermost(result: SSAValue, axis: int) -> bool:
+    """Whether a tree of concats ends here."""
+    return _only_user(result, "Concat", axis) is None
+
+
+@RULES.function
+def concat_leaves(values: Values, axis: int) -> Values:
+    """The operands, each replaced by its own if it is a concat that nothing else reads."""
     leaves: list[SSAValue] = []
-    waiting = list(reversed(root.operands))
+    waiting = list(reversed(values))
     while waiting:
         value = waiting.pop()
         inner = producer(value, "Concat")

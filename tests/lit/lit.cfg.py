@@ -13,6 +13,8 @@ config.excludes = ["Inputs"]
 config.test_source_root = here
 config.test_exec_root = os.path.join(here, "..", "..", "build", "lit")
 config.environment["OMP_NUM_THREADS"] = "1"
+if coverage := os.environ.get("MESHWRIGHT_RULE_COVERAGE"):
+    config.environment["MESHWRIGHT_RULE_COVERAGE"] = coverage
 
 path = [os.path.dirname(sys.executable), os.environ["PATH"]]
 if "cold" not in lit_config.params:  # `lit -Dcold` starts the real commands instead.

@@ -1,0 +1,218 @@
+"""Mixture-of-experts blocks become two grouped matmuls and one activation."""
+
+import numpy as np
+import pytest
+from meshwright.api import parse
+from meshwright.dialects.dims import symbol
+from meshwright.dialects.dtypes import DType
+from meshwright.dialects.quant.build import dynamic_quantize
+from support import compile_model
+from support.ir import Sketch, kinds, mixture_of_experts
+from support.onnx_models import onnx_model
+
+FUSED = {"tensor.grouped_matmul": 2, "Split": 1, "SwiGLU": 1}
+SIZES = [[2, 2, 2, 2], [3, 1, 4, 2], [0, 2, 0, 5], [1, 1], [1, 0, 1], [3] * 64]
+
+
+@pytest.mark.parametrize("sizes", SIZES, ids=lambda sizes: str(sizes[:5]))
+def test_block_is_two_grouped_matmuls_and_one_activation(tmp_path, sizes):
+    compiled = compile_model(mixture_of_experts(sizes), tmp_path, "sink-split")
+    assert kinds(compiled.model) == FUSED
+    busy = [size for size in sizes if size]
+    assert compiled.count("MatMul") == (2 if len(set(busy)) == 1 else 2 * len(busy))
+    assert compiled.ranks[0].opset_import[0].version == 24
+    compiled.check()
+
+
+def with_bias(g, x, k, n):
+    return g.op("Add", g.weight(n), g.op("MatMul", x, g.weight(k, n)))
+
+
+def gemm(g, x, k, n):
+    return g.op("Gemm", x, g.weight(n, k), g.weight(n), transB=1)
+
+
+@pytest.mark.parametrize("sizes", SIZES[:3], ids=str)
+@pytest.mark.parametrize("linear", [with_bias, gemm])
+def test_biases_are_grouped_too(tmp_path, sizes, linear):
+    compiled = compile_model(mixture_of_experts(sizes, linear=linear), tmp_path, "sink-split")
+    assert kinds(compiled.model) == {**FUSED, "tensor.grouped_bias": 2}
+    compiled.check()
+
+
+@pytest.mark.parametrize("pipeline", ["tp-shard,sink-split", "sink-split,tp-shard"])
+@pytest.mark.parametrize(("sizes", "hidden"), [([2, 2, 2], 16), ([3, 1, 4], 15)])
+@pytest.mark.parametrize("linear", [None, with_bias])
+def test_composes_with_tensor_parallelism(tmp_path, pipeline, sizes, hidden, linear):
+    text = mixture_of_experts(sizes, hidden=hidden, linear=linear)
+    compiled = compile_model(text, tmp_path, pipeline, ranks=2)
+    assert kinds(compiled.model)["tensor.grouped_matmul"] == 2
+    assert compiled.count("DistCollective") == 1
+    stored = sum(np.prod(w.dims) for w in compiled.ranks[0].graph.initializer if len(w.dims) > 1)
+    assert stored < 0.62 * len(sizes) * (3 * 8 * hidden + (2 * hidden + 8) * bool(linear))
+    compiled.check()
+
+
+def test_separate_gate_and_up_projections(tmp_path):
+    g = Sketch(x=[6, 8])
+    results = []
+    for rows in g.split(g.x, 0, [1, 2, 3]):
+        gate, up = (g.op("MatMul", rows, g.weight(8, 16)) for _ in range(2))
+        results.append(g.op("MatMul", g.op("Mul", g.op("Swish", gate), up), g.weight(16, 8)))
+    compiled = compile_model(g.text(g.concat(results, 0)), tmp_path, "sink-split")
+    assert kinds(compiled.model) == {"tensor.grouped_matmul": 3, "SwiGLU": 1}
+    compiled.check()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("sizes", [[2, 2], [1, 3]], ids=str)
+def test_groups_along_any_axis_but_the_last(tmp_path, axis, sizes):
+    g = Sketch(x=[4, "B", 8] if axis == 0 else ["B", 4, 8])
+    rows = [with_bias(g, piece, 8, 5) for piece in g.split(g.x, axis, sizes)]
+    compiled = compile_model(g.text(g.concat(rows, axis)), tmp_path, "sink-split")
+    assert kinds(compiled.model) == {"tensor.grouped_matmul": 1, "tensor.grouped_bias": 1}
+    compiled.check(B=3)
+
+
+def test_symbolic_group_sizes(tmp_path):
+    g = Sketch(a=["S", 8], b=["P", 8])
+    x = g.op("Relu", g.concat([g.a, g.b], 0))
+    pieces = g.split(x, 0, [symbol("S"), symbol("P")])
+    rows = [g.op("MatMul", piece, g.weight(8, 4)) for piece in pieces]
+    compiled = compile_model(g.text(g.concat(rows, 0)), tmp_path, "sink-split")
+    assert kinds(compiled.model)["tensor.grouped_matmul"] == 1
+    compiled.check(S=3, P=2)
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [1, 3]], ids=str)
+@pytest.mark.parametrize("source", ["inputs", "one table"])
+def test_weights_that_are_not_separate_constants(tmp_path, source, sizes):
+    g = Sketch(x=[4, 8], u=[8, 3], v=[8, 3])
+    table = g.weight(2, 8, 3)
+    weights = (
+        [g.u, g.v] if source == "inputs" else [g.op("Gather", table, g.dims(i)) for i in (0, 1)]
+    )
+    rows = [g.op("MatMul", *pair) for pair in zip(g.split(g.x, 0, sizes), weights, strict=True)]
+    compiled = compile_model(g.text(g.concat(rows, 0)), tmp_path, "sink-split")
+    assert kinds(compiled.model)["tensor.grouped_matmul"] == 1
+    assert compiled.count("Gather") == 0
+    compiled.check()
+
+
+def test_an_onnx_block_written_with_slices(tmp_path):
+    nodes, weights = [], {"zero": np.array([0])}
+    for e, (start, stop) in enumerate([(0, 2), (2, 3), (3, 7)]):
+        weights |= {f"s{e}": np.array([start]), f"t{e}": np.array([stop])}
+        weights |= {f"up{e}": (8, 12), f"down{e}": (6, 8)}
+        nodes.append(f"""
+            x{e} = Slice(x, s{e}, t{e}, zero)  h{e} = MatMul(x{e}, up{e})
+            g{e}, u{e} = Split<axis = -1, num_outputs = 2>(h{e})  z{e} = Sigmoid(g{e})
+            a{e} = Mul(z{e}, g{e})  m{e} = Mul(u{e}, a{e})  y{e} = MatMul(m{e}, down{e})""")
+    body = f"{''.join(nodes)} y = Concat<axis = -2>(y0, y1, y2)"
+    model = onnx_model(f"(float[7, 8] x) => (float[7, 8] y) {{ {body} }}", **weights)
+    compiled = compile_model(model, tmp_path, "sink-split")
+    assert kinds(compiled.model) == FUSED
+    compiled.check()
+
+
+def test_stacked_weights_stay_lazy():
+    model = parse(mixture_of_experts([1, 2], width=1 << 16, hidden=1 << 16))  # 103 GB
+    model.run("sink-split")
+    assert kinds(model) == FUSED
+    assert len(model.text()) < 2000
+
+
+def test_a_weight_with_other_users_is_not_stored_twice(tmp_path):
+    g = Sketch(x=[4, 32])
+    weights = [g.weight(32, 32), g.weight(32, 32)]
+    rows = [g.op("MatMul", *pair) for pair in zip(g.split(g.x, 0, [2, 2]), weights, strict=True)]
+    compiled = compile_model(g.text(*rows, g.op("MatMul", g.x, weights[0])), tmp_path, "sink-split")
+    assert "w1 has other users" in str(compiled.report)
+    assert sum(len(w.dims) > 1 for w in compiled.ranks[0].graph.initializer) == 2
+
+
+def scales(g, *shape):
+    g.seed += 1
+    return g.number(np.random.default_rng(g.seed).uniform(0.002, 0.004, shape))
+
+
+def per_token(g, x, to, symmetric=True):
+    return g.op("quant.dequantize", *dynamic_quantize(g, x, to, [1], symmetric=symmetric))
+
+
+def int8(g, x, k, n):
+    w = g.op("quant.dequantize", g.weight(k, n, dtype=DType.I8), scales(g, n), axis=1)
+    return g.op("MatMul", per_token(g, x, DType.I8), w)
+
+
+def asymmetric_int8(g, x, k, n):
+    zero = g.weight(n, dtype=DType.U8)
+    w = g.op("quant.dequantize", g.weight(k, n, dtype=DType.U8), scales(g, n), zero, axis=1)
+    return g.op("Add", g.op("MatMul", per_token(g, x, DType.U8, False), w), g.weight(n))
+
+
+def static_int8(g, x, k, n):
+    scale, zero = g.number(0.03 + g.seed / 1000), g.constant(g.seed % 5, DType.I8)
+    x = g.op("quant.dequantize", g.op("quant.quantize", x, scale, zero, to=DType.I8), scale, zero)
+    w = g.op("quant.dequantize", g.weight(n, k, dtype=DType.I8), scales(g))
+    return g.op("Gemm", x, w, transB=1)
+
+
+def int4(g, x, k, n):
+    data = g.weight(k, n, dtype=DType.I4)
+    return g.op(
+        "MatMul", x, g.op("quant.dequantize", data, scales(g, k // 32, n), axis=0, block=32)
+    )
+
+
+def fp8(g, x, k, n):
+    w = g.op("quant.dequantize", g.weight(k, n, dtype=DType.F8E4M3FN), scales(g, n), axis=1)
+    return g.op("MatMul", per_token(g, x, DType.F8E4M3FN), w)
+
+
+def mxfp4(g, x, k, n):
+    blocks = {"axis": 1, "block": 32}
+    form = {"to": DType.F4E2M1, "scale_type": DType.F8E8M0, **blocks}
+    x = g.op("quant.dequantize", *g.create("quant.quantize_blocks", [x], form, 2).results, **blocks)
+    generator = np.random.default_rng(g.seed)
+    g.seed += 1
+    data = g.constant(generator.uniform(-6, 6, (n, k)), DType.F4E2M1)
+    powers = g.constant(2.0 ** generator.integers(-6, -3, (n, k // 32)), DType.F8E8M0)
+    return g.op("MatMul", x, g.transpose(g.op("quant.dequantize", data, powers, **blocks), [1, 0]))
+
+
+QUANTIZED = [int8, asymmetric_int8, static_int8, int4, fp8, mxfp4]
+
+
+@pytest.mark.parametrize("sizes", [[2, 2, 2], [3, 0, 1, 2]], ids=str)
+@pytest.mark.parametrize("linear", QUANTIZED)
+def test_quantized_experts_are_grouped_and_stay_quantized(tmp_path, linear, sizes):
+    text = mixture_of_experts(sizes, width=64, hidden=32, linear=linear)
+    compiled = compile_model(text, tmp_path, "sink-split")
+    found = kinds(compiled.model)
+    assert {kind: found[kind] for kind in FUSED} == FUSED
+    assert found["quant.dequantize"] == (2 if linear is int4 else 4)
+    assert not found["MatMul"] + found["Gemm"] + found["Concat"]
+    large = [w for w in compiled.ranks[0].graph.initializer if np.prod(w.dims) >= 1024]
+    assert large
+    assert DType.F32 not in {w.data_type for w in large}
+    compiled.check()
+
+
+@pytest.mark.parametrize("pipeline", ["tp-shard,sink-split", "sink-split,tp-shard"])
+def test_quantized_experts_are_sharded_between_blocks(tmp_path, pipeline):
+    text = mixture_of_experts([3, 1], width=32, hidden=96, linear=int4)
+    compiled = compile_model(text, tmp_path, pipeline, ranks=2)
+    assert kinds(compiled.model)["tensor.grouped_matmul"] == 2
+    assert compiled.count("DistCollective") == 1
+    compiled.check()
+
+
+@pytest.mark.parametrize(
+    "pipeline", ["quantize{format=int8},sink-split", "sink-split,quantize{format=int8}"]
+)
+def test_composes_with_quantize(tmp_path, pipeline):
+    text = mixture_of_experts([3, 1], width=64, hidden=64)
+    compiled = compile_model(text, tmp_path, pipeline)
+    assert kinds(compiled.model) == {**FUSED, "quant.dequantize": 2}
+    compiled.check(tolerance=0.03)
