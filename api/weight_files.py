@@ -16,7 +16,7 @@ from ..dialects.errors import MeshwrightError, Place
 from ..dialects.graph import walk
 from ..dialects.op import Op
 from ..dialects.values import Literal
-from ..dialects.weights import File, Leaf, Weight
+from ..dialects.weights import Leaf, Stored, Weight
 
 _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
 
@@ -55,7 +55,7 @@ def check_references(module: ModuleOp, folders: Sequence[Path], must_exist: bool
     """Refuse text that names a file it may not read, or bytes that the file does not have."""
     sizes: dict[Path, int | None] = {}
     for op, leaf in module_leaves(module):
-        if not isinstance(leaf, File):
+        if not isinstance(leaf, Stored):
             continue
         try:
             if leaf.path not in sizes:
@@ -120,7 +120,7 @@ class WeightFiles:
     """The files as they were on loading. The IR holds offsets, so they must not change."""
 
     def __init__(self, module: ModuleOp) -> None:
-        paths = {leaf.path for _, leaf in module_leaves(module) if isinstance(leaf, File)}
+        paths = {leaf.path for _, leaf in module_leaves(module) if isinstance(leaf, Stored)}
         self._versions: Mapping[Path, object] = {path: _version(path) for path in sorted(paths)}
 
     def check_unchanged(self) -> None:

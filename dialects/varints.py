@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Final
 
 import numpy as np
 
 from .dtypes import Array, DType, unpack
 from .errors import MeshwrightError, Place
-from .weights import Box, Leaf, box_shape
+from .weights import Box, Stored, box_shape
 
 _BLOCK_BYTES: Final = 1 << 16
 _SPAN_ELEMENTS: Final = 1 << 18
@@ -32,13 +31,15 @@ def from_entries(entries: Array, dtype: DType) -> Array:
 
 
 @dataclass(frozen=True)
-class Varints(Leaf):
+class Varints(Stored):
     """Row-major elements in `length` bytes of varints at an offset in a file."""
 
     kind = "varints"
-    path: Path
-    offset: int
     length: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
 
     def read(self, box: Box) -> Array:
         shape = box_shape(box)
@@ -77,7 +78,7 @@ class Varints(Leaf):
     def _ended(self) -> Array:
         """How many entries end before each block of bytes, which allows random access."""
         starts = range(0, self.length, _BLOCK_BYTES)
-        counts = [np.count_nonzero(self._bytes(i, i + _BLOCK_BYTES) < 128) for i in starts]
+        counts = [int(np.count_nonzero(self._bytes(i, i + _BLOCK_BYTES) < 128)) for i in starts]
         if sum(counts) != -(-math.prod(self.dims) // elements_per_entry(self.element)):
             message = f"the data at byte {self.offset} does not fill {self.element}"
             raise self._error(f"{message}{list(self.dims)}")

@@ -203,12 +203,27 @@ class Random(Leaf):
 
 
 @dataclass(frozen=True)
-class File(Leaf):
+class Stored(Leaf):
+    """Elements at an offset in a file."""
+
+    path: Path
+    offset: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.nbytes
+
+    def check_size(self, size: int) -> None:
+        if self.offset < 0 or self.end > size:
+            message = f"a weight needs bytes {self.offset} to {self.end}, but the file has {size}"
+            raise MeshwrightError(message, Place(str(self.path)))
+
+
+@dataclass(frozen=True)
+class File(Stored):
     """Row-major, packed, little-endian elements at an offset in a file."""
 
     kind = "file"
-    path: Path
-    offset: int
 
     def read(self, box: Box) -> Array:
         result = np.empty(box_shape(box), self.element.numpy)
@@ -221,12 +236,6 @@ class File(Leaf):
                 message = f"cannot read weights: {error.strerror}"
                 raise MeshwrightError(message, Place(str(self.path))) from None
         return result
-
-    def check_size(self, size: int) -> None:
-        end = self.offset + self.nbytes
-        if self.offset < 0 or end > size:
-            message = f"a weight needs bytes {self.offset} to {end}, but the file has {size}"
-            raise MeshwrightError(message, Place(str(self.path)))
 
     def _fill(self, descriptor: int, box: Box, out: Array) -> None:
         bits = self.element.bits

@@ -35,7 +35,7 @@ def infer_with_onnx(op: Op) -> list[ValueType] | None:
         found = shape_inference.infer_node_outputs(schema, node, types, data)
     except (shape_inference.InferenceError, onnx.checker.ValidationError):
         return None
-    except (TypeError, ValueError, KeyError, RuntimeError, IndexError):
+    except (AssertionError, TypeError, ValueError, KeyError, RuntimeError, IndexError):
         return None
     return [_from_proto(found[name], sizes) if name in found else UNKNOWN for name in outputs]
 

@@ -66,7 +66,7 @@ class TensorReader:
         _check_length(weight, _count(entries, "length") or weight.nbytes)
         if file.size is None:
             return weight
-        if (end := weight.offset + weight.nbytes) > file.size:
+        if (end := weight.end) > file.size:
             raise MeshwrightError(
                 f"needs bytes {weight.offset} to {end} of {file.path}, which has only {file.size}; "
                 "the file is truncated or belongs to another model"
