@@ -33,6 +33,8 @@ class Source:
     """Folders, other than its own, in which it may name weight files."""
     captured: Program | None = None
     """A torch program that came from live objects."""
+    built: ModuleOp | None = None
+    """IR that was made in memory."""
     mesh: Mapping[str, int] | None = None
     """The sizes of a torch program's process groups."""
     needs_weights: bool = True
@@ -68,6 +70,8 @@ class Source:
         return read_program(self.path)
 
     def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
+        if self.built is not None:
+            return self.built.clone()
         if (program := self.torch_program()) is not None:
             from ..frontend.fx import import_program
 

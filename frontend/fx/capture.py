@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -12,10 +12,10 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ...dialects.dtypes import DType
+from ...dialects.dtypes import Array, DType
 from ...dialects.errors import MeshwrightError
 from ...dialects.tensor import SMALL_CONSTANT_BYTES
-from ...dialects.weights import Dense, Weight
+from ...dialects.weights import Box, Dense, Weight
 from .program import (
     TORCH_DTYPES,
     Graph,
@@ -41,6 +41,19 @@ _MUTATIONS = (
 class Borrowed(Dense):
     """A live tensor's own memory. It compares by identity, so that nothing scans the bytes."""
 
+    is_unchanged: Callable[[], bool] = lambda: True
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.element, self.dims, self.data
+
+    def read(self, box: Box) -> Array:
+        if not self.is_unchanged():
+            raise MeshwrightError(
+                "a tensor of the module has changed since it was loaded; load it again"
+            )
+        return super().read(box)
+
     def __eq__(self, other: object) -> bool:
         return self is other
 
@@ -57,12 +70,15 @@ def capture(model: object, example_inputs: Any = None, dynamic_shapes: Any = Non
         return _Capture().graph_module(model)
     if example_inputs is None:
         raise MeshwrightError(f"a {type(model).__name__} must be traced; give example_inputs")
-    args, kwargs = split_arguments(example_inputs)
+    return _Capture().exported(export(model, example_inputs, dynamic_shapes))
+
+
+def export(model: torch.nn.Module, inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
+    args, kwargs = split_arguments(inputs)
     try:
-        exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # Tracing runs the user's code, which can raise anything.
         raise MeshwrightError(f"torch.export cannot trace the module: {error}") from error
-    return _Capture().exported(exported)
 
 
 def split_arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -98,7 +114,13 @@ def borrow(value: torch.Tensor) -> Weight:
     data = flat.view(torch.uint8).numpy().data.toreadonly()
     if len(data) <= SMALL_CONSTANT_BYTES:
         return Dense(dtype, shape, bytes(data))
-    return Borrowed(dtype, shape, cast("bytes", data))
+    version = _version(value)
+    return Borrowed(dtype, shape, cast("bytes", data), lambda: _version(value) == version)
+
+
+def _version(value: torch.Tensor) -> int:
+    """torch's count of the in-place writes to a tensor."""
+    return 0 if value.is_inference() else value._version  # pyright: ignore[reportPrivateUsage]
 
 
 class _Capture:

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Final, cast
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
@@ -21,11 +22,21 @@ from ...dialects.graph import GraphOp, ReturnOp
 from ...dialects.types import TensorType, set_type, shape_of, tensor, type_of
 from ...dialects.values import name_of, set_name
 from ...dialects.verifier import conflict
-from ...dialects.weights import File, Weight
+from ...dialects.weights import File, Leaf, Weight
 from .aliases import Cell, View, is_viewable
 from .call import Call
 from .liveness import check_supported, live_nodes
-from .program import Graph, Node, NumberMeta, Option, Program, Ref, TensorMeta, map_references
+from .program import (
+    COMPLEX_PARTS,
+    Graph,
+    Node,
+    NumberMeta,
+    Option,
+    Program,
+    Ref,
+    TensorMeta,
+    map_references,
+)
 from .registry import Alias, Converter, find_converter
 from .sizes import Sizes
 
@@ -74,17 +85,25 @@ class Importer:
     def add_weights(self) -> None:
         tied: dict[object, Cell] = {}
         for name, (path, weight) in self.program.weights.items():
+            key: Weight | int = weight if isinstance(weight, File) else id(weight)
+            if weight.dtype in COMPLEX_PARTS:
+                weight = _as_pairs(path, weight)
             stored = tensor(weight.dtype, weight.shape)
             if name in self.meta and conflict(stored, expected := self.type(self.meta[name])):
                 raise MeshwrightError(f"{path} is stored as {stored}, but used as {expected}")
-            key: Weight | int = weight if isinstance(weight, File) else id(weight)
             if key not in tied:
                 value = Builder(self.block).constant(weight, name=path)
                 tied[key] = self.state[path] = Cell(value)
             self.scope[name] = tied[key]
 
     def type(self, meta: TensorMeta | NumberMeta) -> TensorType:
-        return tensor(meta.dtype, self.sizes.shape(meta) if isinstance(meta, TensorMeta) else ())
+        shape = self.sizes.shape(meta) if isinstance(meta, TensorMeta) else ()
+        if meta.dtype in COMPLEX_PARTS:
+            return tensor(COMPLEX_PARTS[meta.dtype], (*shape, 2))
+        return tensor(meta.dtype, shape)
+
+    def is_complex(self, argument: object) -> bool:
+        return isinstance(argument, Ref) and self.meta[argument.name].dtype in COMPLEX_PARTS
 
     def cell(self, value: SSAValue, meta: TensorMeta | NumberMeta) -> Cell:
         if isinstance(meta, NumberMeta):
@@ -108,7 +127,7 @@ class Importer:
 
     def convert_nodes(self, graph: Graph) -> None:
         for node in live_nodes(graph):
-            converter = find_converter(node.target)
+            converter = find_converter(graph.target_of(node))
             if not self.bind_size(node) and converter is not None:
                 self.convert(node, converter)
 
@@ -241,6 +260,12 @@ class Importer:
             return source.dtype == result.dtype and not moved and not _asks_for_copy(node)
         lists = (source.sizes, source.strides, result.sizes)
         return is_viewable(*([self.sizes.example(size) for size in sizes] for sizes in lists))
+
+
+def _as_pairs(path: str, weight: Weight) -> Weight:
+    if not isinstance(weight, Leaf):
+        raise MeshwrightError(f"{path} is complex and not contiguous; call contiguous() on it")
+    return replace(weight, element=COMPLEX_PARTS[weight.dtype], dims=(*weight.dims, 2))
 
 
 def _is_fp8(value: object) -> bool:

@@ -34,14 +34,18 @@ def live_nodes(graph: Graph) -> list[Node]:
 
 def _unsupported(graph: Graph, found: dict[str, list[Node]]) -> None:
     for node in live_nodes(graph):
-        if find_converter(node.target) is None:
-            found.setdefault(node.target, []).append(node)
+        if find_converter(target := graph.target_of(node)) is None:
+            name = node.target if target == node.target else f"{node.target} on complex numbers"
+            found.setdefault(name, []).append(node)
         for argument in node.args:
             if isinstance(argument, Graph):
                 _unsupported(argument, found)
 
 
 def check_supported(program: Program) -> None:
+    for name in (*program.inputs, *(value.name for _, value in program.outputs)):
+        if program.graph.is_complex(name):
+            raise MeshwrightError(f"{name} is complex; pass it in or out through view_as_real")
     found: dict[str, list[Node]] = {}
     _unsupported(program.graph, found)
     if not found:

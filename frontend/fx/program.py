@@ -32,6 +32,7 @@ TORCH_DTYPES: Final = {
     "float8_e5m2fnuz": DType.F8E5M2FNUZ,
     "float8_e8m0fnu": DType.F8E8M0,
 }
+COMPLEX_PARTS: Final = {DType.C64: DType.F32, DType.C128: DType.F64}
 
 
 class Ref(NamedTuple):
@@ -97,6 +98,17 @@ class Graph:
     nodes: list[Node]
     outputs: list[Any]
     meta: dict[str, TensorMeta | NumberMeta]
+
+    def is_complex(self, name: str | None) -> bool:
+        return name in self.meta and self.meta[name].dtype in COMPLEX_PARTS
+
+    def target_of(self, node: Node) -> str:
+        """The key of a node's converter."""
+        touched = (*node.results, *node.references())
+        is_data = any(isinstance(self.meta.get(name or ""), TensorMeta) for name in node.results)
+        if node.target.startswith("aten.") and is_data and any(map(self.is_complex, touched)):
+            return node.target.replace("aten.", "complex.")
+        return node.target
 
     def walk(self) -> Iterator[tuple[Graph, Node]]:
         """Every node, also of the graphs that nodes take as arguments."""

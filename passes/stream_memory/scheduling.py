@@ -18,6 +18,7 @@ from .phases import Timeline, assign_phases, recompute
 from .replicas import shard_tensors
 from .requests import Annotations, Request, take_annotations, take_requests
 from .residency import REACH, Stay, UseFinder, Uses, plan_stays
+from .shard_ops import shard_ops
 from .tensors import Tensor, activations, locate, persistent_tensors
 from .transfers import Writer
 from .views import rebuild_views, share_views
@@ -116,6 +117,7 @@ class Scheduler:
         """Replicated tensor sharding. The markers are in place, and nothing has a slot yet."""
         if any(tensor.location.sharded for tensor in self.tensors):
             shard_tensors(self.graph, self.tensors, self.settings.over)
+            shard_ops(self.graph, self.settings.over)
 
     def _assign(self, requests: Mapping[Op, Request]) -> Timeline:
         graph, settings, limits = self.graph, self.settings, self.strategy.limits

@@ -56,9 +56,9 @@ def test_the_cases_reach_every_converter():
         return getattr(converter.function, "func", converter.function)
 
     graphs = [read_program(traced(name)[2]).graph for name in (*CASES, *GRADIENT_CASES)]
-    converters = (find_converter(node.target) for graph in graphs for _, node in graph.walk())
+    converters = (find_converter(g.target_of(node)) for graph in graphs for g, node in graph.walk())
     reached = {underlying(converter) for converter in converters if converter}
-    tested_apart = ("tex.", "_c10d_functional.", "demo.")
+    tested_apart = ("tex.", "_c10d_functional.", "demo.", "aten.bernoulli")
     missed = [
         target
         for target, converter in CONVERTERS.items()

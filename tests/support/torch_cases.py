@@ -295,6 +295,16 @@ def numbers(x, counts, fraction):
     yield rows.sum() / rows.numel() + rows.shape[0]
 
 
+@case(X, Y)
+def complex_numbers(x, y):
+    pairs = torch.view_as_complex(x.unflatten(-1, (3, 2)))
+    turns = torch.polar(y[0, :, :3].abs(), y[1, :, :3]).to(x.device) * 2
+    stored = torch.tensor([1 + 2j, -1j, 3])
+    products = pairs * turns.unsqueeze(-3), y[..., :3] * pairs.transpose(-1, 0), pairs * stored
+    moved = pairs[..., 1:, -1].flatten(), torch.complex(x, y[0]).expand(2, -1, -1, -1)
+    yield from map(torch.view_as_real, products + moved)
+
+
 @case(X, torch.tensor(True))
 def control(x, flag):
     with torch.no_grad():

@@ -1,0 +1,43 @@
+"""Makes a training step from torch objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from .model import Model
+from .sources import Source
+
+if TYPE_CHECKING:
+    import torch
+
+
+def training_step(
+    module: torch.nn.Module,
+    loss: Callable[..., Any],
+    optimizer: torch.optim.Optimizer,
+    inputs: Any,
+    targets: Any = (),
+    *,
+    replicas: int = 1,
+    accumulation: int = 1,
+    max_grad_norm: float | None = None,
+    defer_reduction: bool = False,
+) -> Model:
+    """One update that lowers `loss(module(*inputs), *targets)`, as a model with variables.
+
+    `inputs` (a tensor, a tuple or a mapping) and `targets` are an example of one step's batch.
+    Their first axis is divided into `accumulation` micro-batches and then over the `replicas`,
+    and the parts' gradients are averaged. `optimizer` is an SGD, Adam or AdamW; its groups'
+    settings and its state are taken over. `max_grad_norm` clips the gradients' global norm.
+
+    With `defer_reduction`, replicas combine gradients once a step and not once a micro-batch. That
+    sends less, but the accumulators then differ between replicas and cannot be sharded.
+    """
+    from ..frontend.fx.training import StepOptions, build_step
+
+    options = StepOptions(replicas, accumulation, max_grad_norm, defer_reduction)
+    graph = build_step(module, loss, optimizer, inputs, targets, options)
+    return Model(Source(f"<{type(module).__name__}>", built=ModuleOp([graph])))

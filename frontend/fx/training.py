@@ -1,0 +1,213 @@
+"""Makes a training step from a torch module, a loss and an optimizer."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import torch
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.dtypes import DType
+from ...dialects.edit import erase, merge_duplicates, remove_dead
+from ...dialects.errors import MeshwrightError
+from ...dialects.graph import GraphOp, ReturnOp
+from ...dialects.types import dtype_of, shape_of, tensor, type_of
+from ...dialects.values import name_of, set_name
+from ...dialects.verifier import MAX_RANKS
+from .call import widened
+from .capture import borrow, split_arguments
+from .gradients import Traced, trace_gradients
+from .importer import UPDATED, Importer
+from .optimizers import RULES, Trained, UpdateRule, Updates
+
+OVER: Final = "dp"
+LR_SCALE: Final = "lr_scale"
+_CLIP_EPSILON: Final = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    replicas: int = 1
+    accumulation: int = 1
+    max_grad_norm: float | None = None
+    defer_reduction: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.replicas <= MAX_RANKS or self.accumulation < 1:
+            raise MeshwrightError(f"replicas must be 1 to {MAX_RANKS}, and accumulation 1 or more")
+        if self.max_grad_norm is not None and not self.max_grad_norm > 0:
+            raise MeshwrightError(f"max_grad_norm must be positive, not {self.max_grad_norm}")
+
+
+def build_step(
+    module: torch.nn.Module,
+    loss: Callable[..., Any],
+    optimizer: torch.optim.Optimizer,
+    inputs: Any,
+    targets: Any,
+    options: StepOptions,
+) -> GraphOp:
+    kind = type(optimizer).__name__
+    if kind not in RULES or type(optimizer) is not getattr(torch.optim, kind):
+        raise MeshwrightError(f"{kind} is not supported; use torch.optim's {', '.join(RULES)}")
+    args, kwargs = split_arguments(inputs)
+    targets = split_arguments(targets)[0]
+    names = [*_argument_names(module, len(args)), *kwargs]
+    names += ["target" if len(targets) == 1 else f"target_{i}" for i in range(len(targets))]
+    batch = zip(names, [*args, *kwargs.values(), *targets], strict=True)
+    local = [_first_part(name, value, options) for name, value in batch]
+    traced = trace_gradients(module, loss, [*[None] * len(args), *kwargs], local)
+    return _Step(traced, names, options).finish(_trained(traced, optimizer), RULES[kind])
+
+
+def _argument_names(module: torch.nn.Module, count: int) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"input_{index}" for index in range(len(names), count))][:count]
+
+
+def _first_part(name: str, value: object, options: StepOptions) -> torch.Tensor:
+    """What one replica sees in one micro-batch."""
+    parts = options.replicas * options.accumulation
+    if not isinstance(value, torch.Tensor) or not value.dim():
+        raise MeshwrightError(f"{name} must be a tensor whose first axis is the batch")
+    if len(value) % parts or not len(value):
+        raise MeshwrightError(
+            f"{name} has {len(value)} rows, which {options.replicas} replicas and "
+            f"{options.accumulation} micro-batches do not divide; use a multiple of {parts}"
+        )
+    return value[: len(value) // parts].detach().clone()
+
+
+def _trained(traced: Traced, optimizer: torch.optim.Optimizer) -> dict[str, Trained]:
+    groups = {id(p): group for group in optimizer.param_groups for p in group["params"]}
+    found: dict[str, Trained] = {}
+    for path in traced.differentiated:
+        if (settings := groups.get(id(parameter := traced.stored[path]))) is not None:
+            state = {k: v for k, v in optimizer.state.get(parameter, {}).items() if v is not None}
+            steps = int(state.pop("step", bool(state)))
+            found[path] = Trained(path, settings, {k: borrow(v) for k, v in state.items()}, steps)
+    if not found:
+        raise MeshwrightError("the optimizer holds none of the parameters that the loss depends on")
+    return found
+
+
+class _Step:
+    """Turns the imported loss and gradients into a step on variables."""
+
+    def __init__(self, traced: Traced, batch: Sequence[str], options: StepOptions) -> None:
+        self.traced, self.options = traced, options
+        self.graph = graph = Importer(traced.program).run()
+        graph.set_attr("sym_name", "step")
+        self.outputs = dict(zip(graph.terminator.names, graph.terminator.operands, strict=True))
+        self.loss, *gradients = graph.terminator.operands[: 1 + len(traced.differentiated)]
+        self.gradients = dict(zip(traced.differentiated, gradients, strict=True))
+        self.name_batch(graph.block.args[len(traced.stored) :], batch)
+        lr_scale = graph.block.insert_arg(tensor(DType.F32, []), len(graph.block.args))
+        set_name(lr_scale, LR_SCALE)
+        self.builder = Builder(graph.terminator)
+        self.updates = Updates(Builder(graph.ops[0]), self.builder, lr_scale)
+
+    def name_batch(self, values: Sequence[SSAValue], names: Sequence[str]) -> None:
+        replicas, split = self.options.replicas, dict[str, Any]()
+        if len({*names, LR_SCALE}) <= len(names):
+            raise MeshwrightError(f"the inputs {[*names, LR_SCALE]} need different names")
+        for value, name in zip(values, names, strict=True):
+            set_name(value, name)
+            rows = (shape_of(value) or ())[0] or 0
+            ranges = [[[rows * index, rows * (index + 1)]] for index in range(replicas)]
+            split[name] = {"axis": 0, "over": OVER, "ranges": ranges}
+        if replicas > 1:
+            self.graph.add_mesh_axis(OVER, replicas)
+            self.graph.set_attr("split", split)
+
+    def finish(self, trained: Mapping[str, Trained], rule: UpdateRule) -> GraphOp:
+        graph, builder, updates = self.graph, self.builder, self.updates
+        weights = self.declare(trained)
+        Builder.after(self.loss).create("memory.loss", [self.loss], results=[])
+        results = {"loss": self.averaged(builder.reshape(self.wide(self.loss), []))}
+        gradients = {path: self.wide(self.gradients[path]) for path in trained}
+        gradients, sums = self.combine(gradients)
+        if self.options.max_grad_norm is not None:
+            results["grad_norm"], gradients = self.clip(gradients, self.options.max_grad_norm)
+        for path, gradient in gradients.items():
+            if trained[path].settings.get("maximize"):
+                gradient = builder.op("Neg", gradient)
+            new = rule(updates, trained[path], self.wide(weights[path]), gradient)
+            updates.write(weights[path], new)
+            if (total := sums.get(path)) is not None:
+                updates.write(total, builder.expand(builder.like(0, total), shape_of(total) or ()))
+        old = graph.terminator
+        builder.insert(ReturnOp.of(list(results.values()), list(results)))
+        erase(old)
+        merge_duplicates(graph.block)
+        remove_dead(graph)
+        return graph
+
+    def declare(self, trained: Mapping[str, Trained]) -> dict[str, SSAValue]:
+        """Trained parameters and updated buffers become variables, and the rest constants."""
+        arguments = dict(zip(self.traced.stored, self.graph.block.args, strict=False))
+        found: dict[str, SSAValue] = {}
+        for path, argument in arguments.items():
+            value, top = borrow(self.traced.stored[path]), self.updates.top
+            attributes = {"name": path, "role": "weight", "value": value}
+            if (new := self.outputs.get(f"{name_of(argument)}{UPDATED}")) is not None:
+                attributes["shared"] = "none"  # Each replica keeps its own batch's statistics.
+            if new is None and path not in trained:
+                found[path] = top.constant(value)
+            else:
+                [found[path]] = top.create(
+                    "memory.variable", [], attributes, [type_of(argument)]
+                ).results
+            argument.replace_all_uses_with(found[path])
+            set_name(found[path], path)
+            if new is not None:
+                self.builder.op("memory.update", found[path], new)
+        for argument in reversed(arguments.values()):
+            self.graph.block.erase_arg(argument)
+        return found
+
+    def wide(self, value: SSAValue) -> SSAValue:
+        return self.builder.cast(value, widened(dtype_of(value)))
+
+    def averaged(self, value: SSAValue) -> SSAValue:
+        if self.options.replicas == 1:
+            return value
+        return self.builder.op("collective.all_reduce", value, over=OVER, reduce="avg")
+
+    def combine(
+        self, gradients: Mapping[str, SSAValue]
+    ) -> tuple[dict[str, SSAValue], dict[str, SSAValue]]:
+        """The mean gradients over replicas and micro-batches, and the accumulators to clear."""
+        count, deferred, updates = (
+            self.options.accumulation,
+            self.options.defer_reduction,
+            self.updates,
+        )
+        if count == 1:
+            return {path: self.averaged(value) for path, value in gradients.items()}, {}
+        sums: dict[str, SSAValue] = {}
+        for path, value in gradients.items():
+            shared = "none" if deferred else None
+            total = updates.variable(f"{path}.grad", value, "accumulator", shared=shared)
+            value = value if deferred else self.averaged(value)
+            sums[path] = updates.write(total, updates.apply("Add", total, value))
+        self.graph.set_attr("accumulation", count)
+        self.builder.create("memory.context", [], {"name": "accumulate"}, [])
+        totals = {path: self.averaged(v) if deferred else v for path, v in sums.items()}
+        return {path: updates.apply("Div", value, count) for path, value in totals.items()}, sums
+
+    def clip(
+        self, gradients: Mapping[str, SSAValue], limit: float
+    ) -> tuple[SSAValue, dict[str, SSAValue]]:
+        """The global norm, and the gradients scaled to have at most `limit`."""
+        builder, apply = self.builder, self.updates.apply
+        squares = [builder.op("ReduceSumSquare", g, keepdims=0) for g in gradients.values()]
+        norm = builder.op("Sqrt", builder.op("Sum", *(builder.cast(s, DType.F32) for s in squares)))
+        ratio = apply("Div", builder.like(limit, norm), apply("Add", norm, _CLIP_EPSILON))
+        factor = apply("Min", ratio, 1)
+        return norm, {path: apply("Mul", value, factor) for path, value in gradients.items()}

@@ -1,0 +1,110 @@
+"""Steps a plan that has variables, and reads them back whole."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, Final
+
+import numpy as np
+
+from ..dialects.dtypes import Array
+from ..dialects.errors import MeshwrightError
+from ..dialects.groups import Groups
+from .plan import Plan
+from .runner import Runner
+from .steps import Values
+from .streaming import StreamedRank
+
+LR_SCALE: Final = "lr_scale"
+
+
+class Trainer(Runner):
+    """A training step that is ready to run. It takes a `Runner`'s options.
+
+    Under `mpiexec` each process runs one replica, and all must make the same calls.
+    """
+
+    def __init__(self, plan: str | os.PathLike[str] | Plan, **options: Any) -> None:
+        super().__init__(plan, **options)
+        self._replicas = {i: r for i, r in self.ranks.items() if isinstance(r, StreamedRank)}
+        schedules = [replica.schedule for replica in self._replicas.values()]
+        if not schedules or not schedules[0].state:
+            self.close()
+            raise self.plan.error("it updates no variables, so it cannot train; use a Runner")
+        self.accumulation, self._variables = schedules[0].accumulation, schedules[0].state
+
+    def step(self, /, *arrays: Any, **named: Any) -> Values:
+        """One update on a whole batch, given in the order of the inputs or by name.
+
+        The first axis is cut into the micro-batches. Each output is its mean over those that gave
+        it. `lr_scale` multiplies the learning rates in this step.
+        """
+        if len(arrays) > len(self.inputs) or not named.keys().isdisjoint(
+            [*self.inputs][: len(arrays)]
+        ):
+            raise MeshwrightError(f"give each of {', '.join(self.inputs)} once")
+        feeds = {**dict(zip(self.inputs, arrays, strict=False)), **named}
+        if LR_SCALE in self.inputs:
+            feeds[LR_SCALE] = np.float32(feeds.get(LR_SCALE, 1))
+        parts = {name: self._micro_batches(name, np.asarray(x)) for name, x in feeds.items()}
+        batches = [
+            {name: part[i] for name, part in parts.items()} for i in range(self.accumulation)
+        ]
+        results = [self.run(batch) for batch in batches]
+        given = {name: [r[name] for r in results if r[name] is not None] for name in self.outputs}
+        return {name: _mean(values) for name, values in given.items() if values}
+
+    def _micro_batches(self, name: str, whole: Array) -> list[Array]:
+        if not whole.ndim:
+            return [whole] * self.accumulation
+        if len(whole) % self.accumulation:
+            raise MeshwrightError(
+                f"{name} has {len(whole)} rows, which is not a multiple of the "
+                f"{self.accumulation} micro-batches"
+            )
+        return np.split(whole, self.accumulation)
+
+    def weights(self) -> Values:
+        """The trained weights and updated buffers, whole, by module path."""
+        return self._download([n for n, f in self._variables.items() if f.get("role") == "weight"])
+
+    def state(self) -> Values:
+        """Every variable, whole: weights, optimizer state and accumulators."""
+        return self._download(list(self._variables))
+
+    def state_bytes(self) -> dict[int, dict[str, int]]:
+        """For each replica in this process, the bytes of the variables that it keeps, by role."""
+        found: dict[int, dict[str, int]] = {index: {} for index in self._replicas}
+        for index, replica in self._replicas.items():
+            for name, facts in self._variables.items():
+                role = facts.get("role", "weight")
+                found[index][role] = found[index].get(role, 0) + replica.variable(name).nbytes
+        return found
+
+    def _download(self, names: list[str]) -> Values:
+        """Where replicas differ, as in running statistics, the first one's value is taken."""
+        if sum(size > 1 for size in self.plan.document.get("mesh", {}).values()) > 1:
+            raise self.plan.error("variables cannot be joined over a mesh of several axes")
+        self._transport.drive({index: rank.download() for index, rank in self._replicas.items()})
+        found: Values = {}
+        for name in names:
+            local = {index: {name: rank.variable(name)} for index, rank in self._replicas.items()}
+            copies = [values[name] for values in self._transport.share(local)]
+            found[name] = self._join(name, copies, self._variables[name])
+        return found
+
+    def _join(self, name: str, copies: list[Array], facts: Mapping[str, Any]) -> Array:
+        if facts.get("sharded") is None:
+            return copies[0]
+        try:
+            members = Groups.parse(facts["sharded"], len(copies)).members(0)
+            flat = np.concatenate([copies[member] for member in members])
+            return flat[: math.prod(facts["shape"])].reshape(facts["shape"])
+        except (KeyError, TypeError, ValueError):
+            raise self.plan.error(f'the "shape" of {name} does not fit its shards') from None
+
+
+def _mean(values: list[Array]) -> Array:
+    return values[0] if len(values) == 1 else np.asarray(np.mean(values, axis=0))
