@@ -46,8 +46,10 @@ def _leaves(item: object) -> Iterator[Leaf]:
 
 
 class _Schedule:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, graph: GraphOp, program: Program) -> None:
         self.names = program.names
+        events = (op for op in graph.ops if op.name == "memory.event")
+        self.variables = {op.operands[0] for op in events if op.attr("action") == "variable"}
         self.upload = _Entry("upload")
         self.entries = [self.upload, _Entry("main")]
         self.state: dict[str, Any] = {}
@@ -74,7 +76,13 @@ class _Schedule:
         return self.entries[-1]
 
     def _act(self, op: Op, action: str) -> None:
-        names = [self.names[value] for value in op.operands]
+        # Lowering may have found that an activation is an input or a constant, which never moves.
+        moving = (
+            value
+            for value in op.operands
+            if value in self.variables or isinstance(value.owner, OnnxOp | CustomOp)
+        )
+        names = [self.names[value] for value in moving]
         if action == "enter":
             self.entries.append(
                 _Entry(op.attr("context"), op.attr("phase"), op.attr("activations"))
@@ -124,7 +132,7 @@ def _plain(value: Any) -> Any:
 
 
 def memory_section(graph: GraphOp, program: Program) -> dict[str, Any]:
-    schedule = _Schedule(program)
+    schedule = _Schedule(graph, program)
     for op in graph.ops:
         schedule.add(op)
     section: dict[str, Any] = _plain(graph.attr("memory"))

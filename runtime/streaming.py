@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dialects.dtypes import Array
 from ..dialects.errors import MeshwrightError
-from ..dialects.memory.amounts import format_bytes
+from ..dialects.amounts import format_bytes
 from .buffers import Pool
 from .collectives import Execution
 from .plan import Plan

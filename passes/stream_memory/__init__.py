@@ -9,7 +9,7 @@ from typing import Final, Literal
 
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp
-from ...dialects.memory.amounts import parse_bytes
+from ...dialects.amounts import parse_bytes
 from ...dialects.verifier import MAX_RANKS
 from ..base import Pass, Session
 from .fitting import DEFAULT_LENGTH, default_sizes, fit, input_symbols
@@ -153,7 +153,7 @@ class StreamMemory(Pass):
             raise MeshwrightError(
                 f'{self.name}: the override "{key}" matches no tensor; trace=true lists them'
             )
-        if not scheduler.stays and self.budget is None:
+        if self == StreamMemory():
             session.remark(None, "nothing is streamed; give a budget, or weights=off-chip")
         facts = session.facts[self.name] = collect_facts(scheduler)
         kept = {key: facts[key] for key in _PLAN_FACTS if facts[key] is not None}

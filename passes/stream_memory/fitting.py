@@ -10,7 +10,7 @@ from ...dialects.dims import as_symbol, symbols
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp
 from ...dialects.memory import Slot, reads
-from ...dialects.memory.amounts import format_bytes
+from ...dialects.amounts import format_bytes
 from ...dialects.memory.footprint import Sizes, measure
 from ...dialects.tensor import producer
 from ...dialects.types import shape_of

@@ -200,7 +200,7 @@ def recompute(
         if op in backward or slot.context != "main" or not is_repeatable(op) or exchanges(op):
             continue
         later = (other for value in op.results for other in readers(value))
-        is_local = all(o in backward or slots.get(o, slot) == slot for o in later)
+        is_local = all(o in slots and (o in backward or slots[o] == slot) for o in later)
         if marks.get(op, automatic and is_local):
             chosen.append(op)
     repeatable = set(chosen)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...dialects.memory import Slot, slot_of_ops
-from ...dialects.memory.amounts import format_bytes
+from ...dialects.amounts import format_bytes
 from ...dialects.memory.footprint import bytes_moved, measure
 from ...dialects.tensor import producer
 from .scheduling import Scheduler

@@ -90,6 +90,8 @@ def activations(graph: GraphOp) -> list[Tensor]:
     for op in graph.ops:
         if op.kind in ("Constant", "dims", "memory.variable", "memory.update", "memory.gather"):
             continue
+        if op.name == "memory.copy" and producer(op.operands[0], "Constant"):
+            continue
         for value in op.results:
             is_plain = dtype_of(value) not in (DType.UNKNOWN, DType.STRING)
             is_returned = any(isinstance(user, ReturnOp) for user in users(value))

@@ -7,7 +7,7 @@ import re
 from fractions import Fraction
 from typing import Final
 
-from ..errors import MeshwrightError
+from .errors import MeshwrightError
 
 _AMOUNT: Final = re.compile(r"(\d+\.?\d*|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgt])(i?b?)|b|bytes?)?")
 _UNITS: Final = ("B", "KiB", "MiB", "GiB", "TiB")
