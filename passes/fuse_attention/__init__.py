@@ -9,7 +9,7 @@ from ...dialects.graph import GraphOp
 from ..base import Pass, Session
 from ..canonicalize import Canonicalize
 from .functions import RULES
-from .remarks import remark_on_unfused
+from .remarks import FUSION, remark_on_unfused
 
 
 @dataclass(frozen=True)
@@ -19,18 +19,12 @@ class FuseAttention(Pass):
     name = "fuse-attention"
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        fused = fuse_attention(graph, session)
-        remark_on_unfused(graph, session)
-        session.facts[self.name] = {"fused": fused}
-        if fused:
+        Canonicalize().run(graph, session)
+        before = session.rules.fired[FUSION]
+        if RULES.apply(graph, session.rules):
+            merge_duplicates(graph.block)
+            remove_dead(graph)
+        if fused := session.rules.fired[FUSION] - before:
             session.summaries.append(f"{self.name}: {fused} fused")
-
-
-def fuse_attention(graph: GraphOp, session: Session) -> int:
-    """Fuse without a report, and return how many Attention ops were made."""
-    Canonicalize().run(graph, session)
-    before = session.rules.fired["fuse_attention"]
-    if RULES.apply(graph, session.rules):
-        merge_duplicates(graph.block)
-        remove_dead(graph)
-    return session.rules.fired["fuse_attention"] - before
+        session.facts[self.name] = {"fused": session.rules.fired[FUSION]}
+        remark_on_unfused(graph, session)

@@ -11,13 +11,16 @@ from xdsl.ir import SSAValue
 from ...dialects.builder import Builder
 from ...dialects.rules import DeclineError, RuleSet
 from ...dialects.tensor import producer
-from ...dialects.types import NONE, dtype_of, shape_of
+from ...dialects.types import dtype_of, shape_of
+from .einsum import result_as_matmul, scores_as_matmul
 from .layout import reshaped, sizes
 from .numbers import lowest, number
 from .operands import build_operands
 from .scores import Scores, factor_of
 
 RULES: Final = RuleSet(Path(__file__).with_name("fuse_attention.rules"))
+RULES.builder(scores_as_matmul)
+RULES.builder(result_as_matmul)
 
 
 @RULES.function
@@ -52,12 +55,6 @@ def is_projection(x: SSAValue) -> bool:
         if len(shape_of(x) or ()) > 2 or op.kind in ("MatMul", "Gemm", "Gather"):
             return False
     return op is not None
-
-
-@RULES.function
-def only_result(y: SSAValue) -> bool:
-    op = producer(y)
-    return op is not None and all(result.type == NONE for result in op.results[1:])
 
 
 @RULES.function

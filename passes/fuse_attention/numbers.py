@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import product
 from typing import Any, Final, cast
 
@@ -19,12 +18,12 @@ VIEWS: Final = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 """The ops that give the same elements in the same order."""
 
 _COPIES: Final = (*VIEWS, "Expand", "Gather", "Slice", "Tile", "Transpose")
-_ARITHMETIC: Final[Mapping[str, Callable[[Any, Any], Any]]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Div": operator.truediv,
-    "Max": max,
+_ARITHMETIC: Final[Mapping[str, np.ufunc]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Max": np.maximum,
 }
 _MAX_DEPTH: Final = 8
 _MAX_VALUES: Final = 256

@@ -42,7 +42,8 @@ def _is_grouped(scores: Scores, k: SSAValue, v: SSAValue) -> bool:
 
 def _hints(scores: Scores, q: SSAValue) -> list[Sizes]:
     """Shapes that may show how a merged axis divides into batch and heads."""
-    found = [(*step.rows, 1) for step in scores.masks] + [(*scores.result_rows, 1)]
+    found: list[Sizes] = [(*step.rows, 1) for step in scores.masks]
+    found.append((*scores.result_rows, 1))
     while (view := producer(q, *VIEWS)) is not None:
         q = view.operands[0]
         found.append(sizes(q))

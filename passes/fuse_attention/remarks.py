@@ -12,7 +12,7 @@ from ...dialects.tensor import producer, users
 from ..base import Session
 from .functions import RULES, is_projection
 
-_RULE: Final = "fuse_attention"
+FUSION: Final = "fuse_attention"
 _PRODUCTS: Final = ("MatMul", "Einsum", "MatMulInteger", "QLinearMatMul")
 _MAX_DISTANCE: Final = 10
 
@@ -35,13 +35,16 @@ def remark_on_unfused(graph: GraphOp, session: Session) -> None:
         after = _path_to_product(op, lambda at: (u for r in at.results for u in users(r)))
         if before and after and not is_projection(before[-1].operands[-1]):
             left.append((op, before, after))
-    if not left or _RULE in session.rules.disabled:
+    if not left or FUSION in session.rules.disabled:
         return
-    reasons = refusals(RULES, _RULE, graph, session)
+    reasons = refusals(RULES, FUSION, graph, session)
+    said = {(earlier.place, earlier.message) for earlier in session.diagnostics}
     for softmax, before, after in left:
         chain = ", ".join(op.kind for op in (*reversed(before), softmax, *after))
         fallback = f"Attention has no form for {chain} as they are used here"
-        session.remark(softmax, f"attention stays unfused: {reasons.get(after[-1], fallback)}")
+        message = f"attention stays unfused: {reasons.get(after[-1], fallback)}"
+        if (softmax.place, message) not in said:  # Other passes run this one to prepare.
+            session.remark(softmax, message)
 
 
 def _path_to_product(start: Op, neighbours: Callable[[Op], Iterable[Op]]) -> list[Op]:

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects.edit import merge_duplicates, remove_dead
 from ...dialects.graph import GraphOp, walk
 from ...dialects.tensor import producer
+from ...dialects.types import shape_of
 from ..base import Pass, Session
 from ..fuse_attention import FuseAttention
 from ..fuse_attention.numbers import VIEWS
@@ -34,7 +35,8 @@ class FuseGqa(Pass):
         if fired:
             merge_duplicates(graph.block)
             remove_dead(graph)
-            text = f"{fired - caches} repeats of KV heads removed, {caches} caches folded in"
+            done = {"KV head repeats removed": fired - caches, "caches folded in": caches}
+            text = ", ".join(f"{count} {what}" for what, count in done.items() if count)
             session.summaries.append(f"{self.name}: {text}")
         _remark(graph, session)
 
@@ -53,4 +55,6 @@ def _remark(graph: GraphOp, session: Session) -> None:
 def _is_copied(x: SSAValue) -> bool:
     while (op := producer(x, *VIEWS, "Transpose", "Cast")) is not None:
         x = op.operands[0]
-    return producer(x, "Expand", "Tile") is not None
+    copy = producer(x, "Expand", "Tile")
+    # Copies along the batch are not copies of heads.
+    return copy is not None and (shape_of(x) or ())[1:] != (shape_of(copy.operands[0]) or ())[1:]

@@ -14,12 +14,12 @@ from ...dialects.op import Op
 from ...dialects.rules import DeclineError, RuleSet
 from ...dialects.table.attention import has_positions
 from ...dialects.tensor import ints_of, producer
-from ...dialects.types import shape_of
 from ..fuse_attention.functions import is_number
 from ..fuse_attention.layout import reshaped, sizes, total
 
 RULES: Final = RuleSet(Path(__file__).with_name("fuse_gqa.rules"))
 RULES.function(is_number)
+RULES.builder(reshaped)
 
 
 @RULES.function
@@ -57,7 +57,7 @@ def checked_past(attention: Op, past: SSAValue, new: SSAValue) -> SSAValue:
     """`past`, if Attention means the same when it appends `new` to it itself."""
     if has_positions(attention) and sizes(past)[2] != 0:
         raise DeclineError("with a past operand, is_causal and windows would count from its end")
-    length, queries = sizes(new)[2], (shape_of(attention.operands[0]) or ())[2]
+    length, queries = sizes(new)[2], sizes(attention.operands[0])[2]
     if length != queries and not dims.is_nonnegative(length - 1):
         raise DeclineError("the new keys may be empty, which onnxruntime's Attention refuses")
     return past
@@ -76,4 +76,6 @@ def replayed(b: Builder, top: SSAValue, bottom: SSAValue, x: SSAValue) -> SSAVal
     if top is bottom or op is None:
         return x
     operands = [v if is_number(v) else replayed(b, v, bottom, x) for v in op.operands]
+    if op.kind == "Expand":
+        return b.expand(operands[0], sizes(top)[:1] + sizes(operands[0])[1:])
     return b.op(op.kind, *operands, **op.attrs)

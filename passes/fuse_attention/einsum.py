@@ -1,0 +1,73 @@
+"""Rewrites the two products of attention from Einsum to MatMul."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import Builder
+from ...dialects.op import Op
+from ...dialects.rules import DeclineError
+from .layout import sizes
+
+
+class Term(NamedTuple):
+    value: SSAValue
+    labels: str
+
+
+def scores_as_matmul(b: Builder, op: Op) -> SSAValue:
+    """The last axis of the result counts the keys, and the one before it the queries."""
+    first, second, out = _terms(op)
+    q, k = (second, first) if out[-1:] in first.labels else (first, second)
+    return _matmul(b, q, k, out)
+
+
+def result_as_matmul(b: Builder, op: Op, weights: SSAValue) -> SSAValue:
+    """The `weights` stay as they are, and the values and the result are transposed to suit."""
+    first, second, out = _terms(op)
+    p, v = (first, second) if first.value is weights else (second, first)
+    order = p.labels[:-1] + "".join(label for label in v.labels if label not in p.labels)
+    if sorted(order) != sorted(out):
+        raise DeclineError("it does not sum over the keys alone")
+    return b.transpose(_matmul(b, p, v, order), [order.index(label) for label in out])
+
+
+def _terms(op: Op) -> tuple[Term, Term, str]:
+    """The operands and the result's labels, with digits for the axes of an ellipsis."""
+    inputs, arrow, out = str(op.attr("equation")).replace(" ", "").partition("->")
+    if not arrow:
+        raise DeclineError("the equation does not name its result")
+
+    def spelled(labels: str, value: SSAValue) -> str:
+        hidden = len(sizes(value)) - len(labels.replace("...", ""))
+        labels = labels.replace("...", "".join(map(str, reversed(range(hidden)))))
+        if len(set(labels)) != len(labels):
+            raise DeclineError("the equation takes a diagonal")
+        return labels
+
+    first, second = (
+        Term(value, spelled(labels, value))
+        for value, labels in zip(op.operands, inputs.split(","), strict=True)
+    )
+    return first, second, spelled(out, op.results[0])
+
+
+def _matmul(b: Builder, left: Term, right: Term, out: str) -> SSAValue:
+    outer, row, column = out[:-2], out[-2:-1], out[-1:]
+    summed = set(left.labels + right.labels) - set(out)
+    if len(out) < 2 or len(summed) != 1 or row in right.labels or column in left.labels:
+        raise DeclineError("it is not a product of matrices in the last two axes")
+    [inner] = summed
+    a, c = _arranged(b, left, outer + row + inner), _arranged(b, right, outer + inner + column)
+    if sizes(a)[-1] != sizes(c)[-2] and 1 in (sizes(a)[-1], sizes(c)[-2]):
+        raise DeclineError("it broadcasts the axis that it sums over")
+    return b.op("MatMul", a, c)
+
+
+def _arranged(b: Builder, term: Term, order: str) -> SSAValue:
+    """The operand with its axes in `order`, and of size 1 where it has no such label."""
+    own = dict(zip(term.labels, sizes(term.value), strict=True))
+    x = b.transpose(term.value, [term.labels.index(label) for label in order if label in own])
+    return b.reshape(x, [own.get(label, 1) for label in order])
