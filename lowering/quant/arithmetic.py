@@ -143,7 +143,7 @@ class Arithmetic:
             return compute(x, *(b.reshape(p, ()) if shape == () else p for p in parameters))
         if shape is None:
             raise op.error(f"{self.support.name} needs the data's rank; declare it in the model")
-        axis %= len(shape)
+        axis = int(axis) % len(shape)
         if block is None:
             ones = [1] * (len(shape) - axis - 1)
             return compute(x, *(b.op("Reshape", p, [-1, *ones]) if ones else p for p in parameters))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Final
+from typing import Final, cast
 
 import ml_dtypes
 import numpy as np
@@ -49,7 +49,7 @@ def round_to(b: Builder, x: SSAValue, to: DType) -> SSAValue:
         for bound, finer in ((4, 1), (2, 0.5)):
             step = b.op("Where", b.op("Less", size, number(b, bound)), number(b, finer), step)
     else:
-        facts: Any = ml_dtypes.finfo(to.numpy)
+        facts = cast("np.finfo[np.float32]", ml_dtypes.finfo(to.numpy))
         ceiling = next_power_of_two(b, size, facts.minexp + 1, facts.maxexp)
         step = b.op("Mul", ceiling, number(b, 2.0 ** -(facts.nmant + 1)))
     return b.op("Mul", b.op("Round", b.op("Div", x, step)), step)

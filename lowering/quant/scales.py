@@ -68,7 +68,7 @@ def _expand_blocks(op: Op, arithmetic: Arithmetic) -> None:
 
 def _block_magnitudes(b: Builder, op: Op, x: SSAValue) -> SSAValue:
     shape, block = shape_of(x), op.attr("block")
-    size = None if shape is None else shape[op.attr("axis")]
+    size = None if shape is None else shape[int(op.attr("axis"))]
     if shape is None or size is None:
         raise op.error("the size of the blocked axis is unknown; declare it in the model")
     axis, count = op.attr("axis") % len(shape), ceil_div(size, block)

@@ -7,7 +7,7 @@ from ...dialects.dtypes import DType
 from ...dialects.edit import remove_dead, replace
 from ...dialects.graph import GraphOp, ReturnOp, walk
 from ...dialects.op import Op
-from ...dialects.tensor import users
+from ...dialects.tensor import producer, users
 from ...dialects.types import dtype_of, shape_of, tensor, type_of
 from .arithmetic import Arithmetic
 from .rounding import F32, number, to_bits
@@ -21,14 +21,16 @@ def compute_unsupported(graph: GraphOp, arithmetic: Arithmetic) -> None:
     """Afterwards every quantize and dequantize is one that the target has, with a float scale."""
     support = arithmetic.support
     for op in ops_of(graph, "quant.dequantize"):
-        if not support.runs(op):
+        # No op of onnxruntime reads f4e2m1 from an input, so ONNX's own op is all that can be had.
+        is_fed = dtype_of(op.operands[0]) is DType.F4E2M1 and producer(op.operands[0]) is None
+        if not support.runs(op) and (support.strict or not is_fed):
             replace(op, [arithmetic.dequantize(op)])
     for op in ops_of(graph, "BitCast"):
         x = op.operands[0]
         if dtype_of(x) in (DType.F8E4M3FN, DType.F8E8M0) and op.attr("to") is DType.U8:
             replace(op, [to_bits(Builder(op), arithmetic.codes(x), dtype_of(x))])
     arithmetic.forget_unused(graph)
-    for op in ops_of(graph, "quant.quantize"):
+    for op in reversed(ops_of(graph, "quant.quantize")):  # One may give another its zero point.
         if not support.runs(op):
             _encode(op, arithmetic)
     for op in ops_of(graph, "quant.quantize", "quant.dequantize"):

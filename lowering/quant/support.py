@@ -78,7 +78,7 @@ def has_full_blocks(op: Op) -> bool:
     if op.attr("block") is None:
         return True
     shape = shape_of(op.operands[0])
-    size = None if shape is None else shape[op.attr("axis")]
+    size = None if shape is None else shape[int(op.attr("axis"))]
     return size is not None and not symbols(size) and exact_div(size, op.attr("block")) is not None
 
 

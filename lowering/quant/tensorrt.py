@@ -95,7 +95,7 @@ def has_dynamic_kernel(q: SSAValue) -> bool:
     if rank not in (2, 3) or op.attr("axis") % rank < rank - 2 or not has_full_blocks(op):
         return False
     is_mx = op.attr("scale_type") is DType.F8E8M0
-    blocks = (shape_of(op.results[1]) or ())[op.attr("axis")]
+    blocks = (shape_of(op.results[1]) or (None,) * rank)[int(op.attr("axis"))]
     if is_mx and rank == 2 and not is_nonnegative((blocks or 0) - 2):
         return False  # The builder fails on a matrix that is one block wide.
     readers = [user for result in op.results for user in users(result)]

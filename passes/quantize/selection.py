@@ -9,6 +9,7 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
+from ...dialects.dims import estimate, product
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp, walk
 from ...dialects.op import Op
@@ -24,6 +25,7 @@ from ..base import Session
 
 _CARRIERS: Final = ("Cast", "Identity", "Transpose", "Split", "Slice", "Gather", "GatherND")
 """Ops that may stand between a weight and its matmul. The Gathers pick an expert."""
+_SCORING: Final = ("Add", "Cast", "Reshape", "Sigmoid", "Softmax")
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,9 @@ def _obstacle(weight: Chosen, tied: bool) -> str | None:
         return f"it is {whole.dtype}"
     if 0 in whole.shape or whole.shape[axis] == 1:
         return "it is an outer product's factor" if whole.shape[axis] else "it is empty"
+    is_narrow = estimate(product(whole.shape)) <= estimate(whole.shape[axis]) ** 2
+    if is_narrow and any(_is_ranked(use.matmul.results[0]) for use in weight.uses):
+        return "it routes tokens to experts, where a small error changes the choice"
     if tied:
         return None
     if any(use.axis != axis for use in weight.uses):
@@ -159,6 +164,15 @@ def _obstacle(weight: Chosen, tied: bool) -> str | None:
             if reader not in expected:
                 return f"{reader.kind} reads it too; tied=true quantizes it for both"
     return None
+
+
+def _is_ranked(scores: SSAValue, steps: int = 6) -> bool:
+    """Whether a TopK reads the scores, after at most a few ops that keep them scores."""
+    return any(
+        user.kind == "TopK"
+        or (steps > 0 and user.kind in _SCORING and _is_ranked(user.results[0], steps - 1))
+        for user in users(scores)
+    )
 
 
 def _excluded(uses: Sequence[Use], patterns: Sequence[str]) -> set[Op]:

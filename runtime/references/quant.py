@@ -48,10 +48,7 @@ def _is_lacking(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> bool:
     wanted = [DType(a.i) for a in node.attribute if a.name == "output_dtype" and a.i]
     narrow = node.input[1:] if node.op_type == "QuantizeLinear" else node.input
     stated = [dtypes[name] for name in narrow if name in dtypes]
-    is_blocked = any(a.name == "block_size" for a in node.attribute)
-    # Data of unstated type that comes in blocks may be the f4e2m1 result of a QuantizeLinear.
-    unstated = is_blocked and node.op_type == "DequantizeLinear" and node.input[0] not in dtypes
-    return node.domain == "trt" or unstated or any(t in _LACKING for t in (*wanted, *stated))
+    return node.domain == "trt" or any(t in _LACKING for t in (*wanted, *stated))
 
 
 @reference("QuantizeLinear", when=_is_lacking)

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 import pytest
 from meshwright.api import MeshwrightError
 from meshwright.api.verification import tensorrt
@@ -11,7 +12,7 @@ from meshwright.dialects.quant import reference
 from meshwright.dialects.quant.formats import FORMATS, LIMITS
 from meshwright.dialects.text.literals import format_weight
 from meshwright.dialects.weights import Dense
-from support.compiling import compile_model
+from support.compiling import compile_model, run
 from support.onnx_models import onnx_model
 
 FP8, FP4, E8M0 = DType.F8E4M3FN, DType.F4E2M1, DType.F8E8M0
@@ -52,12 +53,21 @@ class Graph:
         body = "\n".join([*self.lines, f"onnx.return {', '.join(self.expected)}"])
         text = f"onnx.graph @main(%x: {type_text(self.x)}) {{\n{body}\n}}"
         compiled = compile_model(text, folder, target=target)
-        found = compiled.run({"x": self.x})
+        found = (on_onnxruntime if target == "onnx" else run)(compiled.path, {"x": self.x})
         for name, array in self.expected.items():
             line = next(line for line in self.lines if line.startswith(name))
             np.testing.assert_array_equal(found[name[1:]], array, line, strict=True)
         assert_builds(compiled, target, {"x": self.x})
         return compiled
+
+
+def on_onnxruntime(path, feeds):
+    """Without the runtime, whose references would stand in for an op that onnxruntime lacks."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, feeds), strict=True))
 
 
 def type_text(array):

@@ -101,6 +101,18 @@ def test_experts_are_quantized_along_their_contraction(tmp_path):
     compiled.check(tolerance=0.15)
 
 
+def test_a_router_stays_float(tmp_path):
+    graph = """(float[M, 32] x) => (float[M, 2] p, int64[M, 2] experts) {
+      scores = MatMul(x, router)
+      shares = Softmax(scores)
+      p, experts = TopK(shares, k)
+    }"""
+    model = onnx_model(graph, router=(32, 8), k=np.int64([2]))
+    compiled = compile_model(model, tmp_path, "quantize{format=int4}")
+    assert "router stays float: it routes tokens" in str(compiled.report)
+    compiled.check(tolerance=0)
+
+
 @pytest.mark.parametrize("pattern", ["layers.1", "up", "*/up", "h"])
 def test_exclusion_matches_whole_parts_of_names(pattern, tmp_path):
     pipeline = f"quantize{{format=int8 activations=dynamic exclude={pattern}}}"
