@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from meshwright.api import parse
+from meshwright.dialects.rules import RuleLog
 
-ROUNDS = 60
+ROUNDS = 100
 SHAPES = [(64, 128, 4), (256, 512, 16)]
 """The model's width, an expert's hidden size, and the mean number of rows for an expert."""
 
@@ -44,10 +45,14 @@ def measure(sizes, width, hidden, folder):
     paths = [model.save(folder / "before.onnx")]
     model.run("sink-split")
     paths.append(model.save(folder / "after.onnx"))
+    with RuleLog(disabled=frozenset({"batch_grouped_matmul"})).in_use():
+        paths.append(model.save(folder / "unbatched.onnx"))
     sessions = [onnxruntime.InferenceSession(path, options) for path in paths]
     feeds = {"x": np.random.default_rng(0).standard_normal((sum(sizes), width), np.float32)}
-    np.testing.assert_allclose(*(session.run(None, feeds)[0] for session in sessions), atol=1e-4)
-    times = [[], []]
+    expected, *results = (session.run(None, feeds)[0] for session in sessions)
+    for result in results:
+        np.testing.assert_allclose(result, expected, atol=1e-4)
+    times = [[] for _ in sessions]
     for _ in range(ROUNDS):
         for session, spent in zip(sessions, times, strict=True):
             start = time.process_time()
@@ -57,15 +62,16 @@ def measure(sizes, width, hidden, folder):
 
 
 def main():
-    print("| Width, hidden | Experts | Rows each | Before, ms | After, ms | Speed-up |")
-    print("|---|---|---|---|---|---|")
+    print("| Width, hidden | Experts | Rows each | Before, ms | After, ms | Speed-up | Unbatched |")
+    print("|---|---|---|---|---|---|---|")
     for width, hidden, rows in SHAPES:
         for experts in (8, 64):
             unequal = np.linspace(1, 2 * rows - 1, experts).round().astype(int).tolist()
             for sizes, label in (([rows] * experts, rows), (unequal, f"1 to {2 * rows - 1}")):
                 with tempfile.TemporaryDirectory() as folder:
-                    before, after = measure(sizes, width, hidden, Path(folder))
+                    before, after, unbatched = measure(sizes, width, hidden, Path(folder))
                 cells = f"{before:.3f} | {after:.3f} | {before / after:.2f}"
+                cells += f" | {before / unbatched:.2f}"
                 print(f"| {width}, {hidden} | {experts} | {label} | {cells} |", flush=True)
 
 

@@ -2,8 +2,8 @@
 //
 //   opt-tool --pass=tp-shard,sink-split examples/experts.mlir
 //
-// tp-shard halves every weight and adds all-reduces. sink-split then turns the six matmuls into
-// two grouped ones, and leaves one activation and one all-reduce.
+// tp-shard halves every weight and adds an all-reduce. sink-split then turns the six matmuls into
+// two grouped ones, with one activation between them.
 
 onnx.graph @experts(%x: f32[12, 32]) {
   %x0, %x1, %x2 = onnx.Split %x {axis = 0} : f32[4, 32], f32[4, 32], f32[4, 32]

@@ -14,11 +14,12 @@ from ..dialects.dims import Dim, Shape
 from ..dialects.dtypes import DType
 from ..dialects.graph import GraphOp
 from ..dialects.rules import RuleSet
-from ..dialects.rules.builtins import dim, single_use
+from ..dialects.rules.builtins import single_use
 from ..dialects.stacking import is_quantized, unstack
-from ..dialects.tensor import producer, weight_of
+from ..dialects.tensor import weight_of
 from ..dialects.types import shape_of, tensor
 from ..dialects.values import name_of
+from .row_groups import cut_into_groups
 
 RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
 
@@ -76,12 +77,7 @@ def _busy(sizes: Sequence[Dim]) -> list[int]:
 
 @RULES.builder
 def groups(builder: Builder, x: SSAValue, sizes: Sequence[Dim], axis: int) -> Sequence[SSAValue]:
-    wanted = [sizes[index] for index in _busy(sizes)]
-    concat = producer(x, "Concat")
-    along = concat is not None and concat.attr("axis") % len(_shape(x)) == axis
-    if concat and along and [dim(value, axis) for value in concat.operands] == wanted:
-        return list(concat.operands)
-    return [x] if len(wanted) == 1 else builder.split(x, axis, wanted)
+    return cut_into_groups(builder, x, axis, [sizes[index] for index in _busy(sizes)])
 
 
 @RULES.builder

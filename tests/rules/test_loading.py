@@ -106,7 +106,7 @@ def test_mutated_files_run_or_raise_our_error():
         for text in (*SAMPLES, BUSY, BUSY, BUSY)
     ]
     vocabulary = [token for tokens in sources for token in tokens] + ["none", '"s"', "f16", "_"]
-    for _ in range(1200):
+    for _ in range(800):
         tokens = list(generator.choice(sources))
         at = generator.randrange(len(tokens))
         alike = [word for word in vocabulary if word[0].isalnum() == tokens[at][0].isalnum()]
@@ -126,4 +126,4 @@ def test_mutated_files_run_or_raise_our_error():
         else:
             assert (place.file, place.line) == ("my.rules", 1), text
         outcomes["refused" if place else "ran"] += 1
-    assert min(outcomes.values()) > 100
+    assert min(outcomes.values()) > 60

@@ -24,6 +24,13 @@ def test_block_is_two_grouped_matmuls_and_one_activation(tmp_path, sizes):
     compiled.check()
 
 
+@pytest.mark.parametrize(("hidden", "concats"), [(16, 2), (2048, 1)])
+def test_large_unequal_groups_are_not_copied_between_the_matmuls(tmp_path, hidden, concats):
+    compiled = compile_model(mixture_of_experts([3, 1, 4], hidden=hidden), tmp_path, "sink-split")
+    assert compiled.count("Concat") == concats
+    compiled.check()
+
+
 def with_bias(g, x, k, n):
     return g.op("Add", g.weight(n), g.op("MatMul", x, g.weight(k, n)))
 

@@ -2,7 +2,7 @@
 // RUN: opt-tool --pass=sink-split --split-input-file --lower --verify %s | filecheck %s --check-prefix=LOWER
 
 // CHECK-LABEL: @equal_groups
-// CHECK:       %[[H:.*]] = tensor.grouped_matmul %x, %{{.*}} {sizes = [2, 2]
+// CHECK:       %[[H:.*]] = tensor.grouped_matmul %x, {{.*}}sizes = [2, 2]
 // CHECK:       tensor.grouped_bias %[[H]]
 // CHECK-NEXT:  onnx.return
 // LOWER-LABEL: @equal_groups
@@ -27,7 +27,7 @@ onnx.graph @equal_groups(%x: f32[4, 8]) {
 // CHECK:       %[[ROWS:.*]] = onnx.Constant [0.5, 0.25, 0.25, 0.25]
 // CHECK-NEXT:  %[[X:.*]] = quant.dequantize %x, %[[ROWS]] {axis = 0}
 // CHECK:       %[[W:.*]] = quant.dequantize {{.*}} : f32[2, 8, 3]
-// CHECK-NEXT:  tensor.grouped_matmul %[[X]], %[[W]] {sizes = [1, 3]
+// CHECK-NEXT:  tensor.grouped_matmul %[[X]], %[[W]] {{.*}}sizes = [1, 3]
 // LOWER-LABEL: @unequal_groups_with_scales_of_their_own
 // LOWER-COUNT-2: onnx.MatMul
 onnx.graph @unequal_groups_with_scales_of_their_own(%x: i8[4, 8]) {
