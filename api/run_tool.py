@@ -14,7 +14,6 @@ from ..dialects.errors import MeshwrightError, Place
 from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner
-from ..runtime.streaming import StreamedRank
 from .command import guarded, run_as_process
 
 
@@ -84,10 +83,8 @@ def _run(args: argparse.Namespace) -> None:
         ranks = len(runner.plan.ranks)
         steps = f"{args.steps} step{'s' * (args.steps > 1)}"
         print(f"ran {steps} on {ranks} rank{'s' * (ranks > 1)} in {seconds:.2f} s", file=sys.stderr)
-        if usages := [
-            rank.usage for rank in runner.ranks.values() if isinstance(rank, StreamedRank)
-        ]:
-            print(max(usages, key=lambda usage: usage.peak), file=sys.stderr)
+        if runner.memory_usage is not None:
+            print(runner.memory_usage, file=sys.stderr)
 
 
 def run_tool(arguments: Sequence[str]) -> int:

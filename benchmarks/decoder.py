@@ -163,15 +163,21 @@ def describe(shape: Shape, plugin: bool) -> tuple[str, dict[str, tuple[int, ...]
     return f"<ir_version: 10, opset_import: [{opsets}]> {signature} {{{''.join(body)}}}", weights
 
 
-def write(path: Path, shape: Shape, *, plugin: bool, with_weights: bool) -> None:
+def write(
+    path: Path, shape: Shape, *, plugin: bool, with_weights: bool, float32: bool = False
+) -> None:
     text, weights = describe(shape, plugin)
+    dtype = np.dtype("<f4" if float32 else "<f2")
+    if float32:
+        text = text.replace("float16[", "float[").replace("<to = 10>", "<to = 1>")
     model, location, end = onnx.parser.parse_model(text), f"{path.name}.data", 0
     for node in model.graph.node:
         node.name = f"{node.output[0]}/{node.op_type}"
     for name, dims in weights.items():
         tensor = model.graph.initializer.add(name=name, dims=dims)
-        tensor.data_type, tensor.data_location = tensor.FLOAT16, tensor.EXTERNAL
-        length = 2 * math.prod(dims)
+        tensor.data_type = tensor.FLOAT if float32 else tensor.FLOAT16
+        tensor.data_location = tensor.EXTERNAL
+        length = dtype.itemsize * math.prod(dims)
         for key, value in {"location": location, "offset": end, "length": length}.items():
             tensor.external_data.add(key=key, value=str(value))
         end += length
@@ -180,7 +186,7 @@ def write(path: Path, shape: Shape, *, plugin: bool, with_weights: bool) -> None
     if with_weights:
         # A prime number of values, repeated, is quick to write and gives no two weights alike.
         noise = np.random.default_rng(0).normal(0, shape.width**-0.5, 1_000_003)
-        block = noise.astype("<f2").tobytes()
+        block = noise.astype(dtype).tobytes()
         with path.with_name(location).open("wb") as file:
             for start in range(0, end, len(block)):
                 file.write(block[: end - start])
@@ -193,6 +199,13 @@ if __name__ == "__main__":
     parser.add_argument("--layers", type=int)
     parser.add_argument("--plugin", action="store_true")
     parser.add_argument("--no-weights", action="store_true")
+    parser.add_argument("--float32", action="store_true")
     flags = parser.parse_args()
     chosen = SHAPES[flags.shape]._replace(layers=flags.layers or SHAPES[flags.shape].layers)
-    write(flags.path, chosen, plugin=flags.plugin, with_weights=not flags.no_weights)
+    write(
+        flags.path,
+        chosen,
+        plugin=flags.plugin,
+        with_weights=not flags.no_weights,
+        float32=flags.float32,
+    )

@@ -15,7 +15,7 @@ from .plan import Plan
 from .rank import Rank
 from .session import Settings, find_provider
 from .steps import Values
-from .streaming import StreamedRank
+from .streaming import StreamedRank, Usage
 
 
 class Runner:
@@ -60,6 +60,12 @@ class Runner:
     @property
     def outputs(self) -> Mapping[str, Port]:
         return self.interface.outputs
+
+    @property
+    def memory_usage(self) -> Usage | None:
+        """Under a memory schedule, what the local rank that held most has held and moved."""
+        usages = (rank.usage for rank in self.ranks.values() if isinstance(rank, StreamedRank))
+        return max(usages, key=lambda usage: usage.peak, default=None)
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Values:
         """Run one step, and return `outputs`: by default, all that are not carried."""
