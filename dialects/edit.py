@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Final
+from typing import Any, Final, cast
 
 from xdsl.ir import Block, SSAValue
 
@@ -49,9 +49,12 @@ def is_repeatable(op: Op) -> bool:
 
 
 def used_symbols(op: Op) -> Iterator[str]:
-    """The symbols in an op's result types and, for `onnx.dims`, in its values."""
+    """The symbols in an op's result types and in its lists of sizes, such as `onnx.dims` has."""
     found = [dim for result in op.results for dim in shape_of(result) or ()]
-    for dim in (*found, *op.attr("values")) if op.kind == "dims" else found:
+    for name in ("values", "sizes"):
+        if name in op.attributes and isinstance(listed := op.attr(name), tuple):
+            found += cast("tuple[Any, ...]", listed)
+    for dim in found:
         if isinstance(dim, Expr):
             yield from symbols(dim)
 
