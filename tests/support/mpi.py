@@ -1,0 +1,26 @@
+"""Starts MPI jobs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+# This launcher, with these transports, opens no network port.
+LAUNCHER = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)
+ENVIRONMENT = os.environ | {"UCX_TLS": "self,sm", "OMP_NUM_THREADS": "1"}
+TOOL = ["-m", "meshwright.api.run_tool", "m.plan.json", "--inputs", "in.npz", "-o", "out.npz"]
+
+needs_mpi = pytest.mark.skipif(
+    not (LAUNCHER and find_spec("mpi4py")), reason="needs the mpich and mpi4py wheels"
+)
+
+
+def launch(folder, count, arguments=TOOL):
+    command = [LAUNCHER, "-n", str(count), sys.executable, *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=120
+    )
