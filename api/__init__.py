@@ -1,24 +1,17 @@
-"""Meshwright from Python. What this module exports is the whole public API."""
+"""Meshwright from Python. The names are listed in `public`, which is imported on first use."""
 
-from ..dialects.errors import Diagnostic, MeshwrightError, Place
-from ..runtime.runner import Runner
-from ..runtime.trainer import Trainer
-from .model import Model, Report, load, parse, register_converter
-from .training import training_step
-from .verification import Verification, VerificationError
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Diagnostic",
-    "MeshwrightError",
-    "Model",
-    "Place",
-    "Report",
-    "Runner",
-    "Trainer",
-    "Verification",
-    "VerificationError",
-    "load",
-    "parse",
-    "register_converter",
-    "training_step",
-]
+if TYPE_CHECKING:
+    from .public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        public = import_module(f"{__name__}.public")
+        if name == "__all__" or name in public.__all__:
+            return getattr(public, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Final, NoReturn
+from typing import Final, NoReturn, cast
 
 from ..dialects.errors import MeshwrightError
 from .pipeline import UsageError
@@ -51,8 +51,9 @@ def run_as_process(main: Callable[[], int]) -> NoReturn:
     """Run a command that has the process to itself."""
     # Termination unwinds as Ctrl-C does, so that staged files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # The IR is UTF-8 in every locale.
+    cast("io.TextIOWrapper", sys.stdout).reconfigure(
+        encoding="utf-8"
+    )  # The IR is UTF-8 in every locale.
     status = main()
     try:
         sys.stdout.flush()

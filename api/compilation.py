@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ..dialects.errors import Diagnostic, MeshwrightError
 from ..dialects.graph import GraphOp, graphs
@@ -24,8 +25,8 @@ from .diagnostics import check_expected, render
 from .hints import write_hints
 from .model import Model
 from .pipeline import UsageError
-from .progress import progress_bar
 from .probing import sample_sizes
+from .progress import progress_bar
 from .saving import onnx_writer, write_text
 from .sources import Source
 from .verifier import Verifier
@@ -59,7 +60,10 @@ class Compilation:
             self.session.on_stage = self._after_stage
         if flags.emit_hints is not None:
             self.session.emitted_hints = []
-        self.style = {"generic": flags.print_generic, "locations": not flags.no_locations}
+        self.style: dict[str, Any] = {
+            "generic": flags.print_generic,
+            "locations": not flags.no_locations,
+        }
         self.diagnostics: list[Diagnostic] = []
         self._reported = self._summarised = 0
         self._stages: list[str] = []

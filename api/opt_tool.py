@@ -25,7 +25,6 @@ _SEPARATOR: Final = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
 
 def main() -> NoReturn:
     # The IR is a large web of cycles that lives until the end, so collecting rarely frees much.
-    gc.freeze()
     gc.set_threshold(1_000_000, 50, 100)
     run_as_process(lambda: opt_tool(sys.argv[1:]))
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import Enum
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Final, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Final, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 from ..dialects.errors import MeshwrightError
 from ..dialects.rules import shipped_rule_sets
@@ -70,8 +70,7 @@ def format_pass(instance: Pass) -> str:
 
 def format_value(value: Any) -> str:
     if isinstance(value, tuple | list):
-        items: Any = value
-        return ",".join(map(format_value, items)) or "[]"
+        return ",".join(map(format_value, cast("Iterable[Any]", value))) or "[]"
     if value is None or isinstance(value, bool):
         return str(value).lower()
     text = str(value.value if isinstance(value, Enum) else value)
@@ -129,7 +128,8 @@ def _convert(text: str, kind: Any) -> Any:
         raise ValueError(text)
     if origin in (tuple, list):
         items = _ITEM.findall(text.removeprefix("[").removesuffix("]"))
-        return origin(_convert(item, arguments[0]) for item in items)
+        values = [_convert(item, arguments[0]) for item in items]
+        return values if origin is list else tuple(values)
     if re.fullmatch(_QUOTED, text):
         text = text[1:-1]
     if origin is Literal:

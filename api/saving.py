@@ -13,6 +13,7 @@ from ..dialects.graph import GraphOp, graphs
 from ..dialects.text import print_module
 from ..dialects.weights import Dense, File, Leaf
 from ..lowering.legalize import Target, legalize
+from ..lowering.names import writable
 from ..lowering.onnx_writer import OnnxWriter
 from ..lowering.side_file import SideFile, stays_inline, write_side_files
 from ..lowering.staging import Stage
@@ -25,6 +26,8 @@ _SPILL_BYTES = 1 << 16
 def check_suffix(output: Path) -> None:
     if output.suffix not in (".mlir", ".onnx"):
         raise UsageError(f'the output must end in .onnx or .mlir, which "{output}" does not')
+    if output.name != writable(output.name):
+        raise UsageError("the output's name must be valid UTF-8, since the files name each other")
 
 
 def only_graph(module: ModuleOp) -> GraphOp:

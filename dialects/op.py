@@ -48,7 +48,7 @@ class Op(Operation, metaclass=Nominal):
     """If set, the op is never removed for being unused, nor merged with its twin."""
 
     # xDSL's own go by identity too, but are written in Python, and ops are the keys of most maps.
-    __eq__ = object.__eq__
+    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
     __hash__ = object.__hash__
 
     @classmethod

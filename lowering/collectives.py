@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -19,8 +20,10 @@ def lower_collectives(graph: GraphOp) -> None:
         if isinstance(op, MeshOp | AnnotationOp):
             if any(type_of(value).sharding for value in (*op.operands, *op.results)):
                 continue  # The writer refuses it, and says why.
-            is_identity = not isinstance(op, MeshOp) or op.ranks == 1
-            replace(op, [op.operands[0] if is_identity else _lower(op, graph)])
+            if isinstance(op, MeshOp) and op.ranks > 1:
+                replace(op, [_lower(op, graph)])
+            else:
+                replace(op, op.operands)
 
 
 def _lower(op: MeshOp, graph: GraphOp) -> SSAValue:
@@ -61,7 +64,9 @@ def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
         over = op.attr("over")
         first: Dim = sum(per_rank(axis, mesh.group(0, axis)) for axis in mesh.axes if axis != over)
         along = mesh.group(0, over)
-        members = zip(*map(op.groups.members, range(len(along))), strict=True)
+        members: Iterable[tuple[int, ...]] = zip(
+            *map(op.groups.members, range(len(along))), strict=True
+        )
         attributes["groups"] = [first + per_rank(over, [along[i] for i in at]) for at in members]
         attributes["group_size"] = op.ranks
     return attributes

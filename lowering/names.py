@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 
+def writable(name: str) -> str:
+    """`name` without the bytes that are not UTF-8, which protobuf reads but refuses to write."""
+    return name if name.isascii() else name.encode(errors="replace").decode()
+
+
 class Namer:
     """Grants a name as asked where it is free, and otherwise with a number after it."""
 
@@ -12,7 +17,7 @@ class Namer:
         self._taken = dict.fromkeys(reserved, 0)
 
     def fresh(self, wanted: str) -> str:
-        name = wanted
+        name = wanted = writable(wanted)
         while name in self._taken:
             self._taken[wanted] += 1
             name = f"{wanted}_{self._taken[wanted]}"

@@ -16,11 +16,12 @@ from ..dialects.edit import symbol_sources
 from ..dialects.errors import MeshwrightError
 from ..dialects.graph import GraphOp, ReturnOp, block_ops, walk
 from ..dialects.op import Op
+from ..dialects.strings import quote
 from ..dialects.tensor import ConstantOp, CustomOp, DimsOp, OnnxOp
 from ..dialects.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
 from ..dialects.values import depends_on_rank, for_rank, name_of
 from ..dialects.weights import Weight
-from .names import Namer, unused_prefix
+from .names import Namer, unused_prefix, writable
 from .opset import signature_at
 from .protos import attribute, value_info
 from .shapes import shape_operand
@@ -53,8 +54,11 @@ class Program:
         self._constant_names: dict[Weight, str] = {}
         self._blocks = 0
 
-        inputs = self._name_inputs(graph)
         outputs = graph.terminator.names
+        for name in (graph.attr("sym_name"), *map(name_of, graph.block.args), *outputs):
+            if name and name != writable(name):
+                raise graph.error(f"the name {quote(name)} is not valid UTF-8, as ONNX requires")
+        inputs = self._name_inputs(graph)
         self.values = Namer([*inputs, *outputs])
         for value, name in zip(graph.terminator.operands, outputs, strict=True):
             if name in inputs and self.names.get(value) != name:

@@ -11,6 +11,7 @@ from ..dialects.dtypes import DType
 from ..dialects.errors import MeshwrightError
 from ..dialects.types import ContainerType, TensorType, ValueType
 from ..dialects.weights import Weight
+from .names import writable
 
 _FIELDS: Final = {"int": "i", "float": "f", "string": "s", "tensor": "t", "type_proto": "tp"}
 _KINDS: Final[tuple[tuple[Any, str], ...]] = (
@@ -65,7 +66,7 @@ def _fill_tensor_type(proto: TypeProto.Tensor | TypeProto.SparseTensor, kind: Te
 def _dim_name(dim: Dim | None) -> str | None:
     if dim is None or any(name.startswith("?") for name in symbols(dim)):
         return None
-    return as_symbol(dim) or str(dim)
+    return writable(as_symbol(dim) or str(dim))
 
 
 def inline_tensor(weight: Weight, name: str | None = None) -> TensorProto:

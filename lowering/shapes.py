@@ -28,7 +28,8 @@ def shape_operand(op: Op) -> ShapeOperand | None:
     if len(shapes) != len(op.results):
         raise op.error("has neither a shape operand nor a result type of known rank")
     if kind == "Split":
-        return ShapeOperand(_known(op, tuple(shape[op.attr("axis")] for shape in shapes)))
+        axis: int = op.attr("axis")
+        return ShapeOperand(_known(op, tuple(shape[axis] for shape in shapes)))
     if kind == "ConstantOfShape":
         return ShapeOperand(_known(op, shapes[0]))
     source = shape_of(op.operands[0]) or ()

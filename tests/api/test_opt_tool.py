@@ -3,15 +3,19 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from meshwright import api
 from meshwright.api import compilation, progress
+from meshwright.api.flags import FLAGS
 from meshwright.passes import PASSES
 from support import export, opt_tool, run
 
@@ -154,3 +158,21 @@ def test_progress_shows_on_a_terminal_only(monkeypatch):
                 break
             time.sleep(0.05)
     assert "1.0 MB of 4.0 MB" in screen.getvalue()
+
+
+def test_heavy_libraries_are_imported_only_when_used():
+    script = (
+        "import sys; from meshwright.api import *; from meshwright.api.opt_tool import opt_tool\n"
+        "opt_tool([])\n"
+        "print(*{'torch', 'onnxruntime', 'mpi4py', 'lark', 'rich'} & {*sys.modules}, end='')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], input=RELU.encode(), capture_output=True)
+    assert (done.returncode, done.stdout.decode()) == (0, RELU)
+
+
+def test_the_manual_has_every_flag_and_public_name():
+    docs = Path(__file__).parents[2] / "docs"
+    flags = [name for group in FLAGS.values() for names, _ in group for name in names]
+    for page, names in (("opt-tool.md", flags[1:]), ("python-api.md", api.__all__)):
+        text = (docs / page).read_text()
+        assert [name for name in names if not re.search(rf"`{name}[`( =]", text)] == []

@@ -53,7 +53,7 @@ def start(environment):
 def serve(listener, parent):
     scripts = metadata.entry_points(group="console_scripts")
     mains = {command: scripts[command].load() for command in COMMANDS}
-    for module in ("dialects.text.syntax", "dialects.rules", "passes.canonicalize"):
+    for module in ("api.opt_tool", "dialects.text.syntax", "passes.canonicalize"):
         import_module(f"meshwright.{module}")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener.settimeout(1)
@@ -76,7 +76,8 @@ def run(link, mains):
     sys.argv, folder, environment = json.load(link.makefile())
     os.chdir(folder)
     os.environ.update(environment)
-    sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
+    sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
     try:
         status = mains[sys.argv[0]]()
     except SystemExit as stop:

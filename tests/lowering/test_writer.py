@@ -136,3 +136,11 @@ def test_malformed_graph_attributes_are_refused(tmp_path, attribute):
     text = graph("%x: f32[1]", "onnx.return %x", attributes=f"{{mesh = {{tp = 2}}, {attribute}}}")
     with pytest.raises(MeshwrightError, match=attribute.partition(" ")[0]):
         compile_model(text, tmp_path)
+
+
+def test_names_that_are_not_utf8_are_mended_inside_and_refused_outside(tmp_path):
+    lines = ('%"a\\FF" = onnx.Neg %x : f32[1] loc("\\FF")', '%y = onnx.Neg %"a\\FF" : f32[1]')
+    compiled = compile_model(graph("%x: f32[1]", *lines, "onnx.return %y"), tmp_path)
+    assert compiled.run({"x": np.ones(1, "f")})["y"] == 1
+    with pytest.raises(MeshwrightError, match="not valid UTF-8"):
+        compile_model(graph("%x: f32[1]", *lines, 'onnx.return %"a\\FF"'), tmp_path)
