@@ -15,6 +15,7 @@ from ..dialects.errors import MeshwrightError
 from ..dialects.amounts import format_bytes
 from .buffers import Pool
 from .collectives import Execution
+from .heap import HeapTrimmer
 from .plan import Plan
 from .rank import Rank
 from .remote import Remote
@@ -73,6 +74,7 @@ class StreamedRank(Rank):
         self._constant_bytes = sum(len(t.raw_data) for n, t in stored.items() if n not in moved)
         self._stages: dict[str, list[Stage]] = {context: [] for context in CONTEXTS}
         self._pool, self._loader = Pool(), ThreadPoolExecutor(1, "meshwright-prefetch")
+        self._heap = HeapTrimmer()
         self._lasting: Values | None = None
         """What stays from one run to the next; None before the upload."""
         self._values: Values = {}
@@ -176,6 +178,7 @@ class StreamedRank(Rank):
         self._load(stage.loads, self._room(stage))
         for step, drops in zip(stage.steps, stage.drops, strict=False):
             self._pool.trim(self._room(stage))
+            self._heap.trim_if_grown(self._pool.size)
             yield from self._run_step(step)
             self._drop(name for name in drops if name not in staying)
         for name in stage.entry.store:
