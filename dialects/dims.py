@@ -76,7 +76,9 @@ class Atom:
 
     def __init__(self, name: str, args: tuple[Dim, ...] = ()) -> None:
         self.name, self.args = name, args
-        if args:
+        if name == "floordiv" and args and _rounds_up(*args):
+            self.text = f"ceildiv({args[0] - args[1] + 1}, {args[1]})"
+        elif args:
             self.text = f"{name}({', '.join(map(str, args))})"
         else:
             plain = _PLAIN_SYMBOL.fullmatch(name)
@@ -173,6 +175,11 @@ def _terms(dim: Dim) -> Mapping[Monomial, int]:
         return dim.terms
     assert isinstance(dim, int)
     return {(): dim} if dim else {}
+
+
+def _rounds_up(a: Dim, b: Dim) -> bool:
+    """Whether `a // b` reads better as the ceiling of a division."""
+    return isinstance(b, int) and b > 1 and _terms(a).get(()) == b - 1
 
 
 def _from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:

@@ -15,6 +15,7 @@ from .graph import GraphOp, ReturnOp, block_ops
 from .memory import uses_memory, verify_memory
 from .op import Op
 from .signature import Parameter, parameter_at
+from .size_checks import check_sizes
 from .table import infer
 from .tensor import ConstantOp, CustomOp, OnnxOp
 from .types import NONE, ContainerType, TensorType, ValueType, shape_of, type_of, value_type
@@ -47,6 +48,7 @@ def verify_graph(graph: GraphOp) -> None:
     _check_signature(graph)
     _check_mesh(graph)
     _verify_block(graph, graph.block, set(), _Precedents())
+    check_sizes(graph)
     names = graph.terminator.names
     if len(set(names)) != len(names):
         repeated = next(name for name in names if names.count(name) > 1)

@@ -99,6 +99,15 @@ def reshape_target(op: Op) -> list[Dim | None] | None:
     return target
 
 
+def _differ_in_size(source: Shape, target: Shape) -> bool:
+    """Whether one shape always has more elements, by a fixed number or by a fixed ratio."""
+    a, b = dims.product(source), dims.product(target)
+    if a is None or b is None or a == b:
+        return False
+    m, n = dims.estimate(a), dims.estimate(b)
+    return dims.differ(a, b) or (m != n and m * n != 0 and a * n == b * m)
+
+
 @factors("Reshape")
 def _reshape(op: Op) -> Rule:
     if op.input(1) is not None:
@@ -106,7 +115,7 @@ def _reshape(op: Op) -> Rule:
     source, target = shape_of(op.operands[0]), _declared(op)
     if source is None:
         return Rule([], [fresh(target, Role.WHOLE)])
-    if dims.differ(dims.product(source), dims.product(target)):
+    if _differ_in_size(source, target):
         raise op.error(f"{op.operands[0].type} and {op.results[0].type} differ in size")
     return regroup(source, target)
 

@@ -37,6 +37,9 @@ _SIMPLE_TYPE: Final = re.compile(r'\w+\[[^\]\["/]*\](?!\s*shard\b)')
 
 
 class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
     def _lex_prefixed_ident(self, start_pos: int) -> MLIRToken:
         if self.input.content.startswith('%"', start_pos):
             self._lex_string_literal(start_pos + 1)

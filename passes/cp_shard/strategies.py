@@ -19,6 +19,7 @@ from ..sharding.annotations import annotate, annotate_result, annotation_of, req
 from ..sharding.division import SILENT, BlockedError, Division, push
 from ..sharding.pipeline import Seeds
 from ..sharding.program import Program
+from ..sharding.summary import counted
 
 
 def annotate_sequence(
@@ -50,14 +51,14 @@ def annotate_sequence(
                 annotate(op, index, axis, division.needs[index])
             matmuls += op in program.weight_index
     how = {
-        "gather": "gather K and V",
-        "ulysses": "exchange the sequence for heads",
-        "tensorrt": "run as TensorRT's multi-device Attention",
+        "gather": "with K and V gathered",
+        "ulysses": "with the sequence exchanged for heads",
+        "tensorrt": "as TensorRT's multi-device Attention",
     }
     lines = [
         f"{matmuls} of {len(program.weight_index)} weight matmuls work on a part of the sequence"
     ]
-    lines += [f"{count} attentions {how[name]}" for name, count in used.items() if count]
+    lines += [f"{counted(count, 'attention')} {how[name]}" for name, count in used.items() if count]
     divided = [op.label for op in program.weight_index if op in divisions]
     whole = [op.label for op in program.weight_index if op not in divisions]
     return Seeds(lines, {"divided": divided, "undivided": whole, "attentions": dict(+used)})

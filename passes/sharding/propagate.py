@@ -21,7 +21,7 @@ from ...dialects.graph import GraphOp, ReturnOp
 from ...dialects.op import Op
 from ...dialects.sharding import Sharding
 from ...dialects.table import Role
-from ...dialects.tensor import ConstantOp
+from ...dialects.tensor import ConstantOp, producer
 from ...dialects.types import NONE, TensorType, set_type, shape_of, tensor, type_of
 from ...dialects.values import name_of, set_name
 from ..base import Session
@@ -190,7 +190,9 @@ class _Propagation:
 
     def report(self, session: Session) -> None:
         for op, error in self.blocked.items():
-            session.remark(op, f"its input is gathered: {error}")
+            appends = op.kind == "Concat" and any(producer(v) is None for v in op.operands)
+            if not (appends and self.policy.expects_gathers):  # New keys joining a cache.
+                session.remark(op, f"its input is gathered: {op.kind} {error.reason}")
 
     def write(self) -> None:
         edits = [

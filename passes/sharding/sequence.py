@@ -109,6 +109,8 @@ class _Flood:
 
     def spread(self) -> None:
         program = self.program
+        # Every layer leads back to the same masks and tables, whose readers are tried once.
+        offered: set[tuple[SSAValue, Cuts]] = set()
         while self.behind or self.ahead:
             if not self.behind:
                 value, cuts = self.ahead.popleft()
@@ -119,7 +121,8 @@ class _Flood:
             op = program.top_producer(value)
             if value in program.projected:
                 self.ahead.append((value, cuts))
-            else:
+            elif (value, cuts) not in offered:
+                offered.add((value, cuts))
                 for user, index in program.reads(value):
                     if user in program.weight_index:
                         self.enter(user, index, cuts)

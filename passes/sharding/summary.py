@@ -29,6 +29,10 @@ def format_bytes(count: int) -> str:
     return f"{count} B"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> tuple[list[str], dict[str, Any]]:
     """The closing lines of a summary, and the same as data."""
     sizes = weight_bytes(graph)

@@ -57,9 +57,8 @@ class Region:
 
     @property
     def matmuls(self) -> list[Op]:
-        return sorted(
-            self.divisions.keys() & self.program.weight_index, key=self.program.order.__getitem__
-        )
+        found = (op for op in self.divisions if op in self.program.weight_index)
+        return sorted(found, key=self.program.order.__getitem__)
 
     @property
     def columns(self) -> list[Op]:

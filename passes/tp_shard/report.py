@@ -13,6 +13,7 @@ from ..base import Session
 from ..sharding.annotations import annotation_of
 from ..sharding.pipeline import Seeds
 from ..sharding.program import Program
+from ..sharding.summary import counted
 from .region import Region, matmuls_behind
 
 
@@ -27,29 +28,28 @@ def _description(region: Region) -> str:
     parts = _parts(region)
     sizes = f"parts of {parts[0] if len(set(parts)) == 1 else ', '.join(parts)}"
     if region.kind != "block":
-        return (
-            f"{'output head' if region.kind == 'head' else 'embedding'} by vocabulary, in {sizes}"
-        )
+        return f"by vocabulary, in {sizes}"
     columns, rows = len(region.columns), len(region.matmuls) - len(region.columns)
     statistics = any(
         not d.rule.is_matmul and not d.roles <= {Role.PARALLEL, Role.POSITIONAL}
         for d in region.anchors
     )
     extra = ", with a statistic reduced over the ranks" if statistics else ""
-    return f"{columns} column-parallel and {rows} row-parallel matmuls, in {sizes}{extra}"
+    return f"of {columns} column-parallel + {rows} row-parallel matmuls, in {sizes}{extra}"
 
 
 def summarise(program: Program, regions: list[Region]) -> Seeds:
-    alike: dict[str, list[str]] = {}
+    alike: dict[tuple[str, str], list[str]] = {}
     blocks: list[dict[str, Any]] = []
     for region in regions:
         name, description = region.seed.op.label, _description(region)
-        alike.setdefault(description, []).append(name)
+        noun = "output head" if region.kind == "head" else region.kind
+        alike.setdefault((noun, description), []).append(name)
         blocks.append(
             {
                 "name": name,
                 "kind": region.kind,
-                "description": description,
+                "description": f"{noun} {description}",
                 "position": program.order[region.seed.op],
                 "parts": _parts(region),
                 "columns": [op.label for op in region.columns],
@@ -57,8 +57,8 @@ def summarise(program: Program, regions: list[Region]) -> Seeds:
             }
         )
     lines = [
-        f"{len(names)} x {text} ({names[0]}{f' ... {names[-1]}' if len(names) > 1 else ''})"
-        for text, names in alike.items()
+        f"{counted(len(names), noun)} {text}: {' ... '.join([names[0], *names[1:][-1:]])}"
+        for (noun, text), names in alike.items()
     ]
     return Seeds(lines, {"blocks": blocks})
 

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.dims import estimate
 from ...dialects.op import Op
-from ...dialects.table import Factor, Layout, Role, Sum
+from ...dialects.table import Axis, Factor, Layout, Role, Sum
 from ...dialects.table.rule import factors_in, size_of
 from ...dialects.types import shape_of
 from ..sharding.annotations import annotation_of, open_axis, requested
@@ -60,6 +60,7 @@ class _Chooser:
         self.regions: list[Region] = []
         self.taken: set[Op] = set()
         self.reasons: dict[Op, str] = {}
+        self.origins: dict[tuple[SSAValue, int], Axis] = {}
 
     def weight_axes(self, op: Op) -> tuple[list[int], list[int]]:
         """The weight's contracted axes, and those that only it brings to the result."""
@@ -149,13 +150,20 @@ class _Chooser:
         factor = (rule.operands[index] or ())[axis]
         value: SSAValue | None = op.operands[1 - index]
         layout = rule.operands[1 - index] if rule.is_matmul else None
+        # The walk may run down the whole residual stream, so its end is noted for every step.
+        steps: list[tuple[SSAValue, int]] = []
         while isinstance(factor, Factor) and layout and factor in layout and value is not None:
+            steps.append((value, list(layout).index(factor)))
+            if steps[-1] in self.origins:
+                factor = self.origins[steps[-1]]
+                break
             source = self.program.top_producer(value)
             rule = source and self.program.rule(source)
             if source is None or rule is None or rule.is_matmul or len(source.results) != 1:
                 break
-            factor = (rule.results[0] or ())[list(layout).index(factor)]
+            factor = (rule.results[0] or ())[steps[-1][1]]
             value, layout = source.input(0), rule.operands[0] if rule.operands else None
+        self.origins.update(dict.fromkeys(steps, factor))
         sizes = [size_of(piece) for piece in factor.segments] if isinstance(factor, Sum) else []
         static = tuple(size for size in sizes if isinstance(size, int))
         return static if static and len(static) == len(sizes) else None

@@ -46,14 +46,18 @@ FILL = "y = ConstantOfShape(n)"
         ("c = Size(x) t = Unsqueeze(c, n0) y = Reshape(x, t)", "f32[8*B*S]"),
         ("t = ReduceProd(shape) y = Reshape(x, t)", "f32[8*B*S]"),
         (
-            """t = Concat<axis=0>(n2, b, m1, m1) l = Shape(t) ones = ConstantOfShape<value=int64[1]{1}>(l)
+            """t = Concat<axis=0>(n2, b, m1, m1) l = Shape(t)
+            ones = ConstantOfShape<value=int64[1]{1}>(l)
             e = Equal(t, m1) u = Where(e, ones, t) y = Expand(x, u)""",
             "f32[2, B, S, 8]",
         ),
         (f"t = Sub(s, n1) n = Max(t, n0) {FILL}", "f32[max(0, S - 1)]"),
         (f"n = Mod(s, n3) {FILL}", "f32[S - 3*floordiv(S, 3)]"),
         (f"{FLOAT_S} q = Div(f, third) n = Cast<to=7>(q) {FILL}", "f32[floordiv(S, 3)]"),
-        (f"{FLOAT_S} q = Mul(f, half) c = Ceil(q) n = Cast<to=7>(c) {FILL}", "f32[floordiv(S + 1, 2)]"),
+        (
+            f"{FLOAT_S} q = Mul(f, half) c = Ceil(q) n = Cast<to=7>(c) {FILL}",
+            "f32[ceildiv(S, 2)]",
+        ),
         (
             """t = Concat<axis=0>(b, s, n1, n2) sq = Concat<axis=0>(n2, n2) m = Reshape(t, sq)
             u = Transpose(m) n = Reshape(u, m1) """ + FILL,

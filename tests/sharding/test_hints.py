@@ -62,7 +62,7 @@ def apply(model, data, *flags):
         ({}, 3, "f32[B, 4, 4, 8]"),
         ({"inputs": [], "outputs": [], "attention_layers": []}, 3, "f32[B, 4, 4, 8]"),
         ({"gather_q": True}, 4, "f32[B, 4, 8, 8]"),
-        ({"seq_len_idx": 0, "outputs": []}, 1, "f32[floordiv(B + 1, 2), 4, 8, 8]"),
+        ({"seq_len_idx": 0, "outputs": []}, 1, "f32[ceildiv(B, 2), 4, 8, 8]"),
         ({"gather_kv": False, "replace": FUSED}, 1, "nb_rank = 2"),
         ({"parallelism": "TP", "reduce_op": "max"}, 0, '{over = "tp"}'),
     ],
