@@ -70,6 +70,8 @@ def _grouping(op: Op, data: SSAValue, scale: SSAValue) -> dict[str, int]:
     axis, block = _integer(op, "axis", 1), _integer(op, "block_size", 0)
     if scales is not None and product(scales) == 1 and not (block and len(scales) > 1):
         return {}
+    if scales is None and shape is not None and not -len(shape) <= axis < len(shape):
+        return {}  # The data has no such axis, so only a single scale can be meant.
     if not block and shape and scales and len(shape) == len(scales) > 1:
         sizes = (shape[axis], scales[axis]) if -len(shape) <= axis < len(shape) else (None, None)
         implied = None if sizes[0] is None or sizes[1] is None else exact_div(sizes[0], sizes[1])
@@ -233,8 +235,8 @@ def recognise(op: Op) -> Results:
         verify_op(made)
         made = made.prev_op
     for old, new in zip(op.results, values, strict=False):
-        shape = shape_of(new)
-        set_type(new, tensor(dtype_of(new), shape_of(old) if shape is None else shape))
+        dtype, shape = dtype_of(new) or dtype_of(old), shape_of(new)
+        set_type(new, tensor(dtype, shape_of(old) if shape is None else shape))
     replace(op, values)
     return values
 

@@ -159,6 +159,14 @@ def test_matmul_nbits_keeps_its_accuracy_level_and_its_bytes(tmp_path):
     assert after == before
 
 
+@pytest.mark.parametrize("pipeline", ["canonicalize", "sink-split", "tp-shard"])
+def test_passes_keep_matmul_nbits_and_its_rounding(pipeline, tmp_path):
+    model, _ = matmul_nbits(64, 32, 4, "packed", accuracy_level=4)
+    compiled = compile_model(model, tmp_path, pipeline)
+    compiled.check(M=5)
+    assert compiled.count("MatMulNBits") == 1
+
+
 def test_matmul_nbits_with_computed_weights_stays_and_tensorrt_names_it(tmp_path):
     model, _ = matmul_nbits(64, 6, 4, None)
     model.graph.node[0].input[2] = "given"
@@ -166,6 +174,23 @@ def test_matmul_nbits_with_computed_weights_stays_and_tensorrt_names_it(tmp_path
     compile_model(model, tmp_path).check()
     with pytest.raises(MeshwrightError, match=r"linear: com\.microsoft::MatMulNBits"):
         compile_model(model, tmp_path, target="tensorrt")
+
+
+def test_operands_of_unknown_type_pass_through(tmp_path):
+    model = onnx_model(
+        """(float[8] x, float given) => (float[8] y, float[8] z) {
+          s = com.microsoft.QuickGelu(given)
+          q = QuantizeLinear(x, s, zero)
+          y = DequantizeLinear(q, s, zero)
+          a = com.microsoft.Inverse(m)
+          b = ReduceMax<keepdims = 0>(a)
+          r = QuantizeLinear(x, b, zero)
+          z = DequantizeLinear(r, b, zero)
+        }""",
+        zero=np.uint8(7),
+        m=np.float32([[4, 0], [0, 8]]),
+    )
+    compile_model(model, tmp_path).check({"x": X[0, 0, :8], "given": np.float32(0.3)}, tolerance=0)
 
 
 @pytest.mark.parametrize(
