@@ -5,8 +5,6 @@ Frontends fold each op as they make it, and `canonicalize` folds what other rewr
 
 from __future__ import annotations
 
-from typing import Any, cast
-
 from xdsl.ir import SSAValue
 
 from ..builder import Builder
@@ -48,7 +46,7 @@ def _as_constants(op: Op) -> list[SSAValue] | None:
             return None
     builder = Builder(op)
     return [
-        builder.dims(cast("Any", array.tolist()), dtype)
+        builder.dims(array.tolist(), dtype)
         if array.dtype == object
         else builder.constant(array, dtype)
         for array, dtype in zip(arrays, dtypes, strict=True)

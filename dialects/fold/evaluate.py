@@ -7,6 +7,7 @@ for floats `Ratio`s) where it depends on sizes.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, TypeAlias, cast
@@ -22,7 +23,7 @@ from ..table.layout import permutation
 from ..table.slicing import slice_spans
 from ..tensor import array_of, producer
 from ..types import dtype_of, shape_of, type_of
-from .scalars import FLOAT_OPS, INTEGER_OPS, Ratio, UnprovenError, as_ratio, truncate
+from .scalars import FLOAT_OPS, INTEGER_OPS, Ratio, UnprovenError, to_integer
 
 MAX_ELEMENTS: Final = 64
 """Larger tensors are data, not shape arithmetic, and are never folded."""
@@ -160,8 +161,9 @@ def _slice(op: Op, arrays: Sequence[Array]) -> Array:
 
 @_kernel("Split")
 def _split(op: Op, arrays: Sequence[Array]) -> list[Array]:
-    ends = np.cumsum([_shape(result)[op.attr("axis")] for result in op.results])
-    return np.split(arrays[0], ends[:-1], op.attr("axis"))
+    axis: int = op.attr("axis")
+    ends = list(itertools.accumulate(_shape(result)[axis] for result in op.results))
+    return np.split(arrays[0], ends[:-1], axis)
 
 
 @_kernel("Range")
@@ -198,14 +200,15 @@ def _cast(op: Op, arrays: Sequence[Array]) -> Array:
             raise UnprovenError
         return x.astype(to.numpy)
     if source in _SIZES and to in _SIZES:
-        # Exporters write INT64_MAX for "to the end", which would wrap.
-        return _each(lambda n: n if isinstance(n, Expr) else to.numpy.type(n).item(), x)
+        if any(isinstance(n, int) and abs(n) >= 2**31 for n in x.flat) and to is DType.I32:
+            raise UnprovenError
+        return x
     if source in _SIZES and to in _WIDE_FLOATS:
         return _each(Ratio, x)
     if source in _WIDE_FLOATS and to in _WIDE_FLOATS:
         return _each(Ratio.exact, x)
     if source in _WIDE_FLOATS and to in _SIZES:
-        return _each(lambda ratio: truncate(ratio.top, ratio.bottom), _each(as_ratio, x))
+        return _each(to_integer, x)
     raise UnprovenError
 
 

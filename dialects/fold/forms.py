@@ -51,7 +51,8 @@ def _sequence_at(op: Op) -> list[SSAValue] | None:
 
 
 def _piece_sizes(op: Op) -> list[Dim] | None:
-    shape, axis, split = shape_of(op.operands[0]), op.attr("axis"), op.input(1)
+    axis: int = op.attr("axis")
+    shape, split = shape_of(op.operands[0]), op.input(1)
     written = (1,) if split is None else dims_of(split)
     if shape is None or not -len(shape) <= axis < len(shape) or written is None:
         return None

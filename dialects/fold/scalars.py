@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Final
+from functools import partial
+from typing import Final
 
 from .. import dims
 from ..dims import Dim, is_nonnegative
@@ -70,7 +71,7 @@ def _power(a: Dim, b: Dim) -> Dim:
     return math.prod([a] * b)
 
 
-INTEGER_OPS: Final[Mapping[str, Callable[..., Any]]] = {
+_BINARY: Final[Mapping[str, Callable[[Dim, Dim], Dim]]] = {
     "Add": lambda a, b: a + b,
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
@@ -78,9 +79,6 @@ INTEGER_OPS: Final[Mapping[str, Callable[..., Any]]] = {
     "Mod": _modulo,
     "fmod": lambda a, b: a - truncate(a, b) * b,
     "Pow": _power,
-    "Neg": lambda a: -a,
-    "Abs": lambda a: dims.maximum(a, -a),
-    "Relu": lambda a: dims.maximum(a, 0),
     "Min": dims.minimum,
     "Max": dims.maximum,
     "Equal": _equal,
@@ -89,6 +87,12 @@ INTEGER_OPS: Final[Mapping[str, Callable[..., Any]]] = {
     "LessOrEqual": lambda a, b: not _less(b, a),
     "GreaterOrEqual": lambda a, b: not _less(a, b),
 }
+_UNARY: Final[Mapping[str, Callable[[Dim], Dim]]] = {
+    "Neg": lambda a: -a,
+    "Abs": lambda a: dims.maximum(a, -a),
+    "Relu": lambda a: dims.maximum(a, 0),
+}
+INTEGER_OPS: Final[Mapping[str, Callable[..., Dim]]] = {**_BINARY, **_UNARY}
 
 
 def _sum(a: Ratio | float, b: Ratio | float, sign: int) -> Ratio:
@@ -107,20 +111,25 @@ def _quotient(a: Ratio | float, b: Ratio | float) -> Ratio:
     return Ratio(x.top * y.bottom, x.bottom * y.top)
 
 
-def as_ratio(value: Ratio | float) -> Ratio:
+def _as_ratio(value: Ratio | float) -> Ratio:
     return value if isinstance(value, Ratio) else Ratio.exact(value)
 
 
 def _round(value: Ratio | float, divide: Callable[[Dim, Dim], Dim]) -> Ratio:
-    ratio = as_ratio(value)
+    ratio = _as_ratio(value)
     return Ratio(divide(ratio.top, ratio.bottom))
 
 
-FLOAT_OPS: Final[Mapping[str, Callable[..., Any]]] = {
-    "Add": lambda a, b: _sum(a, b, 1),
-    "Sub": lambda a, b: _sum(a, b, -1),
+def to_integer(value: Ratio | float) -> Dim:
+    ratio = _as_ratio(value)
+    return truncate(ratio.top, ratio.bottom)
+
+
+FLOAT_OPS: Final[Mapping[str, Callable[..., Ratio]]] = {
+    "Add": partial(_sum, sign=1),
+    "Sub": partial(_sum, sign=-1),
     "Mul": _product,
     "Div": _quotient,
-    "Floor": lambda a: _round(a, dims.floor_div),
-    "Ceil": lambda a: _round(a, dims.ceil_div),
+    "Floor": partial(_round, divide=dims.floor_div),
+    "Ceil": partial(_round, divide=dims.ceil_div),
 }

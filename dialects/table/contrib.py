@@ -29,13 +29,6 @@ def required(op: Op, index: int) -> SSAValue:
     return value
 
 
-def integer(op: Op, name: str, default: int | None = None) -> int:
-    value = op.attr(name, default)
-    if not isinstance(value, int):
-        raise op.error(f'needs the integer attribute "{name}"')
-    return value
-
-
 def _broadcast_rest(op: Op, layout: list[Factor]) -> list[list[Axis] | None]:
     return [None if value is None else aligned(ranked(value), layout) for value in op.inputs[1:]]
 

@@ -55,11 +55,12 @@ def _score_bias(op: Op, index: int, scores: Sequence[Axis]) -> Layout | None:
 
 def _padding_mask(op: Op, index: int, batch: Factor, rows: Factor) -> Layout | None:
     """A mask is the same for all heads. Forms that are not one row a sequence stay whole."""
-    shape = () if op.input(index) is None else ranked(op.input(index))
-    if len(shape) in (1, 2) and dims.same(shape[0], batch.size):
-        return [batch, *fresh(shape[1:], Role.WHOLE)]
-    if shape:
-        batch.role = rows.role = Role.WHOLE
+    if op.input(index) is None:
+        return None
+    layout = fresh(ranked(op.input(index)), Role.WHOLE)
+    if len(layout) in (1, 2) and dims.same(layout[0].size, batch.size):
+        return [batch, *layout[1:]]
+    batch.role = rows.role = Role.WHOLE
     return None
 
 
@@ -115,14 +116,18 @@ def _multi_head_attention(op: Op) -> Rule:
 def _attention(op: Op) -> Rule:
     """The op holds its own projection: one weight of all query, then key, then value heads."""
     x, weight, count = of_rank(op, 0, 3), of_rank(op, 1, 2), head_count(op, "num_heads")
-    widths = op.attr("qkv_hidden_sizes") or (quotient(weight[1], 3),) * 3
-    if not isinstance(widths, tuple) or [type(n) for n in widths] != [type(widths[0])] * 3:
-        raise op.error("qkv_hidden_sizes must list three sizes")
+    match op.attr("qkv_hidden_sizes"):
+        case None:
+            key_width = value_width = quotient(weight[1], 3)
+        case (int(), int(key_width), int(value_width)):
+            pass
+        case _:
+            raise op.error("qkv_hidden_sizes must list three sizes")
     past_length = 0 if op.input(4) is None else of_rank(op, 4, 5)[3]
     shares_buffer = op.attr("past_present_share_buffer")
     total_length = past_length if shares_buffer else _plus(past_length, x[1])
     batch, heads = fresh([x[0], count])
-    sizes = [quotient(widths[0], count), quotient(widths[2], count)]
+    sizes = [quotient(key_width, count), quotient(value_width, count)]
     rows, inner, pair, past, total, depth, value_depth = fresh(
         [x[1], x[2], 2, past_length, total_length, *sizes], Role.WHOLE
     )

@@ -65,6 +65,12 @@ def _stacked(op: Op, kind: ValueType, axis: int, count: Dim | None) -> ValueType
     return tensor(kind.dtype, (*kind.shape[:axis], count, *kind.shape[axis:]))
 
 
+def _carried(first: ValueType, last: ValueType) -> ValueType:
+    """A loop may start from an optional value, and then hands on what its body returns."""
+    is_optional = not isinstance(first, TensorType) and first.data.kind == "optional"
+    return last if is_optional else either(first, last)
+
+
 @result_types("If")
 def _if(op: Op) -> list[ValueType]:
     branches = (_returned(op, name, len(op.results)) for name in ("then_branch", "else_branch"))
@@ -77,17 +83,11 @@ def _loop(op: Op) -> list[ValueType]:
     if len(_body(op, "body").args) != len(initial) + 2:
         raise op.error(f"its body needs {len(initial) + 2} arguments")
     returned = _returned(op, "body", len(op.results) + 1)[1:]
-    carried = [
-        last
-        if isinstance(first, TensorType) != isinstance(last, TensorType)
-        or (not isinstance(first, TensorType) and first.data.kind == "optional")
-        else either(first, last)
-        for first, last in zip(initial, returned, strict=False)
-    ]
+    carried = map(_carried, initial, returned)
     return [*carried, *(_stacked(op, kind, 0, None) for kind in returned[len(initial) :])]
 
 
-def scanned_axes(op: Op) -> list[int]:
+def _scanned_axes(op: Op) -> list[int]:
     """The axis that a Scan steps along, for each of its last operands."""
     count = op.attr("num_scan_inputs")
     if not isinstance(count, int) or not 0 < count <= len(op.operands):
@@ -100,7 +100,7 @@ def scanned_axes(op: Op) -> list[int]:
 
 @result_types("Scan")
 def _scan(op: Op) -> list[ValueType]:
-    axes = scanned_axes(op)
+    axes = _scanned_axes(op)
     states = len(op.operands) - len(axes)
     returned, shape = _returned(op, "body", len(op.results)), shape_of(op.operands[states])
     steps = None if shape is None else shape[axis_of(op, axes[0], len(shape))]

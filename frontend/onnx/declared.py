@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Callable, Mapping
 from typing import Final
 
@@ -17,10 +16,10 @@ from ...dialects.types import UNKNOWN, ValueType, container, tensor
 
 _ANONYMOUS: Final = frozenset({"", "None", "none", "-1", "*"})
 _OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
+    ast.Add: lambda a, b: a + b,
+    ast.Sub: lambda a, b: a - b,
+    ast.Mult: lambda a, b: a * b,
+    ast.FloorDiv: lambda a, b: a // b,
 }
 
 

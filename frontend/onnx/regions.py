@@ -32,8 +32,8 @@ def argument_types(call: Call, body: Body) -> list[ValueType]:
         given = [*(tensor(dtype, [1] * rank) for dtype, rank in pairs), *given[2:]]
     elif call.kind == "Scan":
         count = _scanned(call)
-        axes = call.attributes.get("scan_input_axes", (0,) * count)
-        given[-count:] = map(_one_step, given[-count:], axes if isinstance(axes, tuple) else ())
+        axes = call.listed("scan_input_axes", int) or [0] * count
+        given[-count:] = map(_one_step, given[-count:], axes)
     else:
         return [without_sizes(kind) for kind in declared]
     if len(given) != len(declared):
@@ -48,10 +48,10 @@ def _scanned(call: Call) -> int:
     return count
 
 
-def _one_step(kind: ValueType, axis: object) -> ValueType:
+def _one_step(kind: ValueType, axis: int) -> ValueType:
     if not isinstance(kind, TensorType) or kind.shape is None:
         return kind
-    if not isinstance(axis, int) or not -len(kind.shape) <= axis < len(kind.shape):
+    if not -len(kind.shape) <= axis < len(kind.shape):
         raise MeshwrightError(f"Scan: axis {axis} is out of range for {kind}")
     shape = list(kind.shape)
     del shape[axis]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, TypeVar, cast
 
 from onnx import defs
 from xdsl.ir import SSAValue
@@ -19,6 +19,8 @@ from ...dialects.errors import MeshwrightError
 from ...dialects.types import shape_of, type_of
 from ...dialects.weights import Dense
 from .emitter import Emitter
+
+T = TypeVar("T")
 
 NEWEST_OPSET: Final = defs.onnx_opset_version()
 
@@ -59,15 +61,22 @@ class Call:
         self.inputs += [None] * (index + 1 - len(self.inputs))
         self.inputs[index] = value
 
-    def take(self, name: str, kind: type, default: Any = None) -> Any:
-        """Remove an attribute that holds a `kind`, or several, and return its value."""
-        value = self.attributes.pop(name, default)
-        items: Any = value if isinstance(value, tuple) else () if value is None else (value,)
+    def listed(self, name: str, kind: type[T]) -> list[T]:
+        """The elements of an attribute that is one `kind`, several, or absent."""
+        value: object = self.attributes.get(name, ())
+        items = cast("tuple[object, ...]", value) if isinstance(value, tuple) else (value,)
         if not all(isinstance(item, kind) for item in items):
-            raise MeshwrightError(
-                f'{self.kind}: attribute "{name}" must be of type {kind.__name__}'
-            )
-        return value
+            raise MeshwrightError(f'{self.kind}: attribute "{name}" must hold {kind.__name__}s')
+        return cast("list[T]", list(items))
+
+    def take(self, name: str, kind: type[T]) -> list[T]:
+        """As `listed`, and the attribute is removed."""
+        items = self.listed(name, kind)
+        self.attributes.pop(name, None)
+        return items
+
+    def take_int(self, name: str, default: int) -> int:
+        return next(iter(self.take(name, int)), default)
 
 
 Upgrade: TypeAlias = Callable[[Call, Emitter], None]
@@ -115,8 +124,8 @@ def upgrade(call: Call, opset: int, out: Emitter) -> None:
 def _to_operands(**positions: int) -> Upgrade:
     def convert(call: Call, out: Emitter) -> None:
         for name, index in positions.items():
-            if (value := call.take(name, int)) not in (None, ()):
-                call.set_operand(index, out.ints(value if isinstance(value, tuple) else [value]))
+            if values := call.take(name, int):
+                call.set_operand(index, out.ints(values))
 
     return convert
 
@@ -143,7 +152,7 @@ def _equal_split(call: Call, _: Emitter) -> None:
 @_before(11, "Clip", "Pad")
 def _float_operands(call: Call, out: Emitter) -> None:
     for name, index in {"min": 1, "max": 2, "value": 2}.items():
-        if (value := call.take(name, float)) is not None:
+        for value in call.take(name, float):
             bound = out.constant(Dense.of(value, DType.F32))
             call.set_operand(index, out.op("CastLike", bound, call.operand(0)))
 
@@ -156,7 +165,7 @@ def _dropout(call: Call, _: Emitter) -> None:
 @_before(13, "Softmax", "LogSoftmax", "Hardmax")
 def _softmax(call: Call, out: Emitter) -> None:
     """The op used to work on all the axes from `axis` on, taken as one."""
-    x, axis = call.operand(0), call.take("axis", int, 1)
+    x, axis = call.operand(0), call.take_int("axis", 1)
     shape = shape_of(x)
     call.attributes["axis"] = -1
     if axis != -1 and (shape is None or axis != len(shape) - 1):
@@ -174,7 +183,7 @@ def _batch_norm(call: Call, _: Emitter) -> None:
 def _group_norm(call: Call, out: Emitter) -> None:
     """Scale and bias used to have one element for each group, not for each channel."""
     channels = out.op("Shape", call.operand(0), start=1, end=2)
-    groups = call.attributes["num_groups"] = call.take("num_groups", int, 0)
+    groups = call.attributes["num_groups"] = call.take_int("num_groups", 0)
     each = out.op("Div", channels, out.ints(groups))
     shape = out.op("Concat", out.ints([1]), each, axis=0)
     for index in (1, 2):
@@ -190,7 +199,7 @@ def _grid_sample(call: Call, _: Emitter) -> None:
 
 @_before(20, "DFT")
 def _dft(call: Call, out: Emitter) -> None:
-    call.set_operand(2, out.ints(call.take("axis", int, 1)))
+    call.set_operand(2, out.ints(call.take_int("axis", 1)))
 
 
 @_before(16, "RoiAlign")
@@ -209,7 +218,7 @@ def _resize(call: Call, _: Emitter) -> None:
 @_before(NEWEST_OPSET + 1, "Upsample")
 def _upsample(call: Call, out: Emitter) -> None:
     written = call.take("scales", float)
-    scales = call.operand(1) if written is None else out.constant(Dense.of(written, DType.F32))
+    scales = out.constant(Dense.of(written, DType.F32)) if written else call.operand(1)
     call.kind, call.inputs = "Resize", [call.operand(0), None, scales]
     call.attributes.update(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
@@ -222,7 +231,7 @@ def _scatter(call: Call, _: Emitter) -> None:
 @_before(29, "HammingWindow")
 def _hamming_window(call: Call, out: Emitter) -> None:
     """The coefficients used to be 25/46 and 21/46. Scaling a Hann window needs no new opset."""
-    to = call.take("output_datatype", int, int(DType.F32))
+    to = call.take_int("output_datatype", int(DType.F32))
     wide = DType.F64 if to == DType.F64 else DType.F32
     call.kind, call.attributes["output_datatype"] = "HannWindow", int(wide)
     scale, offset = (out.constant(Dense.of(n / 46, wide)) for n in (42, 4))

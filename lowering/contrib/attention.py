@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from typing import Final
 
-import ml_dtypes
 from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
@@ -15,6 +15,9 @@ from ...dialects.rules import DeclineError
 from ...dialects.table.contrib import required
 from ...dialects.types import dtype_of
 from .builders import RULES, count, plus, sizes
+
+_LOWEST: Final = {DType.F16: -65504.0, DType.BF16: -3.38e38}
+"""A fill that overflowed to minus infinity would change rows that are wholly masked."""
 
 
 def split_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
@@ -84,7 +87,7 @@ def _attend(
     (batch, _, rows, _), columns = sizes(q), sizes(k)[2]
     mask = bias
     if padding is not None:
-        lowest = float(ml_dtypes.finfo(dtype_of(q).numpy).min)
+        lowest = _LOWEST.get(dtype_of(q), -math.inf)
         fill = b.like(max(op.attr("mask_filter_value", -10000.0), lowest), q)
         visible = _unpadded(b, padding, batch, columns)
         mask = plus(b, b.op("Where", visible, b.like(0, q), fill), bias)

@@ -31,7 +31,7 @@ def results(graph):
         (11, "y = Dropout<ratio=0.9>(x)"),
         (11, "y = LayerNormalization(x, six)"),
         (18, "y = GroupNormalization<num_groups=2>(x, two, other)"),
-        (11, 'r = Resize<mode="linear">(x, empty, scales) y = MaxPool<kernel_shape=[2], strides=[2]>(r)'),
+        (11, 'r = Resize<mode="linear">(x, empty, scales) y = Resize(r, empty, empty, shape)'),
         (9, "r = Upsample(x, scales) y = Slice<starts=[3], ends=[9], axes=[2]>(r)"),
         (9, "p = Pad<pads=[0, 0, 1, 0, 0, -1], value=2.0>(x) y = Clip<min=-0.5>(p)"),
         (9, "y, places = TopK<k=6>(x)"),
@@ -48,6 +48,7 @@ def test_an_older_opset_keeps_its_meaning(tmp_path, opset, nodes):
         "empty": np.float32([]),
         "scales": np.float32([1, 1, 2]),
         "index": np.array([[[4]]]),
+        "shape": np.array([2, 4, 6]),
         "size": np.array(6),
     }
     model = onnx_model(f"({X}) => (float[B, 4, 6] y) {{ {nodes} }}", opset, **weights)
