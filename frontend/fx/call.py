@@ -192,6 +192,12 @@ class Call(Builder):
             return self.dims(sizes)
         return self.concat([self.reshape(self.tensor(item, DType.I64), [1]) for item in items], 0)
 
+    def as_size(self, number: Value, symbol: Dim | None = None) -> Dim:
+        """A symbol for a computed number. Lowering reads symbols from shapes, so it gets one."""
+        symbol = self.importer.sizes.fresh() if symbol is None else symbol
+        self.typed("ConstantOfShape", [self.vector([number, 0])], DType.F32, [symbol, 0])
+        return symbol
+
     def unsqueeze(self, x: Value, *axes: int) -> Value:
         return self.op("Unsqueeze", x, list(axes)) if axes else x
 

@@ -220,14 +220,11 @@ class Importer:
         return order if dense and type_of(root.value).size == self.type(meta).size else None
 
     def place_symbols(self, call: Call) -> None:
-        """Lowering reads each symbol from a tensor, so give an empty one to each new symbol."""
+        """Give a source to each size in the results that so far is only a number."""
         for kind in call.types if self.unplaced else ():
             for dim in (kind and kind.shape) or ():
                 for symbol in sorted(dims.symbols(dim) & self.unplaced.keys()):
-                    number = self.unplaced.pop(symbol)
-                    if not call.node.target.startswith("aten.split_with_sizes"):
-                        sizes = [dims.symbol(symbol), 0]
-                        call.typed("ConstantOfShape", [call.vector([number, 0])], DType.F32, sizes)
+                    call.as_size(self.unplaced.pop(symbol), dims.symbol(symbol))
 
     def view(self, call: Call, converter: Converter, index: int, args: Any, kwargs: Any) -> View:
         def here() -> Call:

@@ -68,12 +68,12 @@ class _Rewriter:
     def shard(self, reader: Op, value: SSAValue, groups: Groups) -> SSAValue:
         """The shard of an operand: the one it was gathered from, or else a local slice."""
         found = self.shards.get((value, groups)) or self.plan.shard_of(value, groups)
-        if found is not None:
+        is_broadcast = elements(value) < elements(reader.results[0])
+        if found is not None and not is_broadcast:
             return found
         builder, shape = Builder(reader), shape_of(reader.results[0]) or ()
         key = (value, groups, shape, self.slots[reader])
         if key not in self.slices:
-            is_broadcast = elements(value) < elements(reader.results[0])
             whole = builder.expand(value, shape) if is_broadcast else value
             self.slices[key] = builder.op("memory.shard", whole, **self.among(groups))
         return self.slices[key]

@@ -1,4 +1,4 @@
-"""Calls that between them reach every converter. Each case is traced once, and gives many results."""
+"""Calls that between them reach every converter. Each case gives many results."""
 
 import math
 

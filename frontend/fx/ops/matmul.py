@@ -8,7 +8,6 @@ from typing import Any
 
 from ....dialects.dims import product
 from ....dialects.dtypes import DType
-from ....dialects.types import tensor
 from ..call import Call, Value, axis_of, rank, shape
 from ..registry import aten, register_converter
 
@@ -76,15 +75,14 @@ def grouped_mm(
     count = shape(weights)[0]
     if (rank(x), rank(weights)) != (2, 3) or not isinstance(count, int) or bias is not None:
         raise c.refuse("only rows of a matrix times a fixed number of matrices are supported")
-    # Rows past the last offset belong to no group, and give zeros.
-    edges = c.concat([c.dims([0]), c.cast(offs, DType.I64), c.dims([shape(x)[0]])], 0)
-    sizes = c.sub(c.slice(edges, 0, 1, count + 2), c.slice(edges, 0, 0, count + 1))
-    lengths = [c.importer.sizes.fresh() for _ in range(count + 1)]
-    types = [tensor(c.dtype, [length, shape(x)[1]]) for length in lengths]
-    *groups, _ = c.create("Split", [c.cast(x, c.dtype), sizes], {"axis": 0}, types).results
-    matrices = [c.reshape(w, shape(weights)[1:]) for w in c.split(weights, 0, [1] * count)]
-    products = [matmul(c, rows, w) for rows, w in zip(groups, matrices, strict=True)]
-    return c.concat([*products, c.full([lengths[-1], c.shape[1]], 0, c.dtype)], 0)
+    ends = c.cast(offs, DType.I64)
+    lengths = c.sub(ends, c.concat([c.dims([0]), c.slice(ends, 0, 0, count - 1)], 0))
+    sizes = [c.as_size(c.slice(lengths, 0, index, index + 1)) for index in range(count - 1)]
+    sizes.append(shape(x)[0] - sum(sizes))
+    y = c.apply("tensor.grouped_matmul", x, weights, dtype=c.dtype, sizes=sizes)
+    # Rows past the last offset were given to the last group, but belong to none.
+    is_grouped = c.op("Less", c.iota(shape(x)[0]), c.slice(ends, 0, count - 1, count))
+    return c.choose(c.unsqueeze(is_grouped, 1), y, 0)
 
 
 register_converter("transformers.grouped_mm_fallback")(grouped_mm)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Final, cast
+from typing import Any, Final
 
 from ....dialects import dims
 from ....dialects.dims import Dim
 from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of, tensor
+from ....dialects.types import dtype_of
 from ..aliases import scatter_view
 from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten
@@ -105,12 +105,7 @@ def select(c: Call, x: Value, dim: int, index: Dim | Value) -> Value:
 @aten("unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes", alias=Alias.ALWAYS)
 def split(c: Call, x: Value, sizes: Any, dim: int = 0) -> list[Value]:
     lengths = [c.shape_at(index)[dim] for index in range(len(c.types))]
-    written = cast("list[Dim | Value]", sizes) if isinstance(sizes, list) else []
-    if not any(isinstance(size, Value) for size in written):
-        return c.split(x, dim, lengths) if len(lengths) > 1 else [x]
-    axis = axis_of(x, dim)
-    types = [tensor(dtype_of(x), replaced(shape(x), axis, length)) for length in lengths]
-    return list(c.create("Split", [x, c.vector(written)], {"axis": axis}, types).results)
+    return c.split(x, dim, lengths) if len(lengths) > 1 else [x]
 
 
 @aten("tensor_split.indices", alias=Alias.ALWAYS)
