@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from .dtypes import DType
 from .op import Op, define_op
 from .signature import AttributeSpec
 from .types import dtype_of
@@ -16,8 +17,11 @@ class GroupedOp(Op):
         sizes = self.attr("sizes")
         if not sizes or any(isinstance(size, int) and size < 0 for size in sizes):
             raise self.error("sizes needs at least one group, and no negative size")
-        first, second = map(dtype_of, self.operands)
-        if first and second and first != second:
+        first, second = map(dtype_of, self.operands[:2])
+        if self.name == GroupedMatMulIntegerOp.name:
+            if not {first, second} <= {DType.I8, DType.U8, DType.UNKNOWN}:
+                raise self.error("needs operands of type i8 or u8")
+        elif first and second and first != second:
             raise self.error(f"the operands have the element types {first} and {second}")
 
 
@@ -34,6 +38,21 @@ GroupedMatMulOp: Final = define_op(
     the last; they may be symbolic. Quantized weights are a `quant.dequantize` of stacked data.
     """,
     "x w",
+    "y",
+    base=GroupedOp,
+    sizes=_SIZES,
+    axis=_AXIS,
+)
+
+GroupedMatMulIntegerOp: Final = define_op(
+    "tensor.grouped_matmul_integer",
+    """As `tensor.grouped_matmul`, with the arithmetic of ONNX's MatMulInteger.
+
+        %y = tensor.grouped_matmul_integer %x, %w {sizes = [3, 0, 5]} : i32[8, 32]
+
+    `x_zero` is a scalar. `w_zeros` is `[groups, N]` or `[groups, 1]`.
+    """,
+    "x w x_zero? w_zeros?",
     "y",
     base=GroupedOp,
     sizes=_SIZES,

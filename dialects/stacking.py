@@ -32,10 +32,11 @@ def stored_source(value: SSAValue) -> SSAValue:
     return value
 
 
-def is_quantized(value: SSAValue) -> bool:
+def dequantize_of(value: SSAValue) -> Op | None:
+    """The dequantize that gives `value`, perhaps through transposes and casts."""
     while (op := producer(value, *_WRAPPERS)) and op.kind != "quant.dequantize":
         value = op.operands[0]
-    return op is not None
+    return op
 
 
 def _shape(value: SSAValue) -> Shape:

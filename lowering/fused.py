@@ -15,7 +15,7 @@ from ..dialects.dtypes import DType
 from ..dialects.graph import GraphOp
 from ..dialects.rules import RuleSet
 from ..dialects.rules.builtins import single_use
-from ..dialects.stacking import is_quantized, unstack
+from ..dialects.stacking import dequantize_of, unstack
 from ..dialects.tensor import weight_of
 from ..dialects.types import shape_of, tensor
 from ..dialects.values import name_of
@@ -26,6 +26,21 @@ RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
 
 def lower_fused(graph: GraphOp) -> None:
     RULES.apply(graph)
+
+
+def lower_fused_for_tensorrt(graph: GraphOp) -> None:
+    RULES.apply(graph, without={"batch_quantized_matmul"})
+
+
+@RULES.function
+def is_quantized(weight: SSAValue) -> bool:
+    return dequantize_of(weight) is not None
+
+
+@RULES.function
+def was_matmul_nbits(weight: SSAValue) -> bool:
+    op = dequantize_of(weight)
+    return op is not None and op.attr("accuracy_level") is not None
 
 
 @RULES.function
@@ -43,9 +58,8 @@ def _batch_shape(x: SSAValue, sizes: Sequence[Dim], axis: int) -> Shape:
 
 @RULES.function
 def can_batch(x: SSAValue, stack: SSAValue, sizes: Sequence[Dim]) -> bool:
-    # Both targets have their fast quantized kernels for single matrices only.
     known = None not in (shape_of(x) or (None,)) and None not in (shape_of(stack) or (None,))
-    return known and len(set(sizes)) == 1 and sizes[0] != 0 and not is_quantized(stack)
+    return known and len(set(sizes)) == 1 and sizes[0] != 0
 
 
 @RULES.function
@@ -81,8 +95,8 @@ def groups(builder: Builder, x: SSAValue, sizes: Sequence[Dim], axis: int) -> Se
 
 
 @RULES.builder
-def items(builder: Builder, stack: SSAValue, sizes: Sequence[Dim]) -> list[SSAValue]:
-    return [unstack(builder, stack, index) for index in _busy(sizes)]
+def items(builder: Builder, stack: SSAValue | None, sizes: Sequence[Dim]) -> list[SSAValue | None]:
+    return [None if stack is None else unstack(builder, stack, index) for index in _busy(sizes)]
 
 
 @RULES.builder

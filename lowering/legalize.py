@@ -29,7 +29,9 @@ _QUANT_OPS: Final = (
     *("quant.", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger"),
     *("com.microsoft::MatMulNBits", "trt::TRT_", "::TRT_"),
 )
-_FUSED: Final = Step("lower-fused", "fused:lower_fused", ("tensor.", "SwiGLU", "Split"))
+_FUSED_OPS: Final = ("tensor.", "SwiGLU", "Split")
+_FUSED: Final = Step("lower-fused", "fused:lower_fused", _FUSED_OPS)
+_TENSORRT_FUSED: Final = Step("lower-fused", "fused:lower_fused_for_tensorrt", _FUSED_OPS)
 _ONNX_QUANT: Final = Step("lower-quant", "quant.onnxruntime:lower_quant", _QUANT_OPS)
 _TENSORRT_QUANT: Final = Step("lower-quant", "quant.tensorrt:lower_quant", _QUANT_OPS)
 _MULTI_DEVICE: Final = Step(
@@ -43,7 +45,14 @@ _TENSORRT_MEMORY: Final = Step("lower-memory", "memory:lower_memory_for_tensorrt
 
 STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
     "onnx": (_MEMORY, _FUSED, _ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
-    "tensorrt": (_TENSORRT_MEMORY, _FUSED, _TENSORRT_QUANT, _COLLECTIVES, _CONTRIB, _TENSORRT),
+    "tensorrt": (
+        _TENSORRT_MEMORY,
+        _TENSORRT_FUSED,
+        _TENSORRT_QUANT,
+        _COLLECTIVES,
+        _CONTRIB,
+        _TENSORRT,
+    ),
 }
 """Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""
 

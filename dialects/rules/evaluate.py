@@ -261,7 +261,7 @@ def as_value(builder: Builder, item: Any, dtype: DType | None) -> SSAValue:
     if isinstance(item, Weight):
         return builder.constant(item)
     items = cast("tuple[Any, ...]", item) if isinstance(item, tuple) else (item,)
-    data: Any = item
+    data = cast("Any", item)
     if None in items:
         raise DeclineError("a size that the replacement needs is unknown")
     if not all(isinstance(each, int | float | Expr) for each in items):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from functools import cache
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
-from lark import Lark, Token, Transformer, v_args
+from lark import Lark, Token, Transformer, v_args  # pyright: ignore[reportUnknownVariableType]
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
 from lark.lexer import PatternStr
 from lark.tree import Meta
@@ -29,10 +29,12 @@ def _lark() -> Lark:
 def parse_rules(text: str, file: str) -> list[s.Definition]:
     try:
         tree: Any = _lark().parse(text)  # pyright: ignore[reportUnknownMemberType]
-        definitions: list[s.Definition] = _ToSyntax(file).transform(tree)
+        definitions: list[s.Definition] = cast("Any", _ToSyntax(file)).transform(tree)
     except UnexpectedCharacters as error:
         place = Place(file, error.line, error.column)
-        raise MeshwrightError(f"unexpected character {error.char!r}", place) from None
+        raise MeshwrightError(
+            f"unexpected character {text[error.pos_in_stream or 0]!r}", place
+        ) from None
     except UnexpectedToken as error:
         raise _unexpected(error, file) from None
     except (VisitError, RecursionError) as error:
@@ -61,7 +63,8 @@ def _unexpected(error: UnexpectedToken, file: str) -> MeshwrightError:
 
     operators = {"OR", "AND", "IN", "PLUS", "MINUS", "TIMES", "COMPARE", "NOT", "OPTIONAL", "PACK"}
     expected = sorted(map(spelling, set(error.accepts or error.expected) - operators))
-    found = "the end of the file" if error.token.type == "$END" else f"'{error.token}'"
+    token: Token = cast("Any", error).token
+    found = "the end of the file" if token.type == "$END" else f"'{token}'"
     place = Place(file, error.line, error.column)
     return MeshwrightError(f"expected {' or '.join(expected)}, found {found}", place)
 

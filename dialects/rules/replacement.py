@@ -98,7 +98,9 @@ class Replacement:
         self, statement: s.Statement
     ) -> Callable[[Bindings, Bindings], list[ValueType | None]]:
         """The result types of a statement's op: as written, else as replaced, else inferred."""
-        written = [isinstance(t, s.Typed) and self.expressions.type(t) for t in statement.targets]
+        written = [
+            self.expressions.type(t) if isinstance(t, s.Typed) else None for t in statement.targets
+        ]
 
         def types(bindings: Bindings, matched: Bindings) -> list[ValueType | None]:
             found: list[ValueType | None] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, TypeVar
@@ -67,16 +67,20 @@ class RuleSet:
         patterns = Patterns(scope)
         return [CompiledRule(patterns, text) for text in scope.rules.values()]
 
-    def apply(self, graph: GraphOp, log: RuleLog | None = None) -> int:
+    def apply(
+        self, graph: GraphOp, log: RuleLog | None = None, without: Set[str] = frozenset()
+    ) -> int:
         """Rewrite until no rule fires, and return how many did."""
-        return apply_rules([self], graph, log)
+        return apply_rules([self], graph, log, without)
 
 
-def apply_rules(sets: list[RuleSet], graph: GraphOp, log: RuleLog | None = None) -> int:
+def apply_rules(
+    sets: list[RuleSet], graph: GraphOp, log: RuleLog | None = None, without: Set[str] = frozenset()
+) -> int:
     """Apply several files together, to one fixed point."""
     from .driver import Driver
 
-    rules = [rule for each in sets for rule in each.rules]
+    rules = [rule for each in sets for rule in each.rules if rule.name not in without]
     return Driver(rules, graph, log or RuleLog.current()).run()
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..dims import Shape
+from ..dtypes import DType
 from ..op import Op
-from .rule import Factor, Role, Rule, axis_of, factors, fresh, ranked, unify
+from .rule import Factor, Role, Rule, aligned, axis_of, factors, fresh, ranked, unify
 
 
 def _grouped(op: Op, stack_rank: int) -> tuple[list[Factor], Factor, Shape]:
@@ -32,6 +33,15 @@ def _grouped_matmul(op: Op) -> Rule:
         linear=((0,), (1,)),
         is_matmul=True,
     )
+
+
+@factors("tensor.grouped_matmul_integer")
+def _grouped_matmul_integer(op: Op) -> Rule:
+    rule = _grouped_matmul(op)
+    groups, _, columns = rule.operands[1] or ()
+    zeros = None if op.input(3) is None else aligned(ranked(op.input(3)), [groups, columns])
+    rule.operands, rule.dtypes, rule.linear = [*rule.operands, None, zeros], [DType.I32], ()
+    return rule
 
 
 @factors("tensor.grouped_bias")

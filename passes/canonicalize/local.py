@@ -14,12 +14,17 @@ from ...dialects.builder import Builder
 from ...dialects.dims import Dim
 from ...dialects.dtypes import DType
 from ...dialects.rules import RuleSet
-from ...dialects.rules.builtins import dim
+from ...dialects.rules.builtins import dim, splat
 from ...dialects.tensor import weight_of
 from ...dialects.values import name_of
 from ...dialects.weights import Weight
 
 LOCAL_RULES: Final = RuleSet(Path(__file__).with_name("local.rules"))
+
+
+@LOCAL_RULES.function
+def is_all(value: SSAValue, number: float) -> bool:
+    return splat(value) == number
 
 
 @LOCAL_RULES.function

@@ -33,7 +33,7 @@ class SinkSplit(Pass):
         while apply_rules([*CANONICAL_RULES, RULES], graph, session.rules) and tidy(graph):
             pass
         after = _census(graph)
-        grouped = after["tensor.grouped_matmul"] - before["tensor.grouped_matmul"]
+        grouped = sum(n for kind, n in (after - before).items() if "grouped_matmul" in kind)
         session.facts[self.name] = {
             "ops_before": before.total(),
             "ops_after": after.total(),

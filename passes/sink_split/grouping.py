@@ -62,11 +62,17 @@ def stacked(builder: Builder, *values: SSAValue) -> SSAValue:
 
 
 @RULES.builder
-def stacked_vectors(builder: Builder, *values: SSAValue) -> SSAValue:
-    """`[N]` or `[1, N]` operands as `[groups, N]`."""
-    if len({value.type for value in values}) != 1:
-        raise DeclineError("the biases differ in shape")
-    return stack(builder, values, (shape_of(values[0]) or ())[-1:])
+def stacked_vectors(builder: Builder, *values: SSAValue | None) -> SSAValue | None:
+    """`[N]` or `[1, N]` operands as `[groups, N]`, and scalars as `[groups, 1]`."""
+    present = [value for value in values if value is not None]
+    if not present:
+        return None
+    shape = shape_of(present[0])
+    if len(present) != len(values) or len({value.type for value in present}) != 1:
+        raise DeclineError("the biases or zero points differ in shape")
+    if shape is None or None in shape or any(size != 1 for size in shape[:-1]):
+        raise DeclineError("a bias or zero point is not known to be a vector")
+    return stack(builder, present, shape[-1:] or (1,))
 
 
 @RULES.builder

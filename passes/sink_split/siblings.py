@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, cast
 
@@ -57,8 +57,11 @@ def like_users(pieces: Sequence[SSAValue]) -> Iterator[Group]:
             form = (op.kind, len(op.results), frozenset(_without_defaults(op, attributes)))
             operands = tuple(map(_identity, inputs))
             exact.setdefault((form, operands), {}).setdefault(piece, (op, inputs))
-            place = (form, len(inputs), inputs.index(piece))
-            loose.setdefault(place, {}).setdefault(piece, (op, inputs))
+            # Ops that differ only in constants or pieces look as if they should merge, so they are
+            # tried too, for the sake of the reason.
+            if all(value is None or producer(value, "Split", "Constant") for value in inputs):
+                place = (form, len(inputs), inputs.index(piece))
+                loose.setdefault(place, {}).setdefault(piece, (op, inputs))
     seen: set[tuple[Op, ...]] = set()
     for found in (*exact.values(), *loose.values()):
         members = tuple(op for op, _ in found.values())
@@ -96,7 +99,7 @@ def _axis_attribute(op: Op) -> int | None:
     return axis_from_front(op) if is_plain else written
 
 
-def _without_defaults(op: Op, attributes: dict[str, object]) -> Iterator[tuple[str, object]]:
+def _without_defaults(op: Op, attributes: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     specs = op.signature().attributes
     for key, value in attributes.items():
         if key == "axis" or key not in specs or specs[key].default != value:

@@ -36,7 +36,7 @@ def _range_of(op: Op) -> _Range | None:
     [(axis, span)] = cuts
     if span.step != 1 or span.start is None or span.length in (None, 0) or shape[axis] is None:
         return None
-    return _Range(axis, span.start, span.start + cast("Dim", span.length))
+    return _Range(axis, span.start, span.start + span.length)
 
 
 @RULES.function
@@ -47,7 +47,7 @@ def sibling_slices(first: SSAValue) -> list[Any] | None:
     if own is None or weight_of(source) is not None or source.has_one_use():
         return None
     size = (shape_of(source) or ())[own.axis]
-    ranges = {
+    ranges: dict[SSAValue, _Range] = {
         op.results[0]: found
         for op in users(source)
         if op.kind == "Slice" and op.parent is root.parent and op.operands[0] is source

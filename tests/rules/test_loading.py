@@ -96,7 +96,8 @@ GRAPH = """onnx.graph @main(%x: f32[B, 4]) {
 BUSY = """rule a { y = Mul(x: T[N, 2*M], c); s = scalar(c); where s > 1 and rank(x) in [2, 3];
   => y = Div(Reshape(Reshape(x): [N*M, 2]): T[N, 2*M], like(1.0 / s, x)); }
 rule b { y = Concat(p, rest..., axis=-1); where count(rest) == 1 and not single_use(y) == 0;
-  => u: [dim(p, 0), 1], v: [dim(p, 0), 1] = Split(p, axis=1); y = Concat(u, v, rest..., axis=1); }"""
+  => u: [dim(p, 0), 1], v: [dim(p, 0), 1] = Split(p, axis=1);
+  y = Concat(u, v, rest..., axis=1); }"""
 
 
 def test_mutated_files_run_or_raise_our_error():

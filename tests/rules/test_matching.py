@@ -103,6 +103,12 @@ def test_a_recursive_pattern_backtracks():
     assert not matches("Relu(skip(Log(a)))", body, extra=skip)
 
 
+def test_a_parameter_that_only_a_condition_reads_is_passed_in():
+    above = "pattern above(limit) = c where scalar(c) > limit;"
+    assert matches("Mul(a, above(1))", TWO + one("Mul %x, %c"), extra=above)
+    assert not matches("Mul(a, above(2))", TWO + one("Mul %x, %c"), extra=above)
+
+
 def test_an_alternative_leaves_its_other_names_none():
     rules = """pattern scaled(v, c) = Mul(v, constant(c)) | v;
         rule r { y = Relu(scaled(a, c)); where c == none; => y = Abs(a); }"""

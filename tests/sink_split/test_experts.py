@@ -202,6 +202,7 @@ def test_quantized_experts_are_grouped_and_stay_quantized(tmp_path, linear, size
     assert not found["MatMul"] + found["Gemm"] + found["Concat"]
     large = [w for w in compiled.ranks[0].graph.initializer if np.prod(w.dims) >= 1024]
     assert large
+    assert compiled.count("MatMul") == (2 if len(set(sizes)) == 1 else 6)
     assert DType.F32 not in {w.data_type for w in large}
     compiled.check()
 
@@ -223,3 +224,42 @@ def test_composes_with_quantize(tmp_path, pipeline):
     compiled = compile_model(text, tmp_path, pipeline)
     assert kinds(compiled.model) == {**FUSED, "quant.dequantize": 2}
     compiled.check(tolerance=0.03)
+
+
+def test_tensorrt_gets_one_quantized_matrix_for_each_group(tmp_path):
+    text = mixture_of_experts([2, 2, 2], width=64, hidden=32, linear=int4)
+    compiled = compile_model(text, tmp_path, "sink-split", target="tensorrt")
+    assert compiled.count("MatMul") == 6
+    compiled.check()
+
+
+def test_matmul_nbits_comes_back_as_matmul_nbits(tmp_path):
+    generator, weights = np.random.default_rng(0), {}
+    nodes = "x0, x1 = Split<num_outputs = 2>(x)"
+    for e in range(2):
+        weights[f"q{e}"] = generator.integers(0, 256, (8, 2, 16), np.uint8)
+        weights[f"s{e}"], weights[f"z{e}"] = (16,), generator.integers(0, 256, 8, np.uint8)
+        form = "<K = 64, N = 8, bits = 4, block_size = 32>"
+        nodes += f" y{e} = com.microsoft.MatMulNBits{form}(x{e}, q{e}, s{e}, z{e})"
+    body = f"{nodes} y = Concat<axis = 0>(y0, y1)"
+    model = onnx_model(f"(float[4, 64] x) => (float[4, 8] y) {{ {body} }}", **weights)
+    compiled = compile_model(model, tmp_path, "sink-split")
+    assert kinds(compiled.model)["tensor.grouped_matmul"] == 1
+    assert compiled.count("MatMulNBits") == 2
+    compiled.check()
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [1, 3]], ids=str)
+@pytest.mark.parametrize("zeros", [None, (), (5,)], ids=str)
+def test_integer_matmuls_are_grouped(tmp_path, sizes, zeros):
+    g = Sketch(x=[4, 8])
+    zero = g.constant(128, DType.U8)
+    q = g.op("quant.quantize", g.x, g.number(0.02), zero, to=DType.U8)
+    rows = []
+    for piece in g.split(q, 0, sizes):
+        w_zero = None if zeros is None else g.weight(*zeros, dtype=DType.U8)
+        rows.append(g.op("MatMulInteger", piece, g.weight(8, 5, dtype=DType.U8), zero, w_zero))
+    compiled = compile_model(g.text(g.concat(rows, 0)), tmp_path, "sink-split")
+    assert kinds(compiled.model) == {"quant.quantize": 1, "tensor.grouped_matmul_integer": 1}
+    assert compiled.count("MatMulInteger") == (1 if (sizes, zeros) == ([2, 2], None) else 2)
+    compiled.check()
