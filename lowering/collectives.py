@@ -90,7 +90,8 @@ def _pieces(builder: Builder, x: SSAValue, axis: int, count: int) -> list[SSAVal
 
 def _slice(op: MeshOp, builder: Builder) -> SSAValue:
     x, shape = op.operands[0], _shape(op, op.operands[0])
-    axis, groups = op.attr("axis") % len(shape), op.groups
+    axis: int = op.attr("axis") % len(shape)
+    groups = op.groups
     position = per_rank(op.attr("over"), [*map(groups.index, range(groups.ranks))])
     if (size := shape[axis]) is not None:
         piece = size // op.ranks
