@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 def _storable(name: str, value: object) -> Array:
     if not isinstance(value, np.ndarray):
         raise MeshwrightError(f"the output {name} is not a tensor, so .npz cannot hold it")
-    array: Array = np.asarray(value)
+    array = cast("Array", value)
     if array.dtype.kind == "O":
         return array.astype(str)
     return array if array.dtype.isbuiltin == 1 else array.view(f"V{array.dtype.itemsize}")

@@ -122,7 +122,8 @@ class OverMpi:
         gathered = _all_gather(comm, value)
         if collective.kind == "all_gather":
             return gathered.reshape(comm.size * len(value), *value.shape[1:])
-        return collective.results([gathered[i, ...] for i in range(comm.size)])[comm.rank]
+        position: int = comm.rank
+        return collective.results([gathered[i, ...] for i in range(comm.size)])[position]
 
 
 def _bytes(array: Array) -> Array:

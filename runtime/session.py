@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import numpy as np
 import onnx
@@ -162,7 +162,7 @@ def _feed(value: Any, wrap: bool) -> Any:
         return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(view, int(value.element))
     if not isinstance(value, np.ndarray):
         return value
-    array: Array = np.asarray(value, order="C")
+    array: Array = np.asarray(cast("Array", value), order="C")
     if array.dtype.isbuiltin != 2:  # 2 marks the types that ml_dtypes adds.
         return _ort().OrtValue.ortvalue_from_numpy(array) if wrap else array
     dtype = DType.of(array.dtype)
@@ -179,6 +179,7 @@ def _to_array(value: Any) -> Array:
     dtype, shape = DType(value.element_type()), value.shape()
     if dtype.numpy.isbuiltin != 2:
         return value.numpy()
-    data = np.empty(value.tensor_size_in_bytes(), np.uint8)
-    ctypes.memmove(data.ctypes.data, value.data_ptr(), data.size)
+    size: int = value.tensor_size_in_bytes()
+    data = np.empty(size, np.uint8)
+    ctypes.memmove(data.ctypes.data, value.data_ptr(), size)
     return unpack(data, dtype, int(np.prod(shape))).reshape(shape)

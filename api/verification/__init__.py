@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ...dialects.dtypes import Array
 from ...dialects.errors import MeshwrightError, Place
 from ...runtime.archive import read_arrays
+from ...runtime.on_demand import with_schedule
 from ...runtime.plan import Plan
 from ...runtime.runner import Runner
 from ...runtime.session import LoadError
@@ -28,7 +30,7 @@ class Verification:
     """A check that passed."""
 
     errors: Mapping[str, float]
-    """Each output's largest difference on any rank, relative to its largest value."""
+    """Each output's relative error, on the rank and the feeds where it is largest."""
     tolerance: float
     ranks: int
     feeds: tuple[str, ...]
@@ -65,11 +67,14 @@ def verify_files(
 ) -> Verification:
     """Compare every rank's outputs with those of `source`, or of `eager` if that is given.
 
-    `lossy` says that the pipeline is meant to change results, and widens the default tolerance.
+    `lossy` says that the pipeline is meant to change results: errors are then root mean
+    squares, and the default tolerance is wider.
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance}")
     exact_integers = tolerance is None and not lossy
+    if "memory" in written.document:
+        source = with_schedule(source)
     with Runner(source, prepack=False, use_mpi=False) as runner:
         samples = _samples(runner, inputs, eager)
         if tolerance is None and not lossy:
@@ -79,7 +84,7 @@ def verify_files(
             tolerance = comparison.lossy_tolerance(runner.ranks[0].graph)
         errors: dict[str, float] = {}
         for sample in samples:
-            for name, rank, error, exact in _compare(runner, sample):
+            for name, rank, error, exact in _compare(runner, sample, lossy):
                 limit = 0 if exact and exact_integers else tolerance
                 if error > limit:
                     raise _mismatch(runner, sample, name, rank, _too_far(error, limit, exact))
@@ -131,7 +136,7 @@ def _check_not_vacuous(sample: Sample) -> None:
         )
 
 
-def _compare(runner: Runner, sample: Sample) -> Iterator[tuple[str, int, float, bool]]:
+def _compare(runner: Runner, sample: Sample, lossy: bool) -> Iterator[tuple[str, int, float, bool]]:
     """Each output on each rank, with its error and whether it is of an exact type."""
     if list(runner.outputs) != list(sample.expected):
         raise VerificationError(
@@ -144,7 +149,7 @@ def _compare(runner: Runner, sample: Sample) -> Iterator[tuple[str, int, float, 
         message = f"verification failed on {sample.description}: {error.message}"
         raise VerificationError(message, Place(node=error.place.node)) from None
     for name, whole in sample.expected.items():
-        scales = [comparison.scale_of(tensor) for tensor in comparison.tensors_in(whole)]
+        scales = [comparison.scale_of(tensor, lossy) for tensor in comparison.tensors_in(whole)]
         split = runner.plan.split.get(name)
         if split and split.size != whole.shape[split.axis]:
             fault = f"covers {split.size} of {whole.shape[split.axis]} along axis {split.axis}"
@@ -155,7 +160,9 @@ def _compare(runner: Runner, sample: Sample) -> Iterator[tuple[str, int, float, 
             if _types(found) != _types(expected):
                 fault = f"is {_types(found)}, not {_types(expected)}"
                 raise _mismatch(runner, sample, name, rank, fault)
-            error = comparison.worst(map(comparison.difference, found, expected, scales))
+            error = comparison.worst(
+                map(partial(comparison.difference, lossy=lossy), found, expected, scales)
+            )
             yield name, rank, error, not any(map(comparison.is_inexact, expected))
 
 

@@ -15,10 +15,9 @@ from ...runtime.model import all_nodes
 _TOLERANCES: Final = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 1e-2, DType.BF16: 5e-2}
 _ROUNDED_ACTIVATIONS: Final = 1e-1
 """A changed order of summation flips a few roundings, each by a whole step of the format."""
-_LOSSY_8_BITS: Final = 0.2
-_LOSSY_4_BITS: Final = 0.6
-_SENTINEL: Final = 1e30
-"""Beyond this a value stands for infinity, as in a mask, and must not set an output's scale."""
+_LOSSY_8_BITS: Final = 0.3
+_LOSSY_4_BITS: Final = 0.8
+"""Above what sound quantization gives, and below the 1 that an output of zeros would."""
 
 
 def lossy_tolerance(written: onnx.GraphProto) -> float:
@@ -70,27 +69,40 @@ def count_numbers(value: object) -> int:
     return sum(a.size - (int(np.isnan(a).sum()) if is_inexact(a) else 0) for a in tensors_in(value))
 
 
-def scale_of(array: Array) -> float:
-    """The largest ordinary magnitude, or 1 if there is none."""
+def scale_of(array: Array, lossy: bool = False) -> float:
+    """The size of the ordinary values, or 1 if they have none."""
     if not is_inexact(array):
         return 1
     sizes = np.abs(_wide(array))
-    limit = 6e4 if array.dtype == np.float16 else _SENTINEL
-    return float(sizes.max(initial=0, where=sizes < limit)) or 1
+    return _size(sizes[sizes < _sentinel(array)], lossy) or 1
 
 
-def difference(found: Array, expected: Array, scale: float) -> float:
-    """The largest difference over `scale`; for integers, the share of elements that differ.
+def difference(found: Array, expected: Array, scale: float, lossy: bool = False) -> float:
+    """The size of the differences over `scale`; for integers, the share of elements that differ.
 
     It is infinite unless NaNs and infinities are in the same places.
     """
     if not is_inexact(expected):
-        return float(np.mean(found != expected)) if expected.size else 0
+        return float(np.not_equal(found, expected).mean()) if expected.size else 0
+    limit = _sentinel(expected)
     found, expected = _wide(found), _wide(expected)
-    with np.errstate(all="ignore"):
-        errors = np.abs(found - expected) / np.maximum(np.abs(expected), scale)
     equal = (found == expected) | (np.isnan(found) & np.isnan(expected))
-    return worst([float(errors.max(initial=0, where=~equal))])
+    with np.errstate(all="ignore"):
+        sizes = np.abs(expected)
+        errors = np.abs(found - expected) / np.where(sizes < limit, scale, sizes)
+        return worst([_size(np.where(equal, 0, errors), lossy)])
+
+
+def _sentinel(array: Array) -> float:
+    """From here on a value stands for infinity, as in a mask, and must not set the scale."""
+    return 6e4 if array.dtype == np.float16 else 1e30
+
+
+def _size(magnitudes: Array, lossy: bool) -> float:
+    """The largest; or for a lossy pipeline, whose outliers say little, the root mean square."""
+    if lossy and magnitudes.size:
+        return math.sqrt(np.square(magnitudes, dtype=np.float64).mean())
+    return float(magnitudes.max(initial=0))
 
 
 def worst(errors: Iterable[float]) -> float:

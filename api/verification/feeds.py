@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Final
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
 
 import numpy as np
 import onnx
@@ -41,39 +41,80 @@ def made_up_samples(
     for port in required:
         if port.dtype in (None, DType.STRING) or port.shape is None:
             raise MeshwrightError(f"cannot make up a value for the input {port}; {_WAY_OUT}")
-    flow, symbols = Roles(graph), Symbols(required)
-    roles = {value.name: flow.of(value) for value in graph.input}
-    faults: list[str] = []
-
-    def search(long: bool) -> Sample | None:
-        for plain in (False, True):
-            for sizes in symbols.guesses(long):
-                maker = _Maker(sizes, symbols, plain, np.random.default_rng(int(long)))
-                feeds = {port.name: maker.make(port, roles[port.name]) for port in required}
-                where = ", ".join(f"{name}={size}" for name, size in sizes.items())
-                try:
-                    expected = source(feeds)
-                except LoadError:
-                    raise
-                except MeshwrightError as error:
-                    faults.append(error.message)
-                    continue
-                if not any(map(has_nan, expected.values())):
-                    return Sample(feeds, expected, "made-up feeds" + f" ({where})" * bool(where))
-                faults.append("its outputs hold NaN")
-                break
-        return None
-
-    first = search(long=False)
+    search = _Search(graph, required, source)
+    first = search.find(long=False)
     if first is None:
         raise MeshwrightError(
-            f"the source model accepts none of {len(faults)} made-up feeds; {_WAY_OUT}. "
-            f"On the first, {faults[0]}"
+            f"the source model accepts none of {len(search.faults)} made-up feeds; {_WAY_OUT}. "
+            f"On the first, {search.faults[0]}"
         )
     yield first
-    has_choice = any(port.dtype is DType.BOOL for port in required)
-    if (symbols.lengths or symbols.batches or has_choice) and (second := search(long=True)):
+    can_vary = any(port.dtype is DType.BOOL for port in required) or any(
+        isinstance(dim, str) for port in required for dim in dim_names(port)
+    )
+    if can_vary and (second := search.find(long=True)):
         yield second
+
+
+class _Search:
+    def __init__(
+        self, graph: onnx.GraphProto, ports: Sequence[Port], source: Callable[[Values], Values]
+    ) -> None:
+        flow = Roles(graph)
+        self._ports, self._source, self._symbols = ports, source, Symbols(ports)
+        self._roles = {value.name: flow.of(value) for value in graph.input}
+        self.faults: list[str] = []
+
+    def find(self, long: bool) -> Sample | None:
+        for plain in (False, True):
+            for sizes in self._symbols.guesses(long):
+                maker = _Maker(sizes, self._symbols, plain, np.random.default_rng(int(long)))
+                feeds = self._feeds(maker)
+                if (expected := self._run(feeds)) is None:
+                    continue
+                if caches := self._real_caches(maker, feeds):
+                    found = self._run(feeds | caches)
+                    feeds, expected = (feeds | caches, found) if found else (feeds, expected)
+                if any(map(has_nan, expected.values())):
+                    self.faults.append("its outputs hold NaN")
+                    break
+                where = ", ".join(f"{name}={size}" for name, size in sizes.items())
+                return Sample(feeds, expected, f"made-up feeds ({where})".removesuffix(" ()"))
+        return None
+
+    def _feeds(self, maker: _Maker) -> Values:
+        return {port.name: maker.make(port, self._roles[port.name]) for port in self._ports}
+
+    def _run(self, feeds: Values) -> Values | None:
+        try:
+            return self._source(feeds)
+        except LoadError:
+            raise
+        except MeshwrightError as error:
+            self.faults.append(error.message)
+            return None
+
+    def _real_caches(self, maker: _Maker, feeds: Values) -> Values:
+        """A decoder's caches as it fills them itself, from an empty past.
+
+        On noise a trained model is ill-conditioned, and rounding alone can exceed the tolerance.
+        """
+        past = self._symbols.past
+        if past is None:
+            return {}
+        lengths = dict.fromkeys(self._symbols.lengths, maker.sizes[past])
+        prefill = replace(maker, sizes={**maker.sizes, **lengths, past: 0}, padded=False)
+        presents = list((self._run(self._feeds(prefill)) or {}).values())
+        caches: Values = {}
+        for name in (port.name for port in self._ports if past in dim_names(port)):
+            fits = (i for i, present in enumerate(presents) if _alike(present, feeds[name]))
+            if (index := next(fits, None)) is not None:
+                caches[name] = presents.pop(index)
+        return caches
+
+
+def _alike(value: Any, array: Array) -> bool:
+    return getattr(value, "shape", None) == array.shape and value.dtype == array.dtype
 
 
 @dataclass(frozen=True)
@@ -84,6 +125,7 @@ class _Maker:
     symbols: Symbols
     plain: bool
     random: np.random.Generator
+    padded: bool = True
 
     def make(self, port: Port, role: Role) -> Array:
         assert port.dtype is not None
@@ -116,6 +158,6 @@ class _Maker:
     def _mask(self, shape: tuple[int, ...]) -> Array:
         """Ones, with every sequence but the first padded on the right."""
         mask = np.ones(shape)
-        if len(shape) > 1 and shape[-1] > 2 and not self.plain:
+        if len(shape) > 1 and shape[-1] > 2 and self.padded and not self.plain:
             mask[1:, ..., -1 - (shape[-1] > 16) :] = 0
         return mask

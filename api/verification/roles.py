@@ -116,7 +116,7 @@ class Roles:
         ):
             return None
         shape = self._shapes.get(node.input[table], []) if table < len(node.input) else []
-        axis = attributes(node).get("axis", 0)
+        axis: int = attributes(node).get("axis", 0)
         return shape[axis] if -len(shape) <= axis < len(shape) else 0
 
     def _use(self, node: onnx.NodeProto, index: int, is_float: bool) -> Use:

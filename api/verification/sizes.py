@@ -15,7 +15,7 @@ _OPERATORS: Final[Mapping[type[ast.operator], Callable[[int, int], int]]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
+    ast.FloorDiv: int.__floordiv__,
 }
 _SHORT: Final = (7, 5, 4, 9, 6, 8, 10, 11)
 _LONG: Final = (37, 14, 19, 23, 11, 29, 17, 13)
@@ -38,6 +38,12 @@ class Symbols:
         inner = {dim for shape in shapes for dim in shape[1:]}
         self.lengths = [name for name in self._mentions if name in inner]
         self.batches = [name for name in self._mentions if name not in inner]
+        exact = (port for port in ports if not (port.dtype and port.dtype.is_float))
+        of_tokens = {dim for port in exact for dim in dim_names(port)}
+        own = [name for name in self.lengths if name not in of_tokens]
+        likeliest = max(own, key=self._mentions.__getitem__, default=None)
+        self.past = likeliest if len(self.lengths) > 1 else None
+        """What may be the length of a cache: the commonest that only float inputs have."""
 
     def guesses(self, long: bool) -> Iterator[dict[str, int]]:
         """Distinct sizes above 1 come first, since equal ones would hide a mixed-up axis."""
@@ -60,7 +66,7 @@ class Symbols:
         stated = {name: _evaluate(name, free) or size for name, size in free.items()}
         # A mask that is too long often goes unnoticed, so sums come before free sizes. The total
         # is the symbol that the fewest inputs have, and comes after the new tokens' length.
-        totals = sorted(self.lengths[::-1], key=self._mentions.__getitem__)
+        totals = sorted(self.lengths, key=lambda n: (self._mentions[n], -self.lengths.index(n)))
         sums = (
             free | {total: free[a] + free[b]}
             for total in totals

@@ -1,4 +1,4 @@
-"""Leaves a graph in the form that TensorRT builds and reads correctly, or names what prevents it."""
+"""Puts a graph in a form that TensorRT builds and reads correctly, or names the obstacle."""
 
 from __future__ import annotations
 

@@ -29,8 +29,8 @@ _OPS_BY_FAMILY: Final = {
     "norms": "BatchNormalization GroupNormalization InstanceNormalization LRN LayerNormalization "
     "LpNormalization MeanVarianceNormalization RMSNormalization",
     "pools": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool RoiAlign",
-    "layout": "Concat DepthToSpace Expand Flatten Identity Pad Reshape Resize ReverseSequence Shape "
-    "Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze",
+    "layout": "Concat DepthToSpace Expand Flatten Identity Pad Reshape Resize ReverseSequence "
+    "Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze",
     "indexing": "ArgMax ArgMin Gather GatherElements GatherND GridSample NonMaxSuppression NonZero "
     "OneHot ScatterElements ScatterND TensorScatter TopK",
     "sources": "BlackmanWindow ConstantOfShape EyeLike HammingWindow HannWindow RandomNormal "

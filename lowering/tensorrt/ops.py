@@ -68,7 +68,7 @@ def updates_in_place(op: Op) -> bool:
 def scatter_indices(b: Builder, op: Op) -> SSAValue:
     """For each element of a TensorScatter's update, its position along the axis."""
     shape, starts = shape_of(op.operands[1]) or (None,), op.input(2)
-    axis = op.attr("axis") % len(shape)
+    axis: int = op.attr("axis") % len(shape)
     length, capacity = shape[axis], (shape_of(op.operands[0]) or (None,) * len(shape))[axis]
     if length is None or capacity is None or None in shape:
         raise DeclineError("the cache or the update has unknown dims")

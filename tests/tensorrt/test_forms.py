@@ -80,6 +80,10 @@ OPS = {
         "i = Cast<to = 6>(lengths) y = GatherND(x, i)"),
     "vector times batch": (f"float[S] v, {X}", "float[B, 4] y", "y = MatMul(v, x)"),
     "floored modulo": (f"{X}, float[4] d", "float[B, S, 4] y", "y = Mod(x, d)"),
+    "geglu": (X, "float[B, S, 4] y", 'n = Neg(x) y = GeGLU<approximate = "tanh">(x, n)'),
+    "experts": (
+        "float[B, 4] x, float[7, 5, 4] w, int64[B, 1] lengths, float[7, 5] b", "float[B, 1, 5] y",
+        "y = GroupedMatMul<transB = 1>(x, w, lengths, b)"),
     "log1p": (X, "float[B, S, 4] y", "a = Abs(x) y = Log1p(a)"),
     "expm1": (X, "float[B, S, 4] y", "y = Expm1(x)"),
 }  # fmt: skip

@@ -48,6 +48,16 @@ def test_positions_count_on_from_the_past(tmp_path):
     assert feeds["p"][1].tolist() == list(range(feeds["k"].shape[1], feeds["m"].shape[1]))
 
 
+def test_a_cache_holds_what_the_model_puts_there(tmp_path):
+    text = """g (int64[B, S] ids, float[B, P] past) => (float[B, T] present)
+        <float[3] table = {10, 20, 30}> {
+        new = Gather(table, ids)
+        present = Concat<axis = 1>(past, new)
+    }"""
+    for feeds in feeds_for(write_model(tmp_path / "m.onnx", text)):
+        assert feeds["past"].size and set(feeds["past"].flat) <= {10, 20, 30}
+
+
 def test_indices_fit_the_smallest_table(tmp_path):
     text = """g (int32[B, S] i) => (float[B, S] y)
         <float[3] small = {1, 2, 3}, float[6] large = {1, 2, 3, 4, 5, 6}> {

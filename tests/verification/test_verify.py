@@ -28,6 +28,14 @@ def test_the_error_is_relative_and_held_against_the_tolerance(tmp_path):
     assert verify(tmp_path, scaled(100), scaled(101), lossy=True).error == pytest.approx(0.01, 0.1)
 
 
+def test_a_lossy_pipeline_is_judged_by_the_root_mean_square(tmp_path):
+    feeds = {"x": np.float32([-0.2, *[1] * 99])}
+    found = verify(tmp_path, scaled(1), model("y = Relu(x)"), inputs=feeds, lossy=True)
+    assert found.error == pytest.approx(0.02, rel=0.01)
+    with pytest.raises(VerificationError, match=r"error of 1.0e\+00"):
+        verify(tmp_path, scaled(1), scaled(0), lossy=True)
+
+
 def test_every_rank_is_checked(tmp_path):
     with pytest.raises(VerificationError, match="output y of rank 2"):
         verify(tmp_path, scaled(1), scaled(1), scaled(1), scaled(2))
