@@ -58,7 +58,9 @@ def checked_past(attention: Op, past: SSAValue, new: SSAValue) -> SSAValue:
     if has_positions(attention) and sizes(past)[2] != 0:
         raise DeclineError("with a past operand, is_causal and windows would count from its end")
     length, queries = sizes(new)[2], sizes(attention.operands[0])[2]
-    if length != queries and not dims.is_nonnegative(length - 1):
+    name = dims.as_symbol(length)
+    empty_together = length == queries or (name and dims.substitute(queries, {name: 0}) == 0)
+    if not empty_together and not dims.is_nonnegative(length - 1):
         raise DeclineError("the new keys may be empty, which onnxruntime's Attention refuses")
     return past
 

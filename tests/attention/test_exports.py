@@ -58,6 +58,14 @@ def test_cache_with_sharding(pipeline, ranks, heads, tmp_path):
     compiled.check(left_padded(source, length=1, past=3))
 
 
+def test_cache_with_a_divided_sequence(tmp_path):
+    source = export("llama", cache=True)
+    compiled = compile_model(source, tmp_path, "cp-shard,fuse-gqa", ranks=2)
+    assert [op.input(4) is not None for op in ops(compiled, "Attention")] == [True, True]
+    compiled.check(left_padded(source, length=5, past=0))
+    compiled.check(left_padded(source, length=1, past=3))
+
+
 def test_fusing_twice_changes_nothing(tmp_path):
     source = export("llama", cache=True)
     once = compile_model(source, tmp_path, "fuse-gqa,canonicalize")
