@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..dialects.edit import remove_dead
+from ..dialects.errors import MeshwrightError, Place
 from ..dialects.graph import GraphOp
 from ..dialects.rules import RuleSet, apply_rules
 from .base import Pass, Session
@@ -26,6 +27,8 @@ class UserRules(Pass):
         sets = tuple(map(RuleSet, dict.fromkeys(paths)))
         first: dict[str, Path] = {}
         for each in sets:
+            if not each.rules:
+                raise MeshwrightError("the file has no rule", Place(str(each.path)))
             for rule in each.rules:
                 if first.setdefault(rule.name, each.path) != each.path:
                     raise rule.text.error(f"{first[rule.name]} has a rule named {rule.name} too")

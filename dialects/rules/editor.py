@@ -9,7 +9,7 @@ from typing import cast
 from xdsl.ir import Block, SSAValue
 
 from ..dims import Expr, symbols
-from ..edit import erase, used_symbols
+from ..edit import erase, symbol_sources, used_symbols
 from ..graph import GraphOp, walk
 from ..op import Op
 from ..tensor import producer, users
@@ -26,6 +26,7 @@ class Editor:
     def __init__(self, graph: GraphOp) -> None:
         self.position: dict[Op, int | Fraction] = {op: i for i, op in enumerate(walk(graph.block))}
         self.input_symbols = _symbols(graph.block.args)
+        self.sized_by = {name: producer(v) for name, (v, _) in symbol_sources(graph).items()}
 
     def commit(self, root: Op, new: Sequence[Op], changes: Mapping[SSAValue, SSAValue]) -> list[Op]:
         """Put `changes` into effect, given the `new` ops just before `root`.
@@ -84,7 +85,9 @@ class Editor:
             elif source in path:
                 raise DeclineError(f"it would form a cycle through {source.label}")
             elif source not in done:
-                if source not in fresh and (source.has_effects or self._has_own_sizes(source)):
+                if source not in fresh and (
+                    source.has_effects or self._has_own_sizes(source, first)
+                ):
                     raise DeclineError(f"{source.label} would have to move, and cannot")
                 path[source] = sources(source)
         return list(done)
@@ -107,9 +110,13 @@ class Editor:
                 for region in op.regions:
                     self.position.update((inner, i) for i, inner in enumerate(walk(region.block)))
 
-    def _has_own_sizes(self, op: Op, known: Iterable[str] = ()) -> bool:
-        """Whether its types have a symbol that it does not get from its operands or an input."""
+    def _has_own_sizes(self, op: Op, at: Op, known: Iterable[str] = ()) -> bool:
+        """Whether it has a symbol that no operand, input or op before `at` determines."""
         own = set(used_symbols(op)) - self.input_symbols
+        for name in list(own):
+            source = self.sized_by.get(name)
+            if source and source.parent is at.parent and self.position[source] < self.position[at]:
+                own.remove(name)
         return bool(own) and not own <= _symbols(op.operands).union(known)
 
     def _sweep(self, ops: list[Op], kept_symbols: set[str]) -> list[Op]:
@@ -119,7 +126,7 @@ class Editor:
             op = ops.pop()
             if op.parent is None:
                 continue
-            if not is_dead(op) or self._has_own_sizes(op, kept_symbols):
+            if not is_dead(op) or self._has_own_sizes(op, op, kept_symbols):
                 touched.append(op)
                 continue
             ops += filter(None, map(producer, op.operands))

@@ -76,12 +76,15 @@ def test_a_rule_that_builds_an_invalid_op_warns_once(rules):
     assert err.count("warning: bad did not fire at z: it would build an invalid op") == 1
 
 
-@pytest.mark.parametrize("text", [None, "rule {"])
-def test_a_bad_file_writes_nothing(tmp_path, text):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(None, ": error: cannot read"), ("rule {", ":1:6: error"), ("\n", ": error: the file has no")],
+)
+def test_a_bad_file_writes_nothing(tmp_path, text, message):
     path = tmp_path / "bad.rules"
     if text:
         path.write_text(text)
     status, _, err = opt_tool("--rules", path, "-o", tmp_path / "m.onnx", stdin=GRAPH)
     assert status == 1
-    assert err.startswith(f"{path}:1:6: error" if text else f"{path}: error: cannot read")
+    assert err.startswith(f"{path}{message}")
     assert not (tmp_path / "m.onnx").exists()
