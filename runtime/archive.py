@@ -13,6 +13,7 @@ import numpy as np
 
 from ..dialects.dtypes import Array
 from ..dialects.errors import MeshwrightError, Place
+from .model import is_foreign
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -54,4 +55,4 @@ def _storable(name: str, value: object) -> Array:
     array = cast("Array", value)
     if array.dtype.kind == "O":
         return array.astype(str)
-    return array if array.dtype.isbuiltin == 1 else array.view(f"V{array.dtype.itemsize}")
+    return array.view(f"V{array.dtype.itemsize}") if is_foreign(array.dtype) else array

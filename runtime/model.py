@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
@@ -35,6 +36,11 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path) -> Array:
         return numpy_helper.to_array(copy, str(folder))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise MeshwrightError(f"cannot read the weight {tensor.name}: {error}") from None
+
+
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether this is one of the types that ml_dtypes adds to numpy, such as bf16."""
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

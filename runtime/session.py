@@ -18,6 +18,7 @@ from onnx import helper
 
 from ..dialects.dtypes import Array, DType, pack, unpack
 from ..dialects.errors import MeshwrightError
+from .model import is_foreign
 
 CPU: Final = "CPUExecutionProvider"
 
@@ -163,7 +164,7 @@ def _feed(value: Any, wrap: bool) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     array: Array = np.asarray(cast("Array", value), order="C")
-    if array.dtype.isbuiltin != 2:  # 2 marks the types that ml_dtypes adds.
+    if not is_foreign(array.dtype):
         return _ort().OrtValue.ortvalue_from_numpy(array) if wrap else array
     dtype = DType.of(array.dtype)
     if dtype.bits >= 8:
@@ -177,7 +178,7 @@ def _feed(value: Any, wrap: bool) -> Any:
 
 def _to_array(value: Any) -> Array:
     dtype, shape = DType(value.element_type()), value.shape()
-    if dtype.numpy.isbuiltin != 2:
+    if not is_foreign(dtype.numpy):
         return value.numpy()
     size: int = value.tensor_size_in_bytes()
     data = np.empty(size, np.uint8)

@@ -40,6 +40,7 @@ def test_processes_agree_with_one_process_bit_for_bit(tmp_path):
     found = np.load(tmp_path / "out.npz")
     assert found["p"].view(ml_dtypes.bfloat16).tolist() == [5, 2, 5]
     for name, expected in run(plan, feeds).items():
+        assert found[name].dtype == ("V2" if name == "p" else expected.dtype)
         assert (found[name].shape, found[name].tobytes()) == (expected.shape, expected.tobytes())
 
 
