@@ -44,7 +44,7 @@ class Facts:
         if not atom.args:
             return _as_dim(atom)
         a, b = map(self.dim, atom.args)
-        if atom.name in ("floordiv", "ceildiv") and b == 0:
+        if atom.name == "floordiv" and b == 0:
             return _as_dim(atom)
         # The shorter of two sizes can win a broadcast only by being empty.
         if atom.name == "broadcast" and (dims.is_nonnegative(a - b) or dims.is_nonnegative(b - a)):
