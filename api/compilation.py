@@ -22,12 +22,12 @@ from ..lowering.staging import staged
 from ..passes.base import Pass, Session
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
-from .hints import write_hints
 from .model import Model
 from .pipeline import UsageError
 from .probing import sample_sizes
 from .progress import progress_bar
-from .saving import onnx_writer, write_text
+from .reporter import Reporter
+from .saving import onnx_writer, write_file, write_text
 from .sources import Source
 from .verifier import Verifier
 
@@ -96,17 +96,21 @@ class Compilation:
             self._report(warning)
         if self.flags.inputs is not None and any(instance.runs_last for instance in passes):
             self.session.sizes = sample_sizes(model.module, self.flags.inputs)
+        reporter = Reporter(self.flags.report, model.module, self.session)
         for instance in passes:
             try:
-                with self._step(instance.name):
+                with self._step(instance.name), reporter.running(instance.name):
                     model.apply(instance, self.session)
             finally:
                 self._flush_session()
             self._dump(instance.name)
+        page = reporter.render(self.source.name, self.diagnostics)
         with model.placing_errors():
             self._emit()
-        if self.flags.emit_hints is not None:
-            write_hints(self.session, self.flags.emit_hints)
+        if page is not None:
+            write_file(self.flags.report, page)
+        for text in (self.session.emitted_hints or [])[:1]:
+            write_file(self.flags.emit_hints, text)
         for name in sorted({*self.flags.print_ir_after} - {*self._stages}):
             ran = ", ".join(dict.fromkeys(self._stages)) or "none"
             _say(f'opt-tool: warning: --print-ir-after: no "{name}" ran (these did: {ran})')

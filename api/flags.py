@@ -155,6 +155,7 @@ FLAGS: Final = {
             default=[],
         ),
         _flag("--print-ir-after-all --mlir-print-ir-after-all", "do so after every pass and stage"),
+        _flag("--report", "write a page about the compilation", metavar="FILE.html", type=Path),
         _flag("--timing --mlir-timing", "report the time that each step took"),
     ],
     "testing": [

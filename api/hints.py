@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..lowering.staging import staged
 from ..passes import find_pass
-from ..passes.base import Pass, Session
+from ..passes.base import Pass
 from .pipeline import UsageError
 
 
@@ -26,10 +25,3 @@ def check_emit(passes: Sequence[Pass], path: Path) -> None:
         raise UsageError(f'--emit-hints: "{path}" must end in .json')
     if sum(each.name in ("tp-shard", "cp-shard") for each in passes) != 1:
         raise UsageError("--emit-hints describes one sharding pass: give tp-shard or cp-shard")
-
-
-def write_hints(session: Session, path: Path) -> None:
-    for text in (session.emitted_hints or [])[:1]:
-        with staged(path) as stage:
-            stage.add(path.name).write_text(text, encoding="utf-8")
-            stage.publish()

@@ -74,6 +74,8 @@ def _check_usage(flags: Namespace) -> None:
         raise UsageError(
             "--dry-run plans ONNX output and writes nothing, so it cannot verify or save"
         )
+    if flags.report is not None and flags.report.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f'--report: "{flags.report}" must end in .html')
     for folder in flags.weights_dir:
         if not folder.is_dir():
             raise UsageError(f'--weights-dir: "{folder}" is not a folder')

@@ -16,7 +16,7 @@ from ..lowering.legalize import Target, legalize
 from ..lowering.names import writable
 from ..lowering.onnx_writer import OnnxWriter
 from ..lowering.side_file import SideFile, stays_inline, write_side_files
-from ..lowering.staging import Stage
+from ..lowering.staging import Stage, staged
 from .pipeline import UsageError
 from .weight_files import WeightFiles, module_leaves, replace_leaves
 
@@ -79,6 +79,13 @@ def write_text(
         module = _refer_to(side_file, folder, module.clone())
     text = print_module(module, folder=folder, **style)
     stage.add(output.name).write_text(text, "utf-8", newline="\n")
+
+
+def write_file(path: Path, text: str) -> None:
+    """Write all of a text file or none of it."""
+    with staged(path) as stage:
+        stage.add(path.name).write_text(text, "utf-8", errors="replace", newline="\n")
+        stage.publish()
 
 
 def _spills(leaf: Leaf) -> bool:

@@ -17,8 +17,9 @@ from ..lowering.legalize import Target
 from ..lowering.staging import staged
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
+from .divergence import explain
 from .saving import onnx_writer
-from .verification import Eager, Verification, verify_files
+from .verification import Eager, Verification, VerificationError, verify_files
 
 if TYPE_CHECKING:
     from .model import Model
@@ -40,6 +41,19 @@ class Verifier:
             return self.check_files(self._write(module, Path(folder, "model.onnx"), self.target))
 
     def check_files(self, entry: Path) -> Verification:
+        """Check a plan or model. A failure says where the results first diverge."""
+        try:
+            return self._check_files(entry)
+        except VerificationError as error:
+            if error.check is not None:
+                try:
+                    lines = explain(self.model, self.target, error.check)
+                except MeshwrightError as obstacle:
+                    lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
+                error.message = "\n  ".join([error.message, *lines])
+            raise
+
+    def _check_files(self, entry: Path) -> Verification:
         """Check a plan or model: against an ONNX source as it is on disk, else as it lowers."""
         written, source = Plan.read(entry), self.model.source
         notes: tuple[str, ...] = ()

@@ -33,6 +33,8 @@ _KINDS: Final[Mapping[str, Callable[[Any], bool]]] = {
     "type_proto": lambda value: isinstance(value, TensorType | ContainerType),
 }
 
+_PROPERTIES: Final = {"absent": "ints", "regions": "strings", "kind": "string"}
+
 
 def verify(module: ModuleOp) -> None:
     for op in module.ops:
@@ -111,6 +113,8 @@ def _verify_block(owner: Op, block: Block, visible: set[SSAValue], known: _Prece
             raise owner.error(f"{op.name} cannot be inside it")
         if isinstance(op, ReturnOp) and op is not block.last_op:
             raise op.error("must be the last op of its block")
+        if op.properties or op.regions:
+            _check_properties(op)
         for operand in op.operands:
             if operand not in visible:
                 raise op.error(f"%{name_of(operand) or '?'} is used before its definition")
@@ -138,6 +142,16 @@ def verify_op(op: Op) -> None:
     for result, inferred in zip(op.results, infer(op), strict=True):
         if conflict(value_type(result), inferred):
             raise op.error(f"the result is declared {result.type}, but its type is {inferred}")
+
+
+def _check_properties(op: Op) -> None:
+    """Only the generic form can get these wrong."""
+    for name in op.properties:
+        if name not in _PROPERTIES or not _has_kind(op.prop(name), _PROPERTIES[name]):
+            del op.properties[name]  # The message is built from the properties.
+            raise op.error(f'invalid property "{name}"')
+    if len(op.prop("regions", ())) != len(op.regions):
+        raise op.error('the property "regions" must name each region')
 
 
 def conflict(a: ValueType, b: ValueType) -> bool:

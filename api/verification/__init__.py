@@ -54,6 +54,33 @@ class Verification:
 class VerificationError(MeshwrightError):
     """The written files do not compute what the source does."""
 
+    check: Check | None = None
+    """The comparison that failed, if it came to one."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A comparison on one set of feeds."""
+
+    sample: Sample
+    tolerance: float
+    exact_integers: bool
+    lossy: bool
+
+    def run(self, runner: Runner) -> dict[str, float]:
+        """Each output's error, if all are within the tolerance."""
+        errors: dict[str, float] = {}
+        try:
+            for name, rank, error, exact in _compare(runner, self.sample, self.lossy):
+                limit = 0 if exact and self.exact_integers else self.tolerance
+                if error > limit:
+                    raise _mismatch(runner, self.sample, name, rank, _too_far(error, limit, exact))
+                errors[name] = max(error, errors.get(name, 0))
+        except VerificationError as failure:
+            failure.check = self
+            raise
+        return errors
+
 
 def verify_files(
     written: Plan,
@@ -84,11 +111,8 @@ def verify_files(
             tolerance = comparison.lossy_tolerance(runner.ranks[0].graph)
         errors: dict[str, float] = {}
         for sample in samples:
-            for name, rank, error, exact in _compare(runner, sample, lossy):
-                limit = 0 if exact and exact_integers else tolerance
-                if error > limit:
-                    raise _mismatch(runner, sample, name, rank, _too_far(error, limit, exact))
-                errors[name] = max(error, errors.get(name, 0))
+            found = Check(sample, tolerance, exact_integers, lossy).run(runner)
+            errors = {name: max(error, errors.get(name, 0)) for name, error in found.items()}
     feeds = tuple(sample.description for sample in samples)
     notes = [check_builds(written, [s.feeds for s in samples])] if target == "tensorrt" else []
     return Verification(errors, tolerance, len(written.ranks), feeds, tuple(notes))

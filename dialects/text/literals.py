@@ -116,7 +116,8 @@ def _format_elements(weight: Dense) -> str:
     if math.prod(weight.dims) <= _LISTED_ELEMENTS and dtype not in (DType.C64, DType.C128):
         flat = weight.array().reshape(-1)
         if dtype.is_float:
-            words = [format_float(v, dtype) for v in flat.astype(np.float64).tolist()]
+            with np.errstate(invalid="ignore"):  # A signalling NaN.
+                words = [format_float(v, dtype) for v in flat.astype(np.float64).tolist()]
             spelled = Dense.of([float(word) for word in words], dtype)
         else:
             numbers = flat.astype(np.int64).tolist() if dtype.bits < 8 else flat.tolist()

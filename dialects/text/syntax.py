@@ -13,7 +13,7 @@ from ..graph import GraphOp, ReturnOp
 from ..op import Op
 from ..strings import quote
 from ..tensor import ConstantOp, CustomOp
-from ..types import TensorType, ValueType, value_type
+from ..types import UNKNOWN, TensorType, ValueType, type_of, value_type
 from ..values import Literal, name_of
 from ..weights import Weight
 from .grammar import Grammar
@@ -29,7 +29,9 @@ def print_op(op: Op, printer: Printer) -> None:
     out, attributes = ModulePrinter.around(printer), op.attrs
     text = f" {quote(op.kind)}" if isinstance(op, CustomOp) else ""
     if isinstance(op, ConstantOp) and isinstance(attributes.get("value"), Weight):
-        text += " " + format_weight(attributes.pop("value"), out.folder, typed=False)
+        weight, kind = attributes.pop("value"), type_of(op.results[0]) if op.results else UNKNOWN
+        implied = (weight.dtype, weight.shape) == (kind.dtype, kind.shape)
+        text += " " + format_weight(weight, out.folder, typed=not implied)
     if op.operands:
         text += " " + ", ".join("none" if v is None else out.reference(v) for v in op.inputs)
     if attributes:

@@ -8,13 +8,14 @@ from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
 from ...dialects.collective import AllGatherOp, AllToAllOp, SliceOp
+from ...dialects.dtypes import DType
 from ...dialects.edit import replace
 from ...dialects.graph import GraphOp
 from ...dialects.op import Op
 from ...dialects.sharding import Sharding
 from ...dialects.table import rule_of
 from ...dialects.tensor import ConstantOp
-from ...dialects.types import TensorType, set_type, tensor, type_of
+from ...dialects.types import TensorType, dtype_of, set_type, tensor, type_of
 from ...dialects.values import name_of
 from ...dialects.views import Take
 from .cuts import Cuts
@@ -44,7 +45,9 @@ def localise(graph: GraphOp, mesh_axis: str) -> None:
                 ranges = rank_ranges(mesh_axis, cut.element_ranges() or ())
                 op.set_attr("value", Take(op.weight, axis, ranges))
         elif division is None:
-            replace(op, [_transfer(op, held, result, mesh_axis)])
+            builder, dtype = Builder(op), dtype_of(op.operands[0])
+            x = builder.cast(op.operands[0], _movable(dtype))
+            replace(op, [builder.cast(_transfer(op, x, held, result, mesh_axis), dtype)])
         else:
             for name, axis in division.rule.counts.items():
                 op.set_attr(name, division.local_size(axis, mesh_axis))
@@ -67,8 +70,15 @@ def _division(op: Op, ranks: int) -> Division:
     return division
 
 
-def _transfer(op: Op, held: Cuts, need: Cuts, mesh_axis: str) -> SSAValue:
-    transfers, x, axis = Transfers(Builder(op), mesh_axis), op.operands[0], op.attr("axis")
+def _movable(dtype: DType) -> DType:
+    """A type that holds the same values, and that Gather, Slice and Concat take."""
+    if dtype.is_float and dtype.bits <= 8:
+        return DType.F32
+    return DType.I8 if dtype.is_integer and dtype.bits < 8 else dtype
+
+
+def _transfer(op: Op, x: SSAValue, held: Cuts, need: Cuts, mesh_axis: str) -> SSAValue:
+    transfers, axis = Transfers(Builder(op), mesh_axis), op.attr("axis")
     if op.name == AllGatherOp.name:
         return transfers.gather(x, axis, held[0][1])
     if op.name == AllToAllOp.name:

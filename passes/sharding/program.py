@@ -21,7 +21,7 @@ class Program:
     """A graph about to be divided over one mesh axis."""
 
     def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
-        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.mesh.axes[mesh_axis]
+        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.mesh.axes.get(mesh_axis, 1)
         self.ops = graph.ops
         self.order = {op: index for index, op in enumerate(self.ops)}
         self._rules: dict[Op, Rule | None] = {}

@@ -35,11 +35,6 @@ def _queries(program: Program) -> Iterator[tuple[Op, int, Cuts]]:
             yield op, 0, _even(op.operands[0], -2, program.ranks)
 
 
-def _rows(program: Program) -> Iterator[tuple[Op, int, Cuts]]:
-    for op, index in program.weight_index.items():
-        yield op, 1 - index, _even(op.operands[1 - index], -2, program.ranks)
-
-
 def find_sequence(program: Program) -> dict[Op, Division]:
     """The ops that can work on a part of the sequence, each with its division."""
     flood = _Flood(program)
@@ -50,10 +45,15 @@ def find_sequence(program: Program) -> dict[Op, Division]:
             flood.ahead.append((note.results[0], cuts))
             flood.behind.append((note.operands[0], cuts))
     flood.spread()
-    for seeds in (_queries, _rows):
-        if seeds is _queries or not flood.divisions:
-            for op, index, cuts in seeds(program):
-                flood.enter(op, index, cuts)
+    for op, index, cuts in _queries(program):
+        flood.enter(op, index, cuts)
+    flood.spread()
+    # What is left has a sequence of its own (cross-attention's keys), or no attention at all.
+    least_rank = 3 if flood.divisions else 2
+    for op, index in program.weight_index.items():
+        rows = op.operands[1 - index]
+        if len(shape_of(rows) or ()) >= least_rank:
+            flood.enter(op, 1 - index, _even(rows, -2, program.ranks))
             flood.spread()
     return flood.divisions
 

@@ -1,0 +1,93 @@
+"""Notes what each pass changes and costs, and what the final program holds and sends."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.collective import MeshOp, communicates
+from ...dialects.dims import Dim, on_rank, substitute, symbols
+from ...dialects.graph import GraphOp, graphs, walk
+from ...dialects.types import type_of
+from ...passes.base import Session
+from ...passes.sharding.program import Program
+from ...passes.sharding.summary import weight_bytes
+
+
+@dataclass(frozen=True)
+class PassRecord:
+    name: str
+    seconds: float
+    before: Counter[str]
+    after: Counter[str]
+    summaries: list[str]
+
+
+@dataclass
+class Traffic:
+    """The calls of one collective over one mesh axis."""
+
+    calls: int = 0
+    bytes: Dim = 0
+    """The size of what a rank passes to them, in all."""
+    complete: bool = True
+
+
+@dataclass
+class Recorder:
+    passes: list[PassRecord] = field(default_factory=list[PassRecord])
+    matmuls: list[str] = field(default_factory=list[str])
+    """The source's weight matmuls, in order."""
+    bytes_before: int = 0
+    mesh: dict[str, int] = field(default_factory=dict[str, int])
+    weights: list[int] = field(default_factory=list[int])
+    traffic: dict[tuple[str, str], Traffic] = field(default_factory=dict[tuple[str, str], Traffic])
+    positions: list[dict[str, int]] = field(default_factory=list[dict[str, int]])
+
+    def start(self, module: ModuleOp) -> None:
+        for graph in graphs(module)[:1]:
+            self.bytes_before = max(weight_bytes(graph))
+            self.matmuls = [op.label for op in Program(graph, "tp").weight_index]
+
+    @contextmanager
+    def running(self, name: str, module: ModuleOp, session: Session) -> Generator[None]:
+        before, said, start = _kinds(module), len(session.summaries), time.perf_counter()
+        yield
+        seconds = time.perf_counter() - start
+        self.passes.append(
+            PassRecord(name, seconds, before, _kinds(module), session.summaries[said:])
+        )
+
+    def finish(self, module: ModuleOp) -> None:
+        for graph in graphs(module)[:1]:
+            self.mesh, self.weights = dict(graph.mesh.axes), weight_bytes(graph)
+            self.positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
+            self._count_traffic(graph)
+
+    def _count_traffic(self, graph: GraphOp) -> None:
+        for op in walk(graph.block):
+            if communicates(op) and isinstance(op, MeshOp):
+                key = (op.name.removeprefix("collective."), op.attr("over"))
+                entry, kind = self.traffic.setdefault(key, Traffic()), type_of(op.operands[0])
+                entry.calls += 1
+                entry.complete &= kind.size is not None
+                entry.bytes += (kind.size or 0) * max(kind.dtype.bits // 8, 1)
+
+    def symbols(self) -> list[str]:
+        return sorted({name for entry in self.traffic.values() for name in symbols(entry.bytes)})
+
+    def sent(self, rank: int, sizes: dict[str, Any]) -> int:
+        """The bytes that a rank passes to collectives in one step, at these symbol sizes."""
+        total: Dim = sum(entry.bytes for entry in self.traffic.values())
+        found = substitute(on_rank(total, self.positions[rank]), sizes)
+        return found if isinstance(found, int) else 0
+
+
+def _kinds(module: ModuleOp) -> Counter[str]:
+    return Counter(op.kind for graph in graphs(module) for op in walk(graph.block))
