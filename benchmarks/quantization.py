@@ -8,7 +8,6 @@ The checkpoint is downloaded and exported once, into build/benchmarks.
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -73,15 +72,13 @@ def perplexity(path, windows):
 
 
 def measure(source, pipeline, windows):
-    """Megabytes of weights, seconds to compile, and perplexity."""
+    """Megabytes written, and perplexity."""
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
         model = load(source)
         model.run(pipeline)
         path = model.save(Path(folder, "m.onnx"))
-        seconds = time.perf_counter() - start
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
-        return size / 1e6, seconds, perplexity(path, windows)
+        return size / 1e6, perplexity(path, windows)
 
 
 def main():
@@ -93,12 +90,12 @@ def main():
     source = exported(arguments.checkpoint, arguments.length)
     windows = sample(arguments.checkpoint, arguments.windows, arguments.length)
 
-    print("| `quantize{...}` | MB | Perplexity | Change | Compile, s |\n|---|--:|--:|--:|--:|")
-    size, seconds, baseline = measure(source, "", windows)
-    print(f"| none (f32) | {size:.0f} | {baseline:.2f} | | {seconds:.1f} |", flush=True)
+    print("| `quantize{...}` | MB | Perplexity | Change |\n|---|--:|--:|--:|")
+    size, baseline = measure(source, "", windows)
+    print(f"| none (f32) | {size:.0f} | {baseline:.2f} | |", flush=True)
     for options in OPTIONS:
-        size, seconds, found = measure(source, f"quantize{{{options}}}", windows)
-        figures = f"{size:.0f} | {found:.2f} | {found / baseline - 1:+.1%} | {seconds:.1f}"
+        size, found = measure(source, f"quantize{{{options}}}", windows)
+        figures = f"{size:.0f} | {found:.2f} | {found / baseline - 1:+.1%}"
         print(f"| `{options}` | {figures} |", flush=True)
 
 
