@@ -11,12 +11,12 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
+from ..dialects.amounts import format_bytes
 from ..dialects.builder import Builder
 from ..dialects.collective import MeshOp
 from ..dialects.edit import replace
 from ..dialects.graph import GraphOp, ReturnOp
 from ..dialects.memory import Slot, is_memory_op, reads, slot_of_ops, stored_type, tensor_name
-from ..dialects.amounts import format_bytes
 from ..dialects.memory.footprint import Sizes, measure
 from ..dialects.memory.slots import MARKERS
 from ..dialects.op import Op

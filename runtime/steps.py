@@ -106,7 +106,10 @@ class Segment(Step):
         if not self.writes:
             return {}
         feeds = {name: values[name] for name in self.reads if name in values}
-        key = tuple((name, getattr(value, "ndim", None)) for name, value in feeds.items())
+        key = tuple(
+            (name, getattr(value, "dtype", None), getattr(value, "ndim", None))
+            for name, value in feeds.items()
+        )
         if key not in self.sessions:
             self.sessions[key] = self._open(source, feeds)
             source.containers.update(self.sessions[key].container_types())

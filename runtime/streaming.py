@@ -10,9 +10,9 @@ from typing import Any, Final, cast
 
 import numpy as np
 
+from ..dialects.amounts import format_bytes
 from ..dialects.dtypes import Array
 from ..dialects.errors import MeshwrightError
-from ..dialects.amounts import format_bytes
 from .buffers import Pool
 from .collectives import Execution
 from .heap import HeapTrimmer
@@ -22,6 +22,7 @@ from .remote import Remote
 from .schedule import CONTEXTS, Entry, Schedule, Stage, Tracked, check_by_simulation, plan_drops
 from .session import Packed, Settings
 from .steps import Segment, Step, Values
+from .twins import share_sessions
 
 _WORTH_A_THREAD: Final = 64 << 10
 
@@ -115,7 +116,7 @@ class StreamedRank(Rank):
         stored = [name for entry in entries for name in entry.store if name in after]
         versions = [v for facts in self.schedule.state.values() for v in facts["versions"]]
         self.outputs = [*self._results, *stored, *versions]
-        self.steps = self.cut({-1, *ends})
+        self.steps = share_sessions(self.cut({-1, *ends}), self.source, self._tracked.tensor_of)
         stages = [Stage(entry, []) for entry in entries]
         for step in self.steps:
             stages[bisect_right(ends, step.position) - 1].steps.append(step)

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ..collective import communicates
+from ..collective import MeshOp, communicates
 from ..dims import Dim, estimate, substitute, symbols
 from ..dtypes import DType
 from ..graph import GraphOp, ReturnOp, walk
@@ -27,6 +27,7 @@ from .ops import reads, stored_type
 from .slots import Slot
 
 _TRANSFERS: Final = ("memory.load", "memory.store")
+_HOLDING_NOTHING: Final = ("memory.buffer", "memory.store", "memory.init")
 _IN_PLACE: Final = ("collective.all_reduce", "collective.broadcast")
 _SIZE_BYTES: Final = 8
 
@@ -38,6 +39,8 @@ class Sizes:
         self.known = dict(known)
         self._other = max(known.values(), default=1)
         self._types: dict[ValueType, int | None] = {}
+        self._by_identity: dict[int, tuple[object, int]] = {}
+        """Spares hashing a type, which is most of the cost."""
         self._guesses: dict[SSAValue, int] = {}
 
     def dim(self, dim: Dim | None) -> int:
@@ -56,12 +59,17 @@ class Sizes:
 
     def __call__(self, value: SSAValue) -> int:
         """A value of unknown rank counts as the largest operand of its op that is no constant."""
+        kind = value.type
+        if (known := self._by_identity.get(id(kind))) is not None:
+            return known[1]
         found = self.of_type(stored_type(value) or value_type(value))
+        if found is not None:
+            self._by_identity[id(kind)] = kind, found
         if found is None and value not in self._guesses:
             op = producer(value)
             operands = [v for v in reads(op) if not producer(v, "Constant")] if op else []
-            known = (self.of_type(value_type(v)) or self._guesses.get(v, 0) for v in operands)
-            self._guesses[value] = max(known, default=0)
+            sizes = (self.of_type(value_type(v)) or self._guesses.get(v, 0) for v in operands)
+            self._guesses[value] = max(sizes, default=0)
         return self._guesses[value] if found is None else found
 
 
@@ -115,9 +123,10 @@ def measure(
     constants: set[Weight] = set()
     lasting: set[SSAValue] = set()
     for index, op in enumerate(ops):
-        spans += _scratch(op, index, ends, sizes)
+        if op.regions or isinstance(op, MeshOp):
+            spans += _scratch(op, index, ends, sizes)
         for value in op.results:
-            if value in without or stored_type(value) is not None or op.name == "memory.init":
+            if op.name in _HOLDING_NOTHING or value in without:
                 continue
             first, last = index, last_read.get(value, index)
             if isinstance(op, ConstantOp):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import ClassVar, Final
 
 from xdsl.ir import SSAValue
@@ -45,12 +44,12 @@ def stored_type(value: SSAValue) -> TensorType | None:
     return None
 
 
-def reads(op: Op) -> Iterator[SSAValue]:
+def reads(op: Op) -> list[SSAValue]:
     """The operands of an op and of the ops in its regions."""
-    yield from op.operands
+    found = list(op.operands)
     for region in op.regions:
-        for inner in walk(region.block):
-            yield from inner.operands
+        found += (value for inner in walk(region.block) for value in inner.operands)
+    return found
 
 
 def is_memory_op(op: Op) -> bool:

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Final, Literal
 
+from ...dialects.amounts import parse_bytes
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp
-from ...dialects.amounts import parse_bytes
 from ...dialects.verifier import MAX_RANKS
 from ..base import Pass, Session
 from .fitting import DEFAULT_LENGTH, default_sizes, fit, input_symbols

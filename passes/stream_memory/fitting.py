@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
+from ...dialects.amounts import format_bytes
 from ...dialects.dims import as_symbol, symbols
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp
 from ...dialects.memory import Slot, reads
-from ...dialects.amounts import format_bytes
 from ...dialects.memory.footprint import Sizes, measure
 from ...dialects.tensor import producer
 from ...dialects.types import shape_of
@@ -99,17 +100,26 @@ def _demands(
     graph: GraphOp, given: Mapping[str, int], samples: Mapping[str, int], budget: int
 ) -> Iterator[_Demand]:
     """The samples' sizes, the longest default that leaves most of the budget, the shortest."""
-    length, shortest = DEFAULT_LENGTH, default_sizes(graph, given, 1)
-    if samples:
-        yield _Demand.of(graph, default_sizes(graph, {**samples, **given}, length))
-    demand = _Demand.of(graph, default_sizes(graph, given, length))
-    while demand.sizes.known != shortest.known:
-        if 4 * demand.activations <= budget or demand.everything <= budget:
-            yield demand
-            length = 2
-        length //= 2
-        demand = _Demand.of(graph, default_sizes(graph, given, length))
-    yield demand
+    found: dict[tuple[int, ...], _Demand] = {}
+
+    def demand(chosen: Mapping[str, int], length: int) -> _Demand:
+        sizes = default_sizes(graph, chosen, length)
+        if (key := tuple(sizes.known.values())) not in found:
+            found[key] = _Demand.of(graph, sizes)
+        return found[key]
+
+    def leaves_room(length: int) -> bool:
+        needs = demand(given, length)
+        return 4 * needs.activations <= budget or needs.everything <= budget
+
+    lengths = [DEFAULT_LENGTH >> halvings for halvings in range(DEFAULT_LENGTH.bit_length())]
+    tried = [demand({**samples, **given}, DEFAULT_LENGTH)] if samples else []
+    yield from tried
+    best = 0 if leaves_room(lengths[0]) else bisect_left(lengths[:-1], True, 1, key=leaves_room)
+    for length in (lengths[best], 1):
+        if not any(demand(given, length) is other for other in tried):
+            tried.append(demand(given, length))
+            yield tried[-1]
 
 
 class _Failure(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...dialects.memory import Slot, slot_of_ops
 from ...dialects.amounts import format_bytes
+from ...dialects.memory import Slot, slot_of_ops
 from ...dialects.memory.footprint import bytes_moved, measure
 from ...dialects.tensor import producer
 from .scheduling import Scheduler

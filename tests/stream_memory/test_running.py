@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, Runner
 from meshwright.runtime.buffers import Pool
+from meshwright.runtime.on_demand import with_schedule
+from meshwright.runtime.plan import Plan
 from meshwright.runtime.remote import Remote
-from support import compile_model, random_feeds
+from support import assert_close, compile_model, random_feeds
 from support.layered import chain, training_step
 
 STREAMED = "stream-memory{budget=640KiB shapes=B:2}"
@@ -139,3 +141,26 @@ def test_a_short_side_file_is_refused(tmp_path):
     compiled.files[0].with_suffix(".onnx.data").write_bytes(bytes(1000))
     with pytest.raises(MeshwrightError, match="but the file has 1000"):
         Runner(compiled.path)
+
+
+def test_a_large_source_is_streamed_for_verification(tmp_path):
+    source = compile_model(chain([256] * 9), tmp_path)
+    plan, feeds = Plan.of_model(source.path), random_feeds(source.path, B=2)
+    assert with_schedule(plan) is plan
+    with Runner(with_schedule(plan, stage_bytes=1 << 18), threads=1) as runner:
+        assert_close(runner.run(feeds), source.run(feeds))
+        assert runner.memory_usage.peak < 1.1 * (1 << 18)
+
+
+def test_repeated_layers_share_a_session_unless_a_constant_differs(tmp_path):
+    text = chain([256] * 9).replace(
+        "%h4 = onnx.Tanh %m4", "%a = onnx.Constant 2.0 : f32[]\n%h4 = onnx.Mul %m4, %a"
+    )
+    text = text.replace(
+        "%h6 = onnx.Tanh %m6", "%b = onnx.Constant 3.0 : f32[]\n%h6 = onnx.Mul %m6, %b"
+    )
+    compiled = compile_model(text, tmp_path, STREAMED)
+    compiled.check(B=2)
+    with Runner(compiled.path, threads=1) as runner:
+        runner.run(random_feeds(compiled.files[0], B=2))
+        assert [len(step.sessions) for step in runner.ranks[0].steps] == [1, 0, 0, 1, 0, 1, 0, 0]

@@ -1,0 +1,55 @@
+"""A schedule for a model that has none, so that a source too large for memory can be run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Final
+
+import onnx
+
+from .model import read_model, reads
+from .plan import Plan
+
+_STAGE_BYTES: Final = 64 << 20
+
+
+def _external_bytes(tensor: onnx.TensorProto) -> int:
+    lengths = (entry.value for entry in tensor.external_data if entry.key == "length")
+    return next((int(length) for length in lengths if length.isdecimal()), 0)
+
+
+def with_schedule(plan: Plan, stage_bytes: int = _STAGE_BYTES) -> Plan:
+    """`plan`, with each external weight loaded just before its readers and dropped after them.
+
+    It is left as it is if it is small, or if it converts its weights long before it uses them:
+    onnxruntime's own order then holds less than the order written.
+    """
+    if len(plan.ranks) > 1 or "memory" in plan.document:
+        return plan
+    graph = read_model(plan.ranks[0]).graph
+    inputs = {value.name for value in graph.input}
+    stored = {t.name: _external_bytes(t) for t in graph.initializer if t.name not in inputs}
+    entries: list[dict[str, Any]] = [{"context": "main", "load": []}]
+    converted: dict[str, int] = {}
+    loaded = 0
+    for node in graph.node:
+        names = reads(node)
+        weights = [
+            n for n in dict.fromkeys(names) if stored.get(n) and n not in entries[-1]["load"]
+        ]
+        size = sum(stored[name] for name in weights)
+        if loaded and size and loaded + size > stage_bytes:
+            entries.append({"context": "main", "load": []})
+            weights, loaded = [name for name in dict.fromkeys(names) if stored.get(name)], 0
+        entries[-1]["load"] += weights
+        entries[-1]["until"] = next(filter(None, node.output), entries[-1].get("until"))
+        loaded += size
+        for name in names:
+            converted.pop(name, None)
+        if size and node.output and all(name in stored for name in names):
+            converted[node.output[0]] = size
+            if len(converted) > 16 and sum(converted.values()) > 4 * stage_bytes:
+                return plan
+    if sum(stored.values()) <= 4 * stage_bytes or any(v.name in stored for v in graph.output):
+        return plan
+    return replace(plan, document={**plan.document, "memory": {"schedule": entries}})
