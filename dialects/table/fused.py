@@ -38,8 +38,8 @@ def _grouped_matmul(op: Op) -> Rule:
 @factors("tensor.grouped_matmul_integer")
 def _grouped_matmul_integer(op: Op) -> Rule:
     rule = _grouped_matmul(op)
-    groups, _, columns = rule.operands[1] or ()
-    zeros = None if op.input(3) is None else aligned(ranked(op.input(3)), [groups, columns])
+    groups_and_columns = (rule.operands[1] or ())[::2]
+    zeros = None if op.input(3) is None else aligned(ranked(op.input(3)), groups_and_columns)
     rule.operands, rule.dtypes, rule.linear = [*rule.operands, None, zeros], [DType.I32], ()
     return rule
 
