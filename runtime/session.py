@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -177,10 +178,11 @@ def _feed(value: Any, wrap: bool) -> Any:
 
 
 def _to_array(value: Any) -> Array:
-    dtype, shape = DType(value.element_type()), value.shape()
+    dtype = DType(value.element_type())
+    shape: list[int] = value.shape()
     if not is_foreign(dtype.numpy):
         return value.numpy()
     size: int = value.tensor_size_in_bytes()
     data = np.empty(size, np.uint8)
-    ctypes.memmove(data.ctypes.data, value.data_ptr(), size)
-    return unpack(data, dtype, int(np.prod(shape))).reshape(shape)
+    ctypes.memmove(data.ctypes.data, int(value.data_ptr()), size)
+    return unpack(data, dtype, math.prod(shape)).reshape(shape)
