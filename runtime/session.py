@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
