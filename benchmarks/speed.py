@@ -8,7 +8,6 @@ Polygraphy (`pip install polygraphy onnx-graphsurgeon`) is left out where it is 
 
 import argparse
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-BIN = Path(sys.executable).parent
+HERE, BIN = Path(__file__).parent, Path(sys.executable).parent
 OPT_TOOL, POLYGRAPHY = BIN / "opt-tool", BIN / "polygraphy"
 SMALL = "onnx.graph @main(%x: f32[B, 4]) {\n  %y = onnx.Relu %x : f32[B, 4]\n  onnx.return %y\n}\n"
 PASSES = (
@@ -83,7 +82,7 @@ class Bench:
 
     def model(self, shape: str, *flags: object) -> Path:
         """A new model, in place of the last."""
-        path, script = self.folder / "in" / "m.onnx", Path(__file__).with_name("decoder.py")
+        path, script = self.folder / "in" / "m.onnx", HERE / "decoder.py"
         shutil.rmtree(path.parent, ignore_errors=True)
         self.once(sys.executable, script, path, "--shape", shape, *flags)
         return path
@@ -132,16 +131,16 @@ class Bench:
             self.compare(model, 2, ours, layers)
 
     def scaling(self) -> None:
-        """A pass's time is from --timing; its memory is the whole run's, above that of start-up."""
-        table("Pass", "s, 32 layers", "s, 320", "Ratio", "MB, 32 layers", "MB, 320", "Ratio")
-        floor, found = self.small().megabytes, {name: ([], []) for name in PASSES}
+        table("Pass", "CPU s, 32 layers", "320", "Ratio", "MB, 32 layers", "320", "Ratio")
+        found = {name: ([], []) for name in PASSES}
         for layers in (32, 320):
             model = self.model("tiny", "--layers", layers)
             for name, (seconds, megabytes) in found.items():
-                cost = self.best(OPT_TOOL, model, f"--pass={name}", "--timing", "-o", self.output)
-                step = re.search(rf"([\d.]+) s .*% +{name.partition('{')[0]}$", cost.log, re.M)
-                seconds.append(float(step[1]))
-                megabytes.append(cost.megabytes - floor)
+                command = (sys.executable, HERE / "one_pass.py", model, name)
+                runs = [self.once(*command).log.split()[-2:] for _ in range(self.repeats)]
+                spent, grown = min([*map(float, run)] for run in runs)
+                seconds.append(spent)
+                megabytes.append(grown)
         for name, (seconds, megabytes) in found.items():
             times = [f"{value:.2f}" for value in seconds] + [f"{seconds[1] / seconds[0]:.1f}"]
             sizes = [f"{value:.0f}" for value in megabytes] + [f"{megabytes[1] / megabytes[0]:.1f}"]

@@ -35,6 +35,9 @@ DIALECTS: Final = {
 
 _DTYPE_ATTRIBUTES: Final = frozenset({"to", "dtype", "output_dtype"})
 
+# Values are keys as often as ops are; see `Op.__hash__`. The meaning stays: identity.
+SSAValue.__hash__ = object.__hash__
+
 
 class Op(Operation, metaclass=Nominal):
     """An op of any dialect.
