@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Final
 
+from ...dialects.amounts import format_bytes
 from ...dialects.errors import Diagnostic
 from ...passes.base import Session
-from ...passes.sharding.summary import counted, format_bytes
+from ...passes.sharding.summary import counted
 from .blocks import blocks_section
 from .html import Html, bar, join, table, tag
 from .record import PassRecord, Recorder
@@ -82,7 +83,7 @@ def _passes(passes: Sequence[PassRecord]) -> Html:
         [
             record.name,
             bar(record.seconds / longest, f"{record.seconds * 1000:.0f} ms"),
-            f"{record.before.total()} → {record.after.total()}",
+            f"{record.before.total()}\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}{record.after.total()}",
             join([_changes(record), *(tag("pre", text) for text in record.summaries)]),
         ]
         for record in passes

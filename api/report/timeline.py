@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final
 
-from ...passes.sharding.summary import format_bytes
+from ...dialects.amounts import format_bytes
 from .html import Html, join, legend, tag
 
 _WIDTH: Final = 960

@@ -92,6 +92,8 @@ class Roles:
                     bounds.extend([max(rows // 2, 1) if shifted else rows] if rows else [])
                     continue
                 uses.add(self._use(node, index, is_float))
+                if node.op_type == "CumSum" and not shifted and not is_float:
+                    return Role(Use.MASK)  # Positions are counted from it, and then looked up.
                 moves = node.op_type == "Concat" or (node.op_type in _MOVES and index == 0)
                 moves |= node.op_type == "Where" and index > 0
                 if moves or (not is_float and self._computes_with(node)):

@@ -5,28 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from ...dialects.amounts import format_bytes
 from ...dialects.collective import communicates
 from ...dialects.dims import Dim, on_rank, product
 from ...dialects.graph import GraphOp, walk
-from ...dialects.tensor import ConstantOp
+from ...dialects.weights import Weight
 
 
 def weight_bytes(graph: GraphOp) -> list[int]:
-    """The bytes of constants on each rank."""
+    """The bytes of constants, remote ones included, on each rank."""
     bits: Counter[Dim] = Counter()
     for op in walk(graph.block):
-        if isinstance(op, ConstantOp):
-            bits[product(op.weight.shape) or 0] += op.weight.dtype.bits
+        if "value" in op.attributes and isinstance(weight := op.attr("value"), Weight):
+            bits[product(weight.shape) or 0] += weight.dtype.bits
     total: Dim = sum(count * width for count, width in bits.items())
     sizes = [on_rank(total, graph.mesh.position(rank)) for rank in range(graph.mesh.ranks)]
     return [size // 8 for size in sizes if isinstance(size, int)]
-
-
-def format_bytes(count: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
 
 
 def counted(count: int, noun: str) -> str:

@@ -41,7 +41,7 @@ def report(tmp_path, pipeline):
 def test_blocks_ranks_memory_and_passes_are_shown(tmp_path):
     page = report(tmp_path, "tp-shard,stream-memory{budget=64KiB}")
     assert page.classes("a") == ["tile block", "tile whole"]
-    for text in ("80.0 KiB", "1024*B", "+1 collective.all_reduce", "budget 64.0 KiB"):
+    for text in ("\n80 KiB\n", "1024*B", "+1 collective.all_reduce", "budget 64 KiB"):
         assert text in page.text
     assert "is already divided in another way" in page.text
     assert "block" in page.classes("rect") and page.classes("line") == ["budget"]

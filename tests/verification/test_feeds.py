@@ -116,3 +116,11 @@ def test_both_branches_are_taken(tmp_path):
 def test_giving_up_says_what_to_do(tmp_path, text):
     with pytest.raises(MeshwrightError, match="give feeds with --inputs"):
         feeds_for(write_model(tmp_path / "m.onnx", text))
+
+
+def test_a_mask_that_positions_are_counted_from_is_still_a_mask(tmp_path):
+    text = """g (int64[B, S] m) => (float[B, S] y) <int64 one = {1}, float[64] table = {%s}> {
+        counts = CumSum(m, one)  positions = Mul(counts, m)  y = Gather(table, positions)
+    }""" % ", ".join(["1.0"] * 64)  # noqa: UP031
+    for feeds in feeds_for(write_model(tmp_path / "m.onnx", text)):
+        assert set(np.unique(feeds["m"])) == {0, 1}

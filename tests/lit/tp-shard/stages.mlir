@@ -9,7 +9,7 @@
 // CHECK:       %y = collective.all_reduce %y.partial
 // CHECK-LABEL: tp-shard over 2 ranks:
 // CHECK-NEXT:  1 block of 1 column-parallel + 1 row-parallel matmuls, in parts of 8: y
-// CHECK-NEXT:  weights per rank: 512 B (50% of 1.0 KiB)
+// CHECK-NEXT:  weights per rank: 512 B (50% of 1 KiB)
 // CHECK-NEXT:  collectives: 1 all_reduce
 onnx.graph @mlp(%x: f32[B, 8]) {
   %up = onnx.Constant random(1) : f32[8, 16]

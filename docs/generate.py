@@ -1,0 +1,90 @@
+"""Writes passes.md and ops.md from the code: python docs/generate.py"""
+
+import dataclasses
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+from meshwright.api.pipeline import describe_type, format_value, option_types
+from meshwright.dialects.op import DIALECTS, OPS, find_op
+from meshwright.dialects.table import has_row
+from meshwright.dialects.tensor import OnnxOp
+from meshwright.passes import PASSES, find_pass
+
+NOTICE = "Generated from the code by `python docs/generate.py`."
+
+
+def cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", "\\|").replace("*", "\\*")
+
+
+def pass_section(name: str) -> str:
+    cls = find_pass(name)
+    types = option_types(cls)
+    # A line of the docstring that starts with options' names describes those options.
+    names = "|".join(key.replace("_", "[-_]") for key in types) or "$^"
+    entry = re.compile(rf"^`?((?:{names})(?:`?, `?(?:{names}))*)`?: (.*(?:\n +.*)*)\n?", re.M)
+    text = inspect.cleandoc(cls.__doc__)
+    meanings = {
+        key.replace("-", "_"): meaning
+        for keys, meaning in entry.findall(text)
+        for key in re.findall(r"[\w-]+", keys)
+    }
+    lines = [f"## {name}", "", entry.sub("", text).strip()]
+    if types:
+        lines += ["", "| Option | Value | Default | Meaning |", "|---|---|---|---|"]
+    for field in (field for field in dataclasses.fields(cls) if field.name in types):
+        default = "" if field.default in (None, ()) else f"`{format_value(field.default)}`"
+        if field.default is dataclasses.MISSING:
+            default = "required"
+        words = [describe_type(types[field.name]), default, cell(meanings.get(field.name, ""))]
+        lines.append(f"| `{field.name.replace('_', '-')}` | {' | '.join(words)} |")
+    return "\n".join(lines)
+
+
+def op_section(cls: type) -> str:
+    signature = cls.signature()
+
+    def listed(parameters: tuple) -> str:
+        marked = (p.name + "?" * p.optional + "..." * p.variadic for p in parameters)
+        return ", ".join(f"`{word}`" for word in marked) or "none"
+
+    attributes = [
+        f"`{key}`" + (" (required)" if spec.required else "")
+        if spec.default in (None, ())
+        else f"`{key} = {spec.default}`"
+        for key, spec in signature.attributes.items()
+    ]
+    facts = f"Operands: {listed(signature.operands)}. Results: {listed(signature.results)}."
+    facts += f" Attributes: {', '.join(attributes)}." if attributes else ""
+    return f"### {cls.name}\n\n{inspect.cleandoc(cls.__doc__)}\n\n{textwrap.fill(facts, 100)}"
+
+
+def ops_page() -> str:
+    parts = ["# Op reference", f"{NOTICE} [The IR](ir.md) describes the syntax."]
+    for prefix in DIALECTS:
+        find_op(f"{prefix}.any")  # Loads the dialect.
+        own = [cls for name, cls in sorted(OPS.items()) if name.startswith(f"{prefix}.")]
+        parts.append(f"## The `{prefix}` ops")
+        parts += [op_section(cls) for cls in own if not issubclass(cls, OnnxOp)]
+    standard = sorted(cls.__name__ for cls in OPS.values() if issubclass(cls, OnnxOp))
+    parts += [
+        "## Standard ONNX ops",
+        "These have a row in the op table, and so can be divided:",
+        textwrap.fill(", ".join(filter(has_row, standard)) + ".", 100),
+        "These are compiled too, and run whole:",
+        textwrap.fill(", ".join(name for name in standard if not has_row(name)) + ".", 100),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def pages() -> dict[str, str]:
+    intro = f"{NOTICE} [opt-tool](opt-tool.md#pipelines) says how to write a pipeline."
+    passes = "\n\n".join(["# Pass reference", intro, *map(pass_section, sorted(PASSES))])
+    return {"passes.md": passes + "\n", "ops.md": ops_page()}
+
+
+if __name__ == "__main__":
+    for file_name, content in pages().items():
+        Path(__file__).with_name(file_name).write_text(content, "utf-8")

@@ -1,0 +1,92 @@
+"""The manual's samples, commands, links and generated pages are right."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from meshwright.api import parse
+from meshwright.api.flags import FLAGS
+from meshwright.api.run_tool import run_tool
+from support import opt_tool
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+
+
+def fenced(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def pages_with(language):
+    found = [page for page in PAGES if fenced(page, language)]
+    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """A folder in which `model.onnx` is the demo's model, and `feeds.npz` fits it."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copy(ROOT / "examples" / "tiny_llama.onnx", tmp_path / "model.onnx")
+    ids = np.arange(12).reshape(2, 6)
+    np.savez(tmp_path / "feeds.npz", input_ids=ids, attention_mask=np.ones_like(ids))
+    monkeypatch.chdir(tmp_path)
+
+
+@pages_with("mlir")
+def test_ir_samples_verify_and_round_trip(page):
+    for sample in fenced(page, "mlir"):
+        text = parse(sample).text()
+        assert "onnx.graph" in text and parse(text).text() == text
+
+
+@pages_with("sh")
+def test_commands_succeed(page, workspace):
+    """Installation and MPI have tests of their own."""
+    for block in fenced(page, "sh"):
+        for line in block.replace("\\\n", " ").splitlines():
+            command, *arguments = shlex.split(line, comments=True) or [""]
+            if command == "opt-tool":
+                outcome = opt_tool(*arguments)
+                assert outcome.status == 0, f"{line}\n{outcome.err}"
+            elif command == "meshwright-run":
+                assert run_tool(arguments) == 0, line
+            else:
+                assert command in ("", "make", "pip", "python", "mpiexec"), line
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/python-api.md"])
+def test_the_first_python_sample_runs(name, workspace, capsys):
+    exec(fenced(ROOT / name, "python")[0], {})
+    assert "verified 1 output on 2 ranks" in capsys.readouterr().out
+
+
+def test_links_lead_to_files_and_headings():
+    for page in PAGES:
+        prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.M | re.S)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in slugs, f"{page.name}: {path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [p.name for p in PAGES[1:] if f"docs/{p.name}" not in readme] == []
+
+
+def test_every_flag_is_documented():
+    manual = (ROOT / "docs" / "opt-tool.md").read_text("utf-8")
+    names = [name for flags in FLAGS.values() for spellings, _ in flags for name in spellings]
+    assert [name for name in names if name[0] == "-" and f"`{name}" not in manual] == []
+
+
+def test_generated_pages_are_current():
+    for name, text in runpy.run_path(ROOT / "docs" / "generate.py")["pages"]().items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "run python docs/generate.py"
