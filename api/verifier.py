@@ -75,24 +75,35 @@ class Verifier:
         return replace(found, notes=(*notes, *found.notes))
 
     def _compare(self, written: Plan, source: Plan) -> Verification:
-        return verify_files(
+        eager, notes = self._eager()
+        found = verify_files(
             written,
             source,
             inputs=self.inputs,
             tolerance=self.tolerance,
             lossy=any(instance.lossy for instance, _ in self.model.history),
-            eager=self._eager(),
+            eager=eager,
             target=self.target,
         )
+        return replace(found, notes=(*notes, *found.notes))
 
-    def _eager(self) -> Eager | None:
-        """torch's own kernels, for a torch source. One that communicates needs its other ranks."""
+    def _eager(self) -> tuple[Eager | None, list[str]]:
+        """torch's own kernels for a torch source, or else a note of why they cannot run it."""
         program = self.model.source.torch_program()
-        if program is None or program.communicates or find_spec("torch") is None:
-            return None
-        from ..frontend.fx.eager import eager_reference
+        if program is None:
+            return None, []
+        if program.communicates:
+            reason = "torch would need a process for each rank"
+        elif find_spec("torch") is None:
+            reason = "torch is not installed"
+        else:
+            from ..frontend.fx.eager import eager_reference, undefined_op
 
-        return eager_reference(program, graphs(self.model.source.read())[0].terminator.names)
+            if (missing := undefined_op(program)) is None:
+                outputs = graphs(self.model.source.read())[0].terminator.names
+                return eager_reference(program, outputs), []
+            reason = f"torch lacks {missing} here"
+        return None, [f"against the source as imported, without passes: {reason}"]
 
     def _write(self, module: ModuleOp, output: Path, target: Target) -> Path:
         writer = onnx_writer(module, output, target, self.model.files, self.model.source.path)

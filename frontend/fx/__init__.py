@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from . import ops as ops
 from .archive import read_archive
 from .call import Call
 from .importer import UPDATED, Importer
-from .program import Program
+from .program import MALFORMED, Program
 from .registry import register_converter
 
 __all__ = ["Call", "Program", "import_program", "read_program", "register_converter"]
@@ -42,14 +42,31 @@ def import_program(
     warnings: list[Diagnostic] | None = None,
 ) -> ModuleOp:
     """Convert a program. `mesh` gives each process group's size, consecutive ranks first."""
-    graph = Importer(program, dict(mesh or {})).run()
-    paths = [path for path, _ in program.weights.values()]
-    written = set(graph.terminator.names)
-    if (updated := [path for path in paths if path + UPDATED in written]) and warnings is not None:
-        others = f" and {len(updated) - 1} more" if updated[1:] else ""
-        message = (
-            f"the program updates {updated[0]}{others}; every run starts from the stored value "
-            f"and returns the new one as {updated[0]}{UPDATED}; make it an input to keep state"
-        )
-        warnings.append(Diagnostic("warning", message))
+    try:
+        importer = Importer(program, dict(mesh or {}))
+        graph = importer.run()
+    except MALFORMED as error:
+        message = f"the program is malformed ({type(error).__name__}: {error}); export it again"
+        raise MeshwrightError(message) from error
+    if warnings is not None:
+        warnings += _cautions(importer)
     return ModuleOp([graph])
+
+
+def _cautions(importer: Importer) -> Iterator[Diagnostic]:
+    """Where the graph does less than torch would."""
+    written = set(importer.graph.terminator.names)
+    paths = [path for path, _ in importer.program.weights.values() if path + UPDATED in written]
+    if paths:
+        others = f" and {len(paths) - 1} more" if paths[1:] else ""
+        yield Diagnostic(
+            "warning",
+            f"the program updates {paths[0]}{others}; every run starts from the stored value "
+            f"and returns the new one as {paths[0]}{UPDATED}; make it an input to keep state",
+        )
+    if conditions := importer.sizes.conditions():
+        listed = ", ".join(conditions[:3]) + (", and more" if conditions[3:] else "")
+        message = (
+            f"torch traced the program for sizes with {listed}; the output does not check that"
+        )
+        yield Diagnostic("remark", message)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from operator import mul
 
 from xdsl.ir import SSAValue
 
@@ -85,8 +83,8 @@ def is_viewable(sizes: Sequence[int], strides: Sequence[int], target: Sequence[i
     if math.prod(sizes) == 0:
         return True
     axes = [(size, stride) for size, stride in zip(sizes, strides, strict=True) if size != 1]
-    boundaries = set(accumulate(target, mul))
-    leading = accumulate((size for size, _ in axes), mul)
+    boundaries = {math.prod(target[:count]) for count in range(len(target) + 1)}
+    leading = [math.prod(size for size, _ in axes[: index + 1]) for index in range(len(axes))]
     return all(
         outer == size * inner or count in boundaries
         for count, (_, outer), (size, inner) in zip(leading, axes, axes[1:], strict=False)

@@ -18,7 +18,7 @@ from typing import Any, Final
 from ...dialects import views
 from ...dialects.errors import MeshwrightError, Place
 from ...dialects.weights import Dense, File, Weight
-from .program import Program, Ref, TensorMeta, named_outputs
+from .program import MALFORMED, Program, Ref, TensorMeta, named_outputs, range_guards
 from .serialized import GraphReader
 
 SCHEMA_MAJOR: Final = 8
@@ -35,7 +35,6 @@ _MUTATION_SPECS: Final = {
     "buffer_mutation": "buffer_name",
     "user_input_mutation": "user_input_name",
 }
-_MALFORMED: Final = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError)
 _DAMAGED: Final = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError)
 
 
@@ -54,7 +53,7 @@ def read_archive(path: Path) -> Program:
                 raise MeshwrightError("it is a git-lfs pointer; run git lfs pull", place) from None
         message = f"it is not a whole .pt2 archive ({error}); copy or export it again"
         raise MeshwrightError(message, place) from None
-    except (*_MALFORMED, RuntimeError) as error:
+    except (*MALFORMED, RuntimeError) as error:
         message = f"its program is malformed ({type(error).__name__}: {error}); {_SAVE_AGAIN}"
         raise MeshwrightError(message, place) from None
 
@@ -99,6 +98,8 @@ class _Archive:
         }
         program = Program(self.reader.graph(model["graph_module"]["graph"]))
         program.guards = [str(guard) for guard in model.get("guards_code", ())]
+        for symbol, bounds in model["range_constraints"].items():
+            program.guards += range_guards(symbol, bounds["min_val"], bounds["max_val"])
         program.hints = self.reader.hints
         self.read_signature(program, model["graph_module"]["signature"], stored)
         return program

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Final, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -25,6 +25,8 @@ Value: TypeAlias = SSAValue
 Number: TypeAlias = Dim | float | bool
 Operand: TypeAlias = Value | Number
 """A tensor or a Python number. A number that depends on data is a value too."""
+
+_NUMBER_TYPES: Final[dict[type, DType]] = {bool: DType.BOOL, float: DType.F32}
 
 
 def shape(x: Value) -> tuple[Dim, ...]:
@@ -55,8 +57,8 @@ def limits(dtype: DType) -> tuple[float, float]:
     if dtype is DType.BOOL:
         return False, True
     if dtype.is_float:
-        info: Any = ml_dtypes.finfo(dtype.numpy)
-        return float(info.min), float(info.max)
+        largest = float(cast("Any", ml_dtypes.finfo(dtype.numpy)).max)
+        return -largest, largest
     info = np.iinfo(dtype.numpy)
     return int(info.min), int(info.max)
 
@@ -124,7 +126,7 @@ class Call(Builder):
             elif isinstance(x, SSAValue):
                 tier, dtype = 2, DType.F32 if dtype_of(x).is_float else dtype_of(x)
             else:
-                tier, dtype = 2, {bool: DType.BOOL, float: DType.F32}.get(type(x), DType.I64)
+                tier, dtype = 2, _NUMBER_TYPES.get(type(x), DType.I64)
             tiers[tier] = _join(tiers.get(tier, dtype), dtype)
         return max((tiers[tier] for tier in sorted(tiers)), key=_kind)
 

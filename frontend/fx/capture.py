@@ -26,6 +26,7 @@ from .program import (
     Ref,
     TensorMeta,
     named_outputs,
+    range_guards,
     source_line,
 )
 
@@ -93,7 +94,7 @@ def _is_aten(module: fx.GraphModule) -> bool:
     return all(
         "val" in node.meta
         if node.op == "placeholder"
-        else node.op not in ("call_module", "call_method")
+        else node.op not in ("call_module", "call_method") or node.target == "_guards_fn"
         for node in module.graph.nodes
     )
 
@@ -151,6 +152,11 @@ class _Capture:
                 outputs.append(value)
         program.outputs = named_outputs(outputs)
         program.guards = list(getattr(exported, "_guards_code", ()))
+        for symbol, bounds in cast("Any", exported).range_constraints.items():
+            low, high = (
+                int(end) if end.is_Integer else None for end in (bounds.lower, bounds.upper)
+            )
+            program.guards += range_guards(str(symbol), low, high)
         return program
 
     def graph_module(self, module: fx.GraphModule) -> Program:
@@ -173,7 +179,7 @@ class _Capture:
     def size(self, size: int | torch.SymInt) -> int | str:
         if isinstance(size, int):
             return size
-        node: Any = size.node
+        node = cast("Any", size).node
         if (expression := node.expr) not in self.texts:
             self.texts[expression] = str(expression)
             if expression.is_Symbol and node.hint is not None:

@@ -129,17 +129,19 @@ _HIGHER_ORDER: Final[dict[str, Callable[..., Any]]] = {
 }
 
 
-def _function(node: Node) -> Callable[..., Any]:
+def _function(node: Node) -> Any:
+    """None for an op that no library in this process defines."""
     namespace, _, name = node.target.partition(".")
-    if namespace == "higher_order" and name in _HIGHER_ORDER:
-        return _HIGHER_ORDER[name]
+    if namespace == "higher_order":
+        return _HIGHER_ORDER.get(name)
+    if namespace in _MODULES:
+        return getattr(_MODULES[namespace], name.split(".")[0], None)
     try:
-        if namespace in _MODULES:
-            return getattr(_MODULES[namespace], name.split(".")[0])
         return operator.attrgetter(node.target)(torch.ops)
     except AttributeError:
-        raise MeshwrightError(
-            f"torch does not know {node.target}, so it cannot be the reference; "
-            "import the library that defines it and verify through the Python API",
-            node.place,
-        ) from None
+        return None
+
+
+def undefined_op(program: Program) -> str | None:
+    """An op that keeps torch from running the program here."""
+    return next((node.target for _, node in program.graph.walk() if not _function(node)), None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
@@ -28,6 +27,7 @@ from .call import Call
 from .liveness import check_supported, live_nodes
 from .program import (
     COMPLEX_PARTS,
+    MALFORMED,
     Graph,
     Node,
     NumberMeta,
@@ -128,8 +128,12 @@ class Importer:
     def convert_nodes(self, graph: Graph) -> None:
         for node in live_nodes(graph):
             converter = find_converter(graph.target_of(node))
-            if not self.bind_size(node) and converter is not None:
-                self.convert(node, converter)
+            try:
+                if not self.bind_size(node) and converter is not None:
+                    self.convert(node, converter)
+            except MALFORMED as error:
+                reason = f"its arguments are not supported ({type(error).__name__}: {error})"
+                raise self.call(node, ()).refuse(reason) from error
 
     def inline(self, graph: Graph, arguments: Sequence[Any], block: Block) -> list[Cell | Dim]:
         """Convert a graph that a node takes, at the end of `block`. `arguments` are unconverted."""
@@ -186,7 +190,7 @@ class Importer:
             if not isinstance(result, SSAValue):
                 self.scope[name] = result
                 continue
-            value = _conform(call, converter, result, index, name)
+            value = _conform(call, converter, cast("SSAValue", result), index, name)
             if converter.in_place:
                 self.scope[name] = self.write(call, 0, value)
             elif self.shares_memory(node, converter.alias, meta):
@@ -265,8 +269,8 @@ def _as_pairs(path: str, weight: Weight) -> Weight:
     return replace(weight, element=COMPLEX_PARTS[weight.dtype], dims=(*weight.dims, 2))
 
 
-def _is_fp8(value: object) -> bool:
-    return isinstance(value, SSAValue) and type_of(value).dtype in (DType.F8E4M3FN, DType.F8E8M0)
+def _is_fp8(value: SSAValue) -> bool:
+    return type_of(value).dtype in (DType.F8E4M3FN, DType.F8E8M0)
 
 
 def _asks_for_copy(node: Node) -> bool:
@@ -276,14 +280,7 @@ def _asks_for_copy(node: Node) -> bool:
 
 def _invoke(call: Call, converter: Converter, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
     args = [None if isinstance(value, Option) else value for value in args]
-    try:
-        results = converter.function(call, *args, **kwargs)
-    except TypeError as error:
-        try:
-            inspect.signature(converter.function).bind(call, *args, **kwargs)
-        except TypeError:
-            raise call.refuse(f"this form is not supported ({error})") from None
-        raise
+    results = converter.function(call, *args, **kwargs)
     return list(cast("Sequence[Any]", results)) if isinstance(results, list | tuple) else [results]
 
 

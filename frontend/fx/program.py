@@ -32,6 +32,15 @@ TORCH_DTYPES: Final = {
     "float8_e5m2fnuz": DType.F8E5M2FNUZ,
     "float8_e8m0fnu": DType.F8E8M0,
 }
+MALFORMED: Final = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    AssertionError,
+)
+"""What Python raises on data of an unexpected form."""
 COMPLEX_PARTS: Final = {DType.C64: DType.F32, DType.C128: DType.F64}
 
 
@@ -155,6 +164,11 @@ def named_outputs(values: Sequence[Any]) -> list[tuple[str, Ref]]:
     """The tensors and sizes among a graph's outputs, each under a name of its own."""
     references = [value for value in values if isinstance(value, Ref)]
     return [(f"output_{index}", value) for index, value in enumerate(references)]
+
+
+def range_guards(size: str, low: int | None, high: int | None) -> list[str]:
+    bounds = ((">=", low), ("<=", high))
+    return [f"{size} {relation} {bound}" for relation, bound in bounds if bound is not None]
 
 
 def source_line(stack_trace: str | None) -> tuple[str | None, int | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from ...dialects.dtypes import DType
 from ...dialects.errors import MeshwrightError
@@ -80,7 +80,7 @@ class GraphReader:
     def node(self, data: Any) -> Node:
         results: list[str | None] = []
         for output in map(self.argument, data["outputs"]):
-            several: list[Any] = output if type(output) is list else [output]
+            several = cast("list[Any]", output) if type(output) is list else [output]
             results += [value.name if isinstance(value, Ref) else None for value in several]
         target: str = data["target"].removeprefix("torch.ops.").replace("_operator.", "operator.")
         name = data.get("name") or next(filter(None, results), target)

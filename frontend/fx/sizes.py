@@ -6,7 +6,6 @@ Expressions and guards are parsed as Python syntax and interpreted here; they ar
 from __future__ import annotations
 
 import ast
-import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
@@ -17,22 +16,43 @@ from ...dialects.dims import Dim
 from ...dialects.errors import MeshwrightError
 from .program import Graph, Node, Program, Ref, TensorMeta
 
+
+def _add(a: Dim, b: Dim) -> Dim:
+    return a + b
+
+
+def _mul(a: Dim, b: Dim) -> Dim:
+    return a * b
+
+
+def _mod(a: Dim, b: Dim) -> Dim:
+    return a % b
+
+
+_RELATIONS: Final[Mapping[type, str]] = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
 _MAX_POWER: Final = 16
 _OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
+    ast.Add: _add,
+    ast.Sub: lambda a, b: a - b,
+    ast.Mult: _mul,
+    ast.FloorDiv: dims.floor_div,
+    ast.Mod: _mod,
 }
 _FUNCTIONS: Final[Mapping[str, Callable[[Dim, Dim], Dim]]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "floordiv": operator.floordiv,
-    "cleandiv": operator.floordiv,
+    "add": _add,
+    "mul": _mul,
+    "floordiv": dims.floor_div,
+    "cleandiv": dims.floor_div,
     "ceildiv": dims.ceil_div,
-    "mod": operator.mod,
-    "pythonmod": operator.mod,
+    "mod": _mod,
+    "pythonmod": _mod,
     "min": dims.minimum,
     "max": dims.maximum,
 }
@@ -57,7 +77,8 @@ class Sizes:
         self._anonymous: dict[str, Dim] = {}
         self._solved: dict[str, Dim] = {}
         self._fresh = 0
-        for gap in [*self._guarded(program), *self._implied(program.graph)]:
+        self._guards = list(self._read_guards(program))
+        for gap in [*self._guarded(), *self._implied(program.graph)]:
             self._solve(gap)
         self._parsed.clear()
 
@@ -109,7 +130,7 @@ class Sizes:
             ):
                 count = self._convert(power)
                 if isinstance(count, int) and 0 <= count <= _MAX_POWER:
-                    return reduce(operator.mul, [self._convert(base)] * count, 1)
+                    return dims.product([self._convert(base)] * count) or 0
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._convert(left), self._convert(right))
             case ast.Call(ast.Name(name), [_, *_] as args) if name.lower() in _FUNCTIONS:
@@ -122,28 +143,42 @@ class Sizes:
                 pass
         raise _OpaqueError
 
-    def _guarded(self, program: Program) -> Iterator[Dim]:
-        """The differences that the guards make zero: `a == b`, or `a <= b` with `b <= a`."""
-
+    def _read_guards(self, program: Program) -> Iterator[tuple[Dim, str, Dim]]:
         def input_size(match: re.Match[str]) -> str:
             name = "_".join(re.findall(r"\w+", match[1])).lower()
             meta = program.graph.meta[name]
             return f"({meta.sizes[int(match[2])]})" if isinstance(meta, TensorMeta) else match[0]
 
-        at_most_zero: set[Dim] = set()
         for guard in program.guards:
             try:
                 tree = ast.parse(_INPUT_SIZE.sub(input_size, guard), mode="eval").body
             except (LookupError, SyntaxError, ValueError, RecursionError, MemoryError):
                 continue
-            if not isinstance(tree, ast.Compare) or len(tree.ops) != 1:
-                continue
-            gap = self.dim(ast.unparse(tree.left)) - self.dim(ast.unparse(tree.comparators[0]))
-            if isinstance(tree.ops[0], ast.LtE | ast.GtE):
-                gap = gap if isinstance(tree.ops[0], ast.LtE) else -gap
-                at_most_zero.add(gap)
-            if isinstance(tree.ops[0], ast.Eq) or {gap, -gap} <= at_most_zero:
-                yield gap
+            if isinstance(tree, ast.Compare) and type(tree.ops[0]) in _RELATIONS:
+                left, right = (self.dim(ast.unparse(x)) for x in (tree.left, tree.comparators[0]))
+                yield left, _RELATIONS[type(tree.ops[0])], right
+
+    def _guarded(self) -> Iterator[Dim]:
+        """The differences that the guards make zero: `a == b`, or `a <= b` with `b <= a`."""
+        at_most_zero = {a - b for a, relation, b in self._guards if relation == "<="}
+        at_most_zero |= {b - a for a, relation, b in self._guards if relation == ">="}
+        for a, relation, b in self._guards:
+            if relation == "==" or {a - b, b - a} <= at_most_zero:
+                yield a - b
+
+    def conditions(self) -> list[str]:
+        """The guards that types cannot say, and that are not true of all sizes from 2 up."""
+        found: dict[str, None] = {}
+        for left, relation, right in self._guards:
+            left, right = (dims.substitute(side, self._solved) for side in (left, right))
+            names = dims.symbols(left - right)
+            gap = dims.substitute(left - right, {name: dims.symbol(name) + 2 for name in names})
+            margins = {"<": [-gap - 1], "<=": [-gap], ">": [gap - 1], ">=": [gap]}
+            margins |= {"!=": [gap - 1, -gap - 1], "==": []}
+            holds = any(map(dims.is_nonnegative, margins[relation]))
+            if names and not holds and names <= self.hints.keys():
+                found[f"{left} {relation} {right}"] = None
+        return list(found)
 
     def _implied(self, graph: Graph) -> Iterator[Dim]:
         """torch does not record that attention has as many keys as values."""

@@ -18,7 +18,7 @@ from ...dialects.graph import GraphOp, ReturnOp
 from ...dialects.types import dtype_of, shape_of, tensor, type_of
 from ...dialects.values import name_of, set_name
 from ...dialects.verifier import MAX_RANKS
-from .call import widened
+from .call import shape, widened
 from .capture import borrow, split_arguments
 from .gradients import Traced, trace_gradients
 from .importer import UPDATED, Importer
@@ -118,7 +118,7 @@ class _Step:
             raise MeshwrightError(f"the inputs {[*names, LR_SCALE]} need different names")
         for value, name in zip(values, names, strict=True):
             set_name(value, name)
-            rows = (shape_of(value) or ())[0] or 0
+            rows = shape(value)[0]
             ranges = [[[rows * index, rows * (index + 1)]] for index in range(replicas)]
             split[name] = {"axis": 0, "over": OVER, "ranges": ranges}
         if replicas > 1:

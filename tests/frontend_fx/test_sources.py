@@ -1,6 +1,7 @@
 """The kinds of source, sizes, weights, locations and errors."""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -112,6 +113,13 @@ def test_sizes_are_symbolic_and_known_equalities_are_used(archived, tmp_path):
         assert_matches(model, step, inputs(*sizes), tmp_path)
 
 
+def test_a_branch_on_a_size_is_remarked_on(tmp_path):
+    module = Function(lambda x: x * 2 if x.shape[0] > 6 else x)
+    path = saved(module, (randn(4),), tmp_path, (({0: DYNAMIC},),))
+    [remark] = load(path).warnings
+    assert re.search(r"sizes with s\d+ <= 6;", remark.message)
+
+
 def test_sizes_that_depend_on_data_get_fresh_symbols(tmp_path):
     def kept(x):
         rows = x[x[:, 0] > 0]
@@ -205,6 +213,33 @@ def rewritten(path, ending, change):
 def test_a_damaged_archive_is_refused(ending, change, message, tmp_path):
     with pytest.raises(MeshwrightError, match=message):
         load(rewritten(saved(Tied(), (IDS,), tmp_path), ending, change))
+
+
+def test_a_mangled_program_imports_or_is_refused(tmp_path):
+    def mangle(data):
+        document = json.loads(data)
+        node = document["graph_module"]
+        while (
+            isinstance(node, dict | list)
+            and node
+            and (node is document["graph_module"] or generator.random() < 0.9)
+        ):
+            parent, key = (
+                node,
+                generator.choice(list(node) if isinstance(node, dict) else range(len(node))),
+            )
+            node = parent[key]
+        parent[key] = generator.choice([None, -1, 0, 99, "x", [], {}, {"as_int": 3}])
+        return json.dumps(document)
+
+    generator, path = random.Random(0), saved(Tied(), (IDS,), tmp_path)
+    refused = 0
+    for _ in range(150):
+        try:
+            load(rewritten(path, "model.json", mangle))
+        except MeshwrightError:
+            refused += 1
+    assert 0 < refused < 150  # Much of the JSON is metadata, which may be anything.
 
 
 def test_a_truncated_archive_is_refused(tmp_path):

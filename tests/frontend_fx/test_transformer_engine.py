@@ -1,5 +1,7 @@
 """Transformer Engine's export ops."""
 
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import onnx
@@ -23,6 +25,14 @@ def test_a_round_trip_matches(recipe, tmp_path):
     x = X * torch.logspace(-3, 1, 128)
     check(lambda x: dequantize(*quantize(x)), x, folder=tmp_path, tolerance=1e-6)
     check(lambda q, scale: dequantize(q, scale), *quantize(x), folder=tmp_path, tolerance=1e-6)
+
+
+def test_the_command_verifies_without_the_library(tmp_path):
+    path = saved(te.Block("mxfp8").eval(), (X,), tmp_path)
+    flags = ["--pass=tp-shard", "--verify", "-o", tmp_path / "m.onnx"]
+    command = [sys.executable, "-m", "meshwright.api.opt_tool", path, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "torch lacks tex.layernorm" in done.stderr
 
 
 def test_fp8_data_is_not_mistaken_for_integers():

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
-
 from ....dialects.dims import Dim, product
+from ....dialects.dtypes import DType
 from ....dialects.types import dtype_of
-from ..call import Call, Value, rank, shape, widened
+from ..call import Call, Value, rank, shape
 from ..registry import aten
 from .reduction import moments
 from .unary import rsqrt
@@ -61,8 +60,8 @@ def rms_norm(
     weight: Value | None = None,
     eps: float | None = None,
 ) -> Value:
-    info: Any = ml_dtypes.finfo(widened(dtype_of(x)).numpy)
-    options = {"axis": -len(normalized_shape), "epsilon": float(info.eps if eps is None else eps)}
+    default = 2.0**-52 if dtype_of(x) is DType.F64 else 2.0**-23  # The machine epsilon.
+    options = {"axis": -len(normalized_shape), "epsilon": float(default if eps is None else eps)}
     weight = weight or c.full(normalized_shape, 1, dtype_of(x))
     return c.apply("RMSNormalization", x, weight, dtype=c.promote(x, weight), **options)
 

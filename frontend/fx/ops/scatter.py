@@ -39,9 +39,20 @@ def index_put(
     values = c.reshape(values, shape(values)[max(rank(values) - len(order), 0) :])
     values = c.expand(values, [onnx_shape[axis] for axis in order])
     values = c.transpose(values, _inverse(order))
-    reduction = "add" if accumulate else None
-    scattered = c.op("ScatterND", data, plan.stacked(c), values, reduction=reduction)
-    return c.transpose(scattered, _inverse(plan.perm))
+    if accumulate:
+        return c.transpose(_accumulate(c, data, plan, values), _inverse(plan.perm))
+    return c.transpose(c.op("ScatterND", data, plan.stacked(c), values), _inverse(plan.perm))
+
+
+def _accumulate(c: Call, data: Value, plan: Indexing, values: Value) -> Value:
+    """Positions may repeat, which a ScatterND that runs on several threads is not safe for."""
+    rows, depth = c.dims(0), len(plan.indices)
+    for index, size in zip(plan.indices.values(), shape(data), strict=False):
+        rows = c.add(c.mul(rows, size), c.apply("Mod", index, size))
+    rest = shape(data)[depth:]
+    table = c.reshape(data, [product(shape(data)[:depth]), *rest])
+    values = c.reshape(values, [product(plan.index_shape), *rest])
+    return c.reshape(index_add(c, table, 0, flatten(c, rows), values), shape(data))
 
 
 def _inverse(perm: Sequence[int]) -> list[int]:
@@ -54,7 +65,6 @@ def _along(c: Call, x: Value, dim: int, index: Value) -> list[Value | None]:
 
 @aten("index_add")
 def index_add(c: Call, x: Value, dim: int, index: Value, source: Value, alpha: float = 1) -> Value:
-    # onnxruntime's ScatterND adds repeated positions in parallel, and loses some.
     line = [shape(source)[dim] if axis == axis_of(x, dim) else 1 for axis in range(rank(x))]
     positions = c.expand(c.reshape(index, line), shape(source))
     return scatter(c, x, dim, positions, c.scaled(source, alpha), "add")
