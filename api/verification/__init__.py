@@ -20,6 +20,7 @@ from ...runtime.steps import Values
 from . import comparison
 from .feeds import Sample, made_up_samples
 from .tensorrt import check_builds
+from .training import WholeSteps, successive_steps, trains
 
 Eager: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 """Runs a source that is not ONNX. Arrays are in the order of the graph's inputs and outputs."""
@@ -102,11 +103,14 @@ def verify_files(
     exact_integers = tolerance is None and not lossy
     if "memory" in written.document:
         source = with_schedule(source)
-    with Runner(source, prepack=False, use_mpi=False) as runner:
+    open_plan = WholeSteps if trains(source) else Runner
+    with open_plan(source, prepack=False, use_mpi=False) as runner:
         samples = _samples(runner, inputs, eager)
+        if trains(source):
+            samples = successive_steps(source, samples[0])
         if tolerance is None and not lossy:
             tolerance = comparison.default_tolerance(runner.ranks[0].graph)
-    with Runner(written, prepack=False, use_mpi=False) as runner:
+    with open_plan(written, prepack=False, use_mpi=False) as runner:
         if tolerance is None:
             tolerance = comparison.lossy_tolerance(runner.ranks[0].graph)
         errors: dict[str, float] = {}

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from meshwright.api import MeshwrightError, Trainer, training_step
+from meshwright.api import MeshwrightError, Trainer, VerificationError, training_step
 from support.torch_models import randn
 from support.training import Transformer, batches, token_loss, train_in_torch
 from torch import nn
@@ -116,6 +116,19 @@ def test_dropout_draws_a_new_mask_that_the_gradient_shares(tmp_path):
     assert first.mean() == pytest.approx(-0.75, abs=0.06)
     assert not np.array_equal(first, second)
     assert loss == pytest.approx(-(first * second).sum() / 0.75, rel=1e-3)
+
+
+def test_verification_sees_a_wrong_update(tmp_path):
+    def step(rate):
+        options = {"replicas": 2, "accumulation": 2, "max_grad_norm": 1}
+        return training_step(module, mse_loss, SGD(module.parameters(), rate), *DATA[0], **options)
+
+    module = mlp()
+    right = step(0.1)
+    right.run(f"stream-memory{{{sharded('weights')}}}")
+    assert right.verify().errors.keys() == {"loss", "grad_norm"}
+    with pytest.raises(VerificationError, match="step 2"):
+        right.verify(step(0.2).save(tmp_path / "wrong.onnx"))
 
 
 def test_the_learning_rate_can_follow_a_schedule(tmp_path):
