@@ -9,7 +9,7 @@
     opt-tool out/smollm2.onnx --pass='stream-memory{budget=128MiB}' -o out/streamed.onnx
     python examples/generate.py out/streamed.plan.json
 
-Decoding is greedy, so all three print the same text. The tokenizer comes from transformers.
+Decoding is greedy, so all three print the same text. It needs tokenizers and huggingface_hub.
 """
 
 import argparse

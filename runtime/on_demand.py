@@ -24,7 +24,7 @@ def with_schedule(plan: Plan, stage_bytes: int = _STAGE_BYTES) -> Plan:
     It is left as it is if it is small, or if it converts its weights long before it uses them:
     onnxruntime's own order then holds less than the order written.
     """
-    if len(plan.ranks) > 1 or "memory" in plan.document:
+    if len(plan.ranks) != 1 or "memory" in plan.document:
         return plan
     graph = read_model(plan.ranks[0]).graph
     inputs = {value.name for value in graph.input}

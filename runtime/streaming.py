@@ -123,7 +123,7 @@ class StreamedRank(Rank):
         return stages
 
     def execute(self, feeds: Mapping[str, Any]) -> Execution:
-        """Outputs of the accumulate context are None after a micro-batch that does not end a step."""
+        """Outputs of the accumulate context are None unless this micro-batch ends a step."""
         yield from self._upload()
         self.usage.moved = 0
         ends_step = (self.micro_batches + 1) % self.schedule.accumulation == 0
@@ -172,7 +172,8 @@ class StreamedRank(Rank):
         except MeshwrightError as error:
             raise self.located(error) from None
         finally:
-            wait([value for value in values.values() if isinstance(value, Future)])
+            pending: list[Future[Any]] = [v for v in values.values() if isinstance(v, Future)]
+            wait(pending)
             self._drop(values.keys() - staying)
 
     def _run_stage(self, stage: Stage, staying: set[str]) -> Execution:

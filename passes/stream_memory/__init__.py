@@ -27,9 +27,10 @@ class StreamMemory(Pass):
     """Keeps weights, training state and activations in remote memory until they are needed.
 
     With `budget` it chooses the phases, what stays resident and what is prefetched, and cuts ops
-    that are too large. Activations count at `shapes`, such as `batch:4,seq:512`, or else at
-    those of `--inputs`. A size that is not given is 1 for a batch and otherwise 128, halved until activations take at most a quarter
-    of the budget. `prefetch` is how many phases ahead a load may start.
+    that are too large. Activations count at `shapes`, such as `batch:4,seq:512`, or else at those
+    of `--inputs`. A size that is not given is 1 for a batch and otherwise 128, halved until
+    activations take at most a quarter of the budget. `prefetch` is how many phases ahead a load
+    may start.
 
     `weights`, `activations`, `optimizer` and `accumulators` each take a location: on-chip or
     off-chip; sharded, consecutive:K or orthogonal:K; preload or on-demand; min:ELEMENTS and

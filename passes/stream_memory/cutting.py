@@ -23,7 +23,7 @@ from ...dialects.memory.footprint import Sizes
 from ...dialects.op import Op
 from ...dialects.signature import SHAPE_OPERANDS
 from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
-from ...dialects.table.rule import factors_in
+from ...dialects.table.rule import factors_in, ranked
 from ...dialects.tensor import ConstantOp, producer
 from ...dialects.types import TensorType, dtype_of, shape_of, tensor
 from ...dialects.values import name_of
@@ -212,7 +212,7 @@ class _Cutter:
     def _look_up(self, builder: Builder, op: Op, pieces: list[_Piece]) -> SSAValue:
         """Each piece replaces the rows that it has. An index out of range still fails."""
         table, given = op.operands
-        shape = shape_of(table) or ()
+        shape = ranked(table)
         axis, dtype = op.attr("axis") % len(shape), dtype_of(given)
         _, rows = _Piece(0, 1, 1).of(shape[axis])
 
@@ -240,7 +240,7 @@ class _Cutter:
 
 
 def cut_oversized(graph: GraphOp, streamed: set[Op], sizes: Sizes, limit: int) -> dict[str, int]:
-    """Cut each op whose streamed weights and their views exceed `limit`. Return the pieces by op."""
+    """Cut each op whose streamed weights, with their views, exceed `limit`. Count the pieces."""
     cutter = _Cutter(find_views(graph), sizes)
     needs: dict[Op, int] = {}
     sharers: dict[Op, list[Op]] = {}
@@ -286,4 +286,4 @@ def _choose(cutter: _Cutter, constant: Op, ops: list[Op]) -> list[_Option]:
         is_coarse = min(option.units for option in options) < 16
         return is_coarse, sum(option.penalty for option in options)
 
-    return min(complete, key=rank, default=[])
+    return min(complete, key=rank) if complete else []

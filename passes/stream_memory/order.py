@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, Final
 
+from xdsl.ir import SSAValue
+
 from ...dialects.collective import MeshOp
 from ...dialects.edit import symbol_sources, used_symbols
 from ...dialects.graph import GraphOp
@@ -92,6 +94,12 @@ def respace(priorities: Mapping[Op, float]) -> dict[Op, float]:
     return {op: levels.get(value, 0) for op, value in priorities.items()}
 
 
+def _overwritten(op: Op) -> Sequence[SSAValue]:
+    if op.name == "memory.load":
+        return op.operands[1:]
+    return op.operands[:1] if op.name == "memory.update" else ()
+
+
 def predecessors(graph: GraphOp) -> dict[Op, list[Op]]:
     """Producers, the ops that determine sizes, and the readers of what an op overwrites."""
     ops = graph.ops
@@ -100,13 +108,13 @@ def predecessors(graph: GraphOp) -> dict[Op, list[Op]]:
     sized = {name: op for name, op in sized.items() if op is not None}
     for op in ops:
         before = [*map(producer, reads(op)), *(map(sized.get, used_symbols(op)) if sized else ())]
-        is_load = op.name == "memory.load"
-        for old in op.operands[1:] if is_load else op.operands[:1] * (op.name == "memory.update"):
+        for old in _overwritten(op):
             for reader in readers(old):
                 before.append(reader)
                 if reader.name == "memory.gather":
                     before += readers(reader.results[0])
-        found[op] = [other for other in dict.fromkeys(before) if other in found and other is not op]
+        others = (other for other in dict.fromkeys(before) if other is not None)
+        found[op] = [other for other in others if other in found and other is not op]
     return found
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from ...dialects.amounts import format_bytes
 from ...dialects.memory import Slot, slot_of_ops
 from ...dialects.memory.footprint import bytes_moved, measure
@@ -54,10 +56,11 @@ def collect_facts(scheduler: Scheduler) -> dict[str, Any]:
     }
 
 
-def _is_activation(buffer: Any) -> bool:
+def _is_activation(buffer: SSAValue) -> bool:
     while (op := producer(buffer, "memory.store")) is not None:
         buffer = op.operands[0]
-    return buffer.owner.attr("role") == "activation"
+    op = producer(buffer)
+    return op is not None and op.attr("role") == "activation"
 
 
 def _is_resident(tensor: Tensor, scheduler: Scheduler) -> bool:
@@ -91,16 +94,22 @@ def trace_table(scheduler: Scheduler) -> str:
     A cell has P if the tensor is produced in that slot, L, G and S if it is loaded, gathered or
     stored for it, and A if it is live there.
     """
+    # A budget may move any activation, so only those that it does move are of interest.
+    rows = {
+        tensor: stays
+        for tensor, stays in scheduler.stays.items()
+        if tensor.is_persistent or tensor.location.storage != "auto" or len(stays) > 1
+    }
     lines = [
         f"{tensor.name}: {tensor.location} ({tensor.reason})"
         for tensor in scheduler.tensors
-        if tensor.is_persistent or tensor.location.is_remote
+        if tensor.is_persistent or tensor in rows
     ]
     slots = scheduler.timeline.slots
     titles = [str(slot) for slot in slots]
     if Slot("main", None, 1) in slots:
         titles[1:3] = "main before loss", "main after loss"
-    for tensor, stays in scheduler.stays.items():
+    for tensor, stays in rows.items():
         uses = scheduler.uses[tensor]
         marks = {
             "P": {uses.produced},

@@ -121,7 +121,7 @@ class Writer:
         return store.results[0]
 
     def preload_gathers(self, tensor: Tensor, gathers: Sequence[Op]) -> None:
-        """Move each gather to the phase before its first reader's, if the shard is there by then."""
+        """Move each gather to the phase before its first reader's, if the shard is there."""
         slots = self.timeline.of
         for op in gathers:
             if not tensor.location.preload:

@@ -169,7 +169,7 @@ def test_a_real_decoder_streams_after_other_passes(tmp_path, before):
             found = runner.run(feeds)
             np.testing.assert_allclose(found["logits"], expected["logits"], atol=1e-5)
         assert all(
-            0 < rank.usage.moved and rank.usage.peak <= budget for rank in runner.ranks.values()
+            rank.usage.moved > 0 and rank.usage.peak <= budget for rank in runner.ranks.values()
         )
 
 

@@ -1,4 +1,4 @@
-"""Streamed training steps follow a numpy trainer, whatever is offloaded and however it is ordered."""
+"""Streamed training steps follow a numpy trainer, whatever is offloaded and in any order."""
 
 import numpy as np
 import pytest

@@ -1,5 +1,7 @@
 """Stacks of layers as IR text, for inference and for training, with a numpy trainer to match."""
 
+import itertools
+
 import numpy as np
 from meshwright.dialects.dtypes import DType
 from meshwright.dialects.weights import Random
@@ -10,7 +12,7 @@ RATE, MOMENTUM = 0.05, 0.9
 def chain(widths, skips=()):
     """MatMul and Tanh layers. Each skip (i, j) adds layer i's result to that of layer j."""
     lines = [f"onnx.graph @chain(%h0: f32[B, {widths[0]}]) {{"]
-    for i, (rows, columns) in enumerate(zip(widths, widths[1:], strict=False), 1):
+    for i, (rows, columns) in enumerate(itertools.pairwise(widths), 1):
         kind, value = f"f32[B, {columns}]", f"%m{i}"
         lines.append(f"%w{i} = onnx.Constant random({i}) : f32[{rows}, {columns}]")
         lines.append(f"{value} = onnx.MatMul %h{i - 1}, %w{i} : {kind}")
@@ -24,7 +26,7 @@ def chain(widths, skips=()):
 def training_step(widths, *, replicas=1, accumulation=1, batch=8):
     """SGD with momentum on the squared error. Each replica takes its rows of the batch."""
     rows, last = batch // replicas, len(widths) - 1
-    shapes = [f"[{a}, {b}]" for a, b in zip(widths, widths[1:], strict=False)]
+    shapes = [f"[{a}, {b}]" for a, b in itertools.pairwise(widths)]
     acts = [f"f32[{rows}, {width}]" for width in widths]
     lines = [
         f"onnx.graph @step(%x: f32[{batch}, {widths[0]}], %t: f32[{batch}, {widths[-1]}])",
@@ -84,7 +86,7 @@ _SCALARS = {"zero": 0.0, "one": 1.0, "rate": RATE, "momentum": MOMENTUM}
 
 def train_with_numpy(widths, batches, accumulation=1):
     """The loss of each micro-batch, and the final weights."""
-    shapes = list(zip(widths, widths[1:], strict=False))
+    shapes = list(itertools.pairwise(widths))
     weights = [Random(DType.F32, shape, i).array() for i, shape in enumerate(shapes)]
     velocities, sums = ([np.zeros(shape, np.float32) for shape in shapes] for _ in range(2))
     losses = []
