@@ -10,7 +10,8 @@ from ..types import shape_of
 from . import syntax as s
 from .attempt import Attempt, Matcher
 from .data import data_pattern, either, match_all, sequence, variable
-from .evaluate import Bindings, equal
+from .evaluate import Bindings
+from .operators import equal
 from .scope import Scope
 
 _AXIS_ATTRIBUTES: Final = frozenset({"axis", "split_axis", "concat_axis"})
@@ -51,7 +52,9 @@ def attributes_pattern(scope: Scope, call: s.Call) -> Matcher:
     def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
         found = [_attribute(op, key) for key in keys]
         others = _other_attributes(op, keys) if op.attributes else {}
-        if others and call.rest is None:
+        if call.rest is None and others and _is_default_axis(op):
+            others.pop("axis", None)
+        if call.rest is None and others:
             text = "{} has the attribute {}, which the rule does not mention"
             return attempt.miss(call, bindings, text, op.kind, next(iter(others)))
         return match_all(matchers, [*found, others], bindings, attempt)
@@ -73,6 +76,15 @@ def _attribute(op: Op, key: str) -> Any:
     if key == "perm" and found is None and (rank := axis_rank(op)) is not None:
         return tuple(reversed(range(rank)))
     return found
+
+
+def _is_default_axis(op: Op) -> bool:
+    """Whether `axis` is its default, counted from either end."""
+    spec, rank = op.signature().attributes.get("axis"), axis_rank(op)
+    default, axis = spec and spec.default, op.attr("axis")
+    if not (rank and isinstance(default, int) and isinstance(axis, int)):
+        return False
+    return axis + rank * (axis < 0) == default + rank * (default < 0)
 
 
 def _other_attributes(op: Op, named: Sequence[str]) -> dict[str, Any]:

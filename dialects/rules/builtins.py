@@ -17,16 +17,17 @@ from ..graph import ReturnOp
 from ..op import Op
 from ..tensor import array_of, dims_of, producer, users, weight_of
 from ..types import dtype_of, shape_of
+from .evaluate import as_value
 from .scope import Function
 
 BUILTINS: Final[dict[str, Function]] = {
-    name: Function(function) for name, function in dims.FUNCTIONS.items()
+    name: Function(function, is_builtin=True) for name, function in dims.FUNCTIONS.items()
 }
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _builtin(function: _F) -> _F:
-    BUILTINS[function.__name__] = Function(function)
+    BUILTINS[function.__name__] = Function(function, is_builtin=True)
     return function
 
 
@@ -150,7 +151,7 @@ def sqrt(number: float) -> float | None:
 
 
 def _like(builder: Builder, value: Any, other: SSAValue | DType) -> SSAValue:
-    return builder.constant(value, other if isinstance(other, DType) else dtype_of(other))
+    return as_value(builder, value, other if isinstance(other, DType) else dtype_of(other))
 
 
 def _cast_to(builder: Builder, x: SSAValue, other: SSAValue | DType) -> SSAValue:

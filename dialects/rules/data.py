@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
+from xdsl.ir import SSAValue
+
 from .. import dims
 from ..dims import Expr
 from . import syntax as s
-from .attempt import Attempt, Matcher, Pending
-from .evaluate import Bindings, Expressions, equal
+from .attempt import Attempt, Matcher, Pending, describe
+from .evaluate import Bindings, Expressions
+from .operators import equal
 from .scope import DeclineError, Scope
 
 
@@ -100,11 +103,17 @@ def guard(scope: Scope, condition: s.Node) -> Matcher:
             return ()
         shown = [(name, bindings.get(name)) for name in sorted(needs)]
         text = f"{what} does not hold" + ", with " * bool(shown)
-        text += ", ".join(f"{name} = {{}}" for name, _ in shown)
-        return attempt.miss(condition, {**bindings, "#": 0}, text, *(item for _, item in shown))
+        text += ", ".join(f"{name} = {_with_type(item)}" for name, item in shown)
+        return attempt.miss(condition, {**bindings, "#": 0}, "{}", text)
 
     check = Pending(condition, run)
     return lambda _, bindings, attempt: check.start(bindings, attempt)
+
+
+def _with_type(item: Any) -> str:
+    return describe(item) + (
+        f": {cast('SSAValue', item).type}" if isinstance(item, SSAValue) else ""
+    )
 
 
 def data_pattern(scope: Scope, node: s.Node, is_dim: bool = False) -> Matcher:
@@ -149,6 +158,9 @@ def _equation(scope: Scope, node: s.Node) -> Matcher:
                     solved = solve(unbound[0], subject, bindings)
                 if solved is None and not final:
                     return None
+            if len(unbound) > 1:
+                text = "{} are all unknown, and only one name can be solved for"
+                return attempt.miss(node, bindings, text, sorted(unbound))
             if solved is None:
                 return attempt.miss(node, bindings, "no {} gives {}", min(unbound), subject)
             try:

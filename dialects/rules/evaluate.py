@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias, cast
 
 from xdsl.ir import SSAValue
 
-from .. import dims
 from ..builder import Builder
 from ..dims import Expr
 from ..dtypes import DType
 from ..op import find_op
 from ..signature import SHAPE_OPERANDS, Signature, parameter_at
 from ..table import infer
-from ..tensor import weight_of
 from ..types import NONE, UNKNOWN, ValueType, dtype_of, set_type, shape_of, tensor, type_of
-from ..values import freeze
 from ..weights import Weight
 from . import syntax as s
+from .operators import OPERATORS
 from .scope import DeclineError, Scope
 
 Bindings: TypeAlias = dict[str, Any]
@@ -37,70 +34,6 @@ FAULTS: Final = (
     ValueError,
 )
 """What Python raises when a rule gives a function or an operator the wrong kind of thing."""
-
-
-def equal(a: Any, b: Any) -> bool:
-    """Whether two bindings are provably the same. Constants with one value are."""
-    if isinstance(a, SSAValue) or isinstance(b, SSAValue):
-        if a is b or not (isinstance(a, SSAValue) and isinstance(b, SSAValue)):
-            return a is b
-        weight = weight_of(cast("SSAValue", a))
-        return weight is not None and weight == weight_of(cast("SSAValue", b))
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        left, right = cast("tuple[Any, ...]", a), cast("tuple[Any, ...]", b)
-        # Inside a shape None is an unknown dim, which equals nothing.
-        return len(left) == len(right) and None not in left and all(map(equal, left, right))
-    if isinstance(a, float) and isinstance(b, float):
-        return a == b or freeze(a) == b or a == freeze(b)
-    return bool(a == b)
-
-
-def _unequal(a: Any, b: Any) -> bool:
-    if (isinstance(a, Expr) or isinstance(b, Expr)) and a is not None and b is not None:
-        return dims.differ(a, b)
-    return not equal(a, b)
-
-
-def _at_most(a: Any, b: Any, margin: int) -> bool:
-    if a is None or b is None:
-        return False
-    if isinstance(a, Expr) or isinstance(b, Expr):
-        return dims.is_nonnegative(b - a - margin)
-    return a < b if margin else a <= b
-
-
-def _divide(a: Any, b: Any) -> Any:
-    if b == 0:
-        return None
-    return a / b if isinstance(a, float) or isinstance(b, float) else dims.exact_div(a, b)
-
-
-def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def apply(a: Any, b: Any) -> Any:
-        if a is None or b is None:
-            return None
-        if not (isinstance(a, int | float | Expr) and isinstance(b, int | float | Expr)):
-            raise TypeError("arithmetic takes numbers and dims; on tensors use an op such as Mul")
-        symbolic = isinstance(a, Expr) or isinstance(b, Expr)
-        return None if symbolic and float in (type(a), type(b)) else function(a, b)
-
-    return apply
-
-
-_OPERATORS: Final[Mapping[str, Callable[[Any, Any], Any]]] = {
-    "+": _arithmetic(operator.add),
-    "-": _arithmetic(operator.sub),
-    "*": _arithmetic(operator.mul),
-    "/": _arithmetic(_divide),
-    "%": _arithmetic(lambda a, b: None if b == 0 else a % b),
-    "==": equal,
-    "!=": _unequal,
-    "<": lambda a, b: _at_most(a, b, 1),
-    "<=": lambda a, b: _at_most(a, b, 0),
-    ">": lambda a, b: _at_most(b, a, 1),
-    ">=": lambda a, b: _at_most(b, a, 0),
-    "in": lambda a, items: any(equal(a, item) for item in items),
-}
 
 
 class Expressions:
@@ -131,7 +64,7 @@ class Expressions:
                 raise node.error("this can only be matched; a value is computed here")
 
     def _items(self, nodes: Sequence[s.Node]) -> Evaluator:
-        parts = [(self.compile(node), node) for node in nodes]
+        parts = [(self.given(node), node) for node in nodes]
 
         def evaluate(bindings: Bindings) -> tuple[Any, ...]:
             items: list[Any] = []
@@ -152,11 +85,34 @@ class Expressions:
             return lambda bindings: left(bindings) and right(bindings)
         if node.symbol == "or":
             return lambda bindings: left(bindings) or right(bindings)
-        function = _OPERATORS[node.symbol]
+        if node.symbol in ("==", "!=") and any(map(_is_none, node.operands)):
+            wanted = node.symbol == "=="
+            return lambda bindings: (left(bindings) is right(bindings)) == wanted
+        function = OPERATORS[node.symbol]
+        if node.symbol == "in" and any(map(_is_none, node.operands[-1].children)):
+            return lambda b: (item := left(b)) is None or function(item, right(b))
         return lambda bindings: function(left(bindings), right(bindings))
 
+    def given(self, node: s.Node) -> Evaluator:
+        """What a new op is given. An expression without a value must not pass for `none`."""
+        evaluate = self.compile(node)
+        function = self.scope.functions.get(node.callee) if isinstance(node, s.Call) else None
+        is_computed = isinstance(node, s.Operator) and node.symbol not in ("and", "or")
+        if not self.builds or not (is_computed or (function and function.is_builtin)):
+            return evaluate
+
+        def known(bindings: Bindings) -> Any:
+            if (found := evaluate(bindings)) is None:
+                raise DeclineError(
+                    f"the expression at {node.place.line}:{node.place.column} has no value here: "
+                    "it needs something unknown, or divides whole numbers with a remainder"
+                )
+            return found
+
+        return known
+
     def _keywords(self, call: s.Call) -> Evaluator:
-        named = {key: self.compile(value) for key, value in call.keywords.items()}
+        named = {key: self.given(value) for key, value in call.keywords.items()}
         rest = call.rest and self.compile(call.rest)
 
         def evaluate(bindings: Bindings) -> dict[str, Any]:
@@ -224,6 +180,10 @@ class Expressions:
         return _placed(call, make)
 
 
+def _is_none(node: s.Node) -> bool:
+    return isinstance(node, s.Constant) and node.value is None
+
+
 def _completed(result: SSAValue, inferred: ValueType) -> ValueType:
     if result.type is UNKNOWN:
         return inferred
@@ -270,7 +230,7 @@ def as_value(builder: Builder, item: Any, dtype: DType | None) -> SSAValue:
         sizes = builder.dims(data)
         return builder.cast(sizes, dtype or DType.I64)
     fractional = any(isinstance(each, float) for each in items)
-    if dtype and dtype.is_integer and any(each != int(each) for each in items):
+    if dtype and dtype.is_integer and any(each % 1 != 0 for each in items):
         raise DeclineError(f"{data} is not of type {dtype}")
     return builder.constant(data, dtype or (DType.F32 if fractional else DType.I64))
 

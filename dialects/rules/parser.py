@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, Final, cast
@@ -17,6 +18,9 @@ from ..errors import MeshwrightError, Place
 from . import syntax as s
 
 _CONSTANTS: Final = {"none": None, "true": True, "false": False, "inf": math.inf, **DTYPE_NAMES}
+_FOREIGN_TYPE: Final = re.compile(
+    r"(b?float|fp|u?int)\d+(e\d+m\d+\w*)?|float|double", re.IGNORECASE
+)
 _MAX_NESTING: Final = 40
 
 
@@ -83,7 +87,15 @@ class _ToSyntax(Transformer[Token, Any]):
     def _word(self, token: Token) -> s.Node:
         if token in _CONSTANTS:
             return s.Constant(self._at(token), _CONSTANTS[token])
-        return s.Name(self._at(token), str(token))
+        # As variables these would match anything, and the rule would fire where it must not.
+        name = s.Name(self._at(token), str(token))
+        if token.lower() in _CONSTANTS:
+            raise name.error(f"write {token.lower()}, or choose another name for a variable")
+        if _FOREIGN_TYPE.fullmatch(token):
+            raise name.error(f"{token} is not an element type; write f32, f16, bf16, i64, u8, ...")
+        if token.lower() == "nan":
+            raise name.error("NaN equals nothing, so it cannot be matched; use the op IsNaN")
+        return name
 
     def start(self, _: Meta, items: list[Any]) -> list[Any]:
         return items

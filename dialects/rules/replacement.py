@@ -89,7 +89,10 @@ class Replacement:
                 return _spread(targets, [*make(bindings, wanted), *[None] * omitted])
 
             return create
-        evaluate = self.expressions.compile(statement.value)
+        optional = isinstance(targets[0], s.Name) and targets[0].optional
+        evaluate = (self.expressions.compile if optional else self.expressions.given)(
+            statement.value
+        )
         if len(targets) == 1 and not s.is_pack(targets[0]):
             return lambda bindings, _: _spread(targets, [evaluate(bindings)])
         return lambda bindings, _: _spread(targets, evaluate(bindings))

@@ -32,11 +32,14 @@ class Function:
     call: Callable[..., Any]
     builds: bool = False
     """Whether it takes a `Builder` first, and so may only be used after `=>`."""
+    is_builtin: bool = False
+    """Whether None means that the result is unknown, as against an omitted operand."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    close = get_close_matches(name, list(known), n=1)
-    return f"; did you mean {close[0]}?" if close else ""
+    spellings = {each.lower(): each for each in known}
+    close = get_close_matches(name.lower(), spellings, n=1)
+    return f"; did you mean {spellings[close[0]]}?" if close else ""
 
 
 class Scope:

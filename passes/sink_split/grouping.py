@@ -12,7 +12,7 @@ from ...dialects.builder import Builder
 from ...dialects.dims import Dim
 from ...dialects.rules import DeclineError
 from ...dialects.rules.builtins import single_use
-from ...dialects.rules.evaluate import equal
+from ...dialects.rules.operators import equal
 from ...dialects.stacking import stack, stored_source
 from ...dialects.tensor import SMALL_CONSTANT_BYTES, array_of, users, weight_of
 from ...dialects.types import dtype_of, shape_of

@@ -61,6 +61,17 @@ TWO = "%c = onnx.Constant 2.0 : f32[]\n"
         ("Relu(a: [..., 4])", one("Relu %x"), True),
         ("Relu(a: [N, _]) where N != 1", one("Relu %x"), False),
         ("Relu(a: [N, _]) where not N == 1", one("Relu %x"), True),
+        ("Relu(a) where shape(a) != [1, 4]", one("Relu %x"), False),
+        ("Relu(a) where shape(a) != [1, 5]", one("Relu %x"), True),
+        ("Mul(a, c) where scalar(c) != 0", one("Mul %x, %z"), False),
+        ("Mul(a, c) where scalar(c) != 0", TWO + one("Mul %x, %c"), True),
+        ("Mul(a, c) where scalar(a) == scalar(c)", one("Mul %x, %z"), False),
+        ("Mul(a, c) where scalar(a) in [scalar(c)]", one("Mul %x, %z"), False),
+        ("Mul(a, c) where scalar(c) in [none, 1]", one("Mul %x, %z"), True),
+        ("Elu(a, alpha=v) where v <= 0.1", one("Elu %x {alpha = 0.1}"), True),
+        ("Elu(a, alpha=v) where v > 0.1", one("Elu %x {alpha = 0.1}"), False),
+        ("Softmax(a)", one("Softmax %x {axis = 1}"), True),
+        ("Softmax(a)", one("Softmax %x {axis = 0}"), False),
         ("Unary(a)", one("Tanh %x"), True),
         ("Unary(a)", one("Softmax %x"), False),
         ("com.example::Foo(a, n=1)", one('custom "com.example::Foo" %x {n = 1}'), True),
@@ -88,6 +99,38 @@ def test_unknown_dims_are_not_equal():
     assert not matches("Add(a: [N], b: [N])", body, "%x: f32[?], %z: f32[?]")
     assert not matches("Add(a: [s...], b: [s...])", body, "%x: f32[?], %z: f32[?]")
     assert matches("Add(a: [N], b: [M])", body, "%x: f32[?], %z: f32[?]")
+
+
+@pytest.mark.parametrize("condition", ["N == M", "N != 1", "dim(a, 0) == dim(b, 0)", "N in [M]"])
+def test_a_condition_on_unknown_dims_fails(condition):
+    pattern = f"Add(a: [N], b: [M]) where {condition}"
+    assert not matches(pattern, one("Add %x, %z", "f32[?]"), "%x: f32[?], %z: f32[?]")
+
+
+def test_a_tensor_is_not_compared_with_a_number():
+    with pytest.raises(MeshwrightError, match="a tensor is not a number; compare scalar"):
+        matches("Mul(a, c) where c != 2", TWO + one("Mul %x, %c"))
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        "y = Elu(x, alpha=1 / N);",
+        "y = Elu(x, alpha=scalar(x));",
+        "y = Clip(x, 1 / 2);",
+        "low = 1 / N; y = Clip(x, low);",
+    ],
+)
+def test_an_expression_without_a_value_is_not_left_out(new):
+    log = RuleLog(explained=frozenset({"r"}))
+    assert not rewrite(f"rule r {{ y = Relu(x: [_, N]); => {new} }}", one("Relu %x"), log=log)
+    assert "has no value here" in str(log.explanations()[1])
+
+
+@pytest.mark.parametrize("number", ["0.5", "like(0.5, x)", "inf"])
+def test_a_number_is_not_truncated_to_an_integer(number):
+    rule = f"rule r {{ y = Abs(x); => y = Mul(x, {number}); }}"
+    assert not rewrite(rule, one("Abs %x", "i32[4]"), "%x: i32[4]")
 
 
 def test_dims_are_solved_in_any_order():
