@@ -13,7 +13,7 @@ from ..base import Pass, Session
 from ..canonicalize import CANONICAL_RULES, Canonicalize, tidy
 from .rule_set import RULES
 
-for _functions in ("grouping", "parallel", "pieces", "siblings", "slices", "trees"):
+for _functions in ("grouping", "parallel", "pieces", "siblings", "slices", "stacks", "trees"):
     import_module(f"{__name__}.{_functions}")
 
 

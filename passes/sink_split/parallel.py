@@ -35,7 +35,7 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
     """What replaces each of `results(group)`."""
     kind = group.members[0].kind
     columns = list(zip(*group.inputs, strict=True))
-    divided = {i: column for i, column in enumerate(columns) if _is_divided(kind, column)}
+    divided = {i: column for i, column in enumerate(columns) if _is_divided(group, column)}
     inputs = [joined(builder, divided[i]) if i in divided else c[0] for i, c in enumerate(columns)]
     try:
         types = _shaped_types(group) if kind in _SHAPED else len(group.members[0].results)
@@ -61,12 +61,14 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
     return found
 
 
-def _is_divided(kind: str, column: Sequence[SSAValue | None]) -> bool:
+def _is_divided(group: Group, column: Sequence[SSAValue | None]) -> bool:
     """Whether an operand is pieces of one Split, in order, as against one common value."""
     if len({weight_of(value) or value for value in column}) == 1:
         return False
-    splits = {producer(value, "Split") for value in column}
+    kind, splits = group.members[0].kind, {producer(value, "Split") for value in column}
     if len(splits) != 1 or None in splits:
+        if kind in ("MatMul", "Gemm", "MatMulInteger") and not has_known_sizes(group.split):
+            raise DeclineError("its sizes are known only at run time, and grouping needs them")
         raise DeclineError(f"the other operands of {kind} differ from piece to piece")
     order = [index_of(cast("SSAValue", value)) for value in column]
     if order != sorted(set(order)):

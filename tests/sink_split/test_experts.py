@@ -263,3 +263,46 @@ def test_integer_matmuls_are_grouped(tmp_path, sizes, zeros):
     assert kinds(compiled.model) == {"quant.quantize": 1, "tensor.grouped_matmul_integer": 1}
     assert compiled.count("MatMulInteger") == (1 if (sizes, zeros) == ([2, 2], None) else 2)
     compiled.check()
+
+
+def stacked_experts(take, order="012", rows="C"):
+    """Three experts, each on one item of `[3, rows, 8]`, with their results stacked."""
+    experts = " ".join(f"h{e} = MatMul(x{e}, w{e}) u{e} = Unsqueeze(h{e}, first)" for e in "012")
+    return onnx_model(
+        f"""(float[3, {rows}, 8] x) => (float[3, {rows}, 4] y) {{
+            {take} {experts} y = Concat<axis=0>({", ".join(f"u{e}" for e in order)}) }}""",
+        first=np.array([0]),
+        **{f"i{e}": np.array(e) for e in range(3)},
+        **{f"w{e}": (8, 4) for e in range(3)},
+    )
+
+
+UNBIND = "p0, p1, p2 = Split<num_outputs=3>(x) " + " ".join(
+    f"x{e} = Squeeze(p{e}, first)" for e in range(3)
+)
+INDEX = " ".join(f"x{e} = Gather(x, i{e})" for e in range(3))
+
+
+@pytest.mark.parametrize("take", [UNBIND, INDEX], ids=["unbind", "index"])
+@pytest.mark.parametrize("rows", ["C", 1, 5])
+def test_stacked_experts_are_one_batch(tmp_path, take, rows):
+    compiled = compile_model(stacked_experts(take, rows=rows), tmp_path, "sink-split")
+    assert kinds(compiled.model) == {"Reshape": 2, "tensor.grouped_matmul": 1}
+    assert compiled.count("MatMul") == 1
+    compiled.check()
+
+
+def test_stacked_experts_keep_their_order(tmp_path):
+    compile_model(stacked_experts(INDEX, order="102"), tmp_path, "sink-split").check()
+
+
+def test_sizes_known_at_run_time_are_given_as_the_reason(tmp_path):
+    source = onnx_model(
+        """(float[N, 8] x, int64[2] counts) => (float[N, 4] y) {
+            a, b = Split(x, counts)
+            c = MatMul(a, w0) d = MatMul(b, w1) y = Concat<axis=0>(c, d) }""",
+        w0=(8, 4),
+        w1=(8, 4),
+    )
+    [remark] = compile_model(source, tmp_path, "sink-split").report.diagnostics
+    assert "known only at run time" in remark.message

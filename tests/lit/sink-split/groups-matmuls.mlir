@@ -44,3 +44,24 @@ onnx.graph @unequal_groups_with_scales_of_their_own(%x: i8[4, 8]) {
   %d = onnx.MatMul %fb, %w1 : f32[3, 3]
   onnx.return %c, %d
 }
+
+// -----
+
+// CHECK-LABEL: @stacked_experts
+// CHECK:       %[[ROWS:.*]] = onnx.Reshape %x : f32[2*C, 8]
+// CHECK:       %[[H:.*]] = tensor.grouped_matmul %[[ROWS]], {{.*}}sizes = [C, C]
+// CHECK-NEXT:  onnx.Reshape %[[H]] : f32[2, C, 3]
+onnx.graph @stacked_experts(%x: f32[2, C, 8]) {
+  %w0 = onnx.Constant random(1) : f32[8, 3]
+  %w1 = onnx.Constant random(2) : f32[8, 3]
+  %first = onnx.Constant [0] : i64[1]
+  %p0, %p1 = onnx.Split %x {axis = 0} : f32[1, C, 8], f32[1, C, 8]
+  %x0 = onnx.Squeeze %p0, %first : f32[C, 8]
+  %x1 = onnx.Squeeze %p1, %first : f32[C, 8]
+  %h0 = onnx.MatMul %x0, %w0 : f32[C, 3]
+  %h1 = onnx.MatMul %x1, %w1 : f32[C, 3]
+  %u0 = onnx.Unsqueeze %h0, %first : f32[1, C, 3]
+  %u1 = onnx.Unsqueeze %h1, %first : f32[1, C, 3]
+  %y = onnx.Concat %u0, %u1 {axis = 0} : f32[2, C, 3]
+  onnx.return %y
+}
