@@ -23,15 +23,20 @@ RULES.builder(reshaped)
 
 
 @RULES.function
+def all_are(x: SSAValue, *others: SSAValue) -> bool:
+    return all(other is x for other in others)
+
+
+@RULES.function
 def copies_blocks(x: SSAValue, copied: SSAValue, block: Dim | None) -> bool:
-    """Whether an Expand or a Tile of `x` puts copies right after each run of `block` elements."""
+    """Whether `copied` has the copies of `x` right after each run of `block` elements."""
     after = sizes(copied)
     before = (1,) * (len(after) - len(sizes(x))) + sizes(x)
     grown = [axis for axis, size in enumerate(after) if size != before[axis]]
     if len(grown) != 1:
         return False
     # A symbolic size that Expand changes may be 1 or not.
-    is_copied = before[grown[0]] == 1 or producer(copied, "Tile") is not None
+    is_copied = before[grown[0]] == 1 or producer(copied, "Expand") is None
     return is_copied and total(before[grown[0] :]) == block
 
 

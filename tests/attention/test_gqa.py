@@ -47,6 +47,7 @@ def has_past(op):
         (EXPAND, {}),
         (EXPAND, {"at2": [-3]}),
         (EXPAND.replace("Expand", "Tile"), {}),
+        ("u# = Unsqueeze(c#, at2) e# = Concat<axis=2>(u#, u#) r# = Reshape(e#, heads)", {}),
         ("e# = Tile(c#, rows) r# = Reshape(e#, heads)", {"rows": [1, 1, 2, 1]}),
         ("r# = Gather<axis=1>(c#, each)", {"each": [0, 0, 1, 1]}),
     ],
@@ -228,3 +229,16 @@ def test_second_step_is_fed_from_the_first(tmp_path):
     first = check(compiled, S=3, P=0)
     assert list(first) == ["y", "ck", "cv"]
     compiled.check({**feeds_for(compiled, S=1), "pk": first["ck"], "pv": first["cv"]})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "r# = Concat<axis=1>(c#, c#)",
+        "u# = Unsqueeze(c#, at2) n# = Neg(u#) e# = Concat<axis=2>(u#, n#) r# = Reshape(e#, heads)",
+    ],
+)
+def test_other_concats_of_heads_are_not_repeats(tmp_path, nodes):
+    compiled = fuse(tmp_path, f"{CONCATS} {both(nodes)} {ATTEND}")
+    assert kv_heads(attention(compiled)) == 4
+    check(compiled)

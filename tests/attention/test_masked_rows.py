@@ -76,3 +76,16 @@ def test_the_three_kinds_of_empty_row(tmp_path):
     op, _, y = check(SPELLINGS["added"], -np.inf, True, np.float32, tmp_path)
     assert not y[0, :, :2].any()
     assert op.operands[3] is op.parent.args[3]
+
+
+def test_nan_to_num_is_a_nan_guard(tmp_path):
+    nodes = f"""{QK} l = Where(keep, s, ninf) p = Softmax<axis=-1>(l)
+        n = IsNaN(p) a = Where(n, zero, p)
+        wide = Cast<to=11>(a) i = IsInf(wide) above = Greater(a, zero) high = And(i, above)
+        b = Where(high, three, a)
+        low = IsInf<detect_positive=0>(b) w = Where(low, lowest, b) y = MatMul(w, v)"""
+    compiled = compile_model(model(f"{QKV}, bool[B,1,S,T] keep", nodes), tmp_path, "fuse-attention")
+    attention(compiled)
+    feeds = feeds_for(compiled)
+    feeds["keep"][0, 0, 0] = False
+    assert not compiled.check(feeds)["y"][0, :, 0].any()

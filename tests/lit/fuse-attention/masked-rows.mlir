@@ -50,3 +50,19 @@ onnx.graph @unguarded_infinity_still_gives_nan(%q: f32[B, 4, S, 8], %kt: f32[B, 
   %y = onnx.MatMul %p, %v : f32[B, 4, S, 8]
   onnx.return %y
 }
+
+// -----
+
+// CHECK-LABEL: @weights_are_never_infinite
+// CHECK-NEXT:  onnx.Attention %q, %k, %v
+// CHECK-NEXT:  onnx.return
+onnx.graph @weights_are_never_infinite(%q: f32[B, 4, S, 8], %k: f32[B, 4, T, 8], %v: f32[B, 4, T, 8]) {
+  %large = onnx.Constant 1000.0 : f32[]
+  %kt = onnx.Transpose %k {perm = [0, 1, 3, 2]} : f32[B, 4, 8, T]
+  %s = onnx.MatMul %q, %kt : f32[B, 4, S, T]
+  %p = onnx.Softmax %s : f32[B, 4, S, T]
+  %infinite = onnx.IsInf %p : bool[B, 4, S, T]
+  %w = onnx.Where %infinite, %large, %p : f32[B, 4, S, T]
+  %y = onnx.MatMul %w, %v : f32[B, 4, S, 8]
+  onnx.return %y
+}
