@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Final, cast
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, SSAValue, Use
 
 from .dims import Expr, as_symbol, symbols
 from .graph import GraphOp, block_ops, walk
@@ -39,6 +39,12 @@ def replace(op: Op, values: Sequence[SSAValue | None]) -> None:
         if new is not None:
             old.replace_all_uses_with(new)
     erase(op)
+
+
+def redirect(uses: Iterable[Use], value: SSAValue) -> None:
+    """Make these uses read `value`. List them before building a `value` that is itself a use."""
+    for use in uses:
+        use.operation.operands[use.index] = value
 
 
 def is_repeatable(op: Op) -> bool:

@@ -183,6 +183,17 @@ def _reduce(op: Op, arrays: Sequence[Array]) -> Any:
     return reduce(arrays[0].astype(object), axes or None, keepdims=bool(op.attr("keepdims")))
 
 
+@_kernel("ScatterElements")
+def _scatter(op: Op, arrays: Sequence[Array]) -> Array:
+    """Changes entries of a shape."""
+    data, indices, updates = arrays
+    if data.ndim != 1 or op.attr("reduction") != "none" or dtype_of(op.results[0]) not in _SIZES:
+        raise UnprovenError
+    changed = data.astype(object)
+    changed[_constant(indices)] = updates
+    return changed
+
+
 _KERNELS.update(
     Gather=lambda op, xs: xs[0].take(_constant(xs[1]), op.attr("axis")),
     Concat=lambda op, xs: np.concatenate(xs, op.attr("axis")),

@@ -38,7 +38,7 @@ def _attention(op: Op) -> Rule:
     kv_heads, new_length, _ = _heads(op, k, "kv_num_heads")
     batch, kv, group = fresh([unify(op, q[0], k[0]), kv_heads, quotient(q_heads, kv_heads)])
     rows = Factor(q_length, Role.POSITIONAL if has_positions(op) else Role.PARALLEL)
-    if has_positions(op) and op.input(6) is not None:
+    if has_positions(op) and (op.input(6) is not None or len(op.results) > 3):
         rows.role = Role.WHOLE
     past_length = 0 if op.input(4) is None else (ranked(op.input(4))[2:3] or (None,))[0]
     total_length = None if past_length is None or new_length is None else past_length + new_length

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..dims import same
 from ..op import Op
 from ..tensor import dims_of, ints_of
+from ..types import dtype_of
 from .rule import Axis, Factor, NoRuleError, Role, Rule, Sum, axis_of, factors, fresh, ranked
 
 
@@ -12,7 +13,8 @@ from .rule import Axis, Factor, NoRuleError, Role, Rule, Sum, axis_of, factors, 
 def _gather(op: Op) -> Rule:
     data, indices = fresh(ranked(op.operands[0])), fresh(ranked(op.operands[1]))
     axis = axis_of(op, op.attr("axis"), len(data))
-    data[axis].role = Role.LOOKUP
+    dtype = dtype_of(op.operands[0])
+    data[axis].role = Role.LOOKUP if dtype.is_float or dtype.is_integer else Role.WHOLE
     layout: list[Axis] = list(data)
     size, index = data[axis].size, ints_of(op.operands[1]) or ()
     if isinstance(size, int) and len(index) == 1 and -size <= index[0] < size:

@@ -74,7 +74,7 @@ def _slice(op: Op) -> Rule:
     result, written = list(source), dims_of(op.input(1)) or ()
     for axis, span in spans.items():
         size, start, length = shape[axis], span.start, span.length
-        if size is None or start is None or length is None:
+        if size is None or start is None or length is None or length == 0:
             source[axis], result[axis] = fresh([size, length], Role.WHOLE)
             continue
         result[axis] = kept = Factor(length, Role.POSITIONAL)

@@ -45,7 +45,8 @@ def annotate_sequence(
                 session.remark(op, f"K and V are gathered instead: {error}")
         elif op.kind == "Softmax" and strategy != "gather":
             session.remark(op, "K and V are gathered instead: this is not an Attention op")
-        used["gather"] += op.kind in ("Attention", "Softmax")
+        if op.kind in ("Attention", "Softmax"):
+            used["gather"] += len(ranked(op.operands[0])) - 2 in dict(division.needs[0])
         if op.kind == "Attention" or division.rule.is_matmul:
             if note is None:
                 annotate(op, index, axis, division.needs[index])
@@ -55,9 +56,17 @@ def annotate_sequence(
         "ulysses": "with the sequence exchanged for heads",
         "tensorrt": "as TensorRT's multi-device Attention",
     }
-    lines = [
-        f"{matmuls} of {len(program.weight_index)} weight matmuls work on a part of the sequence"
+    cuts = [
+        cut
+        for op in program.weight_index
+        if op in divisions
+        for cut in divisions[op].parts.values()
     ]
+    sizes = ", ".join(dict.fromkeys(str(cut.extent * cut.inner) for cut in cuts))
+    lines = [
+        f"{matmuls} of {len(program.weight_index)} weight matmuls work on a part of the dim {sizes}"
+    ]
+    lines = lines if cuts else []
     lines += [f"{counted(count, 'attention')} {how[name]}" for name, count in used.items() if count]
     divided = [op.label for op in program.weight_index if op in divisions]
     whole = [op.label for op in program.weight_index if op not in divisions]

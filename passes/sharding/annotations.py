@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
 from ...dialects.collective import ShardOp
+from ...dialects.edit import redirect
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp, ReturnOp
 from ...dialects.op import Op
@@ -39,8 +40,7 @@ def annotate_result(value: SSAValue, mesh_axis: str, cuts: Cuts) -> None:
     """Ask for `value` to be held so by the time anything reads it."""
     uses = list(value.uses)
     held = _wrap(Builder.after(value), value, mesh_axis, sharding=Sharding(mesh_axis, cuts))
-    for use in uses:
-        use.operation.operands[use.index] = held
+    redirect(uses, held)
 
 
 def _wrap(builder: Builder, value: SSAValue | None, mesh_axis: str, **how: object) -> SSAValue:

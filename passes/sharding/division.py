@@ -10,7 +10,7 @@ from ...dialects.dims import Dim
 from ...dialects.op import Op
 from ...dialects.sharding import Cut
 from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum
-from ...dialects.table.rule import size_of
+from ...dialects.table.rule import factors_in, size_of
 from . import cuts
 from .cuts import Cuts
 
@@ -167,10 +167,16 @@ def pull(
     division = _start(op, rule, ranks)
     for index, need in wanted.items():
         division.spread(layout_at(division.rule.results, index), need)
-    division.finish(allowed)
-    if not all(cuts.contains(division.gives[index], need) for index, need in wanted.items()):
-        raise BlockedError(op, "has another result that is needed whole")
-    return division
+    if len(wanted) > 1:
+        # Results share factors, and one that any of them needs whole cannot be divided.
+        for index, need in wanted.items():
+            own, layout = _start(op, rule, ranks), layout_at(division.rule.results, index) or ()
+            own.spread(layout, need)
+            for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
+                division.parts.pop(factor, None)
+        if not division.parts:
+            raise BlockedError(op, "has another result that is needed whole")
+    return division.finish(allowed)
 
 
 def narrowed(op: Op, rule: Rule | None, ranks: int, index: int) -> Cuts:

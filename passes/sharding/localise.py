@@ -71,10 +71,12 @@ def _division(op: Op, ranks: int) -> Division:
 
 
 def _movable(dtype: DType) -> DType:
-    """A type that holds the same values, and that Gather, Slice and Concat take."""
+    """A type that holds the same values, and that Gather, Slice, Pad and Concat take."""
     if dtype.is_float and dtype.bits <= 8:
         return DType.F32
-    return DType.I8 if dtype.is_integer and dtype.bits < 8 else dtype
+    if dtype.is_integer and dtype.bits in (2, 4, 16):
+        return DType.I32 if dtype.bits == 16 else DType.I8
+    return dtype
 
 
 def _transfer(op: Op, x: SSAValue, held: Cuts, need: Cuts, mesh_axis: str) -> SSAValue:

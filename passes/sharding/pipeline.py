@@ -21,6 +21,7 @@ from .insert import cuts_of, insert_collectives
 from .localise import localise
 from .program import Program
 from .propagate import Policy, check_annotations, propagate
+from .randomness import share_random_values
 from .summary import totals, weight_bytes
 
 
@@ -105,6 +106,8 @@ class ShardingPass(Pass):
         insert_collectives(graph, axis)
         self._stage("shard-collectives", graph, session)
         localise(graph, axis)
+        if divided:
+            share_random_values(graph, axis)
         self.finish(graph, session)
         merge_duplicates(graph.block)
         remove_dead(graph)

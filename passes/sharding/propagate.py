@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
 from ...dialects.collective import ShardOp
-from ...dialects.edit import replace
+from ...dialects.edit import redirect, replace
 from ...dialects.errors import MeshwrightError
 from ...dialects.graph import GraphOp, ReturnOp
 from ...dialects.op import Op
@@ -245,7 +245,6 @@ class _Propagation:
                 if rule.bias_scale != 1:
                     bias = builder.op("Mul", bias, builder.like(rule.bias_scale, bias))
                 total = builder.op("Add", total, bias) if rule.bias_scale else total
-            for use in uses:
-                use.operation.operands[use.index] = total
+            redirect(uses, total)
             set_name(total, name)
             set_name(result, name and f"{name}.partial")

@@ -10,8 +10,9 @@ from xdsl.ir import SSAValue
 
 from ...dialects.builder import Builder
 from ...dialects.collective import AllReduceOp
-from ...dialects.edit import erase, replace
-from ...dialects.graph import GraphOp
+from ...dialects.dims import symbols
+from ...dialects.edit import erase, redirect, replace
+from ...dialects.graph import GraphOp, graph_of
 from ...dialects.op import Op
 from ...dialects.sharding import Sharding
 from ...dialects.table import rule_of
@@ -22,6 +23,7 @@ from .program import elements
 
 _LATENCY: Final = 1 << 12
 """What starting an all-reduce costs, in elements."""
+_UNBOUNDED: Final = 1 << 60
 
 
 @dataclass
@@ -40,7 +42,7 @@ def place_reductions(graph: GraphOp, mesh_axis: str) -> None:
     for op in graph.ops:
         if op.name == AllReduceOp.name and op.attr("over") == mesh_axis:
             if op.attr("reduce") == "sum":
-                pending[op.results[0]] = _Pending(op, [], elements(op.results[0]) + _LATENCY, True)
+                pending[op.results[0]] = _Pending(op, [], _cost(op), True)
         elif _is_addition(op):
             if not _extend(op, pending) and not _feeds_addition(op):
                 _regroup(op, pending)
@@ -53,6 +55,17 @@ def place_reductions(graph: GraphOp, mesh_axis: str) -> None:
             todo += node.terms
         elif node.terms:
             _reduce_at(node, mesh_axis)
+
+
+def _cost(op: Op) -> int:
+    """Of reducing the op's result. One whose size depends on data, as an expert's, goes last."""
+    graph = graph_of(op)
+    assert graph is not None
+    sizes = symbols(type_of(op.results[0]).size)
+    unnamed = {name for name in sizes if name.startswith("?")}
+    for value in graph.block.args if unnamed else ():
+        unnamed -= symbols(type_of(value).size)
+    return _UNBOUNDED if unnamed else elements(op.results[0]) + _LATENCY
 
 
 def _is_whole(op: Op) -> bool:
@@ -88,7 +101,7 @@ def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
     for group in rule.linear if rule else ():
         if free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group):
             terms = [pending.pop(free[i]) for i in group if i in free]
-            earlier, here = sum(term.cost for term in terms), elements(op.results[0]) + _LATENCY
+            earlier, here = sum(term.cost for term in terms), _cost(op)
             pending[op.results[0]] = _Pending(op, terms, min(earlier, here), here < earlier)
             return True
     return False
@@ -124,8 +137,7 @@ def _reduce_at(node: _Pending, mesh_axis: str) -> None:
     [result], todo = node.op.results, [node]
     uses, name, builder = list(result.uses), name_of(result), Builder.after(result)
     total = builder.create(AllReduceOp.name, [result], {"over": mesh_axis}, [type_of(result)])
-    for use in uses:
-        use.operation.operands[use.index] = total.results[0]
+    redirect(uses, total.results[0])
     set_name(total.results[0], name)
     while todo:
         step = todo.pop()

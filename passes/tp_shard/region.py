@@ -203,7 +203,9 @@ class Trial:
             raise BlockedError(op, "has a result that every rank needs whole")
         return need
 
-    def branch(self, op: Op, index: int, held: Cuts, side: _Side, depth: int) -> bool:
+    def branch(
+        self, op: Op, index: int, held: Cuts, side: _Side, depth: int, computed: bool = False
+    ) -> bool:
         """Whether another reader can work on the parts: it ends in a sum or in a graph output."""
         program = self.program
         if op in side.divisions or op in self.region.divisions:
@@ -219,14 +221,18 @@ class Trial:
             return False
         side.divisions[op] = division
         if division.rule.is_matmul:
-            return bool(division.partial) and depth == _LONGEST_BRANCH
+            # Only a block's last matmul may join: one that widens, or that follows arithmetic,
+            # belongs to the next block.
+            narrows = elements(op.results[0]) < 2 * elements(op.operands[index])
+            return bool(division.partial) and narrows and not computed
+        computed |= division.rule.linear != ((0,),)
         if not division.roles <= SILENT and Role.STATISTIC not in self.roles:
             return False
         for result, cuts in zip(op.results, division.gives, strict=True):
             for user, at in program.reads(result) if cuts else ():
                 if user is program.graph.terminator:
                     side.outputs[at] = result
-                elif not self.branch(user, at, cuts, side, depth - 1):
+                elif not self.branch(user, at, cuts, side, depth - 1, computed):
                     return False
         return True
 

@@ -92,6 +92,9 @@ def explain(
             v in program.static and len(shape_of(v) or ()) > 1 for v in op.operands
         ):
             blocks.append((op, [op], f"{op.kind} has a weight but no rule for dividing it"))
+    convolutions = [op for op in program.ops if op.kind == "Conv"]
+    if convolutions and not regions:
+        blocks.append((convolutions[0], convolutions[:1], "no convolution is divided"))
     found: list[dict[str, Any]] = []
     for op, members, reason in sorted(blocks, key=lambda block: program.order[block[0]]):
         others = [member.label for member in members if member is not op]

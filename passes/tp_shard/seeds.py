@@ -16,7 +16,7 @@ from ...dialects.op import Op
 from ...dialects.table import Axis, Factor, Layout, Role, Sum
 from ...dialects.table.rule import factors_in, size_of
 from ...dialects.types import shape_of
-from ..sharding.annotations import annotation_of, open_axis, requested
+from ..sharding.annotations import annotation_of, describe, open_axis, requested
 from ..sharding.cuts import Cuts
 from ..sharding.division import ANY_ROLE, BlockedError, push
 from ..sharding.program import Program, elements
@@ -34,19 +34,25 @@ def choose_regions(program: Program, *, vocabulary: bool) -> tuple[list[Region],
     # A matmul that widens its input is usually a block's first, so it waits for the others.
     widths = {op: chooser.widths(op) for op in program.weight_index}
     chooser.add_blocks([op for op, (k, n) in widths.items() if n < 2 * k])
-    heads = [op for op in chooser.final_matmuls() if widths[op][0] != widths[op][1]]
-    heads = [op for op in heads if 2 * widths[op][1] >= widths[op][0]]
+    largest = max((k * n for k, n in widths.values()), default=0)
+    heads = [op for op in chooser.final_matmuls() if _is_head(*widths[op], largest)]
     if vocabulary:
         chooser.add_heads(heads)
         chooser.add_embeddings()
     else:
-        unpaired = [op for op in heads if chooser.reasons.get(op, _UNPAIRED) == _UNPAIRED]
-        chooser.reasons.update(dict.fromkeys(unpaired, "the option vocabulary is off"))
+        chooser.reasons.update(
+            dict.fromkeys(chooser.unpaired(heads), "the option vocabulary is off")
+        )
     late = [op for op, (k, n) in widths.items() if 2 * k <= n < _NARROWEST * k]
     chooser.add_blocks([op for op in late if vocabulary or op not in heads])
     if vocabulary and not chooser.regions:
-        chooser.add_heads(chooser.final_matmuls())
+        chooser.add_heads(chooser.unpaired(chooser.final_matmuls()))
     return sorted(chooser.regions, key=lambda r: program.order[r.seed.op]), chooser.reasons
+
+
+def _is_head(inner: int, width: int, largest: int) -> bool:
+    """Whether a last matmul repays a gather, as a pooler, classifier or adapter does not."""
+    return inner != width and 2 * width >= inner and 8 * inner * width >= largest
 
 
 def _axes_with(layout: Layout | None, role: Role) -> list[int]:
@@ -78,6 +84,10 @@ class _Chooser:
             for axis in axes:
                 sizes[side] *= estimate(shape[axis])
         return sizes[0], sizes[1]
+
+    def unpaired(self, matmuls: list[Op]) -> list[Op]:
+        """Those that are not the end of a block which failed to divide."""
+        return [op for op in matmuls if self.reasons.get(op, _UNPAIRED) == _UNPAIRED]
 
     def accept(self, region: Region) -> None:
         self.regions.append(region)
@@ -113,7 +123,9 @@ class _Chooser:
     ) -> Region | None:
         """The best balanced cut of an operand that carries back furthest."""
         program, best = self.program, None
-        self.reasons.setdefault(op, f"its weight is too small for {program.ranks} ranks")
+        note = annotation_of(op.operands[index], program.mesh_axis)
+        small = f"its weight is too small for {program.ranks} ranks"
+        self.reasons.setdefault(op, f"an annotation asks for {describe(note)}" if note else small)
         for cuts in self.choices(op, index, axes):
             try:
                 seed = push(op, program.rule(op), program.ranks, index, cuts, ANY_ROLE)

@@ -52,6 +52,7 @@ FILL = "y = ConstantOfShape(n)"
             "f32[2, B, S, 8]",
         ),
         (f"t = Sub(s, n1) n = Max(t, n0) {FILL}", "f32[max(0, S - 1)]"),
+        ("t = Shape(x) u = ScatterElements(t, n0, n3) y = ConstantOfShape(u)", "f32[3, S, 8]"),
         (f"n = Mod(s, n3) {FILL}", "f32[S - 3*floordiv(S, 3)]"),
         (f"{FLOAT_S} q = Div(f, third) n = Cast<to=7>(q) {FILL}", "f32[floordiv(S, 3)]"),
         (

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, parse
+from meshwright.dialects.dims import symbol
 from meshwright.dialects.dtypes import DType
 from meshwright.dialects.table.slicing import FAR
+from meshwright.dialects.types import tensor
 from support import compile_model
 from support.blocks import B, Net, P, S, collectives, stored
 
@@ -279,3 +281,61 @@ def test_a_divided_model_is_not_divided_again():
     assert model.text() == once
     with pytest.raises(MeshwrightError, match="already divided over 2 ranks"):
         model.run("tp-shard", ranks=4)
+
+
+def test_all_ranks_use_one_draw_of_a_random_op(tmp_path):
+    net = Net(x=[B, 8])
+    noisy = net.op("Dropout", net.inputs[0], net.like(0.5, net.inputs[0]), net.constant(True))
+    compiled = compile_model(net.text(noisy=noisy, y=net.mlp(noisy, 16)), tmp_path, "tp-shard")
+    found = compiled.run({"x": np.ones((64, 8), np.float32)})
+    assert collectives(compiled) == ["broadcast", "all_reduce"]
+    assert 0 < np.count_nonzero(found["noisy"]) < 512
+    plain = compile_model(mlp(), tmp_path).run({"x": found["noisy"]})
+    np.testing.assert_allclose(found["y"], plain["y"], atol=1e-5)
+
+
+def test_two_streams_that_share_one_attention(tmp_path):
+    net = Net(a=[B, 3, 16], b=[B, 5, 16])
+    q, k, v = (net.concat([net.heads(net.linear(x, 16), 4) for x in net.inputs], 2) for _ in "qkv")
+    joint = net.merge(net.attend(q, k, v))
+    y, z = (net.linear(net.slice(joint, 1, *span), 16) for span in ((0, 3), (3, 8)))
+    compiled = shard(net.text(y=y, z=z), tmp_path)
+    assert "6 column-parallel + 2 row-parallel" in str(compiled.report)
+
+
+def test_experts_that_gather_their_own_rows_share_one_all_reduce(tmp_path):
+    net = Net(x=[B, 8], first=(DType.I64, [B]), second=(DType.I64, [B]))
+    x, *choices = net.inputs
+    total = net.create("ConstantOfShape", [], results=[x.type]).results[0]
+    for index, chosen in enumerate(choices):
+        kind = tensor(DType.I64, [1, symbol(f"?{index}")])
+        rows = net.transpose(net.create("NonZero", [chosen], results=[kind]).results[0], [1, 0])
+        y = net.linear(net.op("Relu", net.linear(net.op("GatherND", x, rows), 16)), 8)
+        total = net.op("ScatterND", total, rows, y, reduction="add")
+    compiled = compile_model(net.text(y=total), tmp_path, "tp-shard")
+    assert collectives(compiled) == ["all_reduce"]
+    compiled.check(B=9)
+
+
+def test_an_empty_slice_of_a_divided_value(tmp_path):
+    net = Net(x=[B, 8])
+    hidden = net.linear(net.inputs[0], 16, "up")
+    nothing = net.op("ReduceSum", net.op("Slice", hidden, [4], [4], [1]), [1])
+    y = net.op("Add", net.linear(hidden, 8), nothing)
+    assert shapes(shard(net.text(y=y), tmp_path, options="divide=up:1"), "up") == [(8, 8)] * 2
+
+
+def test_a_table_of_strings_is_no_embedding():
+    net = Net(ids=(DType.I64, [B]))
+    words = net.constant(np.array([["a", "b"]] * 4))
+    assert "divided nothing" in str(
+        parse(net.text(y=net.op("Gather", words, net.inputs[0]))).run("tp-shard")
+    )
+
+
+def test_more_ranks_than_heads_share_the_scores_and_divide_the_values(tmp_path):
+    net = Net(x=[B, S, 16])
+    q, k, v = net.split(net.reshape(net.linear(net.inputs[0], 48, "qkv"), [B, S, 6, 8]), 2, [2] * 3)
+    y = net.merge(net.attend(*(net.transpose(x, [0, 2, 1, 3]) for x in (q, k, v))))
+    compiled = shard(net.text(y=net.linear(y, 16, "o")), tmp_path, 4)
+    assert (shapes(compiled, "qkv"), shapes(compiled, "o")) == ([(16, 24)] * 4, [(4, 16)] * 4)

@@ -1,0 +1,27 @@
+"""Makes the ranks agree on random values, which each would otherwise draw for itself."""
+
+from __future__ import annotations
+
+from ...dialects.builder import Builder
+from ...dialects.collective import BroadcastOp
+from ...dialects.edit import RANDOM_OPS, redirect
+from ...dialects.graph import GraphOp, walk
+from ...dialects.op import Op
+from ...dialects.table import rule_of
+from ...dialects.types import TensorType
+
+
+def _is_random(op: Op) -> bool:
+    """A Dropout that is switched off has a rule."""
+    inner = (each for region in op.regions for each in walk(region.block))
+    return any(each.kind in RANDOM_OPS and rule_of(each) is None for each in (op, *inner))
+
+
+def share_random_values(graph: GraphOp, mesh_axis: str) -> None:
+    for op in graph.ops:
+        if (op.regions or op.kind in RANDOM_OPS) and _is_random(op):
+            for result in (result for result in op.results if result.first_use):
+                if not isinstance(result.type, TensorType):
+                    raise op.error("gives random values that the ranks cannot share: not a tensor")
+                uses = list(result.uses)
+                redirect(uses, Builder.after(result).op(BroadcastOp.name, result, over=mesh_axis))
