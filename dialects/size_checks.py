@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, cast
 
-from .dims import Expr, PerRank, as_symbol, symbols
+from .dims import Expr, PerRank, Polynomial, symbols
 from .graph import GraphOp, walk
 from .op import Op
 from .signature import SHAPE_OPERANDS
@@ -23,7 +23,9 @@ def check_sizes(graph: GraphOp) -> None:
             seen.add(kind)
             for dim in kind.shape or () if isinstance(kind, TensorType) else ():
                 _check_ranks(op, dim, axes)
-                known.update(filter(None, [as_symbol(dim)]))
+                # The writer can solve a sum such as `S + P` for a symbol, or says that it cannot.
+                terms = dim.terms if isinstance(dim, Polynomial) else ()
+                known.update(t[0].name for t in terms if len(t) == 1 and not t[0].args)
 
     for value in graph.block.args:
         note(graph, value.type)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -64,10 +63,10 @@ def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
         over = op.attr("over")
         first: Dim = sum(per_rank(axis, mesh.group(0, axis)) for axis in mesh.axes if axis != over)
         along = mesh.group(0, over)
-        members: Iterable[tuple[int, ...]] = zip(
-            *map(op.groups.members, range(len(along))), strict=True
-        )
-        attributes["groups"] = [first + per_rank(over, [along[i] for i in at]) for at in members]
+        members = [op.groups.members(position) for position in range(len(along))]
+        attributes["groups"] = [
+            first + per_rank(over, [along[group[i]] for group in members]) for i in range(op.ranks)
+        ]
         attributes["group_size"] = op.ranks
     return attributes
 

@@ -92,7 +92,10 @@ def test_sizes_inside_regions_and_from_data(tmp_path):
     assert [*compiled.run({"x": x, "c": np.array(False)}).values()] == [6, 6]
 
 
-def test_a_size_that_nothing_has_is_refused(tmp_path):
-    text = "onnx.graph @main(%x: f32[1]) {\n%y = onnx.Expand %x : f32[N]\nonnx.return %y }"
-    with pytest.raises(MeshwrightError, match=r"2:1: error: Expand: needs the size N"):
+def test_a_size_that_cannot_be_solved_for_is_refused(tmp_path):
+    text = """onnx.graph @main(%x: f32[1], %sum: f32[M + N]) {
+      %y = onnx.Expand %x : f32[N]
+      onnx.return %y
+    }"""
+    with pytest.raises(MeshwrightError, match=r"2:7: error: Expand: needs the size N"):
         compile_model(text, tmp_path)
