@@ -48,6 +48,7 @@ def main(path: Path) -> None:
             [{0: "batch_size", 2: "past_length"}] * len(caches),
         ),
         opset_version=18,
+        optimize=False,  # It takes minutes, and opt-tool folds the same things in seconds.
     )
 
 

@@ -23,7 +23,7 @@ from ...dialects.memory.footprint import Sizes
 from ...dialects.op import Op
 from ...dialects.signature import SHAPE_OPERANDS
 from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
-from ...dialects.table.rule import factors_in, ranked
+from ...dialects.table.rule import axis_of, factors_in, ranked
 from ...dialects.tensor import ConstantOp, producer
 from ...dialects.types import TensorType, dtype_of, shape_of, tensor
 from ...dialects.values import name_of
@@ -213,7 +213,7 @@ class _Cutter:
         """Each piece replaces the rows that it has. An index out of range still fails."""
         table, given = op.operands
         shape = ranked(table)
-        axis, dtype = op.attr("axis") % len(shape), dtype_of(given)
+        axis, dtype = axis_of(op, op.attr("axis"), len(shape)), dtype_of(given)
         _, rows = _Piece(0, 1, 1).of(shape[axis])
 
         def against(kind: str, x: SSAValue, number: Dim) -> SSAValue:
