@@ -170,5 +170,5 @@ def parse_module(
     text: str, file: str = "<text>", *, folder: Path | None = None, first_line: int = 1
 ) -> ModuleOp:
     """Parse without verifying. Relative weight paths start at `folder`."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return ModuleParser(text, file, (folder or Path.cwd()).absolute(), first_line).parse()

@@ -29,7 +29,7 @@ class CpShard(ShardingPass):
 
     name = "cp-shard"
     mesh_axis = "cp"
-    policy = Policy(roles=SILENT, expects_gathers=True, divide_interface=False)
+    policy = Policy(roles=SILENT, needs_first=False, expects_gathers=True, divide_interface=False)
 
     strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
 

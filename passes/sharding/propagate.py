@@ -38,6 +38,8 @@ class Policy:
 
     roles: Collection[Role]
     """The factors that a division may flow forwards into."""
+    needs_first: bool
+    """Whether needs flow backwards before what is held flows forwards."""
     expects_gathers: bool
     """Whether an op may gather one annotated operand to suit another, as attention does keys."""
     divide_interface: bool
@@ -53,7 +55,8 @@ def check_annotations(graph: GraphOp, mesh_axis: str, policy: Policy) -> None:
 def propagate(graph: GraphOp, mesh_axis: str, policy: Policy, session: Session) -> None:
     state = _Propagation(Program(graph, mesh_axis), policy)
     state.anchor()
-    state.backward()
+    if policy.needs_first:
+        state.backward()
     state.forward()
     state.gather_early()
     state.backward()

@@ -27,7 +27,7 @@ class TpShard(ShardingPass):
 
     name = "tp-shard"
     mesh_axis = "tp"
-    policy = Policy(roles=ANY_ROLE, expects_gathers=False, divide_interface=True)
+    policy = Policy(roles=ANY_ROLE, needs_first=True, expects_gathers=False, divide_interface=True)
 
     vocabulary: bool = True
 

@@ -35,10 +35,6 @@ class RefusedError(BlockedError):
     """The trial fails outright: it goes against an annotation, or a weight cannot be cut so."""
 
 
-class SharedError(BlockedError):
-    """The division has reached a value that the rest of the model reads too."""
-
-
 @dataclass
 class Region:
     """A seed op, and the ops before it that can be divided to suit it."""
@@ -198,7 +194,7 @@ class Trial:
             if differs_by_rank(wider):
                 need = wider
             elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
-                raise SharedError(user, f"also reads {op.label}, and needs it whole", final=True)
+                raise BlockedError(user, f"also reads {op.label}, and needs it whole", final=True)
         if not differs_by_rank(need):
             raise BlockedError(op, "has a result that every rank needs whole")
         return need

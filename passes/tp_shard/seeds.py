@@ -21,7 +21,7 @@ from ..sharding.cuts import Cuts
 from ..sharding.division import ANY_ROLE, BlockedError, push
 from ..sharding.program import Program, elements
 from .candidates import candidates
-from .region import Region, RegionKind, SharedError, Trial, matmuls_behind
+from .region import Region, RegionKind, Trial, matmuls_behind
 
 _UNPAIRED: Final = "it pairs with no other matmul, so it would need a collective of its own"
 _NARROWEST: Final = 16
@@ -96,12 +96,19 @@ class _Chooser:
     def add_blocks(self, seeds: list[Op]) -> None:
         """Accept the largest regions first, and try a seed again if one has taken its ops."""
         found = [r for op in seeds if op not in self.taken and (r := self.block(op))]
-        for first in sorted(found, key=lambda region: -region.gain):
+        ends = {r.seed.op for r in found if (size := self.widths(r.seed.op))[0] >= size[1]}
+        # A classifier can reach back to the last layer's blocks, and must not take their ends.
+        for first in sorted(found, key=lambda r: (not ends.isdisjoint(r.columns), -r.gain)):
             op = first.seed.op
             if op not in self.taken:
                 region = first if self.taken.isdisjoint(first.divisions) else self.block(op)
                 if region is not None:
                     self.accept(region)
+        # Only a matmul with undivided weights behind it is the end of a block that failed.
+        for op in (op for op in seeds if op not in self.taken):
+            annotated = annotation_of(self.program.weight(op), self.program.mesh_axis)
+            if not annotated and self.taken.issuperset(matmuls_behind(self.program, op)):
+                self.reasons[op] = _UNPAIRED
 
     def block(self, op: Op) -> Region | None:
         index, (contracted, _) = self.program.weight_index[op], self.weight_axes(op)
@@ -111,10 +118,7 @@ class _Chooser:
             if other is not None and (best is None or other.gain > best.gain):
                 best = other
         if best is not None and not best.columns:
-            stops = [stop for stop in best.stops if not isinstance(stop, SharedError)]
-            # A shared value is the cause only if other weights lie directly behind it.
-            stops = stops or (best.stops if matmuls_behind(self.program, op) else [])
-            self.reasons[op] = str(stops[0]) if stops else _UNPAIRED
+            self.reasons[op] = str(best.stops[0]) if best.stops else _UNPAIRED
             return None
         return best
 

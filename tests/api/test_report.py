@@ -43,7 +43,7 @@ def test_blocks_ranks_memory_and_passes_are_shown(tmp_path):
     assert page.classes("a") == ["tile block", "tile whole"]
     for text in ("\n80 KiB\n", "1024*B", "+1 collective.all_reduce", "budget 64 KiB"):
         assert text in page.text
-    assert "is already divided in another way" in page.text
+    assert "pairs with no other matmul" in page.text
     assert "block" in page.classes("rect") and page.classes("line") == ["budget"]
 
 

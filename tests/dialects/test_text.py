@@ -46,8 +46,9 @@ def test_the_short_and_generic_forms_round_trip():
     assert parse(parse(TEXT).text(generic=True)).text() == TEXT
 
 
-def test_a_byte_order_mark_and_crlf_change_nothing():
-    assert parse("\ufeff" + TEXT.replace("\n", "\r\n")).text() == TEXT
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_byte_order_mark_and_line_ends_change_nothing(line_end):
+    assert parse(f"\ufeff// A comment\n{TEXT}".replace("\n", line_end)).text() == TEXT
 
 
 @pytest.mark.parametrize("dtype", [d for d in DType if d not in (DType.UNKNOWN, DType.STRING)])

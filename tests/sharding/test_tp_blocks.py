@@ -339,3 +339,14 @@ def test_more_ranks_than_heads_share_the_scores_and_divide_the_values(tmp_path):
     y = net.merge(net.attend(*(net.transpose(x, [0, 2, 1, 3]) for x in (q, k, v))))
     compiled = shard(net.text(y=net.linear(y, 16, "o")), tmp_path, 4)
     assert (shapes(compiled, "qkv"), shapes(compiled, "o")) == ([(16, 24)] * 4, [(4, 16)] * 4)
+
+
+@pytest.mark.parametrize("norm", [False, True])
+def test_a_classifier_does_not_take_the_ends_of_the_last_blocks(tmp_path, norm):
+    net = Net(x=[B, 8])
+    first, second = (net.linear(net.linear(net.inputs[0], 8, name), 8) for name in "ab")
+    hidden = net.op("Add", first, second)
+    hidden = net.op("RMSNormalization", hidden, net.weight(8)) if norm else hidden
+    compiled = shard(net.text(y=net.linear(hidden, 3)), tmp_path)
+    assert shapes(compiled, "a") == shapes(compiled, "b") == [(8, 4)] * 2
+    assert collectives(compiled) == ["all_reduce"]
