@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import SSAValue
 
@@ -41,12 +42,20 @@ class Cell:
 
     def write(self, call: Call, value: SSAValue) -> None:
         self.read()
-        version, cell = self.root.version + 1, self
-        while True:
-            cell.value, cell.version = value, version
-            if cell.view is None:
-                return
-            value, cell = cell.view.base_after(call, value), cell.view.base
+        root, written = self.root, value
+        views: list[View] = []
+        while (view := (views[-1].base if views else self).view) is not None:
+            views.append(view)
+        # Elements of a view without an inverse may overlap, so only those written are put back.
+        depth = max((i + 1 for i, view in enumerate(views) if not view.write_back), default=0)
+        if depth:
+            select = partial(_select_through, views[:depth])
+            value = scatter_view(call, views[depth - 1].base.value, value, select)
+        for view in views[depth:]:
+            assert view.write_back is not None
+            value = view.write_back(view.base.value, value)
+        root.value, root.version = value, root.version + 1
+        self.value, self.version = written, root.version
 
 
 @dataclass(frozen=True)
@@ -55,12 +64,13 @@ class View:
     select: Callable[[SSAValue], SSAValue]
     """Takes the view of any tensor that has the base's shape."""
     write_back: Callable[[SSAValue, SSAValue], SSAValue] | None
+    """Gives the base once the view holds a new value."""
 
-    def base_after(self, call: Call, value: SSAValue) -> SSAValue:
-        """The base once the view holds `value`."""
-        if self.write_back is not None:
-            return self.write_back(self.base.value, value)
-        return scatter_view(call, self.base.value, value, self.select)
+
+def _select_through(views: Sequence[View], value: SSAValue) -> SSAValue:
+    for view in reversed(views):
+        value = view.select(value)
+    return value
 
 
 def scatter_view(
@@ -68,14 +78,13 @@ def scatter_view(
     base: SSAValue,
     value: SSAValue,
     select: Callable[[SSAValue], SSAValue],
-    reduction: str = "none",
 ) -> SSAValue:
     """Write through any view: the same view of the base's positions says where elements go."""
     size, count = product(shape(base)) or 0, product(shape(value)) or 0
     positions = select(call.reshape(call.iota(size), shape(base)))
     operands = [(base, size), (positions, count), (value, count)]
     flat = [call.reshape(x, [length]) for x, length in operands]
-    return call.reshape(call.op("ScatterElements", *flat, reduction=reduction), shape(base))
+    return call.reshape(call.op("ScatterElements", *flat), shape(base))
 
 
 def is_viewable(sizes: Sequence[int], strides: Sequence[int], target: Sequence[int]) -> bool:

@@ -14,6 +14,8 @@ VIEWS = {
     "chunk": lambda y: y.chunk(3, 2)[1],
     "unbind": lambda y: y.unbind(1)[2],
     "diagonal": lambda y: y.diagonal(0, 1, 2),
+    "one_copy_of_a_broadcast": lambda y: y[0].expand(3, 4, 6)[0],
+    "one_of_overlapping_windows": lambda y: y.unfold(2, 3, 1)[:, :, 1],
     "narrow": lambda y: y.narrow(1, 1, 2),
     "reshape_that_is_a_view": lambda y: y[:, :2].reshape(3, 12),
     "reshape_that_copies": lambda y: y[:, :2].reshape(6, 6),

@@ -52,9 +52,9 @@ def test_a_block_is_sharded_and_built(recipe, stored, tmp_path):
     model.save(tmp_path / "m.onnx", target="tensorrt")
     rank = onnx.load(tmp_path / "m_tp2_rank0.onnx")
     assert TENSORRT_OPS[recipe] <= {node.op_type for node in rank.graph.node}
-    # A weight whose largest magnitude is taken on each call is needed whole for that.
-    stays_whole = recipe == "current" and not stored
-    assert stays_whole or (192, 128) in {tuple(weight.dims) for weight in rank.graph.initializer}
+    [qkv] = (weight for weight in rank.graph.initializer if weight.dims == [192, 128])
+    is_narrow = qkv.data_type == onnx.TensorProto.FLOAT8E4M3FN
+    assert is_narrow == (stored or recipe != "fixed")
     if find_spec("tensorrt_rtx_bindings") is None:
         pytest.skip("TensorRT-RTX is not installed")
     checked = model.verify(tmp_path / "m.plan.json", target="tensorrt", inputs={"x": X.numpy()})

@@ -24,6 +24,7 @@ for _family in (
     "numbers",
     "pooling",
     "random",
+    "recurrent",
     "reduction",
     "resampling",
     "scatter",

@@ -160,6 +160,21 @@ def linalg_norm(
     return vector_norm(c, x, ord, dim, keepdim)
 
 
+@aten("cosine_similarity")
+def cosine_similarity(c: Call, a: Value, b: Value, dim: int = 1, eps: float = 1e-8) -> Value:
+    def unit(x: Value) -> Value:
+        return c.div(x, c.apply("Max", vector_norm(c, x, 2, dim, True), eps))
+
+    whole = shape(c.mul(a, b))
+    products = c.mul(unit(c.expand(a, whole)), unit(c.expand(b, whole)))
+    return c.reduce("ReduceSum", products, axes_of(products, dim), keep=False)
+
+
+@aten("cdist", "_cdist_forward")
+def distances(c: Call, a: Value, b: Value, p: float = 2, compute_mode: int | None = None) -> Value:
+    return vector_norm(c, c.sub(c.unsqueeze(a, -2), c.unsqueeze(b, -3)), p, -1)
+
+
 @aten("cumsum")
 def cumsum(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
     x = c.wide(c.cast(x, c.dtype))

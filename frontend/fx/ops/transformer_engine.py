@@ -12,8 +12,9 @@ from typing import Final
 import numpy as np
 
 from ....dialects import views
-from ....dialects.dims import estimate, product
+from ....dialects.dims import Dim, estimate, product
 from ....dialects.dtypes import DType
+from ....dialects.quant.views import Extreme, Quantized, Scales
 from ....dialects.tensor import weight_of
 from ....dialects.types import dtype_of, type_of
 from ....dialects.values import name_of
@@ -47,6 +48,19 @@ def _reinterpreted(c: Call, x: Value, dtype: DType) -> Value:
     )
 
 
+def _stored(
+    c: Call, x: Value, group: tuple[int, ...], scale_type: DType, dims: tuple[Dim, ...] | None = None
+) -> list[Value] | None:
+    """A weight has the same scales on every call, so it is stored quantized, and can be divided."""
+    if (weight := weight_of(x)) is None or rank(x) < 2:
+        return None
+    scales = Scales("symmetric", (Extreme(weight, "amax", group),), _FP8, scale_type)
+    name = name_of(x) or "weight"
+    q = c.constant(Quantized(weight, _FP8, group, (scales,), ()), name=name)
+    shaped = scales if dims is None else views.Reshape(scales, dims)
+    return _keeping_types(c, q, c.constant(shaped, name=f"{name}_scale"))
+
+
 @register_converter("tex.gemm_inf")
 def gemm(c: Call, weight: Value, x: Value, bias: Value | None = None) -> Value:
     return linear(c, x, weight, None if bias is None or shape(bias) == (0,) else bias)
@@ -67,6 +81,8 @@ def fp8_quantize(c: Call, x: Value, scale: float | Value) -> list[Value]:
 
 @register_converter("tex.fp8_cs_quantize")
 def fp8_current_quantize(c: Call, x: Value) -> list[Value]:
+    if (stored := _stored(c, x, (0,) * rank(x), DType.F32, c.shape_at(1))) is not None:
+        return stored
     x = c.cast(x, DType.F32)
     amax = c.reduce("ReduceMax", c.op("Abs", x), range(rank(x)), keep=False)
     scale = c.op("quant.scale", c.apply("Max", amax, _SMALLEST_AMAX), to=_FP8)
@@ -79,11 +95,15 @@ def fp8_dequantize(c: Call, q: Value, scale_inv: Value | float) -> Value:
     scale = c.tensor(scale_inv, DType.F32)
     if isinstance(weight := weight_of(scale), Leaf):  # TensorRT wants a constant scale bare.
         scale = c.constant(weight.array().reshape(()), name=name_of(scale))
+    elif weight is not None:
+        scale = c.constant(views.Reshape(weight, ()), name=name_of(scale))
     return c.op("quant.dequantize", _reinterpreted(c, q, _FP8), c.reshape(scale, []))
 
 
 @register_converter("tex.mxfp8_quantize")
 def mxfp8_quantize(c: Call, x: Value) -> list[Value]:
+    if (stored := _stored(c, x, (*(1,) * (rank(x) - 1), _BLOCK), DType.F8E8M0)) is not None:
+        return stored
     options = {"to": _FP8, "axis": rank(x) - 1, "block": _BLOCK, "scale_type": DType.F8E8M0}
     op = c.create("quant.quantize_blocks", [c.cast(x, DType.F32)], options, 2)
     return _keeping_types(c, *op.results)
