@@ -21,9 +21,10 @@ from ..types import TensorType, dtype_of, set_type, shape_of, tensor
 from ..values import name_of
 from ..verifier import verify_op
 from ..weights import Weight
-from .build import dynamic_quantize, round_blocks
+from .build import dequantize_to, dynamic_quantize, round_blocks
 from .formats import FORMATS
 from .packing import Recentre, Reinterpret, UnpackRows
+from .views import Extreme, Quantized, Scales
 
 Results: TypeAlias = Sequence[SSAValue] | None
 
@@ -165,7 +166,22 @@ def _fp4_quantize(b: Builder, op: Op) -> Results:
 def _fp4_round_trip(b: Builder, op: Op) -> Results:
     if _integer(op, "block_size", 16) != 16:
         return None
-    return [round_blocks(b, _operands(op, 1)[0], FORMATS["nvfp4"], -1)]
+    [x], form = _operands(op, 1), FORMATS["nvfp4"]
+    weight = weight_of(x)
+    if weight is None or not weight.shape:
+        return [round_blocks(b, x, form, -1)]
+    # A weight is stored in four bits, and is then divided between blocks like any other.
+    rank, name = len(weight.shape), name_of(x) or "weight"
+    group = (*(1,) * (rank - 1), 16)
+    upper = Scales("tensor", (Extreme(weight, "amax", (0,) * rank),), form.element, DType.F32)
+    scales = Scales("relative", (Extreme(weight, "amax", group), upper), form.element, _FP8)
+    q = b.constant(Quantized(weight, form.element, group, (scales, upper), ()), name=name)
+    steps = b.op(
+        "quant.dequantize",
+        b.constant(scales, name=f"{name}_scale"),
+        b.constant(views.Reshape(upper, ()), name=f"{name}_tensor_scale"),
+    )
+    return [dequantize_to(b, weight.dtype, q, steps, axis=rank - 1, block=16)]
 
 
 def _matmul_nbits(b: Builder, op: Op) -> Results:
@@ -198,6 +214,27 @@ def _matmul_nbits(b: Builder, op: Op) -> Results:
     return [y if bias is None else b.op("Add", y, bias)]
 
 
+def _scaled_product(b: Builder, op: Op, sums: SSAValue, scale: SSAValue, bias: int) -> Results:
+    y = b.op("Mul", b.cast(sums, DType.F32), b.cast(scale, DType.F32))
+    y = b.cast(y, dtype_of(scale))
+    return [y if op.input(bias) is None else b.op("Add", y, op.input(bias))]
+
+
+def _dynamic_matmul(b: Builder, op: Op) -> Results:
+    x, w, w_scale = _operands(op, 3)
+    q, scale, zero = dynamic_quantize(b, x, DType.U8, symmetric=False)
+    sums = b.op("MatMulInteger", q, w, zero, op.input(3))
+    return _scaled_product(b, op, sums, b.op("Mul", scale, w_scale), bias=4)
+
+
+def _integer_matmul(b: Builder, op: Op) -> Results:
+    q, w, scale, w_scale = _operands(op, 4)
+    if product(shape_of(scale) or ()) != 1:
+        return None
+    sums = b.op("MatMulInteger", q, w, op.input(4), op.input(5))
+    return _scaled_product(b, op, sums, b.op("Mul", scale, w_scale), bias=6)
+
+
 _SPELLINGS: Final[dict[str, Callable[[Builder, Op], Results]]] = {
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
@@ -205,6 +242,8 @@ _SPELLINGS: Final[dict[str, Callable[[Builder, Op], Results]]] = {
     "com.microsoft::QuantizeLinear": _quantize,
     "com.microsoft::DequantizeLinear": _dequantize,
     "com.microsoft::MatMulNBits": _matmul_nbits,
+    "com.microsoft::DynamicQuantizeMatMul": _dynamic_matmul,
+    "com.microsoft::MatMulIntegerToFloat": _integer_matmul,
     "trt::QuantizeLinear": _quantize,
     "trt::DequantizeLinear": _dequantize,
     "TRT_FP8QuantizeLinear": partial(_quantize, to=_FP8),

@@ -89,6 +89,9 @@ class Arithmetic:
 
     def _decode_constant(self, b: Builder, weight: Weight, name: str | None) -> SSAValue:
         dtype = weight.dtype
+        if not self.support.packs(dtype, weight):
+            byte = DType.F8E4M3FN if dtype.is_float else DType.I8
+            return self._decode_constant(b, views.Cast(weight, byte), name)
         if dtype in self.support.elements:
             return _widen(b, b.constant(weight, name=name))
         if dtype.is_float:

@@ -45,7 +45,11 @@ def _encode(op: Op, arithmetic: Arithmetic) -> None:
     if to not in support.elements and not support.strict:
         return  # ONNX has the op, and no other spelling would give onnxruntime this type.
     if to not in support.elements and not (to is DType.U8 and is_output):
-        raise op.error(f"{support.name} has no {to} tensors, and this one is not only dequantized")
+        reader = next((user for user in users(q) if user.kind != "quant.dequantize"), op)
+        raise reader.error(
+            f"{support.name} has no {to} tensors, and this op needs one; quantize the model with "
+            "QuantizeLinear and DequantizeLinear around float ops, or use --target onnx"
+        )
     codes = arithmetic.codes(q)
     b = Builder.after(codes)
     if to in support.elements:

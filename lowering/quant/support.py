@@ -7,13 +7,14 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import exact_div, symbols
+from ...dialects.dims import exact_div, is_nonnegative, product, symbols
 from ...dialects.dtypes import DType
 from ...dialects.op import Op
 from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS
 from ...dialects.quant.inspect import is_positive
 from ...dialects.tensor import producer, weight_of
 from ...dialects.types import dtype_of, shape_of
+from ...dialects.weights import Weight
 
 MOVES: Final = {
     **dict.fromkeys(("Expand", "Flatten", "Identity", "Reshape", "Slice", "Split"), 1),
@@ -55,9 +56,18 @@ class Support:
             return True
         if is_quantize and element.is_float and not op.attr("saturate"):
             return False
-        weight = weight_of(scale)
-        usable = weight is None or is_positive(weight)
-        return usable and has_full_blocks(op) and not op.attr("precision")
+        weight = weight_of(origin_of(scale))
+        usable = (weight is None or is_positive(weight)) and self.packs(element, op.operands[0])
+        if not usable or not has_full_blocks(op) or op.attr("precision"):
+            return False
+        return op.attr("block") is None or _builds_in_blocks(op)
+
+    def packs(self, element: DType, data: SSAValue | Weight) -> bool:
+        """TensorRT refuses four-bit tensors that end in half a byte."""
+        if not self.strict or not element or element.bits >= 8:
+            return True
+        count = product((data.shape if isinstance(data, Weight) else shape_of(data)) or ())
+        return count is None or bool(symbols(count)) or exact_div(count, 2) is not None
 
     def _arrives_intact(self, q: SSAValue) -> bool:
         source = producer(q)
@@ -65,6 +75,13 @@ class Support:
             return self.runs(source)
         is_moved = source is not None and source.kind in (*MOVES, "BitCast")
         return not is_moved or dtype_of(q) in self.movable
+
+
+def origin_of(parameter: SSAValue) -> SSAValue:
+    """A scale or zero point before the casts and changes of shape that exporters leave on it."""
+    while (op := producer(parameter, "Cast", "Expand", "Reshape", "Unsqueeze")) is not None:
+        parameter = op.operands[0]
+    return parameter
 
 
 def precision_of(op: Op) -> DType:
@@ -80,6 +97,30 @@ def has_full_blocks(op: Op) -> bool:
     shape = shape_of(op.operands[0])
     size = None if shape is None else shape[int(op.attr("axis"))]
     return size is not None and not symbols(size) and exact_div(size, op.attr("block")) is not None
+
+
+def _has_several_blocks(scales: SSAValue) -> bool:
+    """TensorRT takes a vector of scales for one per element, and a single scale for no blocks."""
+    shape = shape_of(scales) or ()
+    count = product(shape)
+    return len(shape) > 1 and (count is None or bool(symbols(count)) or is_nonnegative(count - 2))
+
+
+def is_blocks_wide(scales: SSAValue, axis: int) -> bool:
+    """Whether `axis` has at least two blocks on every rank."""
+    shape = shape_of(scales)
+    return bool(shape) and is_nonnegative((shape[axis] or 0) - 2)
+
+
+def _builds_in_blocks(op: Op) -> bool:
+    x, scales = op.operands[:2]
+    rank, axis = len(shape_of(x) or ()), int(op.attr("axis"))
+    if not _has_several_blocks(scales) or axis % rank < rank - 2:
+        return False
+    if op.kind != "quant.quantize" or weight_of(x) is not None:
+        return True
+    # The builder crashes where such activations are split after their dequantize.
+    return op.attr("to") is not DType.I4 and is_blocks_wide(scales, axis)
 
 
 ONNXRUNTIME: Final = Support(

@@ -7,8 +7,8 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
+from ...dialects import views
 from ...dialects.builder import Builder
-from ...dialects.dims import is_nonnegative
 from ...dialects.dtypes import DType
 from ...dialects.edit import replace
 from ...dialects.graph import GraphOp
@@ -25,7 +25,7 @@ from ...dialects.weights import Weight
 from .arithmetic import Arithmetic
 from .scales import expand_scales
 from .standard import compute_unsupported, ops_of, spell, spell_standard
-from .support import MOVES, TENSORRT, has_full_blocks
+from .support import MOVES, TENSORRT, has_full_blocks, is_blocks_wide, origin_of
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 
@@ -73,6 +73,9 @@ def type_number(value: SSAValue) -> int:
 
 @RULES.function
 def all_zero(value: SSAValue) -> bool:
+    value = origin_of(value)
+    if (op := producer(value, "ConstantOfShape")) is not None:
+        return op.attr("value") is None or is_zero(op.attr("value"))
     return weight_of(value) is not None and is_zero(_weight(value))
 
 
@@ -95,8 +98,7 @@ def has_dynamic_kernel(q: SSAValue) -> bool:
     if rank not in (2, 3) or op.attr("axis") % rank < rank - 2 or not has_full_blocks(op):
         return False
     is_mx = op.attr("scale_type") is DType.F8E8M0
-    blocks = (shape_of(op.results[1]) or (None,) * rank)[int(op.attr("axis"))]
-    if is_mx and rank == 2 and not is_nonnegative((blocks or 0) - 2):
+    if is_mx and rank == 2 and not is_blocks_wide(op.results[1], int(op.attr("axis"))):
         return False  # The builder fails on a matrix that is one block wide.
     readers = [user for result in op.results for user in users(result)]
     if not all(user.kind == "quant.dequantize" and TENSORRT.runs(user) for user in readers):
@@ -108,6 +110,11 @@ def has_dynamic_kernel(q: SSAValue) -> bool:
 @RULES.builder
 def recentred(b: Builder, value: SSAValue) -> SSAValue:
     return b.constant(recentre(_weight(value)), name=name_of(value))
+
+
+@RULES.builder
+def converted(b: Builder, value: SSAValue, to: DType) -> SSAValue:
+    return b.constant(views.Cast(_weight(value), to), name=name_of(value))
 
 
 @RULES.builder

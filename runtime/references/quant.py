@@ -116,3 +116,32 @@ def _fp4_round_trip(attrs: Attributes, x: Array) -> Array:
     q, scales = _fp4_quantize(grouping, x, upper)
     wanted = {**grouping, "output_dtype": DType.of(x.dtype)}
     return _dequantize(wanted, q, quant.dequantize(scales, upper))
+
+
+def _has_no_cpu_kernel(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> bool:
+    is_plain = not any(a.name == "weight_prepacked" and a.i for a in node.attribute)
+    return is_plain and len(node.input) > 2 and dtypes.get(node.input[2]) is DType.BF16
+
+
+@reference("MatMulNBits", when=_has_no_cpu_kernel)
+def _matmul_nbits(
+    attrs: Attributes,
+    x: Array,
+    packed: Array,
+    scales: Array,
+    zeros: Array | None = None,
+    blocks: Array | None = None,
+    bias: Array | None = None,
+) -> Array:
+    inner, columns, bits = attrs["K"], attrs["N"], attrs.get("bits", 4)
+    blocks = np.arange(inner) // attrs["block_size"] if blocks is None else blocks[:inner]
+
+    def rows(array: Array) -> Array:
+        if array.dtype == np.uint8:
+            array = array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+        return array.reshape(columns, -1).astype(np.float32)
+
+    offsets = 1 << bits - 1 if zeros is None else rows(zeros)[:, blocks]
+    weight = ((rows(packed)[:, :inner] - offsets) * rows(scales)[:, blocks]).astype(x.dtype)
+    y = x.astype(np.float32) @ weight.astype(np.float32).T
+    return (y if bias is None else y + bias.astype(np.float32)).astype(x.dtype)

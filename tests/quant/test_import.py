@@ -6,7 +6,7 @@ from meshwright.api import MeshwrightError
 from meshwright.dialects.dtypes import DType
 from meshwright.dialects.quant import reference
 from meshwright.dialects.tensor import CustomOp
-from onnx import helper
+from onnx import helper, numpy_helper
 from support.compiling import assert_close, compile_model
 from support.onnx_models import imported, onnx_model
 from support.quantized import matmul_nbits
@@ -214,3 +214,56 @@ def test_faults_name_the_node(node, message, tmp_path):
     )
     with pytest.raises(MeshwrightError, match=f"culprit: .*{message}"):
         imported(model, tmp_path)
+
+
+@TARGETS
+def test_the_fp4_placeholder_on_a_weight_is_packed_and_divided(target, tmp_path):
+    graph = """(float[2, 3, 64] x) => (float[2, 3, 64] y) {
+      a = trt.TRT_FP4QDQ<block_size = 16>(up)  b = trt.TRT_FP4QDQ<block_size = 16>(down)
+      ta = Transpose(a)  tb = Transpose(b)  h = MatMul(x, ta)  r = Relu(h)  y = MatMul(r, tb)
+    }"""
+    model = onnx_model(graph, up=(128, 64), down=(64, 128))
+    compiled = compile_model(model, tmp_path, "tp-shard", ranks=2, target=target)
+    compiled.check({"x": X})
+    large = [w for w in compiled.ranks[0].graph.initializer if np.prod(w.dims) > 1024]
+    assert [(DType(w.data_type).bits, *w.dims) for w in large] == [(4, 64, 64)] * 2
+
+
+@TARGETS
+@pytest.mark.parametrize(("bits", "zeros"), [(4, "packed"), (4, None), (8, "packed"), (2, None)])
+def test_matmul_nbits_in_bf16(bits, zeros, target, tmp_path):
+    """onnxruntime has it on GPUs only, so the source too is run by a reference."""
+    model, weight = matmul_nbits(64, 8, bits, zeros)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = DType.BF16
+    for tensor in model.graph.initializer:
+        if tensor.data_type == DType.F32:
+            narrow = numpy_helper.to_array(tensor).astype(DType.BF16.numpy)
+            tensor.CopyFrom(numpy_helper.from_array(narrow, tensor.name))
+    x = X[0].astype(DType.BF16.numpy)
+    found = compile_model(model, tmp_path, target=target).check({"x": x}, tolerance=1e-2)
+    assert_close(found, {"y": (x.astype(np.float32) @ weight + 1).astype(x.dtype)}, 2e-2)
+
+
+@TARGETS
+def test_onnxruntimes_fused_integer_matmuls_are_divided(target, tmp_path):
+    generator = np.random.default_rng(0)
+    model = onnx_model(
+        """(float[2, 3, 64] x) => (float[2, 3, 64] y) {
+          h = com.microsoft.DynamicQuantizeMatMul(x, up, scales, zeros, bias)
+          r = Relu(h)
+          q, scale, zero = DynamicQuantizeLinear(r)
+          y = com.microsoft.MatMulIntegerToFloat(q, down, scale, step, zero, "", shift)
+        }""",
+        up=generator.integers(-60, 60, (64, 128), np.int8),
+        down=generator.integers(-60, 60, (128, 64), np.int8),
+        scales=generator.uniform(0.001, 0.002, 128).astype(np.float32),
+        zeros=generator.integers(-3, 3, 128, np.int8),
+        step=np.float32(0.002),
+        bias=(128,),
+        shift=(64,),
+    )
+    compiled = compile_model(model, tmp_path, "tp-shard", ranks=2, target=target)
+    compiled.check({"x": X})
+    large = [w for w in compiled.ranks[0].graph.initializer if np.prod(w.dims) > 1024]
+    assert [(w.data_type, *w.dims) for w in large] == [(DType.I8, 64, 64)] * 2

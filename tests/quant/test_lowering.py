@@ -9,10 +9,12 @@ from meshwright.api import MeshwrightError
 from meshwright.api.verification import tensorrt
 from meshwright.dialects.dtypes import DType
 from meshwright.dialects.quant import reference
+from meshwright.dialects.quant.build import round_blocks
 from meshwright.dialects.quant.formats import FORMATS, LIMITS
 from meshwright.dialects.text.literals import format_weight
 from meshwright.dialects.weights import Dense
 from support.compiling import compile_model, run
+from support.ir import Sketch
 from support.onnx_models import onnx_model
 
 FP8, FP4, E8M0 = DType.F8E4M3FN, DType.F4E2M1, DType.F8E8M0
@@ -233,3 +235,85 @@ def test_integer_sums_that_f32_cannot_hold(target, tmp_path):
         return
     with pytest.raises(MeshwrightError, match=r"product: MatMulInteger: .* no integer matmul"):
         compile_model(integer_matmul(512, "int32"), tmp_path, target=target)
+
+
+@pytest.mark.parametrize("shape", [(64,), (1, 32), (1, 1, 32)], ids=str)
+def test_blocks_of_a_vector_and_a_single_block(shape, target, tmp_path):
+    graph, grouping = Graph(noise(*shape)), {"axis": -1, "block": 32}
+    for to in (FP8, FP4):
+        options = {"to": to, "scale_type": E8M0, **grouping}
+        q, scales = reference.quantize_blocks(graph.x, **options)
+        y = reference.dequantize(q, scales, **grouping)
+        computed = graph.op("quant.quantize_blocks", ["%x"], q, scales, **options)
+        for operands in (computed, [*map(graph.constant, (q, scales))]):
+            graph.expect("quant.dequantize", operands, y, **grouping)
+    graph.check(tmp_path, target)
+
+
+@pytest.mark.parametrize(("name", "width"), [("mxfp4", 32), ("int4", 64)])
+def test_rounded_activations_that_are_split(name, width, target, tmp_path):
+    g = Sketch(x=[4, width])
+    pieces = g.split(round_blocks(g, g.x, FORMATS[name], 1), 0, [3, 1])
+    text = g.text(*(g.op("MatMul", piece, g.weight(width, 64)) for piece in pieces))
+    compiled = compile_model(text, tmp_path, f"quantize{{format={name}}}", target=target)
+    compiled.check(tolerance=0.2)
+    assert_builds(compiled, target, {"x": noise(4, width)})
+
+
+@pytest.mark.parametrize(
+    ("offset", "to"), [(0, DType.I8), (128, DType.U8), (0, FP8)], ids=["i8", "u8", "fp8"]
+)
+def test_zero_points_that_are_cast_keep_the_narrow_ops(offset, to, target, tmp_path):
+    model = onnx_model(
+        f"""(float[4, 96] x) => (float[4, 96] y) {{
+          first = Cast<to = {int(to)}>(zero)
+          q = QuantizeLinear(x, scale, first)
+          second = Cast<to = {int(to)}>(zero)
+          y = DequantizeLinear(q, scale, second)
+        }}""",
+        scale=np.full(96, 0.02, np.float32),
+        zero=np.full(96, offset, np.int32),
+    )
+    compiled = compile_model(model, tmp_path, target=target)
+    compiled.check(tolerance=0)
+    kinds = [node.op_type for node in compiled.ranks[0].graph.node if node.op_type != "Cast"]
+    assert [kind.removeprefix("TRT_FP8") for kind in kinds] == [
+        "QuantizeLinear",
+        "DequantizeLinear",
+    ]
+    assert_builds(compiled, target, {"x": noise(4, 96)})
+
+
+def test_odd_sizes_leading_blocks_and_cast_negative_scales(target, tmp_path):
+    graph = Graph(noise(4, 64))
+    for to, shape, scale, grouping in [
+        *((to, (5, 7), np.abs(noise(7)), {"axis": 1}) for to in (DType.I4, DType.U4, FP4)),
+        (DType.I8, (4, 8, 8), np.abs(noise(2, 8, 8)), {"axis": 0, "block": 2}),
+    ]:
+        q = reference.quantize(noise(*shape) * 4, scale, to=to, **grouping)
+        y = reference.dequantize(q, scale, **grouping)
+        graph.expect("quant.dequantize", [*map(graph.constant, (q, scale))], y, **grouping)
+    q, half = np.ones((2, 128), np.int8), noise(128).astype(np.float16)
+    scale = graph.op("onnx.Cast", [graph.constant(half)], half.astype("f"), to="f32")
+    graph.expect("quant.dequantize", [graph.constant(q), scale], q * half.astype("f"), axis=1)
+    compiled = graph.check(tmp_path, target)
+    last = [node for node in compiled.ranks[0].graph.node if node.op_type != "Identity"][-1]
+    assert last.op_type == ("Mul" if target == "tensorrt" else "DequantizeLinear")
+
+
+def test_an_op_that_needs_unsigned_data_is_named(target, tmp_path):
+    model = onnx_model(
+        """(float[4, 8] x) => (float[4, 8] y) {
+          q = QuantizeLinear(x, s, z)
+          [product] r = QLinearMatMul(q, s, z, w, s, z, s, z)
+          y = Cast<to = 1>(r)
+        }""",
+        s=np.float32(0.1),
+        z=np.uint8(128),
+        w=np.full((8, 8), 130, np.uint8),
+    )
+    if target == "onnx":
+        compile_model(model, tmp_path).check(tolerance=0)
+        return
+    with pytest.raises(MeshwrightError, match=r"product: QLinearMatMul: .* around float ops"):
+        compile_model(model, tmp_path, target=target)
