@@ -63,6 +63,31 @@ def promotion(ints, halves, double, long):
     yield from (torch.cat([ints, halves]), (ints > 0).sum(), ints.sum(), ints.cumsum(1), ints.sin())
 
 
+@case(X, Y)
+def distances(x, y):
+    yield from (F.cosine_similarity(x, y), F.cosine_similarity(x * (x > 1), y[0, :, :1], -1))
+    yield from (torch.cdist(x, y[:, :3]), torch.cdist(x, y[0], 1))
+
+
+@case(X)
+def recurrent_layers(x):
+    for name, gates, layers, directions, biased in [
+        ("lstm", 4, 2, 2, True),
+        ("gru", 3, 2, 1, True),
+        ("rnn_tanh", 1, 1, 2, False),
+        ("rnn_relu", 1, 1, 1, True),
+    ]:
+        numbers = x.flatten().repeat(8) / 2
+        shapes = [(gates * 5, 6), (gates * 5, 5), *[(gates * 5,)] * 2 * biased] * directions
+        shapes += [(gates * 5, 5 * directions), *shapes[1:4]] * directions * (layers - 1)
+        weights = [numbers[i : i + math.prod(dims)].view(dims) for i, dims in enumerate(shapes)]
+        batch_first = name == "lstm"
+        state = numbers.view(-1, 4, 6)[: layers * directions, : 4 - batch_first, :5]
+        states = (state, state.cos()) if name == "lstm" else state
+        options = (biased, layers, 0.0, False, directions == 2, batch_first)
+        yield from getattr(torch, name)(x, states, weights, *options)
+
+
 @case(X)
 def unary(x):
     unit, big = x.tanh() * 0.9, x.abs() + 1

@@ -49,7 +49,11 @@ def _reinterpreted(c: Call, x: Value, dtype: DType) -> Value:
 
 
 def _stored(
-    c: Call, x: Value, group: tuple[int, ...], scale_type: DType, dims: tuple[Dim, ...] | None = None
+    c: Call,
+    x: Value,
+    group: tuple[int, ...],
+    scale_type: DType,
+    dims: tuple[Dim, ...] | None = None,
 ) -> list[Value] | None:
     """A weight has the same scales on every call, so it is stored quantized, and can be divided."""
     if (weight := weight_of(x)) is None or rank(x) < 2:
