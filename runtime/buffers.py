@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, TypeAlias
 
 import numpy as np
@@ -45,6 +45,18 @@ class Pool:
             arrays.append(np.frombuffer(block, np.uint8))
             weakref.finalize(arrays[-1], self._idle.append, block).atexit = False
         return arrays
+
+    def claim(self, size: int) -> Callable[[Array], None]:
+        """Count memory from elsewhere, until the array that is given to the result is gone."""
+        self.size += size
+
+        def release() -> None:
+            self.size -= size
+
+        def attach(array: Array) -> None:
+            weakref.finalize(array, release).atexit = False
+
+        return attach
 
     def trim(self, limit: int) -> None:
         """Free idle buffers, the longest idle first, until the pool has at most `limit` bytes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any, Final, cast
@@ -197,14 +197,25 @@ class StreamedRank(Rank):
         return limit - max(planned + self._updated_bytes, self._outside_pool)
 
     def _load(self, names: list[str], room: int) -> None:
+        # What stays is copied, because the system may drop mapped pages.
+        lasting = self._tracked.lasting
+        mapped = [name for name in names if name not in lasting and self._remote.can_map(name)]
+        claims = [self._pool.claim(self._remote.extents[name].size) for name in mapped]
+        self.usage.moved += sum(self._remote.extents[name].size for name in names)
+        names = [name for name in names if name not in mapped]
         sizes = [self._remote.extents[name].size for name in names]
         for name, buffer in zip(names, self._pool.lend(sizes, room), strict=True):
             if buffer.size < _WORTH_A_THREAD:
                 self._values[name] = self._remote.read(name, buffer)
             else:
                 self._values[name] = self._loader.submit(self._read, name, [buffer])
-        self.usage.moved += sum(sizes)
+        for name, attach in zip(mapped, claims, strict=True):
+            self._values[name] = self._loader.submit(self._map, name, attach)
         self._measure(0)
+
+    def _map(self, name: str, attach: Callable[[Array], None]) -> Array | Packed:
+        attach(pages := self._remote.map(name))
+        return self._remote.typed(name, pages)
 
     def _read(self, name: str, buffer: list[Array]) -> Array | Packed:
         # The executor keeps its arguments a moment longer, which would keep the buffer lent.
