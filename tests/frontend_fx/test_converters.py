@@ -44,8 +44,10 @@ def test_matches_eager_torch(name, tmp_path):
     assert_matches(load(graph), function, inputs, tmp_path, TOLERANCES.get(name, 1e-5))
 
 
-# torch cannot save some of the functions on numbers.
-@pytest.mark.parametrize("name", [name for name in CASES if name != "numbers"])
+# Infinities, types, lists, optional tensors, several results and graphs, as an archive spells them.
+@pytest.mark.parametrize(
+    "name", ["arithmetic", "creation", "slicing", "indexing", "resampling", "control"]
+)
 def test_an_archive_gives_the_same_results(name, tmp_path):
     function, inputs, program = traced(name)
     torch.export.save(program, tmp_path / "m.pt2")
