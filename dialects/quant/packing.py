@@ -38,6 +38,17 @@ class Reinterpret(View):
 
 
 @dataclass(frozen=True)
+class Copy(View):
+    """The same elements, stored apart from the source and from copies with other numbers."""
+
+    kind = "copy"
+    number: int
+
+    def read(self, box: Box) -> Array:
+        return self.source.read(box)
+
+
+@dataclass(frozen=True)
 class Recentre(View):
     """Unsigned integers moved down by half their range, or signed ones moved up."""
 

@@ -24,6 +24,7 @@ from ...dialects.values import name_of
 from ...dialects.weights import Weight
 from .arithmetic import Arithmetic
 from .scales import expand_scales
+from .sharing import separate_shared_weights
 from .standard import compute_unsupported, ops_of, spell, spell_standard
 from .support import MOVES, TENSORRT, has_full_blocks, is_blocks_wide, origin_of
 
@@ -34,6 +35,7 @@ _EXACT_IN_F32: Final = 1 << 24
 
 def lower_quant(graph: GraphOp) -> None:
     recognise_all(graph)
+    separate_shared_weights(graph)
     RULES.apply(graph)
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)

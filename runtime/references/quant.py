@@ -134,14 +134,14 @@ def _matmul_nbits(
     bias: Array | None = None,
 ) -> Array:
     inner, columns, bits = attrs["K"], attrs["N"], attrs.get("bits", 4)
-    blocks = np.arange(inner) // attrs["block_size"] if blocks is None else blocks[:inner]
+    owners = np.arange(int(inner)) // int(attrs["block_size"]) if blocks is None else blocks[:inner]
 
     def rows(array: Array) -> Array:
         if array.dtype == np.uint8:
             array = array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
         return array.reshape(columns, -1).astype(np.float32)
 
-    offsets = 1 << bits - 1 if zeros is None else rows(zeros)[:, blocks]
-    weight = ((rows(packed)[:, :inner] - offsets) * rows(scales)[:, blocks]).astype(x.dtype)
+    offsets = 1 << bits - 1 if zeros is None else rows(zeros)[:, owners]
+    weight = ((rows(packed)[:, :inner] - offsets) * rows(scales)[:, owners]).astype(x.dtype)
     y = x.astype(np.float32) @ weight.astype(np.float32).T
     return (y if bias is None else y + bias.astype(np.float32)).astype(x.dtype)

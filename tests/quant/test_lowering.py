@@ -13,7 +13,7 @@ from meshwright.dialects.quant.build import round_blocks
 from meshwright.dialects.quant.formats import FORMATS, LIMITS
 from meshwright.dialects.text.literals import format_weight
 from meshwright.dialects.weights import Dense
-from support.compiling import compile_model, run
+from support.compiling import assert_close, compile_model, run
 from support.ir import Sketch
 from support.onnx_models import onnx_model
 
@@ -317,3 +317,20 @@ def test_an_op_that_needs_unsigned_data_is_named(target, tmp_path):
         return
     with pytest.raises(MeshwrightError, match=r"product: QLinearMatMul: .* around float ops"):
         compile_model(model, tmp_path, target=target)
+
+
+@pytest.mark.parametrize("options", ["int4", "nvfp4", "int8 activations=dynamic"])
+def test_layers_that_share_their_weights(options, target, tmp_path):
+    layers = "".join(
+        f"""q{i} = MatMul(x{i}, wq)  k{i} = MatMul(x{i}, wk)  v{i} = MatMul(x{i}, wv)
+            p{i} = Mul(q{i}, k{i})  x{i + 1} = Add(p{i}, v{i}) """
+        for i in range(2)
+    )
+    weights = dict.fromkeys(("wq", "wk", "wv"), (64, 64))
+    model = onnx_model(f"(float[B, 64] x0) => (float[B, 64] x2) {{ {layers} }}", **weights)
+    pipeline, feeds = f"quantize{{format={options}}}", {"x0": noise(4, 64)}
+    compiled = compile_model(model, tmp_path, pipeline, target=target)
+    assert_close(compiled.run(feeds), compile_model(model, tmp_path, pipeline).run(feeds))
+    stored = sum(w.dims == [64, 64] for w in compiled.ranks[0].graph.initializer)
+    assert stored == (6 if target == "tensorrt" else 3)
+    assert_builds(compiled, target, feeds)
