@@ -79,7 +79,7 @@ with Trainer("step.plan.json", threads=1) as trainer:
 
 @needs_mpi
 def test_four_processes_follow_torch_and_each_gets_the_whole_weights(tmp_path):
-    module, data = Transformer(15, 3, 29), batches(20)
+    module, data = Transformer(15, 3, 29), batches(3)  # Waiting processes spin.
     optimizer = torch.optim.Adam(module.parameters(), 1e-2)
     options = {"replicas": 4, "accumulation": 2, "max_grad_norm": 0.5}
     step = training_step(module, token_loss, optimizer, *data[0], **options)
