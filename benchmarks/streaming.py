@@ -58,15 +58,16 @@ def child(role: str, path: str, folder: str, count: str) -> None:
         runner = Runner(path, threads=int(count))
         step = lambda: runner.run(feeds, ["logits"])["logits"]  # noqa: E731
     np.save(Path(folder, f"{role}.npy"), step())
-    seconds = []
+    seconds, cpu = [], []
     for _ in range(2):
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         step()
         seconds.append(time.perf_counter() - start)
+        cpu.append(time.process_time() - used)
     if role == "streamed":
         facts = vars(runner.memory_usage)
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(json.dumps({"seconds": min(seconds), "resident": resident, **facts}))
+    print(json.dumps({"seconds": min(seconds), "cpu": min(cpu), "resident": resident, **facts}))
 
 
 def run(*command: object) -> str:
@@ -99,14 +100,15 @@ def main(flags: argparse.Namespace, folder: Path) -> None:
 def report(runs: dict, plan: dict, folder: Path) -> None:
     import numpy as np
 
-    seconds = {role: min(run["seconds"] for run in found) for role, found in runs.items()}
     resident = {role: max(run["resident"] for run in found) for role, found in runs.items()}
     plain, streamed = (np.load(folder / f"{role}.npy") for role in runs)
     last, bound = runs["streamed"][-1], max(plan["weights"] - plan["budget"], 1)
-    ratio, error = seconds["streamed"] / seconds["plain"], np.abs(streamed - plain).max()
+    error = np.abs(streamed - plain).max()
     print(f"{plan['weights'] / 1e9:.2f} GB of weights, budget {plan['budget'] / 1e6:.0f} MB\n")
     print("| | onnxruntime | Streamed |\n|---|---|---|")
-    print(f"| Step, s | {seconds['plain']:.2f} | {seconds['streamed']:.2f} ({ratio:.2f}x) |")
+    for title, key in (("Step, s", "seconds"), ("CPU s, loader included", "cpu")):
+        theirs, ours = (min(run[key] for run in found) for found in runs.values())
+        print(f"| {title} | {theirs:.2f} | {ours:.2f} ({ours / theirs:.2f}x) |")
     print(
         f"| Peak resident MB | {resident['plain'] / 1e6:.0f} | {resident['streamed'] / 1e6:.0f} |"
     )
