@@ -125,7 +125,9 @@ class Compilation:
         if flags.lower:
             with self.timings.measure("lower"):
                 for graph in graphs(module):
-                    legalize(graph, flags.target, self.session.on_stage)
+                    remarks = legalize(graph, flags.target, self.session.on_stage)
+                    self.session.diagnostics += remarks
+            self._flush_session()
         with self.timings.measure("print"):
             if flags.output == "-":
                 sys.stdout.write(print_module(module, **self.style))
@@ -142,8 +144,9 @@ class Compilation:
         with self._step("lower"):
             # Nothing needs the module afterwards, so it is lowered without a copy.
             writer = onnx_writer(
-                model.module, output, target, model.files, self.source.path, self.session.on_stage
+                model.module, output, target, model.files, self.source.path, self.session
             )
+        self._flush_session()
         if self.flags.dry_run:
             sys.stdout.write(format_plan(writer.preview()))
             return

@@ -18,7 +18,6 @@ from ..dialects.edit import erase
 from ..dialects.errors import MeshwrightError
 from ..dialects.graph import GraphOp, ReturnOp
 from ..dialects.op import Op
-from ..dialects.rules import RuleLog
 from ..dialects.tensor import producer
 from ..dialects.types import dtype_of
 from ..dialects.values import name_of
@@ -49,8 +48,7 @@ def explain(model: Model, target: Target, check: Check) -> list[str]:
         return [*lines, search.reproducer(replay.module, [])]
     for instance, used in model.history:
         before = replay.module.clone()
-        session = Session(ranks=used.ranks, sizes=used.sizes, rules=RuleLog(used.rules.disabled))
-        replay.apply(instance, session)
+        replay.apply(instance, used.settings())
         if not search.agrees(replay.module, "onnx"):
             lines = [f"first pass that diverges: {instance.name}"]
             # A memory schedule, for one, does not allow its inner values to become outputs.

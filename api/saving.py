@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..lowering.names import writable
 from ..lowering.onnx_writer import OnnxWriter
 from ..lowering.side_file import SideFile, stays_inline, write_side_files
 from ..lowering.staging import Stage, staged
+from ..passes.base import Session
 from .pipeline import UsageError
 from .weight_files import WeightFiles, module_leaves, replace_leaves
 
@@ -43,7 +43,7 @@ def onnx_writer(
     target: Target,
     files: WeightFiles,
     source: Path | None,
-    on_stage: Callable[[str, GraphOp], None] | None = None,
+    session: Session | None = None,
 ) -> OnnxWriter:
     """Lower `module` in place.
 
@@ -64,7 +64,8 @@ def onnx_writer(
         return files.spare_name(output.parent, model)
 
     graph = only_graph(module)
-    legalize(graph, target, on_stage)
+    session = session or Session()
+    session.diagnostics += legalize(graph, target, session.on_stage)
     return OnnxWriter(graph, output, target, side_name)
 
 

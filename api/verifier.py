@@ -15,11 +15,13 @@ from ..dialects.errors import MeshwrightError
 from ..dialects.graph import graphs
 from ..lowering.legalize import Target
 from ..lowering.staging import staged
+from ..runtime.model import read_model
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
 from .divergence import explain
 from .saving import onnx_writer
 from .verification import Eager, Verification, VerificationError, verify_files
+from .verification.comparison import rounds_activations
 
 if TYPE_CHECKING:
     from .model import Model
@@ -43,7 +45,7 @@ class Verifier:
     def check_files(self, entry: Path) -> Verification:
         """Check a plan or model. A failure says where the results first diverge."""
         try:
-            return self._check_files(entry)
+            found = self._check_files(entry)
         except VerificationError as error:
             if error.check is not None:
                 try:
@@ -52,6 +54,31 @@ class Verifier:
                     lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
                 error.message = "\n  ".join([error.message, *lines])
             raise
+        return replace(found, notes=(*found.notes, *self._check_exact_part(entry)))
+
+    def _check_exact_part(self, entry: Path) -> list[str]:
+        """A lossy pass needs a wide tolerance, which must not hide a fault in what follows it."""
+        history = self.model.history
+        count = max((i + 1 for i, (each, _) in enumerate(history) if each.lossy), default=0)
+        if not count or (count == len(history) and self.target == "onnx"):
+            return []
+        replay, name = type(self.model)(self.model.source), history[count - 1][0].name
+        for instance, session in history[:count]:
+            replay.apply(instance, session.settings())
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            rounded = self._write(replay.module, Path(folder, "rounded.onnx"), "onnx")
+            reference = Plan.read(rounded)
+            if rounds_activations(read_model(reference.ranks[0]).graph):
+                return []  # There, a changed order of summation alone moves the results.
+            try:
+                found = verify_files(Plan.read(entry), reference, inputs=self.inputs)
+            except VerificationError as error:
+                error.message += f"\n  against the model as {name} left it, which it should equal"
+                raise
+        return [
+            f"against the model as {name} left it: largest error {found.error:.1e}, "
+            f"tolerance {found.tolerance:g}"
+        ]
 
     def _check_files(self, entry: Path) -> Verification:
         """Check a plan or model: against an ONNX source as it is on disk, else as it lowers."""

@@ -34,6 +34,13 @@ class Cut:
     inner: Dim
     parts: tuple[Ranges, ...] | None = None
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.outer, self.extent, self.inner, self.parts))
+
+    def __hash__(self) -> int:
+        return self._hash
+
     @staticmethod
     def from_mask(mask: Array, outer: Dim = 1, inner: Dim = 1) -> Cut | None:
         """The cut in which rank r holds the positions set in `mask[r]`; None if all hold all.

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, Final, Literal, TypeAlias
 
 from ..dialects.edit import remove_dead
-from ..dialects.errors import MeshwrightError
+from ..dialects.errors import Diagnostic, MeshwrightError
 from ..dialects.graph import GraphOp, walk
 
 Target: TypeAlias = Literal["onnx", "tensorrt"]
@@ -16,7 +16,7 @@ Target: TypeAlias = Literal["onnx", "tensorrt"]
 
 @dataclass(frozen=True)
 class Step:
-    """A function that edits a graph in place. Its module is imported only if the step runs."""
+    """A function that edits a graph in place, and may return remarks. It is imported on use."""
 
     name: str
     function: str
@@ -64,15 +64,17 @@ def find_function(reference: str) -> Callable[..., Any]:
 
 def legalize(
     graph: GraphOp, target: Target, on_stage: Callable[[str, GraphOp], None] | None = None
-) -> None:
-    """Lower `graph` in place. It stays one program for all ranks."""
+) -> list[Diagnostic]:
+    """Lower `graph` in place, and return the remarks. It stays one program for all ranks."""
     if target not in STEPS:
         raise MeshwrightError(f'no target "{target}"; choose {" or ".join(STEPS)}')
     kinds = {op.kind for op in walk(graph.block)}
+    remarks: list[Diagnostic] = []
     for step in STEPS[target]:
         if any(kind.startswith(step.ops) for kind in kinds):
-            find_function(step.function)(graph)
+            remarks += find_function(step.function)(graph) or []
             kinds = {op.kind for op in walk(graph.block)}
             if on_stage is not None:
                 on_stage(step.name, graph)
     remove_dead(graph)
+    return remarks

@@ -41,6 +41,10 @@ class Session(Context):
     run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
     """Runs a graph that is in no module on files of feeds, and gives each rank's outputs."""
 
+    def settings(self) -> Session:
+        """A new session with the same settings, for running a pass again."""
+        return Session(ranks=self.ranks, sizes=self.sizes, rules=RuleLog(self.rules.disabled))
+
     def remark(self, op: Op | None, message: str) -> None:
         self.diagnostics.append(Diagnostic("remark", message, op.place if op else Place()))
 

@@ -36,10 +36,14 @@ def default_tolerance(graph: onnx.GraphProto) -> float:
     numbers.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
     numbers.update(a.i for node in nodes for a in node.attribute if a.name == "to")
     found = [tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in numbers]
-    stored = {tensor.name for tensor in graph.initializer}
-    if any(_rounds(node) and node.input[0] not in stored for node in nodes):
+    if rounds_activations(graph):
         found.append(_ROUNDED_ACTIVATIONS)
     return max(found, default=_TOLERANCES[DType.F32])
+
+
+def rounds_activations(graph: onnx.GraphProto) -> bool:
+    stored = {tensor.name for tensor in graph.initializer}
+    return any(_rounds(node) and node.input[0] not in stored for node in all_nodes(graph))
 
 
 def _rounds(node: onnx.NodeProto) -> bool:

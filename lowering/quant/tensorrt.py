@@ -11,6 +11,7 @@ from ...dialects import views
 from ...dialects.builder import Builder
 from ...dialects.dtypes import DType
 from ...dialects.edit import replace
+from ...dialects.errors import Diagnostic
 from ...dialects.graph import GraphOp
 from ...dialects.op import Op
 from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS, SIGNED
@@ -33,12 +34,13 @@ RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 _EXACT_IN_F32: Final = 1 << 24
 
 
-def lower_quant(graph: GraphOp) -> None:
+def lower_quant(graph: GraphOp) -> list[Diagnostic]:
     recognise_all(graph)
     separate_shared_weights(graph)
     RULES.apply(graph)
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)
+    remarks = _without_kernels(graph)
     for op in ops_of(graph, "MatMulInteger"):
         _multiply_codes(op, arithmetic)
     for op in ops_of(graph, "MatMul", "Gemm"):
@@ -50,6 +52,18 @@ def lower_quant(graph: GraphOp) -> None:
     compute_unsupported(graph, arithmetic)
     for op in reversed(ops_of(graph, "quant.quantize", "quant.dequantize")):
         _spell(op)
+    return remarks
+
+
+def _without_kernels(graph: GraphOp) -> list[Diagnostic]:
+    ops = [op for op in ops_of(graph, "quant.dequantize") if not TENSORRT.runs(op)]
+    ops = [op for op in (*ops, *ops_of(graph, "MatMulInteger")) if op.results[0].first_use]
+    others = f" and {len(ops) - 1} more ops" if len(ops) > 1 else ""
+    message = (
+        f"TensorRT has no quantized form for this op{others} (it needs signed, symmetric values in "
+        "full blocks); the same results are computed in f32, without its narrow kernels"
+    )
+    return [Diagnostic("remark", message, op.place) for op in ops[:1]]
 
 
 def _weight(value: SSAValue) -> Weight:

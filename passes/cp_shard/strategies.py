@@ -16,7 +16,7 @@ from ...dialects.tensor import producer
 from ...dialects.types import value_type
 from ..base import Session
 from ..sharding.annotations import annotate, annotate_result, annotation_of, requested
-from ..sharding.division import SILENT, BlockedError, Division, push
+from ..sharding.division import SILENT, BlockedError, Division
 from ..sharding.pipeline import Seeds
 from ..sharding.program import Program
 from ..sharding.summary import counted
@@ -81,7 +81,7 @@ def _by_heads(program: Program, by_sequence: Division) -> None:
         raise BlockedError(op, f"has {heads} heads, which {ranks} ranks do not divide")
     axis = 1 if len(shape) == 4 else 2
     cuts = ((axis, Cut.even(ranks, shape[axis] or 0)),)
-    division = push(op, by_sequence.rule, ranks, 0, cuts, SILENT)
+    division = program.push(op, 0, cuts, SILENT)
     for index, need in enumerate(division.needs[:3]):
         annotate(op, index, program.mesh_axis, need)
     annotate_result(op.results[0], program.mesh_axis, by_sequence.gives[0])

@@ -17,7 +17,7 @@ from ...dialects.sharding import Cut, Sharding
 from ...dialects.tensor import producer, users
 from ...dialects.types import shape_of, type_of
 from ...dialects.values import name_of
-from .cuts import Cuts, balanced, covers
+from .cuts import Cuts, balanced, can_gather
 
 
 def is_annotation(op: Op | None, mesh_axis: str) -> bool:
@@ -78,7 +78,7 @@ def requested(annotation: Op, ranks: int) -> Cuts:
 
 def can_leave_divided(cuts: Cuts) -> bool:
     """Whether a plan file can describe an output that is held so."""
-    return len(cuts) == 1 and cuts[0][1].element_ranges() is not None and covers(cuts[0][1])
+    return can_gather(cuts) and cuts[0][1].element_ranges() is not None
 
 
 def describe(annotation: Op) -> str:

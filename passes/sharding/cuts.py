@@ -191,6 +191,10 @@ def covers(cut: Cut) -> bool:
     return cut.parts is None or bool(cut.mask.any(axis=0).all())
 
 
+def can_gather(cuts: Cuts) -> bool:
+    return len(cuts) == 1 and covers(cuts[0][1])
+
+
 def is_even(cut: Cut) -> bool:
     """Whether rank r holds the r-th of equal consecutive pieces of the extent."""
     in_order = tuple(((r, r + 1),) for r in range(cut.ranks))

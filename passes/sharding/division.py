@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -35,7 +35,7 @@ class BlockedError(Exception):
         return f"{kind}{name} {self.reason}"
 
 
-@dataclass
+@dataclass(slots=True)
 class Division:
     op: Op
     rule: Rule
@@ -154,22 +154,24 @@ def _start(op: Op, rule: Rule | None, ranks: int) -> Division:
 def push(
     op: Op, rule: Rule | None, ranks: int, index: int, held: Cuts, allowed: Iterable[Role]
 ) -> Division:
-    """The division that uses what operand `index` holds."""
     division = _start(op, rule, ranks)
     division.spread(layout_at(division.rule.operands, index), held)
     return division.finish(allowed)
 
 
 def pull(
-    op: Op, rule: Rule | None, ranks: int, wanted: Mapping[int, Cuts], allowed: Iterable[Role]
+    op: Op,
+    rule: Rule | None,
+    ranks: int,
+    wanted: Sequence[tuple[int, Cuts]],
+    allowed: Iterable[Role],
 ) -> Division:
-    """The division that gives each listed result at least what is wanted of it."""
     division = _start(op, rule, ranks)
-    for index, need in wanted.items():
+    for index, need in wanted:
         division.spread(layout_at(division.rule.results, index), need)
     if len(wanted) > 1:
         # Results share factors, and one that any of them needs whole cannot be divided.
-        for index, need in wanted.items():
+        for index, need in wanted:
             own, layout = _start(op, rule, ranks), layout_at(division.rule.results, index) or ()
             own.spread(layout, need)
             for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():

@@ -12,7 +12,7 @@ from ...dialects.op import Op
 from ...dialects.sharding import Sharding
 from ...dialects.types import tensor, type_of
 from .annotations import is_annotation
-from .cuts import Cuts, contains, covers, is_even
+from .cuts import Cuts, can_gather, contains, is_even
 from .reductions import place_reductions
 
 
@@ -43,10 +43,9 @@ def _communicate(op: Op, mesh_axis: str) -> SSAValue:
     if _is_exchange(held, need):
         return step(value, AllToAllOp, need, split_axis=need[0][0], concat_axis=held[0][0])
     if not contains(held, need):
-        (axis, cut), *others = list(held)
-        if others or not covers(cut):
+        if not can_gather(held):
             raise op.error(f"cannot gather {kind}: its parts must cover one axis")
-        value, held = step(value, AllGatherOp, (), axis=axis), ()
+        value, held = step(value, AllGatherOp, (), axis=min(dict(held))), ()
     for axis, cut in need:
         if dict(held).get(axis) != cut:
             held = tuple(sorted({**dict(held), axis: cut}.items()))

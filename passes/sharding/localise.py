@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -13,7 +14,7 @@ from ...dialects.edit import replace
 from ...dialects.graph import GraphOp
 from ...dialects.op import Op
 from ...dialects.sharding import Sharding
-from ...dialects.table import rule_of
+from ...dialects.table import Rule
 from ...dialects.tensor import ConstantOp
 from ...dialects.types import TensorType, dtype_of, set_type, tensor, type_of
 from ...dialects.values import name_of
@@ -22,11 +23,13 @@ from .cuts import Cuts
 from .division import Division, layout_at
 from .insert import cuts_of
 from .local_ops import LOCAL_FORMS, Site
+from .program import Program
 from .transfers import Transfers, rank_ranges
 
 
 def localise(graph: GraphOp, mesh_axis: str) -> None:
-    ops, ranks = graph.ops, graph.mesh.axes[mesh_axis]
+    program = Program(graph, mesh_axis)
+    ops = program.ops
     values = [*graph.block.args, *(result for op in ops for result in op.results)]
     _record_interface(graph, mesh_axis)
     # Everything that depends on global types is read before any type changes.
@@ -34,8 +37,10 @@ def localise(graph: GraphOp, mesh_axis: str) -> None:
     for op in ops[:-1]:
         if any(map(cuts_of, (*op.operands, *op.results))):
             own = isinstance(op, ConstantOp) or op.attr("over") == mesh_axis
-            division = None if own else _division(op, ranks)
-            work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
+            rule = None if own else program.rule(op)
+            if rule is None or rule.counts or op.kind in LOCAL_FORMS:
+                division = rule and _division(op, rule, program.ranks)
+                work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
     for value in values:
         if sharding := type_of(value).sharding:
             set_type(value, _local(type_of(value), sharding))
@@ -55,14 +60,13 @@ def localise(graph: GraphOp, mesh_axis: str) -> None:
                 LOCAL_FORMS[op.kind](Site(op, division, held, mesh_axis, Builder(op)))
 
 
+@lru_cache(maxsize=1 << 10)
 def _local(kind: TensorType, sharding: Sharding) -> TensorType:
     return tensor(kind.dtype, None if kind.shape is None else sharding.local_shape(kind.shape))
 
 
-def _division(op: Op, ranks: int) -> Division:
+def _division(op: Op, rule: Rule, ranks: int) -> Division:
     """The division that the types of an op's operands and results spell out."""
-    rule = rule_of(op)
-    assert rule is not None
     division = Division(op, rule, ranks)
     for layouts, values in ((rule.operands, op.inputs), (rule.results, op.results)):
         for index, value in enumerate(values):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import cast
 
@@ -12,9 +12,11 @@ from ...dialects.dims import estimate
 from ...dialects.edit import is_repeatable
 from ...dialects.graph import GraphOp
 from ...dialects.op import Op
-from ...dialects.table import Rule, rule_of
+from ...dialects.table import Role, Rule, has_row, rule_of
 from ...dialects.tensor import ConstantOp, producer, users
 from ...dialects.types import shape_of, type_of
+from .cuts import Cuts
+from .division import BlockedError, Division, pull, push
 
 
 class Program:
@@ -25,12 +27,39 @@ class Program:
         self.ops = graph.ops
         self.order = {op: index for index, op in enumerate(self.ops)}
         self._rules: dict[Op, Rule | None] = {}
+        # Layers repeat themselves, so ops of one form share their rule and what follows from it.
+        self._forms: dict[Hashable, Rule | None] = {}
+        self._divisions: dict[Hashable, Division | BlockedError] = {}
 
     def rule(self, op: Op) -> Rule | None:
         """The op's rule. Ops inside regions have none: they run whole."""
         if op not in self._rules:
-            self._rules[op] = rule_of(op) if op.parent is self.graph.block else None
+            form = _form(op) if op in self.order and has_row(op.kind) else None
+            if form not in self._forms:
+                self._forms[form] = form and rule_of(op)
+            self._rules[op] = self._forms[form]
         return self._rules[op]
+
+    def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
+        """The division that uses what operand `index` holds."""
+        return self._divide(op, push, index, held, allowed)
+
+    def pull(self, op: Op, wanted: Mapping[int, Cuts], allowed: frozenset[Role]) -> Division:
+        """The division that gives each listed result at least what is wanted of it."""
+        return self._divide(op, pull, tuple(wanted.items()), allowed)
+
+    def _divide(self, op: Op, method: Callable[..., Division], *request: Hashable) -> Division:
+        rule = self.rule(op)
+        key = (id(rule), *request)
+        if (found := self._divisions.get(key)) is None:
+            try:
+                found = method(op, rule, self.ranks, *request)
+            except BlockedError as error:
+                found = error
+            self._divisions[key] = found
+        if isinstance(found, BlockedError):
+            raise BlockedError(op, found.reason, final=found.final)
+        return Division(op, found.rule, self.ranks, found.parts, found.needs, found.gives)
 
     @staticmethod
     def reads(value: SSAValue) -> Iterator[tuple[Op, int]]:
@@ -83,6 +112,18 @@ class Program:
 
     def weight(self, op: Op) -> SSAValue:
         return cast("SSAValue", op.inputs[self.weight_index[op]])
+
+
+def _form(op: Op) -> Hashable:
+    """All that a row of the table can read: types, attributes, and the values of constants."""
+    operands: list[Hashable] = []
+    for value in op.inputs:
+        source = producer(value)
+        is_leaf = source is not None and not source.operands
+        # A row reads lists and scalars, such as axes and fills, but never a matrix.
+        readable = value is not None and is_leaf and len(shape_of(value) or ()) < 2
+        operands.append(value if readable else value and value.type)
+    return op.kind, *operands, None, *(result.type for result in op.results), *op.attributes.items()
 
 
 def elements(value: SSAValue) -> int:

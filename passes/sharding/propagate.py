@@ -28,7 +28,7 @@ from ..base import Session
 from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
 from .cuts import Cuts, contains, differs_by_rank, union
-from .division import SILENT, BlockedError, Division, narrowed, pull, push
+from .division import SILENT, BlockedError, Division, narrowed
 from .program import Program, elements
 
 
@@ -36,7 +36,7 @@ from .program import Program, elements
 class Policy:
     """What differs between kinds of parallelism after the seeds are chosen."""
 
-    roles: Collection[Role]
+    roles: frozenset[Role]
     """The factors that a division may flow forwards into."""
     needs_first: bool
     """Whether needs flow backwards before what is held flows forwards."""
@@ -124,7 +124,7 @@ class _Propagation:
             inputs.sort(key=lambda pair: -elements(pair[1]))
         for index, value in inputs:
             try:
-                found = push(op, rule, self.ranks, index, self.held[value], self.policy.roles)
+                found = self.program.push(op, index, self.held[value], self.policy.roles)
             except BlockedError as error:
                 self.blocked.setdefault(op, error)
                 continue
@@ -163,7 +163,7 @@ class _Propagation:
                 self.store(op.results[0], wanted[0])
                 continue
             try:
-                self.decide(pull(op, self.program.rule(op), self.ranks, wanted, SILENT))
+                self.decide(self.program.pull(op, wanted, SILENT))
             except BlockedError:
                 continue  # The op runs whole, and each rank takes its part of the result.
         taken = self.program.graph.attr("split", {})

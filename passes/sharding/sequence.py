@@ -14,8 +14,8 @@ from ...dialects.sharding import Cut
 from ...dialects.tensor import producer
 from ...dialects.types import shape_of
 from .annotations import annotation_of, is_annotation, requested
-from .cuts import Cuts
-from .division import SILENT, BlockedError, Division, pull, push
+from .cuts import Cuts, can_gather
+from .division import SILENT, BlockedError, Division
 from .program import Program
 
 
@@ -92,13 +92,14 @@ class _Flood:
         ):
             return
         with suppress(BlockedError):
-            division = push(op, program.rule(op), program.ranks, index, cuts, SILENT)
+            division = program.push(op, index, cuts, SILENT)
             by_keys = division.rule.is_matmul and op not in program.weight_index
             if division.needs[0] or not by_keys:
                 self.add(division)
 
     def add(self, division: Division) -> None:
-        if not division.parts:
+        every = (*division.needs, *division.gives)
+        if not division.parts or not all(can_gather(cuts) for cuts in every if cuts):
             return
         op = division.op
         self.divisions[op] = division
@@ -129,7 +130,7 @@ class _Flood:
             if op is not None and self.is_free(op) and not _is_auxiliary(program, op, value):
                 wanted = {i: cuts for i, result in enumerate(op.results) if result is value}
                 with suppress(BlockedError):
-                    self.add(pull(op, program.rule(op), program.ranks, wanted, SILENT))
+                    self.add(program.pull(op, wanted, SILENT))
 
 
 def _is_auxiliary(program: Program, op: Op, value: SSAValue) -> bool:

@@ -22,7 +22,7 @@ from ..sharding.annotations import (
     requested,
 )
 from ..sharding.cuts import Cuts, contains, differs_by_rank, union
-from ..sharding.division import ANY_ROLE, SILENT, BlockedError, Division, narrowed, pull, push
+from ..sharding.division import ANY_ROLE, SILENT, BlockedError, Division, narrowed
 from ..sharding.program import Program, elements
 
 RegionKind: TypeAlias = Literal["block", "embedding", "head"]
@@ -144,7 +144,7 @@ class Trial:
             self.obey(op, need)
         wanted = {index: need for index, result in enumerate(op.results) if result is value}
         try:
-            division = pull(op, self.program.rule(op), self.program.ranks, wanted, SILENT)
+            division = self.program.pull(op, wanted, SILENT)
         except BlockedError as error:
             if essential:
                 raise RefusedError(op, error.reason, final=error.final) from None
@@ -161,7 +161,7 @@ class Trial:
         wanted = {index: need for index, need in needs.items() if need is not None}
         if is_annotation(op, self.program.mesh_axis):
             self.obey(op, wanted[0])
-        division = pull(op, self.program.rule(op), self.program.ranks, wanted, self.roles)
+        division = self.program.pull(op, wanted, self.roles)
         given: dict[SSAValue, Cuts] = {}
         for each in (division, *side.divisions.values()):
             given.update(zip(each.op.results, each.gives, strict=True))
@@ -209,7 +209,7 @@ class Trial:
         if op in self.taken or not depth or is_annotation(op, program.mesh_axis):
             return False
         try:
-            division = push(op, program.rule(op), program.ranks, index, held, ANY_ROLE)
+            division = program.push(op, index, held, ANY_ROLE)
         except BlockedError:
             return False
         divided = (v for v, need in zip(op.inputs, division.needs, strict=True) if need)

@@ -18,7 +18,7 @@ from ...dialects.table.rule import factors_in, size_of
 from ...dialects.types import shape_of
 from ..sharding.annotations import annotation_of, describe, open_axis, requested
 from ..sharding.cuts import Cuts
-from ..sharding.division import ANY_ROLE, BlockedError, push
+from ..sharding.division import ANY_ROLE, BlockedError
 from ..sharding.program import Program, elements
 from .candidates import candidates
 from .region import Region, RegionKind, Trial, matmuls_behind
@@ -132,7 +132,7 @@ class _Chooser:
         self.reasons.setdefault(op, f"an annotation asks for {describe(note)}" if note else small)
         for cuts in self.choices(op, index, axes):
             try:
-                seed = push(op, program.rule(op), program.ranks, index, cuts, ANY_ROLE)
+                seed = program.push(op, index, cuts, ANY_ROLE)
                 region = Trial(Region(program, kind, seed), self.taken, statistics=statistics).run()
             except BlockedError as error:
                 self.reasons[op] = str(error)

@@ -53,3 +53,13 @@ def test_a_lossy_pass_is_found_among_exact_ones():
     assert status == 1 and "first pass that diverges: quantize" in err
     assert "first value that diverges: " in err
     assert reproduce(err).status == 1
+
+
+def test_a_wide_lossy_tolerance_does_not_hide_a_later_fault(tmp_path):
+    flags = ["--pass=quantize{format=int8},tp-shard", "--verify"]
+    assert "against the model as quantize left it: largest" in opt_tool(*flags, stdin=MODEL).err
+    (tmp_path / "slight.rules").write_text(WRONG.replace("Sigmoid", "Softsign"))
+    status, _, err = opt_tool(
+        *flags, "--tolerance=0.9", "--rules", tmp_path / "slight.rules", stdin=MODEL
+    )
+    assert status == 1 and "which it should equal" in err
