@@ -10,6 +10,7 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from ...dialects.dims import product
+from ...dialects.errors import MeshwrightError
 from .call import Call, shape
 
 
@@ -21,6 +22,9 @@ class Cell:
     view: View | None = None
     version: int = 0
     """The number of writes to the memory that `value` reflects."""
+
+    shared_by: str | None = None
+    """An op that may have made a view of this memory that is not followed, which bars writes."""
 
     @property
     def root(self) -> Cell:
@@ -43,6 +47,9 @@ class Cell:
     def write(self, call: Call, value: SSAValue) -> None:
         self.read()
         root, written = self.root, value
+        if root.shared_by is not None:
+            message = f"cannot write in place to a tensor that {root.shared_by} may share; clone it"
+            raise MeshwrightError(message, call.node.place)
         views: list[View] = []
         while (view := (views[-1].base if views else self).view) is not None:
             views.append(view)

@@ -198,6 +198,10 @@ class Importer:
                 self.scope[name] = Cell(value, view, view.base.root.version)
             else:
                 self.scope[name] = self.cell(value, meta)
+        # With one operand, einsum returns a view unless it sums.
+        if node.target.startswith("aten.einsum") and len(operands := [*node.references()]) == 1:
+            for name in (*operands, *filter(None, node.results)):
+                cast("Cell", self.scope[name]).root.shared_by = "einsum"
 
     def write(self, call: Call, argument: int, value: SSAValue) -> Cell:
         """Give one of the node's arguments a new value."""

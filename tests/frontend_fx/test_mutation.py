@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from meshwright.api import load
+from meshwright.api import MeshwrightError, load
 from support.torch_models import Function, assert_matches, check, randn, saved
 
 VIEWS = {
@@ -89,3 +89,14 @@ def test_batch_norm_in_training_updates_its_statistics(tmp_path):
     norm(x)
     for name, value in norm.named_buffers():
         torch.testing.assert_close(torch.tensor(found[f"{name}.updated"]), value)
+
+
+def test_a_write_through_an_einsum_view_is_refused():
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            y = x * 2
+            torch.einsum("ab->ba", y).add_(1)
+            return y
+
+    with pytest.raises(MeshwrightError, match="einsum may share; clone it"):
+        load(Net(), (torch.ones(2, 3),))
