@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Final
 
+import ml_dtypes
 import numpy as np
 
 from ..dialects.dtypes import Array
@@ -34,6 +35,7 @@ class Trainer(Runner):
             self.close()
             raise self.plan.error("it updates no variables, so it cannot train; use a Runner")
         self.accumulation, self._variables = schedules[0].accumulation, schedules[0].state
+        self._is_within_step = False
 
     def step(self, /, *arrays: Any, **named: Any) -> Values:
         """One update on a whole batch, given in the order of the inputs or by name.
@@ -41,6 +43,11 @@ class Trainer(Runner):
         The first axis is cut into the micro-batches. Each output is its mean over those that gave
         it. `lr_scale` multiplies the learning rates in this step.
         """
+        if self._is_within_step:
+            raise MeshwrightError(
+                "an earlier step failed with some of its gradients accumulated; weights() and "
+                "state() still work, but training needs a new Trainer"
+            )
         if len(arrays) > len(self.inputs) or not named.keys().isdisjoint(
             [*self.inputs][: len(arrays)]
         ):
@@ -48,17 +55,24 @@ class Trainer(Runner):
         feeds = {**dict(zip(self.inputs, arrays, strict=False)), **named}
         if LR_SCALE in self.inputs:
             feeds[LR_SCALE] = np.float32(feeds.get(LR_SCALE, 1))
-        parts = {name: self._micro_batches(name, np.asarray(x)) for name, x in feeds.items()}
+        parts = {name: self._micro_batches(name, _as_array(x)) for name, x in feeds.items()}
         batches = [
             {name: part[i] for name, part in parts.items()} for i in range(self.accumulation)
         ]
+        self.interface.check(batches[0])
+        self._is_within_step = self.accumulation > 1
         results = [self.run(batch) for batch in batches]
+        self._is_within_step = False
         given = {name: [r[name] for r in results if r[name] is not None] for name in self.outputs}
         return {name: _mean(values) for name, values in given.items() if values}
 
     def _micro_batches(self, name: str, whole: Array) -> list[Array]:
         if not whole.ndim:
             return [whole] * self.accumulation
+        shape = self.inputs[name].shape if name in self.inputs else None
+        if shape and isinstance(shape[0], int) and len(whole) != shape[0] * self.accumulation:
+            rows = shape[0] * self.accumulation
+            raise MeshwrightError(f"{name} has {len(whole)} rows, but a step takes {rows}")
         if len(whole) % self.accumulation:
             raise MeshwrightError(
                 f"{name} has {len(whole)} rows, which is not a multiple of the "
@@ -104,6 +118,15 @@ class Trainer(Runner):
             return flat[: math.prod(facts["shape"])].reshape(facts["shape"])
         except (KeyError, TypeError, ValueError):
             raise self.plan.error(f'the "shape" of {name} does not fit its shards') from None
+
+
+def _as_array(value: Any) -> Array:
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    value = value.detach().cpu()
+    if str(value.dtype) == "torch.bfloat16":  # torch does not know numpy's extension type.
+        return value.float().numpy().astype(ml_dtypes.bfloat16)
+    return value.numpy()
 
 
 def _mean(values: list[Array]) -> Array:

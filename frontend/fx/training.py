@@ -26,6 +26,9 @@ from .optimizers import RULES, Trained, UpdateRule, Updates
 
 OVER: Final = "dp"
 LR_SCALE: Final = "lr_scale"
+_LOSS: Final = "step.loss"
+_SHARE: Final = "step.share"
+_NOTHING_TRAINED: Final = "the optimizer holds none of the parameters that the loss depends on"
 _CLIP_EPSILON: Final = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
 
 
@@ -35,6 +38,10 @@ class StepOptions:
     accumulation: int = 1
     max_grad_norm: float | None = None
     defer_reduction: bool = False
+
+    @property
+    def parts(self) -> int:
+        return self.replicas * self.accumulation
 
     def __post_init__(self) -> None:
         if not 1 <= self.replicas <= MAX_RANKS or self.accumulation < 1:
@@ -54,14 +61,40 @@ def build_step(
     kind = type(optimizer).__name__
     if kind not in RULES or type(optimizer) is not getattr(torch.optim, kind):
         raise MeshwrightError(f"{kind} is not supported; use torch.optim's {', '.join(RULES)}")
+    _check_parameters(module, loss, optimizer)
     args, kwargs = split_arguments(inputs)
     targets = split_arguments(targets)[0]
     names = [*_argument_names(module, len(args)), *kwargs]
     names += ["target" if len(targets) == 1 else f"target_{i}" for i in range(len(targets))]
     batch = zip(names, [*args, *kwargs.values(), *targets], strict=True)
     local = [_first_part(name, value, options) for name, value in batch]
-    traced = trace_gradients(module, loss, [*[None] * len(args), *kwargs], local)
+    traced = trace_gradients(module, loss, [*[None] * len(args), *kwargs], local, options.parts)
     return _Step(traced, names, options).finish(_trained(traced, optimizer), RULES[kind])
+
+
+def _check_parameters(
+    module: torch.nn.Module, loss: object, optimizer: torch.optim.Optimizer
+) -> None:
+    """Refuses what torch would train and the traced step would not."""
+    owners = [module, loss] if isinstance(loss, torch.nn.Module) else [module]
+    names = {id(p): name for owner in owners for name, p in owner.named_parameters()}
+    groups = optimizer.param_groups
+    held = [p for group in groups for p in group["params"] if p.requires_grad]
+    if names.keys().isdisjoint(map(id, held)):
+        raise MeshwrightError(_NOTHING_TRAINED)
+    for parameter in held:
+        if (name := names.get(id(parameter))) is None:
+            raise MeshwrightError(
+                f"the optimizer holds a tensor of shape {list(parameter.shape)} that is not among "
+                "the parameters of the module or of the loss; make it one, or leave it out"
+            )
+        if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+            raise MeshwrightError(f"{name} has a gradient hook, which cannot be traced; remove it")
+    if any(not group["lr"] and group.get("initial_lr") for group in groups):
+        raise MeshwrightError(
+            "a scheduler has set the learning rate to 0, where it would stay; make the step "
+            "before the scheduler, and give each step its lr_scale"
+        )
 
 
 def _argument_names(module: torch.nn.Module, count: int) -> list[str]:
@@ -72,7 +105,7 @@ def _argument_names(module: torch.nn.Module, count: int) -> list[str]:
 
 def _first_part(name: str, value: object, options: StepOptions) -> torch.Tensor:
     """What one replica sees in one micro-batch."""
-    parts = options.replicas * options.accumulation
+    parts = options.parts
     if not isinstance(value, torch.Tensor) or not value.dim():
         raise MeshwrightError(f"{name} must be a tensor whose first axis is the batch")
     if len(value) % parts or not len(value):
@@ -92,7 +125,7 @@ def _trained(traced: Traced, optimizer: torch.optim.Optimizer) -> dict[str, Trai
             steps = int(state.pop("step", bool(state)))
             found[path] = Trained(path, settings, {k: borrow(v) for k, v in state.items()}, steps)
     if not found:
-        raise MeshwrightError("the optimizer holds none of the parameters that the loss depends on")
+        raise MeshwrightError(_NOTHING_TRAINED)
     return found
 
 
@@ -106,6 +139,7 @@ class _Step:
         self.outputs = dict(zip(graph.terminator.names, graph.terminator.operands, strict=True))
         self.loss, *gradients = graph.terminator.operands[: 1 + len(traced.differentiated)]
         self.gradients = dict(zip(traced.differentiated, gradients, strict=True))
+        self.share = graph.terminator.operands[-1] if traced.has_share else None
         self.name_batch(graph.block.args[len(traced.stored) :], batch)
         lr_scale = graph.block.insert_arg(tensor(DType.F32, []), len(graph.block.args))
         set_name(lr_scale, LR_SCALE)
@@ -129,9 +163,18 @@ class _Step:
         graph, builder, updates = self.graph, self.builder, self.updates
         weights = self.declare(trained)
         Builder.after(self.loss).create("memory.loss", [self.loss], results=[])
-        results = {"loss": self.averaged(builder.reshape(self.wide(self.loss), []))}
+        loss = builder.reshape(self.wide(self.loss), [])
         gradients = {path: self.wide(self.gradients[path]) for path in trained}
-        gradients, sums = self.combine(gradients)
+        if self.share is None:
+            results = {"loss": self.averaged(loss)}
+            gradients, sums = self.combine(gradients)
+        else:
+            gradients, sums = self.combine({_LOSS: loss, _SHARE: self.share, **gradients})
+            share = gradients.pop(_SHARE)
+            results = {"loss": updates.apply("Div", gradients.pop(_LOSS), share)}
+            # If no target counts, the loss is NaN and the gradients are 0, as in torch.
+            share = updates.apply("Max", share, torch.finfo(torch.float32).tiny)
+            gradients = {path: updates.apply("Div", g, share) for path, g in gradients.items()}
         if self.options.max_grad_norm is not None:
             results["grad_norm"], gradients = self.clip(gradients, self.options.max_grad_norm)
         for path, gradient in gradients.items():
@@ -139,8 +182,9 @@ class _Step:
                 gradient = builder.op("Neg", gradient)
             new = rule(updates, trained[path], self.wide(weights[path]), gradient)
             updates.write(weights[path], new)
-            if (total := sums.get(path)) is not None:
-                updates.write(total, builder.expand(builder.like(0, total), shape_of(total) or ()))
+            self.clear(sums.pop(path, None))
+        for total in sums.values():
+            self.clear(total)
         old = graph.terminator
         builder.insert(ReturnOp.of(list(results.values()), list(results)))
         erase(old)
@@ -171,6 +215,11 @@ class _Step:
             self.graph.block.erase_arg(argument)
         return found
 
+    def clear(self, total: SSAValue | None) -> None:
+        if total is not None:
+            zero = self.builder.like(0, total)
+            self.updates.write(total, self.builder.expand(zero, shape_of(total) or ()))
+
     def wide(self, value: SSAValue) -> SSAValue:
         return self.builder.cast(value, widened(dtype_of(value)))
 
@@ -192,8 +241,9 @@ class _Step:
             return {path: self.averaged(value) for path, value in gradients.items()}, {}
         sums: dict[str, SSAValue] = {}
         for path, value in gradients.items():
+            name = path if path in (_LOSS, _SHARE) else f"{path}.grad"
             shared = "none" if deferred else None
-            total = updates.variable(f"{path}.grad", value, "accumulator", shared=shared)
+            total = updates.variable(name, value, "accumulator", shared=shared)
             value = value if deferred else self.averaged(value)
             sums[path] = updates.write(total, updates.apply("Add", total, value))
         self.graph.set_attr("accumulation", count)
