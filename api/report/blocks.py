@@ -26,15 +26,15 @@ class _Block:
 
 def _blocks(facts: Mapping[str, Any], matmuls: Sequence[str]) -> list[_Block]:
     tp, by_sequence = facts.get("tp-shard"), set(facts.get("cp-shard", {}).get("divided", ()))
-    entries = [*tp["blocks"], *tp["whole"]] if tp else []
+    entries: list[dict[str, Any]] = [*tp["blocks"], *tp["whole"]] if tp else []
     entries.sort(key=lambda entry: entry["position"])
     if not tp:
         reason = "it has no part of the sequence" if "cp-shard" in facts else "no sharding pass ran"
         entries = [{"name": name, "matmuls": [name], "reason": reason} for name in matmuls]
     blocks: list[_Block] = []
     for entry in entries:
-        kind = {None: "whole", "block": "block"}.get(entry.get("kind"), "vocabulary")
-        notes = [entry.get("description") or entry["reason"]]
+        kind = {"whole": "whole", "block": "block"}.get(entry.get("kind", "whole"), "vocabulary")
+        notes: list[str] = [entry.get("description") or entry["reason"]]
         if not by_sequence.isdisjoint(entry["matmuls"]):
             kind = "sequence" if kind == "whole" else kind
             notes = [*notes[: bool(tp)], "works on a part of the sequence"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import Final
 
 from ...dialects.amounts import format_bytes
@@ -24,7 +24,7 @@ def render_report(
 ) -> str:
     mesh = " x ".join(f"{axis} {size}" for axis, size in record.mesh.items())
     ranks = counted(len(record.weights), "rank") + (f" ({mesh})" if mesh else "")
-    style = Html(files(__package__).joinpath("style.css").read_text("utf-8"))
+    style = Html(Path(__file__).with_name("style.css").read_text("utf-8"))
     head = [
         Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
         tag("title", f"{name}: Meshwright report"),

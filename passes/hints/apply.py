@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from xdsl.ir import SSAValue
@@ -100,7 +101,7 @@ class Hints:
             annotate(returned, index, mesh_axis, cuts)
 
     def _core(
-        self, program: Program, values: dict[str | None, SSAValue], layer: AttentionLayerHint
+        self, program: Program, values: Mapping[str | None, SSAValue], layer: AttentionLayerHint
     ) -> Core:
         if layer.q not in values:
             raise self.error(f"the model has no tensor {layer.q}")

@@ -36,7 +36,7 @@ class Program:
         if op not in self._rules:
             form = _form(op) if op in self.order and has_row(op.kind) else None
             if form not in self._forms:
-                self._forms[form] = form and rule_of(op)
+                self._forms[form] = None if form is None else rule_of(op)
             self._rules[op] = self._forms[form]
         return self._rules[op]
 

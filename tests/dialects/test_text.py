@@ -1,5 +1,7 @@
 """The text form round-trips, and damaged text gives an error with a place."""
 
+# ruff: noqa: E501  (the IR has one line for each op)
+
 import os
 import random
 import re

@@ -1,4 +1,3 @@
-
 import ml_dtypes
 import numpy as np
 import pytest
