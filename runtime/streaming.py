@@ -11,14 +11,14 @@ from typing import Any, Final, cast
 import numpy as np
 
 from ..dialects.amounts import format_bytes
-from ..dialects.dtypes import Array
+from ..dialects.dtypes import Array, DType
 from ..dialects.errors import MeshwrightError
 from .buffers import Pool
 from .collectives import Execution
 from .heap import HeapTrimmer
 from .plan import Plan
 from .rank import Rank
-from .remote import Remote
+from .remote import Extent, Remote
 from .schedule import CONTEXTS, Entry, Schedule, Stage, Tracked, check_by_simulation, plan_drops
 from .session import Packed, Settings
 from .steps import Segment, Step, Values
@@ -72,7 +72,11 @@ class StreamedRank(Rank):
         stored = self.source.stored
         moved = {name: stored[name] for name in tracked.tensor_of if name in stored}
         self._remote = Remote(self.source.path.parent, moved)
-        self._constant_bytes = sum(len(t.raw_data) for n, t in stored.items() if n not in moved)
+        self._constant_bytes = sum(
+            Extent(DType(tensor.data_type), tuple(tensor.dims), tensor).size
+            for name, tensor in stored.items()
+            if name not in moved
+        )
         self._stages: dict[str, list[Stage]] = {context: [] for context in CONTEXTS}
         self._pool, self._loader = Pool(), ThreadPoolExecutor(1, "meshwright-prefetch")
         self._heap = HeapTrimmer()

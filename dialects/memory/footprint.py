@@ -20,6 +20,7 @@ from ..dims import Dim, estimate, substitute, symbols
 from ..dtypes import DType
 from ..graph import GraphOp, ReturnOp, walk
 from ..op import Op
+from ..signature import SHAPE_OPERANDS
 from ..tensor import ConstantOp, producer
 from ..types import NONE, TensorType, ValueType, shape_of, value_type
 from ..weights import Weight
@@ -169,9 +170,12 @@ def _scratch(op: Op, index: int, ends: Sequence[int], sizes: Sizes) -> Iterator[
 
 
 def size_vector_bytes(ops: Sequence[Op]) -> int:
-    """Room for the shapes that lowering computes once and keeps for later segments."""
+    """Room for the shapes that lowering stores, or computes once and keeps for later segments."""
     shapes = {shape_of(value) or () for op in ops for value in op.results}
-    return sum(2 * _SIZE_BYTES * len(shape) for shape in shapes if any(map(symbols, shape)))
+    computed = sum(2 * len(shape) for shape in shapes if any(map(symbols, shape)))
+    implied = {shape_of(op.results[0]) or () for op in ops if op.kind in SHAPE_OPERANDS}
+    written = sum(len(shape) for shape in implied if not any(map(symbols, shape)))
+    return _SIZE_BYTES * (computed + written)
 
 
 def bytes_moved(slots: Mapping[Op, Slot], sizes: Sizes, accumulation: int) -> int:

@@ -164,3 +164,12 @@ def test_repeated_layers_share_a_session_unless_a_constant_differs(tmp_path):
     with Runner(compiled.path, threads=1) as runner:
         runner.run(random_feeds(compiled.files[0], B=2))
         assert [len(step.sessions) for step in runner.ranks[0].steps] == [1, 0, 0, 1, 0, 1, 0, 0]
+
+
+def test_weights_that_a_schedule_never_loads_count_as_held(tmp_path):
+    compiled = compile_model(chain([256] * 6), tmp_path, STREAMED)
+    compiled.plan["memory"]["schedule"] = []
+    compiled.path.write_text(json.dumps(compiled.plan))
+    with Runner(compiled.path) as runner:
+        runner.run(random_feeds(compiled.files[0]))
+        assert runner.memory_usage.peak >= 5 * 256 * 256 * 4
