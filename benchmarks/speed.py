@@ -19,6 +19,7 @@ from typing import NamedTuple
 HERE, BIN = Path(__file__).parent, Path(sys.executable).parent
 OPT_TOOL, POLYGRAPHY = BIN / "opt-tool", BIN / "polygraphy"
 SMALL = "onnx.graph @main(%x: f32[B, 4]) {\n  %y = onnx.Relu %x : f32[B, 4]\n  onnx.return %y\n}\n"
+SETTLE_SECONDS = 6.0
 PASSES = (
     "canonicalize",
     "tp-shard",
@@ -60,8 +61,10 @@ class Bench:
     def __init__(self, folder: Path, repeats: int) -> None:
         self.folder, self.repeats = folder, repeats
         self.output = folder / "out" / "m.onnx"
+        self.pause = 0.0
 
     def once(self, *command: object) -> Cost:
+        time.sleep(self.pause)
         self.output.parent.mkdir()
         with tempfile.TemporaryFile("w+") as log:
             start = time.perf_counter()
@@ -107,6 +110,10 @@ class Bench:
     def weights(self) -> None:
         table("2.2 GB, ranks", "Tool", *COSTS, "Wall time")
         model, start_up = self.model("1b", "--plugin"), self.small()
+        # A virtual machine hands freed memory back to its host within seconds, and filling it again
+        # is slow. Without a pause, only cp starts soon enough to reuse the last run's pages.
+        os.sync()
+        self.pause = SETTLE_SECONDS
         copy = self.best("cp", f"{model}.data", self.output)
         row("", "cp", *copy.cells()[:2], "", "")
         for ranks in (2, 8):
@@ -114,6 +121,7 @@ class Bench:
             ratio = (ours.seconds - start_up.seconds) / copy.seconds
             row(ranks, "opt-tool", *ours.cells(), f"{ratio:.1f} x cp, less start-up")
             self.compare(model, ranks, ours, ranks)
+        self.pause = 0.0
 
     def large(self) -> None:
         table("Llama-3-8B shape, 16 GB", *COSTS)
@@ -132,16 +140,19 @@ class Bench:
 
     def scaling(self) -> None:
         table("Pass", "CPU s, 32 layers", "320", "Ratio", "MB, 32 layers", "320", "Ratio")
-        found = {name: ([], []) for name in PASSES}
-        for layers in (32, 320):
-            model = self.model("tiny", "--layers", layers)
-            for name, (seconds, megabytes) in found.items():
-                command = (sys.executable, HERE / "one_pass.py", model, name)
-                runs = [self.once(*command).log.split()[-2:] for _ in range(self.repeats)]
-                spent, grown = min([*map(float, run)] for run in runs)
-                seconds.append(spent)
-                megabytes.append(grown)
-        for name, (seconds, megabytes) in found.items():
+        small, large = self.folder / "small.onnx", self.folder / "large.onnx"
+        for path, layers in ((small, 32), (large, 320)):
+            self.once(sys.executable, HERE / "decoder.py", path, "--shape=tiny", "--layers", layers)
+        for name in PASSES:
+            # The machine's speed drifts. So the two sizes take turns, and the small one runs ten
+            # times over, which makes both measurements equally long.
+            runs = [
+                self.once(sys.executable, HERE / "one_pass.py", path, name, count).log.split()[-2:]
+                for _ in range(self.repeats)
+                for path, count in ((small, 10), (large, 1))
+            ]
+            best = [min([*map(float, run)] for run in runs[start::2]) for start in (0, 1)]
+            seconds, megabytes = zip(*best, strict=True)
             times = [f"{value:.2f}" for value in seconds] + [f"{seconds[1] / seconds[0]:.1f}"]
             sizes = [f"{value:.0f}" for value in megabytes] + [f"{megabytes[1] / megabytes[0]:.1f}"]
             row(f"`{name}`", *times, *sizes)

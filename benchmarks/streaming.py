@@ -59,7 +59,7 @@ def child(role: str, path: str, folder: str, count: str) -> None:
         step = lambda: runner.run(feeds, ["logits"])["logits"]  # noqa: E731
     np.save(Path(folder, f"{role}.npy"), step())
     seconds, cpu = [], []
-    for _ in range(2):
+    for _ in range(5):
         start, used = time.perf_counter(), time.process_time()
         step()
         seconds.append(time.perf_counter() - start)

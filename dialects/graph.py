@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
@@ -159,13 +159,13 @@ def named_block(arguments: Sequence[tuple[str, ValueType]]) -> Block:
 
 
 def block_ops(block: Block) -> list[Op]:
-    # `list(block.ops)` would walk the block twice, first for its length.
-    ops: list[Operation] = []
+    # Passes list a graph dozens of times, and xDSL's iterator makes two Python calls for each op.
+    ops: list[Any] = []
     op = block.first_op
     while op is not None:
         ops.append(op)
-        op = op.next_op
-    return cast("list[Op]", ops)
+        op = op._next_op  # pyright: ignore[reportPrivateUsage]
+    return ops
 
 
 def walk(block: Block) -> Iterator[Op]:

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Final
 
-_SLACK: Final = 24 << 20
+_SLACK: Final = 40 << 20
 _STATISTICS: Final = Path("/proc/self/statm")
 
 
