@@ -85,6 +85,10 @@ class ShardingPass(Pass):
         graph.add_mesh_axis(axis, ranks)
         if graph.mesh.ranks > MAX_RANKS:
             raise MeshwrightError(f"{self.name}: {graph.mesh.ranks} ranks exceed {MAX_RANKS}")
+        if session.emitted_hints is not None:
+            fused = self.fuses_communication
+            found = hints.data if hints else describe(Program(graph, axis), fused=fused)
+            session.emitted_hints.append(format_hints(found))
         if hints is not None:
             hints.set_group(graph, ranks)
             hints.annotate(graph, axis, session)
@@ -92,9 +96,6 @@ class ShardingPass(Pass):
 
     def divide_graph(self, graph: GraphOp, session: Session) -> None:
         axis = self.mesh_axis
-        if session.emitted_hints is not None:
-            found = describe(Program(graph, axis), fused=self.fuses_communication)
-            session.emitted_hints.append(format_hints(found))
         self.prepare(graph, session)
         check_annotations(graph, axis, self.policy)
         before = max(weight_bytes(graph))

@@ -123,6 +123,12 @@ def test_emitted_hints_give_the_same_division(model, pipeline):
     assert json.loads(path.read_text())["dist_collectives"]["polygraphy_class"] == "DistCollective"
 
 
+def test_given_hints_are_emitted_as_they_are(model):
+    path = model.with_name("emitted.json")
+    assert apply(model, hints(gather_q=True), "--emit-hints", path).status == 0
+    assert read_hints(path) == read_hints(model.with_name("hints.json"))
+
+
 def test_damaged_files_give_errors_and_never_crash(tmp_path):
     generator, clean, refused = random.Random(0), json.dumps(hints(replace=FUSED)).encode(), 0
     pieces = [b"null", b"[]", b"{}", b"-1", b'"', b"1e999", b"true", b"\xff", b"[" * 5000, b""]
