@@ -30,7 +30,7 @@ from ..runtime.plan import Plan
 from ..runtime.runner import Runner
 from ..runtime.steps import Values
 from .pipeline import format_pass
-from .saving import only_graph, onnx_writer, write_text
+from .saving import only_graph, save_onnx, write_text
 from .verification import Check, VerificationError, comparison
 
 if TYPE_CHECKING:
@@ -77,12 +77,8 @@ class _Search:
 
     def runner(self, module: ModuleOp, target: Target, folder: str) -> Runner:
         """The module is used up."""
-        output = Path(folder, "model.onnx")
-        writer = onnx_writer(module, output, target, self.model.files, None)
-        with staged(output) as stage:
-            entry = writer.write(stage)
-            stage.publish()
-        return Runner(Plan.read(output.with_name(entry)), prepack=False, use_mpi=False)
+        entry = save_onnx(module, Path(folder, "model.onnx"), target, self.model.files)
+        return Runner(Plan.read(entry), prepack=False, use_mpi=False)
 
     def agrees(self, module: ModuleOp, target: Target) -> bool:
         with (

@@ -15,10 +15,9 @@ from ..dialects.graph import GraphOp, graphs
 from ..dialects.types import shape_of
 from ..dialects.values import name_of
 from ..lowering.legalize import find_function
-from ..lowering.staging import staged
 from ..runtime.archive import read_arrays
 from ..runtime.runner import Runner
-from .saving import onnx_writer
+from .saving import save_onnx
 from .weight_files import WeightFiles
 
 
@@ -28,12 +27,8 @@ def run_graph(files: WeightFiles, graph: GraphOp, feeds: Sequence[Path]) -> list
         read_arrays(path)  # A bad file is reported before the weights are copied.
     results: list[dict[str, Any]] = []
     with TemporaryDirectory(prefix="meshwright-") as folder:
-        output = Path(folder, "probe.onnx")
-        writer = onnx_writer(ModuleOp([graph]), output, "onnx", files, None)
-        with staged(output) as stage:
-            entry = writer.write(stage)
-            stage.publish()
-        with Runner(output.with_name(entry), prepack=False, use_mpi=False) as runner:
+        entry = save_onnx(ModuleOp([graph]), Path(folder, "probe.onnx"), "onnx", files)
+        with Runner(entry, prepack=False, use_mpi=False) as runner:
             for path in feeds:
                 try:
                     results += runner.run_ranks(read_arrays(path)).values()

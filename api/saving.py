@@ -69,6 +69,17 @@ def onnx_writer(
     return OnnxWriter(graph, output, target, side_name)
 
 
+def save_onnx(
+    module: ModuleOp, output: Path, target: Target, files: WeightFiles, source: Path | None = None
+) -> Path:
+    """Lower `module` in place, write all its files or none, and return the plan or the model."""
+    writer = onnx_writer(module, output, target, files, source)
+    with staged(output) as stage:
+        entry = writer.write(stage)
+        stage.publish()
+    return output.with_name(entry)
+
+
 def write_text(
     module: ModuleOp, output: Path, stage: Stage, files: WeightFiles, **style: bool
 ) -> None:

@@ -14,12 +14,11 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.errors import MeshwrightError
 from ..dialects.graph import graphs
 from ..lowering.legalize import Target
-from ..lowering.staging import staged
 from ..runtime.model import read_model
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
 from .divergence import explain
-from .saving import onnx_writer
+from .saving import save_onnx
 from .verification import Eager, Verification, VerificationError, verify_files
 from .verification.comparison import rounds_activations
 
@@ -133,8 +132,4 @@ class Verifier:
         return None, [f"against the source as imported, without passes: {reason}"]
 
     def _write(self, module: ModuleOp, output: Path, target: Target) -> Path:
-        writer = onnx_writer(module, output, target, self.model.files, self.model.source.path)
-        with staged(output) as stage:
-            entry = writer.write(stage)
-            stage.publish()
-        return output.with_name(entry)
+        return save_onnx(module, output, target, self.model.files, self.model.source.path)
