@@ -1,0 +1,22 @@
+onnx.graph @rewritten(%x: f32[B, 4], %z: f32[B, 4]) {
+  %two = onnx.Constant 2.0 : f32[]
+  %four = onnx.Constant 4.0 : f32[]
+  %n = onnx.Neg %x : f32[B, 4]
+  %m = onnx.Neg %n : f32[B, 4]
+  %squared = onnx.Pow %m, %two : f32[B, 4]
+  %quarter = onnx.Div %squared, %four : f32[B, 4]
+  %up = onnx.Ceil %z : f32[B, 4]
+  %wide = onnx.Cast %up {to = f64} : f64[B, 4]
+  %narrow = onnx.Cast %wide {to = f32} : f32[B, 4]
+  %rounded = onnx.Floor %narrow : f32[B, 4]
+  %a, %b = onnx.Split %z {axis = 1} : f32[B, 2], f32[B, 2]
+  %c = onnx.LeakyRelu %a {alpha = 0.25} : f32[B, 2]
+  %d = onnx.LeakyRelu %b {alpha = 0.25} : f32[B, 2]
+  %capped = onnx.Clip %z, none, %two : f32[B, 4]
+  %one = onnx.Constant [1] : i64[1]
+  %lifted = onnx.Unsqueeze %x, %one : f32[B, 1, 4]
+  %pairs = onnx.Reshape %lifted : f32[B, 2, 2]
+  %soft = onnx.Softmax %z {axis = 1} : f32[B, 4]
+  %log = onnx.Log %soft : f32[B, 4]
+  onnx.return %quarter, %rounded, %c, %d, %capped, %pairs, %log
+}
