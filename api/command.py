@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Final, NoReturn, cast
 
-from ..dialects.errors import MeshwrightError
-from .pipeline import UsageError
+from ..base.errors import MeshwrightError
+from ..rewrite.pipeline import UsageError
 
 TRACEBACK_VARIABLE: Final = "MESHWRIGHT_TRACEBACK"
 

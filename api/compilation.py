@@ -11,25 +11,25 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..dialects.errors import Diagnostic, MeshwrightError
-from ..dialects.graph import GraphOp, graphs
-from ..dialects.rules import RuleLog
-from ..dialects.text import print_module
+from ..base.errors import Diagnostic, MeshwrightError
+from ..frontend.sources import Source
+from ..ir.graph import GraphOp, graphs
+from ..ir.text import print_module
 from ..lowering.legalize import legalize
 from ..lowering.onnx_writer import format_plan
+from ..lowering.saving import onnx_writer, write_file, write_text
 from ..lowering.side_file import Progress
 from ..lowering.staging import staged
-from ..passes.base import Pass, Session
+from ..rewrite.passes import Pass, Session
+from ..rewrite.pipeline import UsageError
+from ..rewrite.rules import RuleLog
+from ..verify.probing import sample_sizes
+from ..verify.verifier import Verifier
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
 from .model import Model
-from .pipeline import UsageError
-from .probing import sample_sizes
 from .progress import progress_bar
 from .reporter import Reporter
-from .saving import onnx_writer, write_file, write_text
-from .sources import Source
-from .verifier import Verifier
 
 
 class Timings:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from ..dialects.errors import Diagnostic, MeshwrightError, Place
-from .sources import Source
+from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..frontend.sources import Source
 
 _WIDTH: Final = 160
 _MARKER: Final = re.compile(r"//.*?\bexpected-(error|warning|remark)\b")

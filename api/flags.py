@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
-from ..dialects.verifier import MAX_RANKS
+from ..ir.verifier import MAX_RANKS
 from ..lowering.legalize import STEPS
 from ..passes import PASSES, find_pass
-from .pipeline import UsageError, describe_type, format_value, option_types
+from ..rewrite.pipeline import UsageError, describe_type, format_value, option_types
 
 
 def _ranks(text: str) -> int:

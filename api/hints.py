@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..passes import find_pass
-from ..passes.base import Pass
-from .pipeline import UsageError
+from ..rewrite.passes import Pass
+from ..rewrite.pipeline import UsageError
 
 
 def with_hints(passes: Sequence[Pass], path: Path) -> list[Pass]:

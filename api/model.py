@@ -12,20 +12,20 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.errors import Diagnostic, MeshwrightError, Place
-from ..dialects.text import print_module
-from ..dialects.verifier import verify
+from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..frontend.sources import Source
+from ..ir.text import print_module
+from ..ir.verifier import verify
+from ..ir.weight_files import WeightFiles
 from ..lowering.legalize import Target
+from ..lowering.saving import check_suffix, onnx_writer, write_text
 from ..lowering.staging import staged
-from ..passes.base import Pass, Session
 from ..passes.user_rules import UserRules
-from .pipeline import UsageError, parse_pipeline
-from .probing import decompose, run_graph
-from .saving import check_suffix, onnx_writer, write_text
-from .sources import Source
-from .verification import Verification
-from .verifier import Verifier
-from .weight_files import WeightFiles
+from ..rewrite.passes import Pass, Session
+from ..rewrite.pipeline import UsageError, parse_pipeline
+from ..verify.files import Verification
+from ..verify.probing import decompose, run_graph
+from ..verify.verifier import Verifier
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final, NoReturn
 
+from ..frontend.sources import Source, decode
+from ..lowering.saving import check_suffix
 from ..passes.user_rules import UserRules
+from ..rewrite.pipeline import UsageError, check_rule_names, parse_pipeline
 from .command import guarded, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser
 from .hints import check_emit, with_hints
-from .pipeline import UsageError, check_rule_names, parse_pipeline
-from .saving import check_suffix
-from .sources import Source, decode
 
 _SEPARATOR: Final = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
 

@@ -1,11 +1,11 @@
 """The public API: all that `meshwright.api` exports."""
 
-from ..dialects.errors import Diagnostic, MeshwrightError, Place
+from ..base.errors import Diagnostic, MeshwrightError, Place
 from ..runtime.runner import Runner
 from ..runtime.trainer import Trainer
+from ..verify.files import Verification, VerificationError
 from .model import Model, Report, load, parse, register_converter
 from .training import training_step
-from .verification import Verification, VerificationError
 
 __all__ = [
     "Diagnostic",

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.errors import Diagnostic
-from ..passes.base import Session
+from ..base.errors import Diagnostic
+from ..rewrite.passes import Session
 
 
 class Reporter:

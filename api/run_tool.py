@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ..dialects.errors import MeshwrightError, Place
+from ..base.errors import MeshwrightError, Place
 from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner

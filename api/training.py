@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..frontend.sources import Source
 from .model import Model
-from .sources import Source
 
 if TYPE_CHECKING:
     import torch

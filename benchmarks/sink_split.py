@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from meshwright.api import parse
-from meshwright.dialects.rules import RuleLog
+from meshwright.rewrite.rules import RuleLog
 
 ROUNDS = 100
 SHAPES = [(64, 128, 4), (256, 512, 16)]

@@ -1,1 +1,1 @@
-"""The IR: types, ops, weights, the op table and the text form."""
+"""The ops, with what is known about each: a folder for each dialect."""

@@ -6,11 +6,11 @@ import re
 import textwrap
 from pathlib import Path
 
-from meshwright.api.pipeline import describe_type, format_value, option_types
-from meshwright.dialects.op import DIALECTS, OPS, find_op
-from meshwright.dialects.table import has_row
-from meshwright.dialects.tensor import OnnxOp
+from meshwright.dialects.tensor.factors import has_row
+from meshwright.dialects.tensor.standard import OnnxOp
+from meshwright.ir.op import DIALECTS, OPS, find_op
 from meshwright.passes import PASSES, find_pass
+from meshwright.rewrite.pipeline import describe_type, format_value, option_types
 
 NOTICE = "Generated from the code by `python docs/generate.py`."
 

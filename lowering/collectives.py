@@ -6,12 +6,12 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ..dialects.builder import Builder
-from ..dialects.collective import AnnotationOp, MeshOp
-from ..dialects.dims import Dim, Shape, per_rank
-from ..dialects.edit import replace
-from ..dialects.graph import GraphOp, walk
-from ..dialects.types import dtype_of, shape_of, tensor, type_of, value_type
+from ..base.dims import Dim, Shape, per_rank
+from ..dialects.collective.ops import AnnotationOp, MeshOp
+from ..ir.builder import Builder
+from ..ir.edit import replace
+from ..ir.graph import GraphOp, walk
+from ..ir.types import dtype_of, shape_of, tensor, type_of, value_type
 
 
 def lower_collectives(graph: GraphOp) -> None:

@@ -8,17 +8,17 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
-from ..dialects import views
-from ..dialects.builder import Builder
-from ..dialects.dims import Dim, Shape
-from ..dialects.dtypes import DType
-from ..dialects.graph import GraphOp
-from ..dialects.rules import RuleSet
-from ..dialects.rules.builtins import single_use
-from ..dialects.stacking import dequantize_of, unstack
-from ..dialects.tensor import weight_of
-from ..dialects.types import shape_of, tensor
-from ..dialects.values import name_of
+from ..base.dims import Dim, Shape
+from ..base.dtypes import DType
+from ..base.weights import views
+from ..dialects.tensor.stacking import dequantize_of, unstack
+from ..dialects.tensor.standard import weight_of
+from ..ir.builder import Builder
+from ..ir.graph import GraphOp
+from ..ir.types import shape_of, tensor
+from ..ir.values import name_of
+from ..rewrite.rules import RuleSet
+from ..rewrite.rules.builtins import single_use
 from .row_groups import cut_into_groups
 
 RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))

@@ -7,7 +7,7 @@ from typing import Any, Final, cast
 
 from onnx import ModelProto, helper
 
-from ..dialects.graph import GraphOp
+from ..ir.graph import GraphOp
 from .program import Program
 
 _MODEL_FIELDS: Final = (

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Final, Literal, TypeAlias
 
-from ..dialects.edit import remove_dead
-from ..dialects.errors import Diagnostic, MeshwrightError
-from ..dialects.graph import GraphOp, walk
+from ..base.errors import Diagnostic, MeshwrightError
+from ..ir.edit import remove_dead
+from ..ir.graph import GraphOp, walk
 
 Target: TypeAlias = Literal["onnx", "tensorrt"]
 
@@ -38,7 +38,9 @@ _MULTI_DEVICE: Final = Step(
     "lower-multi-device", "multi_device:gather_keys_and_values", ("trt::Attention",)
 )
 _COLLECTIVES: Final = Step("lower-collectives", "collectives:lower_collectives", ("collective.",))
-_CONTRIB: Final = Step("decompose-contrib", "contrib:decompose_contrib", ("com.microsoft::", "::"))
+_CONTRIB: Final = Step(
+    "decompose-contrib", ".passes.decompose_contrib:decompose_contrib", ("com.microsoft::", "::")
+)
 _TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
 _MEMORY: Final = Step("lower-memory", "memory:lower_memory", ("memory.",))
 _TENSORRT_MEMORY: Final = Step("lower-memory", "memory:lower_memory_for_tensorrt", ("memory.",))
@@ -59,7 +61,7 @@ STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
 
 def find_function(reference: str) -> Callable[..., Any]:
     module, _, function = reference.partition(":")
-    return getattr(import_module(f"{__package__}.{module}"), function)
+    return getattr(import_module(f".{module}", __package__), function)
 
 
 def legalize(

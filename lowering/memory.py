@@ -11,21 +11,21 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
-from ..dialects.amounts import format_bytes
-from ..dialects.builder import Builder
-from ..dialects.collective import MeshOp
-from ..dialects.edit import replace
-from ..dialects.graph import GraphOp, ReturnOp
+from ..base.amounts import format_bytes
+from ..base.weights import Weight
+from ..base.weights.views import Fill
+from ..dialects.collective.ops import MeshOp
 from ..dialects.memory import Slot, is_memory_op, reads, slot_of_ops, stored_type, tensor_name
-from ..dialects.memory.footprint import Sizes, measure
 from ..dialects.memory.slots import MARKERS
-from ..dialects.op import Op
-from ..dialects.tensor import producer
-from ..dialects.types import TensorType, shape_of, type_of, value_type
-from ..dialects.types import tensor as tensor_type
-from ..dialects.values import name_of, set_name
-from ..dialects.views import Fill
-from ..dialects.weights import Weight
+from ..dialects.tensor.standard import producer
+from ..ir.builder import Builder
+from ..ir.edit import replace
+from ..ir.graph import GraphOp, ReturnOp
+from ..ir.op import Op
+from ..ir.types import TensorType, shape_of, type_of, value_type
+from ..ir.types import tensor as tensor_type
+from ..ir.values import name_of, set_name
+from ..passes.analysis.footprint import Sizes, measure
 from .names import Namer
 
 _SAME_TENSOR: Final = ("memory.load", "memory.store", "memory.update", "memory.place")

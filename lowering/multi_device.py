@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..dialects.builder import Builder
-from ..dialects.collective import AllGatherOp
-from ..dialects.edit import replace
-from ..dialects.graph import GraphOp
+from ..dialects.collective.ops import AllGatherOp
+from ..ir.builder import Builder
+from ..ir.edit import replace
+from ..ir.graph import GraphOp
 
 
 def gather_keys_and_values(graph: GraphOp) -> None:

@@ -11,10 +11,10 @@ from typing import Any, Final
 
 from onnx import ModelProto
 
-from ..dialects.graph import GraphOp, walk
-from ..dialects.types import dtype_of
-from ..dialects.values import depends_on_rank, for_rank
-from ..dialects.weights import Weight
+from ..base.weights import Weight
+from ..ir.graph import GraphOp, walk
+from ..ir.types import dtype_of
+from ..ir.values import depends_on_rank, for_rank
 from .header import model_header
 from .legalize import Target
 from .opset import BASE_OPSET, needed_opset, opset_of_types

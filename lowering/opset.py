@@ -11,11 +11,11 @@ from typing import Final
 
 from onnx import defs
 
-from ..dialects.dtypes import DType
-from ..dialects.op import Op
-from ..dialects.signature import Parameter, Signature, from_schema, parameter_at
-from ..dialects.tensor import OnnxOp
-from ..dialects.types import dtype_of, shape_of
+from ..base.dtypes import DType
+from ..dialects.tensor.standard import OnnxOp
+from ..ir.op import Op
+from ..ir.signature import Parameter, Signature, from_schema, parameter_at
+from ..ir.types import dtype_of, shape_of
 
 BASE_OPSET: Final = 24
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, cast
 
-from ..dialects.graph import GraphOp
+from ..ir.graph import GraphOp
 from .legalize import find_function
 from .program import Program
 

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 from onnx import AttributeProto, GraphProto, NodeProto
 from xdsl.ir import Block, SSAValue
 
-from ..dialects.dims import Dim
-from ..dialects.dtypes import DType
-from ..dialects.edit import symbol_sources
-from ..dialects.errors import MeshwrightError
-from ..dialects.graph import GraphOp, ReturnOp, block_ops, walk
-from ..dialects.op import Op
-from ..dialects.strings import quote
-from ..dialects.tensor import ConstantOp, CustomOp, DimsOp, OnnxOp
-from ..dialects.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
-from ..dialects.values import depends_on_rank, for_rank, name_of
-from ..dialects.weights import Weight
+from ..base.dims import Dim
+from ..base.dtypes import DType
+from ..base.errors import MeshwrightError
+from ..base.strings import quote
+from ..base.weights import Weight
+from ..dialects.tensor.standard import ConstantOp, CustomOp, DimsOp, OnnxOp
+from ..ir.edit import symbol_sources
+from ..ir.graph import GraphOp, ReturnOp, block_ops, walk
+from ..ir.op import Op
+from ..ir.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
+from ..ir.values import depends_on_rank, for_rank, name_of
 from .names import Namer, unused_prefix, writable
 from .opset import signature_at
 from .protos import attribute, value_info

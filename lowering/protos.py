@@ -6,11 +6,11 @@ from typing import Any, Final, cast
 
 from onnx import AttributeProto, TensorProto, TypeProto, ValueInfoProto
 
-from ..dialects.dims import Dim, as_symbol, symbols
-from ..dialects.dtypes import DType
-from ..dialects.errors import MeshwrightError
-from ..dialects.types import ContainerType, TensorType, ValueType
-from ..dialects.weights import Weight
+from ..base.dims import Dim, as_symbol, symbols
+from ..base.dtypes import DType
+from ..base.errors import MeshwrightError
+from ..base.weights import Weight
+from ..ir.types import ContainerType, TensorType, ValueType
 from .names import writable
 
 _FIELDS: Final = {"int": "i", "float": "f", "string": "s", "tensor": "t", "type_proto": "tp"}

@@ -8,13 +8,13 @@ from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
-from ..dialects.builder import Builder
-from ..dialects.dims import Dim, estimate
-from ..dialects.op import Op
-from ..dialects.rules.builtins import dim, same_shape
-from ..dialects.rules.scope import OP_CLASSES
-from ..dialects.tensor import producer
-from ..dialects.types import dtype_of, shape_of, tensor, type_of
+from ..base.dims import Dim, estimate
+from ..dialects.tensor.standard import producer
+from ..ir.builder import Builder
+from ..ir.op import Op
+from ..ir.types import dtype_of, shape_of, tensor, type_of
+from ..rewrite.rules.builtins import dim, same_shape
+from ..rewrite.rules.scope import OP_CLASSES
 
 _LARGE_GROUP: Final = 4096
 """From about this many elements, copying a group costs more than starting a few more ops."""

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from ..dialects.dims import Expr
-from ..dialects.graph import GraphOp
+from ..base.dims import Expr
+from ..base.weights import Leaf, Weight
 from ..dialects.memory import reads
-from ..dialects.op import Op
-from ..dialects.tensor import CustomOp, OnnxOp, weight_of
-from ..dialects.weights import Leaf, Weight
+from ..dialects.tensor.standard import CustomOp, OnnxOp, weight_of
+from ..ir.graph import GraphOp
+from ..ir.op import Op
 from .program import Program
 from .side_file import stays_inline
 

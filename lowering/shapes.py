@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from ..dialects.dims import Dim, PerRank, Shape, is_nonnegative, same
-from ..dialects.op import Op
-from ..dialects.types import shape_of
+from ..base.dims import Dim, PerRank, Shape, is_nonnegative, same
+from ..ir.op import Op
+from ..ir.types import shape_of
 
 _OPERAND_INDEX: Final = {"Reshape": 1, "Expand": 1, "Split": 1, "ConstantOfShape": 0}
 

@@ -14,9 +14,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Final, TypeAlias
 
-from ..dialects.dtypes import DType
-from ..dialects.tensor import SMALL_CONSTANT_BYTES
-from ..dialects.weights import CHUNK_BYTES, Weight
+from ..base.dtypes import DType
+from ..base.weights import CHUNK_BYTES, Weight
+from ..dialects.tensor.standard import SMALL_CONSTANT_BYTES
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Is told the bytes written so far, and their total."""

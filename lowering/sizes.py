@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from onnx import GraphProto
 
-from ..dialects.dims import Atom, Dim, Polynomial, is_nonnegative
-from ..dialects.dtypes import DType
-from ..dialects.weights import Dense
+from ..base.dims import Atom, Dim, Polynomial, is_nonnegative
+from ..base.dtypes import DType
+from ..base.weights import Dense
 from .protos import attribute, inline_tensor
 
 

@@ -11,7 +11,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..dialects.errors import MeshwrightError, Place
+from ..base.errors import MeshwrightError, Place
 
 
 class Stage:

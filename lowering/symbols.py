@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from xdsl.ir import SSAValue
 
-from ..dialects.dims import Dim, Polynomial, as_symbol, symbol, symbols
-from ..dialects.op import Op
-from ..dialects.types import shape_of
+from ..base.dims import Dim, Polynomial, as_symbol, symbol, symbols
+from ..ir.op import Op
+from ..ir.types import shape_of
 from .sizes import Source
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Final
 
-from .base import Pass
+from ..rewrite.passes import Pass
 
 PASSES: Final = {
     "canonicalize": "canonicalize:Canonicalize",

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..dialects.edit import remove_dead
-from ..dialects.errors import MeshwrightError, Place
-from ..dialects.graph import GraphOp
-from ..dialects.rules import RuleSet, apply_rules
-from .base import Pass, Session
+from ..base.errors import MeshwrightError, Place
+from ..ir.edit import remove_dead
+from ..ir.graph import GraphOp
+from ..rewrite.passes import Pass, Session
+from ..rewrite.rules import RuleSet, apply_rules
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..dialects.dtypes import Array
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import Array
+from ..base.errors import MeshwrightError, Place
 from .model import is_foreign
 
 

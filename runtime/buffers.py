@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
-from ..dialects.dtypes import Array
+from ..base.dtypes import Array
 
 _Block: TypeAlias = mmap.mmap | bytearray
 _OWN_MAPPING: Final = 64 << 10

@@ -10,8 +10,8 @@ from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 import onnx
 
-from ..dialects.dtypes import Array, DType
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import Array, DType
+from ..base.errors import MeshwrightError, Place
 from .model import attributes, label
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..dialects.dtypes import Array, DType
-from ..dialects.errors import MeshwrightError
+from ..base.dtypes import Array, DType
+from ..base.errors import MeshwrightError
 from .plan import Plan
 
 

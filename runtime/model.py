@@ -11,8 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from ..dialects.dtypes import Array
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import Array
+from ..base.errors import MeshwrightError, Place
 
 
 def read_model(path: Path) -> onnx.ModelProto:

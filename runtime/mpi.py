@@ -13,8 +13,8 @@ from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from ..dialects.dtypes import Array
-from ..dialects.errors import MeshwrightError
+from ..base.dtypes import Array
+from ..base.errors import MeshwrightError
 from .collectives import Collective, Execution, Offer, Request, check_agreement
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import Any, Final, cast
 
 import numpy as np
 
-from ..dialects.dtypes import Array
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import Array
+from ..base.errors import MeshwrightError, Place
 
 FORMAT: Final = 1
 _MAX_SIZE: Final = 1 << 62

@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from ..dialects.dtypes import DType
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import DType
+from ..base.errors import MeshwrightError, Place
 from .collectives import Collective, Execution, Request
 from .model import all_nodes, label, read_model, reads, subgraphs
 from .references import expand, find_kernel

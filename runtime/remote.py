@@ -14,8 +14,8 @@ from typing import IO, Final, NamedTuple
 import numpy as np
 import onnx
 
-from ..dialects.dtypes import Array, DType, pack
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import Array, DType, pack
+from ..base.errors import MeshwrightError, Place
 from .model import read_tensor
 from .session import Packed
 

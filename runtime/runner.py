@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from ..dialects.errors import MeshwrightError
+from ..base.errors import MeshwrightError
 from . import mpi
 from .collectives import InProcess, Transport
 from .interface import Interface, Port, some

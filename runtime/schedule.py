@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, cast
 
-from ..dialects.errors import MeshwrightError
+from ..base.errors import MeshwrightError
 from .steps import Step
 
 CONTEXTS: Final = ("upload", "main", "accumulate", "download")

@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ..dialects.dtypes import Array, DType, pack, unpack
-from ..dialects.errors import MeshwrightError
+from ..base.dtypes import Array, DType, pack, unpack
+from ..base.errors import MeshwrightError
 from .model import is_foreign
 
 CPU: Final = "CPUExecutionProvider"

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ..dialects.dtypes import DType
-from ..dialects.errors import MeshwrightError, Place
+from ..base.dtypes import DType
+from ..base.errors import MeshwrightError, Place
 from .collectives import Collective
 from .model import attributes, label, read_tensor
 from .references import Kernel

@@ -10,9 +10,9 @@ from typing import Any, Final, cast
 
 import numpy as np
 
-from ..dialects.amounts import format_bytes
-from ..dialects.dtypes import Array, DType
-from ..dialects.errors import MeshwrightError
+from ..base.amounts import format_bytes
+from ..base.dtypes import Array, DType
+from ..base.errors import MeshwrightError
 from .buffers import Pool
 from .collectives import Execution
 from .heap import HeapTrimmer

@@ -10,9 +10,9 @@ from typing import Any, Final
 import ml_dtypes
 import numpy as np
 
-from ..dialects.dtypes import Array
-from ..dialects.errors import MeshwrightError
-from ..dialects.groups import Groups
+from ..base.dtypes import Array
+from ..base.errors import MeshwrightError
+from ..base.groups import Groups
 from .plan import Plan
 from .runner import Runner
 from .steps import Values

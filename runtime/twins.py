@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..dialects.errors import MeshwrightError
+from ..base.errors import MeshwrightError
 from .model import subgraphs
 from .steps import Segment, Source, Step, Values
 

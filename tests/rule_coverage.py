@@ -7,8 +7,8 @@ import os
 import sys
 from pathlib import Path
 
-from meshwright.dialects.rules import shipped_rule_sets
-from meshwright.dialects.rules.log import COVERAGE_VARIABLE
+from meshwright.rewrite.rules import shipped_rule_sets
+from meshwright.rewrite.rules.log import COVERAGE_VARIABLE
 
 
 def main():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("api", "dialects", "frontend", "lowering", "passes", "runtime")
+FOLDERS = sorted(path.parent.name for path in ROOT.glob("*/py.typed"))
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
 

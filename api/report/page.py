@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from ...dialects.amounts import format_bytes
-from ...dialects.errors import Diagnostic
-from ...passes.base import Session
+from ...base.amounts import format_bytes
+from ...base.errors import Diagnostic
 from ...passes.sharding.summary import counted
+from ...rewrite.passes import Session
 from .blocks import blocks_section
 from .html import Html, bar, join, table, tag
 from .record import PassRecord, Recorder

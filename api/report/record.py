@@ -11,13 +11,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.collective import MeshOp, communicates
-from ...dialects.dims import Dim, on_rank, substitute, symbols
-from ...dialects.graph import GraphOp, graphs, walk
-from ...dialects.types import type_of
-from ...passes.base import Session
-from ...passes.sharding.program import Program
+from ...base.dims import Dim, on_rank, substitute, symbols
+from ...dialects.collective.ops import MeshOp, communicates
+from ...ir.graph import GraphOp, graphs, walk
+from ...ir.types import type_of
+from ...passes.analysis.graph_facts import Program
 from ...passes.sharding.summary import weight_bytes
+from ...rewrite.passes import Session
 
 
 @dataclass(frozen=True)

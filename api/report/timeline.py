@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final
 
-from ...dialects.amounts import format_bytes
+from ...base.amounts import format_bytes
 from .html import Html, join, legend, tag
 
 _WIDTH: Final = 960

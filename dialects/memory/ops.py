@@ -6,15 +6,13 @@ from typing import ClassVar, Final
 
 from xdsl.ir import SSAValue
 
-from ..collective import MeshOp
-from ..dims import ceil_div, differ
-from ..errors import MeshwrightError
-from ..graph import GraphOp, graph_of, walk
-from ..groups import Groups
-from ..op import Op, define_op
-from ..signature import AttributeSpec
-from ..table import result_types
-from ..types import (
+from ...base.dims import ceil_div, differ
+from ...base.errors import MeshwrightError
+from ...base.groups import Groups
+from ...ir.graph import GraphOp, graph_of, walk
+from ...ir.op import Op, define_op
+from ...ir.signature import AttributeSpec
+from ...ir.types import (
     ContainerType,
     TensorType,
     ValueType,
@@ -24,7 +22,9 @@ from ..types import (
     type_of,
     value_type,
 )
-from ..values import name_of
+from ...ir.values import name_of
+from ..collective.ops import MeshOp
+from ..tensor.factors import result_types
 from .slots import CONTEXTS
 
 ROLES: Final = ("weight", "optimizer", "accumulator", "dual", "activation")

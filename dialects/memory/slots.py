@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from ..graph import GraphOp
-from ..op import Op
+from ...ir.graph import GraphOp
+from ...ir.op import Op
 
 CONTEXTS: Final = ("upload", "main", "accumulate", "download")
 MARKERS: Final = ("memory.context", "memory.phase")

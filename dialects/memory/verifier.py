@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ..graph import GraphOp
-from ..op import Op
-from ..values import name_of
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.values import name_of
 from .ops import is_memory_op, reads, stored_type, tensor_name
 from .slots import MARKERS, Slot, opened_by
 

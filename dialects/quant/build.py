@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ..builder import Builder
-from ..dtypes import DType
-from ..types import dtype_of
-from .formats import Format
+from ...base.dtypes import DType
+from ...base.quant_formats import Format
+from ...ir.builder import Builder
+from ...ir.types import dtype_of
 
 
 def _reduce(b: Builder, kind: str, x: SSAValue, axes: Sequence[int] | None) -> SSAValue:

@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.errors import Diagnostic, MeshwrightError
+from ...base.errors import Diagnostic, MeshwrightError
 from . import ops as ops
 from .archive import read_archive
 from .call import Call

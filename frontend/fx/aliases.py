@@ -9,8 +9,8 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import product
-from ...dialects.errors import MeshwrightError
+from ...base.dims import product
+from ...base.errors import MeshwrightError
 from .call import Call, shape
 
 

@@ -15,9 +15,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from ...dialects import views
-from ...dialects.errors import MeshwrightError, Place
-from ...dialects.weights import Dense, File, Weight
+from ...base.errors import MeshwrightError, Place
+from ...base.weights import Dense, File, Weight, views
 from .program import MALFORMED, Program, Ref, TensorMeta, named_outputs, range_guards
 from .serialized import GraphReader
 

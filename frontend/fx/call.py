@@ -11,11 +11,11 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim, Expr
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.types import TensorType, dtype_of, shape_of, tensor
+from ...base.dims import Dim, Expr
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...ir.builder import Builder
+from ...ir.types import TensorType, dtype_of, shape_of, tensor
 from .program import Node
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ...dialects.dtypes import Array, DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.tensor import SMALL_CONSTANT_BYTES
-from ...dialects.weights import Box, Dense, Weight
+from ...base.dtypes import Array, DType
+from ...base.errors import MeshwrightError
+from ...base.weights import Box, Dense, Weight
+from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES
 from .program import (
     TORCH_DTYPES,
     Graph,

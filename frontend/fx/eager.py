@@ -15,8 +15,8 @@ from typing import Any, Final, cast
 import numpy as np
 import torch
 
-from ...dialects.dtypes import Array, DType
-from ...dialects.errors import MeshwrightError
+from ...base.dtypes import Array, DType
+from ...base.errors import MeshwrightError
 from .capture import dtype_from_torch
 from .importer import UPDATED
 from .liveness import check_supported, live_nodes

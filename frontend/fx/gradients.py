@@ -15,7 +15,7 @@ from torch.func import functional_call
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.traceback import preserve_node_meta
 
-from ...dialects.errors import MeshwrightError
+from ...base.errors import MeshwrightError
 from .capture import capture, export
 from .program import Program
 from .reductions import Reductions

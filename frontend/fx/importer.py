@@ -11,17 +11,17 @@ from typing import Any, Final, cast
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Block, OpResult, SSAValue
 
-from ...dialects import dims
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.dtypes import DType
-from ...dialects.edit import merge_duplicates, remove_dead
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, ReturnOp
-from ...dialects.types import TensorType, set_type, shape_of, tensor, type_of
-from ...dialects.values import name_of, set_name
-from ...dialects.verifier import conflict
-from ...dialects.weights import File, Leaf, Weight
+from ...base import dims
+from ...base.dims import Dim
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...base.weights import File, Leaf, Weight
+from ...ir.builder import Builder
+from ...ir.edit import merge_duplicates, remove_dead
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.types import TensorType, set_type, shape_of, tensor, type_of
+from ...ir.values import name_of, set_name
+from ...ir.verifier import conflict
 from .aliases import Cell, View, is_viewable
 from .call import Call
 from .liveness import check_supported, live_nodes

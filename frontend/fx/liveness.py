@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from ...dialects.errors import MeshwrightError
+from ...base.errors import MeshwrightError
 from .program import Graph, Node, Program, Ref
 from .registry import find_converter, pure_twin
 

@@ -8,12 +8,11 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects import views
-from ...dialects.builder import Builder
-from ...dialects.dtypes import DType
-from ...dialects.types import dtype_of, tensor, type_of
-from ...dialects.values import set_name
-from ...dialects.weights import Dense, Weight
+from ...base.dtypes import DType
+from ...base.weights import Dense, Weight, views
+from ...ir.builder import Builder
+from ...ir.types import dtype_of, tensor, type_of
+from ...ir.values import set_name
 from .call import widened
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, cast
 
-from ...dialects.dtypes import DType
-from ...dialects.errors import Place
-from ...dialects.weights import Weight
+from ...base.dtypes import DType
+from ...base.errors import Place
+from ...base.weights import Weight
 
 TORCH_DTYPES: Final = {
     "uint8": DType.U8,

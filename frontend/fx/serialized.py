@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Final, cast
 
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
 from .program import TORCH_DTYPES, Graph, Node, NumberMeta, Option, Ref, TensorMeta, source_line
 
 _SCALAR_TYPES: Final = {

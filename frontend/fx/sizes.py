@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Final
 
-from ...dialects import dims
-from ...dialects.dims import Dim
-from ...dialects.errors import MeshwrightError
+from ...base import dims
+from ...base.dims import Dim
+from ...base.errors import MeshwrightError
 from .program import Graph, Node, Program, Ref, TensorMeta
 
 

@@ -10,14 +10,14 @@ from typing import Any, Final
 import torch
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dtypes import DType
-from ...dialects.edit import erase, merge_duplicates, remove_dead
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, ReturnOp
-from ...dialects.types import dtype_of, shape_of, tensor, type_of
-from ...dialects.values import name_of, set_name
-from ...dialects.verifier import MAX_RANKS
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...ir.builder import Builder
+from ...ir.edit import erase, merge_duplicates, remove_dead
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.types import dtype_of, shape_of, tensor, type_of
+from ...ir.values import name_of, set_name
+from ...ir.verifier import MAX_RANKS
 from .call import shape, widened
 from .capture import borrow, split_arguments
 from .gradients import Traced, trace_gradients

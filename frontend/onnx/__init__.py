@@ -10,13 +10,13 @@ from typing import Any
 from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.dims import symbols
-from ...dialects.edit import remove_dead
-from ...dialects.errors import Diagnostic, MeshwrightError, Place
-from ...dialects.fold import apply_equalities
-from ...dialects.graph import GraphOp
-from ...dialects.quant.spellings import keep_output_types
-from ...dialects.types import TensorType
+from ...base.dims import symbols
+from ...base.errors import Diagnostic, MeshwrightError, Place
+from ...dialects.tensor.fold import apply_equalities
+from ...ir.edit import remove_dead
+from ...ir.graph import GraphOp
+from ...ir.types import TensorType
+from ..quant_spellings import keep_output_types
 from .declared import text
 from .hints import Hints
 from .importer import Importer

@@ -8,11 +8,11 @@ from typing import Final
 
 from onnx import TensorShapeProto, TypeProto
 
-from ...dialects import dims
-from ...dialects.dims import Dim
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.types import UNKNOWN, ValueType, container, tensor
+from ...base import dims
+from ...base.dims import Dim
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...ir.types import UNKNOWN, ValueType, container, tensor
 
 _ANONYMOUS: Final = frozenset({"", "None", "none", "-1", "*"})
 _OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {

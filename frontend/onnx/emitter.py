@@ -8,20 +8,20 @@ from typing import Any, Final, TypeAlias
 
 from xdsl.ir import Block, Region, SSAValue
 
-from ...dialects import dims
-from ...dialects.builder import Builder, Operand
-from ...dialects.dtypes import DType
-from ...dialects.edit import erase
-from ...dialects.errors import MeshwrightError
-from ...dialects.fold import fold
-from ...dialects.fold.equalities import Facts
-from ...dialects.fold.shapes import SHAPE_OPERAND, proven_types, without_shape
-from ...dialects.op import Op
-from ...dialects.table import infer
-from ...dialects.tensor import create_op, dims_of, producer
-from ...dialects.types import NONE, UNKNOWN, TensorType, ValueType, set_type, tensor, value_type
-from ...dialects.verifier import verify_op
-from ...dialects.weights import Dense, Weight
+from ...base import dims
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...base.weights import Dense, Weight
+from ...dialects.tensor.factors import infer
+from ...dialects.tensor.fold import fold
+from ...dialects.tensor.fold.equalities import Facts
+from ...dialects.tensor.fold.shapes import SHAPE_OPERAND, proven_types, without_shape
+from ...dialects.tensor.standard import create_op, dims_of, producer
+from ...ir.builder import Builder, Operand
+from ...ir.edit import erase
+from ...ir.op import Op
+from ...ir.types import NONE, UNKNOWN, TensorType, ValueType, set_type, tensor, value_type
+from ...ir.verifier import verify_op
 from .limits import MAX_RANK
 
 Refine: TypeAlias = Callable[[Op, int, ValueType], ValueType]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import TypeProto
 
-from ...dialects import dims
-from ...dialects.dims import Dim, Expr
-from ...dialects.dtypes import DType
-from ...dialects.types import UNKNOWN, TensorType, ValueType, tensor
+from ...base import dims
+from ...base.dims import Dim, Expr
+from ...base.dtypes import DType
+from ...ir.types import UNKNOWN, TensorType, ValueType, tensor
 from .declared import declared_type, read_formula
 
 

@@ -9,16 +9,16 @@ from typing import Any, Final
 from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Region, SSAValue
 
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, ReturnOp, named_block
-from ...dialects.op import Op
-from ...dialects.quant.spellings import recognise
-from ...dialects.table import has_row
-from ...dialects.tensor import CustomOp, array_of, producer
-from ...dialects.types import UNKNOWN, TensorType, ValueType, tensor, value_type
-from ...dialects.values import set_name
-from ...dialects.weights import Dense, Weight
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...base.weights import Dense, Weight
+from ...dialects.tensor.factors import has_row
+from ...dialects.tensor.standard import CustomOp, array_of, producer
+from ...ir.graph import GraphOp, ReturnOp, named_block
+from ...ir.op import Op
+from ...ir.types import UNKNOWN, TensorType, ValueType, tensor, value_type
+from ...ir.values import set_name
+from ..quant_spellings import recognise
 from .emitter import Emitter, Typing
 from .hints import Hints
 from .limits import MAX_NESTING

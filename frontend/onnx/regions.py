@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.table.control import either
-from ...dialects.types import UNKNOWN, TensorType, ValueType, container, tensor, value_type
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...dialects.tensor.factors.control import either
+from ...ir.types import UNKNOWN, TensorType, ValueType, container, tensor, value_type
 from .source import Body
 from .upgrade import Call
 

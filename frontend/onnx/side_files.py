@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...dialects.errors import MeshwrightError
+from ...base.errors import MeshwrightError
 
 
 def check_not_pointer(head: bytes, what: str) -> None:

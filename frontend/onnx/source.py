@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto
 
-from ...dialects.errors import MeshwrightError, Place
-from ...dialects.types import ValueType
-from ...dialects.weights import Weight
+from ...base.errors import MeshwrightError, Place
+from ...base.weights import Weight
+from ...ir.types import ValueType
 from .declared import declared_type, text
 from .limits import MAX_NESTING
 from .tensors import TensorReader

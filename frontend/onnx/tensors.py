@@ -9,11 +9,11 @@ from typing import Final
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper
 
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.tensor import SMALL_CONSTANT_BYTES
-from ...dialects.varints import Varints, elements_per_entry, from_entries
-from ...dialects.weights import Dense, File, Weight
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...base.weights import Dense, File, Weight
+from ...base.weights.varints import Varints, elements_per_entry, from_entries
+from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES
 from .declared import element_type, text
 from .limits import MAX_RANK, MAX_SPARSE_BYTES
 from .side_files import SideFiles

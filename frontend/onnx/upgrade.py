@@ -14,10 +14,10 @@ from typing import Any, Final, TypeAlias, TypeVar, cast
 from onnx import defs
 from xdsl.ir import SSAValue
 
-from ...dialects.dtypes import DType
-from ...dialects.errors import MeshwrightError
-from ...dialects.types import shape_of, type_of
-from ...dialects.weights import Dense
+from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
+from ...base.weights import Dense
+from ...ir.types import shape_of, type_of
 from .emitter import Emitter
 
 T = TypeVar("T")

@@ -14,8 +14,8 @@ from typing import BinaryIO, Final
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from ...dialects.errors import MeshwrightError
-from ...dialects.tensor import SMALL_CONSTANT_BYTES
+from ...base.errors import MeshwrightError
+from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES
 from .limits import MAX_NESTING
 from .side_files import check_not_pointer
 

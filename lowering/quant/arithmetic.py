@@ -11,19 +11,18 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects import views
-from ...dialects.builder import Builder
-from ...dialects.dims import exact_div
-from ...dialects.dtypes import DType
-from ...dialects.edit import remove_dead
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS, SIGNED
-from ...dialects.quant.packing import Reinterpret, recentre
-from ...dialects.tensor import producer, weight_of
-from ...dialects.types import dtype_of, shape_of, tensor, type_of
-from ...dialects.values import name_of
-from ...dialects.weights import Weight
+from ...base.dims import exact_div
+from ...base.dtypes import DType
+from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
+from ...base.weights import Weight, views
+from ...base.weights.packing import Reinterpret, recentre
+from ...dialects.tensor.standard import producer, weight_of
+from ...ir.builder import Builder
+from ...ir.edit import remove_dead
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of, tensor, type_of
+from ...ir.values import name_of
 from .rounding import F32, clip, from_bits, number, round_to
 from .support import MOVES, Support, precision_of
 

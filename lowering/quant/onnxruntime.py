@@ -7,18 +7,17 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects import views
-from ...dialects.builder import Builder
-from ...dialects.dims import ceil_div
-from ...dialects.graph import GraphOp
-from ...dialects.quant.formats import SIGNED, UNSIGNED
-from ...dialects.quant.packing import PackRows, recentre
-from ...dialects.quant.spellings import recognise_all
-from ...dialects.rules import RuleSet
-from ...dialects.tensor import weight_of
-from ...dialects.types import dtype_of
-from ...dialects.values import name_of
-from ...dialects.weights import Weight
+from ...base.dims import ceil_div
+from ...base.quant_formats import SIGNED, UNSIGNED
+from ...base.weights import Weight, views
+from ...base.weights.packing import PackRows, recentre
+from ...dialects.tensor.standard import weight_of
+from ...frontend.quant_spellings import recognise_all
+from ...ir.builder import Builder
+from ...ir.graph import GraphOp
+from ...ir.types import dtype_of
+from ...ir.values import name_of
+from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
 from .scales import expand_scales
 from .standard import compute_unsupported, ops_of, spell_standard

@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dtypes import DType
-from ...dialects.quant.formats import LIMITS
+from ...base.dtypes import DType
+from ...base.quant_formats import LIMITS
+from ...ir.builder import Builder
 
 F32: Final = DType.F32
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import ceil_div
-from ...dialects.dtypes import DType
-from ...dialects.edit import replace
-from ...dialects.graph import GraphOp, walk
-from ...dialects.op import Op
-from ...dialects.quant.formats import LIMITS
-from ...dialects.types import dtype_of, shape_of, tensor
+from ...base.dims import ceil_div
+from ...base.dtypes import DType
+from ...base.quant_formats import LIMITS
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of, tensor
 from .arithmetic import Arithmetic
 from .rounding import F32, next_power_of_two, number
 

@@ -11,14 +11,14 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.quant.packing import Copy
-from ...dialects.tensor import producer, weight_of
-from ...dialects.types import type_of
-from ...dialects.values import name_of
-from ...dialects.weights import Weight
+from ...base.weights import Weight
+from ...base.weights.packing import Copy
+from ...dialects.tensor.standard import producer, weight_of
+from ...ir.builder import Builder
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import type_of
+from ...ir.values import name_of
 from .standard import ops_of
 
 _CARRIERS: Final = ("Cast", "Reshape", "Transpose")

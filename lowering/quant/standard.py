@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ...dialects.builder import Builder
-from ...dialects.dtypes import DType
-from ...dialects.edit import remove_dead, replace
-from ...dialects.graph import GraphOp, ReturnOp, walk
-from ...dialects.op import Op
-from ...dialects.tensor import producer, users
-from ...dialects.types import dtype_of, shape_of, tensor, type_of
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import producer, users
+from ...ir.builder import Builder
+from ...ir.edit import remove_dead, replace
+from ...ir.graph import GraphOp, ReturnOp, walk
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of, tensor, type_of
 from .arithmetic import Arithmetic
 from .rounding import F32, number, to_bits
 

@@ -7,14 +7,14 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import exact_div, is_nonnegative, product, symbols
-from ...dialects.dtypes import DType
-from ...dialects.op import Op
-from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS
-from ...dialects.quant.inspect import is_positive
-from ...dialects.tensor import producer, weight_of
-from ...dialects.types import dtype_of, shape_of
-from ...dialects.weights import Weight
+from ...base.dims import exact_div, is_nonnegative, product, symbols
+from ...base.dtypes import DType
+from ...base.quant_formats import COMPUTE_TYPES, LIMITS
+from ...base.weights import Weight
+from ...dialects.tensor.standard import producer, weight_of
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of
+from .inspect import is_positive
 
 MOVES: Final = {
     **dict.fromkeys(("Expand", "Flatten", "Identity", "Reshape", "Slice", "Split"), 1),

@@ -7,23 +7,22 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects import views
-from ...dialects.builder import Builder
-from ...dialects.dtypes import DType
-from ...dialects.edit import replace
-from ...dialects.errors import Diagnostic
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.quant.formats import COMPUTE_TYPES, LIMITS, SIGNED
-from ...dialects.quant.inspect import is_positive, is_zero
-from ...dialects.quant.packing import Reinterpret, recentre
-from ...dialects.quant.spellings import recognise_all
-from ...dialects.rules import RuleSet
-from ...dialects.tensor import producer, users, weight_of
-from ...dialects.types import dtype_of, shape_of
-from ...dialects.values import name_of
-from ...dialects.weights import Weight
+from ...base.dtypes import DType
+from ...base.errors import Diagnostic
+from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
+from ...base.weights import Weight, views
+from ...base.weights.packing import Reinterpret, recentre
+from ...dialects.tensor.standard import producer, users, weight_of
+from ...frontend.quant_spellings import recognise_all
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of
+from ...ir.values import name_of
+from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
+from .inspect import is_positive, is_zero
 from .scales import expand_scales
 from .sharing import separate_shared_weights
 from .standard import compute_unsupported, ops_of, spell, spell_standard

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...dialects.edit import merge_duplicates, remove_dead
-from ...dialects.graph import GraphOp, walk
-from ...dialects.rules import apply_rules
+from ...ir.edit import merge_duplicates, remove_dead
+from ...ir.graph import GraphOp, walk
+from ...rewrite.rules import apply_rules
 from . import attention, ops
 from .limits import check_op
 

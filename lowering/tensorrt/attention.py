@@ -8,13 +8,13 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim, differ, exact_div, same
-from ...dialects.dtypes import DType
-from ...dialects.op import Op
-from ...dialects.rules import DeclineError, RuleSet
-from ...dialects.tensor import producer
-from ...dialects.types import dtype_of, shape_of
+from ...base.dims import Dim, differ, exact_div, same
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of
+from ...rewrite.rules import DeclineError, RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("attention.rules"))
 

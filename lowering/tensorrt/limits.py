@@ -7,11 +7,11 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.dtypes import DType
-from ...dialects.graph import ReturnOp
-from ...dialects.op import Op
-from ...dialects.tensor import ConstantOp, CustomOp, OnnxOp, ints_of, users, weight_of
-from ...dialects.types import NONE, TensorType, dtype_of, shape_of
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import ConstantOp, CustomOp, OnnxOp, ints_of, users, weight_of
+from ...ir.graph import ReturnOp
+from ...ir.op import Op
+from ...ir.types import NONE, TensorType, dtype_of, shape_of
 
 MAX_RANK: Final = 8
 MAX_TOP_K: Final = 3839

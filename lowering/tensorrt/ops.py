@@ -7,13 +7,13 @@ from typing import Final
 
 from xdsl.ir import Block, SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dtypes import DType
-from ...dialects.graph import GraphOp, ReturnOp
-from ...dialects.op import Op
-from ...dialects.rules import DeclineError, RuleSet
-from ...dialects.tensor import producer, users
-from ...dialects.types import dtype_of, shape_of, tensor
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import producer, users
+from ...ir.builder import Builder
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of, tensor
+from ...rewrite.rules import DeclineError, RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final
 
-from ...dialects.dims import Expr, symbols
-from ...dialects.edit import merge_duplicates, remove_dead, replace, used_symbols
-from ...dialects.fold import fold
-from ...dialects.graph import GraphOp, walk
-from ...dialects.op import Op
-from ...dialects.rules import apply_rules
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of, type_of
-from ..base import Pass, Session
+from ...base.dims import Expr, symbols
+from ...dialects.tensor.fold import fold
+from ...dialects.tensor.standard import producer
+from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...ir.types import shape_of, type_of
+from ...rewrite.passes import Pass, Session
+from ...rewrite.rules import apply_rules
 from .collectives import COLLECTIVE_RULES
 from .local import LOCAL_RULES
 

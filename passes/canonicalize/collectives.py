@@ -7,13 +7,13 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.collective import MeshOp
-from ...dialects.edit import is_repeatable
-from ...dialects.graph import GraphOp
-from ...dialects.rules import RuleSet
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of
-from ...dialects.values import depends_on_rank, name_of
+from ...dialects.collective.ops import MeshOp
+from ...dialects.tensor.standard import producer
+from ...ir.edit import is_repeatable
+from ...ir.graph import GraphOp
+from ...ir.types import shape_of
+from ...ir.values import depends_on_rank, name_of
+from ...rewrite.rules import RuleSet
 
 COLLECTIVE_RULES: Final = RuleSet(Path(__file__).with_name("collectives.rules"))
 

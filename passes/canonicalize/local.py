@@ -9,15 +9,14 @@ from typing import Final, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import views
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.dtypes import DType
-from ...dialects.rules import RuleSet
-from ...dialects.rules.builtins import dim, splat
-from ...dialects.tensor import weight_of
-from ...dialects.values import name_of
-from ...dialects.weights import Weight
+from ...base.dims import Dim
+from ...base.dtypes import DType
+from ...base.weights import Weight, views
+from ...dialects.tensor.standard import weight_of
+from ...ir.builder import Builder
+from ...ir.values import name_of
+from ...rewrite.rules import RuleSet
+from ...rewrite.rules.builtins import dim, splat
 
 LOCAL_RULES: Final = RuleSet(Path(__file__).with_name("local.rules"))
 

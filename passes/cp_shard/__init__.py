@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ...dialects.graph import GraphOp
+from ...ir.graph import GraphOp
+from ...rewrite.passes import Session
 from .. import find_pass
-from ..base import Session
-from ..sharding.division import SILENT
-from ..sharding.pipeline import Seeds, ShardingPass
-from ..sharding.program import Program
+from ..analysis.division import SILENT
+from ..analysis.graph_facts import Program
+from ..shard_pipeline import Seeds, ShardingPass
 from ..sharding.propagate import Policy
 from ..sharding.sequence import find_sequence
 from .strategies import annotate_sequence, fuse_gathers

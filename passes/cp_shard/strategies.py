@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ...dialects.builder import Builder
-from ...dialects.collective import AllGatherOp
-from ...dialects.edit import replace
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.sharding import Cut
-from ...dialects.table.attention import has_positions
-from ...dialects.table.rule import ranked
-from ...dialects.tensor import producer
-from ...dialects.types import value_type
-from ..base import Session
+from ...dialects.collective.ops import AllGatherOp
+from ...dialects.tensor.factors.attention import has_positions
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.factors import ranked
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.sharding import Cut
+from ...ir.types import value_type
+from ...rewrite.passes import Session
+from ..analysis.division import SILENT, BlockedError, Division
+from ..analysis.graph_facts import Program
+from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotate, annotate_result, annotation_of, requested
-from ..sharding.division import SILENT, BlockedError, Division
-from ..sharding.pipeline import Seeds
-from ..sharding.program import Program
 from ..sharding.summary import counted
 
 

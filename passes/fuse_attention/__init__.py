@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...dialects.edit import merge_duplicates, remove_dead
-from ...dialects.graph import GraphOp
-from ..base import Pass, Session
+from ...ir.edit import merge_duplicates, remove_dead
+from ...ir.graph import GraphOp
+from ...rewrite.passes import Pass, Session
 from ..canonicalize import Canonicalize
 from .functions import RULES
 from .remarks import FUSION, remark_on_unfused

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.op import Op
-from ...dialects.rules import DeclineError
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...rewrite.rules import DeclineError
 from .layout import sizes
 
 

@@ -8,10 +8,10 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.rules import DeclineError, RuleSet
-from ...dialects.tensor import producer
-from ...dialects.types import dtype_of, shape_of
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...ir.types import dtype_of, shape_of
+from ...rewrite.rules import DeclineError, RuleSet
 from .einsum import result_as_matmul, scores_as_matmul
 from .layout import reshaped, sizes
 from .numbers import lowest, number

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ...dialects import dims
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.rules import DeclineError
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of
+from ...base import dims
+from ...base.dims import Dim
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...ir.types import shape_of
+from ...rewrite.rules import DeclineError
 from .numbers import VIEWS
 
 Sizes: TypeAlias = tuple[Dim, ...]

@@ -14,12 +14,12 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.dtypes import DType
-from ...dialects.rules import DeclineError
-from ...dialects.tensor import producer
-from ...dialects.types import dtype_of
+from ...base.dims import Dim
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...ir.types import dtype_of
+from ...rewrite.rules import DeclineError
 from .layout import Layout, sizes
 from .numbers import above_lowest, lowest, number, possible_values, resolution
 from .scores import Scores, Step, factor_of

@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.dtypes import DType
-from ...dialects.tensor import array_of, producer
-from ...dialects.types import dtype_of
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import array_of, producer
+from ...ir.types import dtype_of
 
 VIEWS: Final = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 """The ops that give the same elements in the same order."""

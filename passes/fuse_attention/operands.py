@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...dialects import dims
-from ...dialects.builder import Builder
-from ...dialects.rules import DeclineError
-from ...dialects.tensor import producer
+from ...base import dims
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...rewrite.rules import DeclineError
 from .layout import Layout, Sizes, regrouped, sizes, total
 from .masks import combined_mask, finished_mask, queries_for
 from .numbers import VIEWS

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from ...dialects.graph import GraphOp, walk
-from ...dialects.op import Op
-from ...dialects.rules import RuleLog, RuleSet
-from ...dialects.tensor import producer, users
-from ..base import Session
+from ...dialects.tensor.standard import producer, users
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...rewrite.passes import Session
+from ...rewrite.rules import RuleLog, RuleSet
 from .functions import RULES, is_projection
 
 FUSION: Final = "fuse_attention"

@@ -9,13 +9,13 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects import dims
-from ...dialects.dtypes import DType
-from ...dialects.graph import ReturnOp
-from ...dialects.op import Op
-from ...dialects.rules import DeclineError
-from ...dialects.tensor import producer, users
-from ...dialects.types import dtype_of, shape_of
+from ...base import dims
+from ...base.dtypes import DType
+from ...dialects.tensor.standard import producer, users
+from ...ir.graph import ReturnOp
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of
+from ...rewrite.rules import DeclineError
 from .layout import Sizes, sizes
 from .numbers import VIEWS, number
 

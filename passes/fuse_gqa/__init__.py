@@ -7,11 +7,11 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.edit import merge_duplicates, remove_dead
-from ...dialects.graph import GraphOp, walk
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of
-from ..base import Pass, Session
+from ...dialects.tensor.standard import producer
+from ...ir.edit import merge_duplicates, remove_dead
+from ...ir.graph import GraphOp, walk
+from ...ir.types import shape_of
+from ...rewrite.passes import Pass, Session
 from ..fuse_attention import FuseAttention
 from ..fuse_attention.numbers import VIEWS
 from ..fuse_attention.remarks import refusals

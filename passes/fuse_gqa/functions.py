@@ -7,13 +7,13 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects import dims
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.op import Op
-from ...dialects.rules import DeclineError, RuleSet
-from ...dialects.table.attention import has_positions
-from ...dialects.tensor import ints_of, producer
+from ...base import dims
+from ...base.dims import Dim
+from ...dialects.tensor.factors.attention import has_positions
+from ...dialects.tensor.standard import ints_of, producer
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...rewrite.rules import DeclineError, RuleSet
 from ..fuse_attention.functions import is_number
 from ..fuse_attention.layout import reshaped, sizes, total
 

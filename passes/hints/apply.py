@@ -7,18 +7,18 @@ from pathlib import Path
 
 from xdsl.ir import SSAValue
 
-from ...dialects.errors import MeshwrightError, Place
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.sharding import Cut
-from ...dialects.types import shape_of
-from ...dialects.values import name_of
-from ...dialects.verifier import MAX_RANKS
-from ..base import Session
+from ...base.errors import MeshwrightError, Place
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.sharding import Cut
+from ...ir.types import shape_of
+from ...ir.values import name_of
+from ...ir.verifier import MAX_RANKS
+from ...rewrite.passes import Session
+from ..analysis.cuts import Cuts
+from ..analysis.division import Division
+from ..analysis.graph_facts import Program
 from ..sharding.annotations import annotate, annotate_result
-from ..sharding.cuts import Cuts
-from ..sharding.division import Division
-from ..sharding.program import Program
 from ..sharding.sequence import find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, ShardTensor, read_hints

@@ -7,9 +7,9 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.op import Op
-from ...dialects.tensor import users
-from ..sharding.program import Program
+from ...dialects.tensor.standard import users
+from ...ir.op import Op
+from ..analysis.graph_facts import Program
 
 _FARTHEST: Final = 16
 """How many scalings, masks and casts may lie between the ops of one attention."""

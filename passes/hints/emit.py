@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of, type_of
-from ...dialects.values import name_of
-from ..sharding.program import Program
+from ...dialects.tensor.standard import producer
+from ...ir.types import shape_of, type_of
+from ...ir.values import name_of
+from ..analysis.graph_facts import Program
 from ..sharding.sequence import find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, DistCollective, FusedAttention, ShardHints, ShardTensor

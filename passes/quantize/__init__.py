@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from ...dialects.edit import remove_dead
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp
-from ...dialects.quant.formats import FORMATS, Format
-from ..base import Pass, Session
+from ...base.errors import MeshwrightError
+from ...base.quant_formats import FORMATS, Format
+from ...ir.edit import remove_dead
+from ...ir.graph import GraphOp
+from ...rewrite.passes import Pass, Session
 from .activations import calibrate, quantize_activations
 from .selection import select
 from .weights import Recipe, quantize_weight

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dtypes import Array, DType
-from ...dialects.edit import erase, remove_dead
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, ReturnOp
-from ...dialects.quant import reference
+from ...base import quant_reference as reference
+from ...base.dtypes import Array, DType
+from ...base.errors import MeshwrightError
+from ...base.quant_formats import Format
 from ...dialects.quant.build import dynamic_quantize, largest_magnitude, round_blocks
-from ...dialects.quant.formats import Format
-from ...dialects.tensor import weight_of
-from ...dialects.types import dtype_of
-from ...dialects.values import name_of
-from ..base import Session
+from ...dialects.tensor.standard import weight_of
+from ...ir.builder import Builder
+from ...ir.edit import erase, remove_dead
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.types import dtype_of
+from ...ir.values import name_of
+from ...rewrite.passes import Session
 from .selection import Use
 
 

@@ -9,19 +9,19 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import estimate, product
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, walk
-from ...dialects.op import Op
-from ...dialects.quant.formats import COMPUTE_TYPES
-from ...dialects.table import Layout, Role, rule_of
-from ...dialects.table.rule import factors_in
-from ...dialects.tensor import ConstantOp, producer, users
-from ...dialects.types import dtype_of, shape_of
-from ...dialects.values import name_of
-from ...dialects.views import Take
-from ...dialects.weights import Weight
-from ..base import Session
+from ...base.dims import estimate, product
+from ...base.errors import MeshwrightError
+from ...base.quant_formats import COMPUTE_TYPES
+from ...base.weights import Weight
+from ...base.weights.views import Take
+from ...dialects.tensor.factors import Layout, Role, rule_of
+from ...dialects.tensor.standard import ConstantOp, producer, users
+from ...ir.factors import factors_in
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of
+from ...ir.values import name_of
+from ...rewrite.passes import Session
 
 _CARRIERS: Final = ("Cast", "Identity", "Transpose", "Split", "Slice", "Gather", "GatherND")
 """Ops that may stand between a weight and its matmul. The Gathers pick an expert."""

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim, ceil_div, exact_div
-from ...dialects.dtypes import DType
-from ...dialects.edit import replace
+from ...base.dims import Dim, ceil_div, exact_div
+from ...base.dtypes import DType
+from ...base.quant_formats import Format
+from ...base.weights import Weight
+from ...base.weights.quantized import Extreme, Quantized, Scales
+from ...base.weights.views import Reshape, Take
 from ...dialects.quant.build import dequantize_to
-from ...dialects.quant.formats import Format
-from ...dialects.quant.views import Extreme, Quantized, Scales
-from ...dialects.tensor import ConstantOp
-from ...dialects.values import name_of
-from ...dialects.views import Reshape, Take
-from ...dialects.weights import Weight
+from ...dialects.tensor.standard import ConstantOp
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.values import name_of
 from .selection import Chosen
 
 

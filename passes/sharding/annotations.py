@@ -7,17 +7,17 @@ from fnmatch import fnmatchcase
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import ShardOp
-from ...dialects.edit import redirect
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, ReturnOp
-from ...dialects.op import Op
-from ...dialects.sharding import Cut, Sharding
-from ...dialects.tensor import producer, users
-from ...dialects.types import shape_of, type_of
-from ...dialects.values import name_of
-from .cuts import Cuts, balanced, can_gather
+from ...base.errors import MeshwrightError
+from ...dialects.collective.ops import ShardOp
+from ...dialects.tensor.standard import producer, users
+from ...ir.builder import Builder
+from ...ir.edit import redirect
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ...ir.sharding import Cut, Sharding
+from ...ir.types import shape_of, type_of
+from ...ir.values import name_of
+from ..analysis.cuts import Cuts, balanced, can_gather
 
 
 def is_annotation(op: Op | None, mesh_axis: str) -> bool:

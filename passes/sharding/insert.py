@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import AllGatherOp, AllReduceOp, AllToAllOp, SliceOp
-from ...dialects.edit import merge_duplicates, replace
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.sharding import Sharding
-from ...dialects.types import tensor, type_of
+from ...dialects.collective.ops import AllGatherOp, AllReduceOp, AllToAllOp, SliceOp
+from ...ir.builder import Builder
+from ...ir.edit import merge_duplicates, replace
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.sharding import Sharding
+from ...ir.types import tensor, type_of
+from ..analysis.cuts import Cuts, can_gather, contains, is_even
 from .annotations import is_annotation
-from .cuts import Cuts, can_gather, contains, is_even
 from .reductions import place_reductions
 
 

@@ -9,20 +9,20 @@ from typing import Final, TypeAlias
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import AllReduceOp
-from ...dialects.dims import Dim, per_rank, product
-from ...dialects.dtypes import DType
-from ...dialects.edit import replace
-from ...dialects.op import Op
-from ...dialects.table import Role, Sum
-from ...dialects.table.contraction import reduced_axes
-from ...dialects.table.rule import ranked, size_of
-from ...dialects.table.slicing import FAR
-from ...dialects.tensor import dims_of, ints_of
-from ...dialects.types import dtype_of, shape_of
-from .cuts import Cuts
-from .division import REWRITTEN_KINDS, Division
+from ...base.dims import Dim, per_rank, product
+from ...base.dtypes import DType
+from ...dialects.collective.ops import AllReduceOp
+from ...dialects.tensor.factors import Role, Sum
+from ...dialects.tensor.factors.contraction import reduced_axes
+from ...dialects.tensor.factors.slicing import FAR
+from ...dialects.tensor.standard import dims_of, ints_of
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.factors import ranked, size_of
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of
+from ..analysis.cuts import Cuts
+from ..analysis.division import REWRITTEN_KINDS, Division
 from .transfers import Transfers
 
 

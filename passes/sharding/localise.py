@@ -7,23 +7,23 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import AllGatherOp, AllToAllOp, SliceOp
-from ...dialects.dtypes import DType
-from ...dialects.edit import replace
-from ...dialects.graph import GraphOp
-from ...dialects.op import Op
-from ...dialects.sharding import Sharding
-from ...dialects.table import Rule
-from ...dialects.tensor import ConstantOp
-from ...dialects.types import TensorType, dtype_of, set_type, tensor, type_of
-from ...dialects.values import name_of
-from ...dialects.views import Take
-from .cuts import Cuts
-from .division import Division, layout_at
+from ...base.dtypes import DType
+from ...base.weights.views import Take
+from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
+from ...dialects.tensor.factors import Rule
+from ...dialects.tensor.standard import ConstantOp
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.sharding import Sharding
+from ...ir.types import TensorType, dtype_of, set_type, tensor, type_of
+from ...ir.values import name_of
+from ..analysis.cuts import Cuts
+from ..analysis.division import Division, layout_at
+from ..analysis.graph_facts import Program
 from .insert import cuts_of
 from .local_ops import LOCAL_FORMS, Site
-from .program import Program
 from .transfers import Transfers, rank_ranges
 
 

@@ -13,23 +13,23 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import ShardOp
-from ...dialects.edit import redirect, replace
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, ReturnOp
-from ...dialects.op import Op
-from ...dialects.sharding import Sharding
-from ...dialects.table import Role
-from ...dialects.tensor import ConstantOp, producer
-from ...dialects.types import NONE, TensorType, set_type, shape_of, tensor, type_of
-from ...dialects.values import name_of, set_name
-from ..base import Session
+from ...base.errors import MeshwrightError
+from ...dialects.collective.ops import ShardOp
+from ...dialects.tensor.factors import Role
+from ...dialects.tensor.standard import ConstantOp, producer
+from ...ir.builder import Builder
+from ...ir.edit import redirect, replace
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ...ir.sharding import Sharding
+from ...ir.types import NONE, TensorType, set_type, shape_of, tensor, type_of
+from ...ir.values import name_of, set_name
+from ...rewrite.passes import Session
+from ..analysis.cuts import Cuts, contains, differs_by_rank, union
+from ..analysis.division import SILENT, BlockedError, Division, narrowed
+from ..analysis.graph_facts import Program, elements
 from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
-from .cuts import Cuts, contains, differs_by_rank, union
-from .division import SILENT, BlockedError, Division, narrowed
-from .program import Program, elements
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ...dialects.builder import Builder
-from ...dialects.collective import BroadcastOp
-from ...dialects.edit import RANDOM_OPS, redirect
-from ...dialects.graph import GraphOp, walk
-from ...dialects.op import Op
-from ...dialects.table import rule_of
-from ...dialects.types import TensorType
+from ...dialects.collective.ops import BroadcastOp
+from ...dialects.tensor.factors import rule_of
+from ...ir.builder import Builder
+from ...ir.edit import RANDOM_OPS, redirect
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...ir.types import TensorType
 
 
 def _is_random(op: Op) -> bool:

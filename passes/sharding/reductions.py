@@ -8,18 +8,18 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import AllReduceOp
-from ...dialects.dims import symbols
-from ...dialects.edit import erase, redirect, replace
-from ...dialects.graph import GraphOp, graph_of
-from ...dialects.op import Op
-from ...dialects.sharding import Sharding
-from ...dialects.table import rule_of
-from ...dialects.tensor import array_of, producer, users
-from ...dialects.types import dtype_of, set_type, tensor, type_of
-from ...dialects.values import name_of, set_name
-from .program import elements
+from ...base.dims import symbols
+from ...dialects.collective.ops import AllReduceOp
+from ...dialects.tensor.factors import rule_of
+from ...dialects.tensor.standard import array_of, producer, users
+from ...ir.builder import Builder
+from ...ir.edit import erase, redirect, replace
+from ...ir.graph import GraphOp, graph_of
+from ...ir.op import Op
+from ...ir.sharding import Sharding
+from ...ir.types import dtype_of, set_type, tensor, type_of
+from ...ir.values import name_of, set_name
+from ..analysis.graph_facts import elements
 
 _LATENCY: Final = 1 << 12
 """What starting an all-reduce costs, in elements."""

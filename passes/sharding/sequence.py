@@ -8,15 +8,15 @@ from contextlib import suppress
 
 from xdsl.ir import OpResult, SSAValue
 
-from ...dialects.collective import ShardOp
-from ...dialects.op import Op
-from ...dialects.sharding import Cut
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of
+from ...dialects.collective.ops import ShardOp
+from ...dialects.tensor.standard import producer
+from ...ir.op import Op
+from ...ir.sharding import Cut
+from ...ir.types import shape_of
+from ..analysis.cuts import Cuts, can_gather
+from ..analysis.division import SILENT, BlockedError, Division
+from ..analysis.graph_facts import Program
 from .annotations import annotation_of, is_annotation, requested
-from .cuts import Cuts, can_gather
-from .division import SILENT, BlockedError, Division
-from .program import Program
 
 
 def _even(value: SSAValue, axis: int, ranks: int) -> Cuts:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ...dialects.amounts import format_bytes
-from ...dialects.collective import communicates
-from ...dialects.dims import Dim, on_rank, product
-from ...dialects.graph import GraphOp, walk
-from ...dialects.weights import Weight
+from ...base.amounts import format_bytes
+from ...base.dims import Dim, on_rank, product
+from ...base.weights import Weight
+from ...dialects.collective.ops import communicates
+from ...ir.graph import GraphOp, walk
 
 
 def weight_bytes(graph: GraphOp) -> list[int]:

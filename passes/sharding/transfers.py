@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import AllGatherOp, AllToAllOp, SliceOp
-from ...dialects.dims import Dim, estimate, per_rank
-from ...dialects.dtypes import DType
-from ...dialects.sharding import Cut, Ranges, runs
-from ...dialects.types import dtype_of, set_type, shape_of, tensor
-from .cuts import align, is_even
+from ...base.dims import Dim, estimate, per_rank
+from ...base.dtypes import DType
+from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
+from ...ir.builder import Builder
+from ...ir.sharding import Cut, Ranges, runs
+from ...ir.types import dtype_of, set_type, shape_of, tensor
+from ..analysis.cuts import align, is_even
 
 
 def rank_ranges(mesh_axis: str, parts: Sequence[Ranges]) -> tuple[tuple[Dim, Dim], ...]:

@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 from importlib import import_module
 
-from ...dialects.graph import GraphOp, walk
-from ...dialects.op import Op
-from ...dialects.rules import apply_rules
-from ..base import Pass, Session
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...rewrite.passes import Pass, Session
+from ...rewrite.rules import apply_rules
 from ..canonicalize import CANONICAL_RULES, Canonicalize, tidy
 from .rule_set import RULES
 

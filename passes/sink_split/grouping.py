@@ -8,15 +8,15 @@ from typing import Final, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.rules import DeclineError
-from ...dialects.rules.builtins import single_use
-from ...dialects.rules.operators import equal
-from ...dialects.stacking import stack, stored_source
-from ...dialects.tensor import SMALL_CONSTANT_BYTES, array_of, users, weight_of
-from ...dialects.types import dtype_of, shape_of
-from ...dialects.values import name_of
+from ...base.dims import Dim
+from ...dialects.tensor.stacking import stack, stored_source
+from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES, array_of, users, weight_of
+from ...ir.builder import Builder
+from ...ir.types import dtype_of, shape_of
+from ...ir.values import name_of
+from ...rewrite.rules import DeclineError
+from ...rewrite.rules.builtins import single_use
+from ...rewrite.rules.operators import equal
 from .rule_set import RULES
 
 _SCALINGS: Final = ("quant.quantize", "quant.dequantize")

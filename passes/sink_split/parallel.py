@@ -11,17 +11,17 @@ from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects import dims
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.errors import MeshwrightError
-from ...dialects.op import Op
-from ...dialects.rules import DeclineError
-from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
-from ...dialects.table.rule import factors_in, size_of
-from ...dialects.tensor import producer, weight_of
-from ...dialects.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
-from ...dialects.verifier import conflict
+from ...base import dims
+from ...base.dims import Dim
+from ...base.errors import MeshwrightError
+from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Rule, Sum, rule_of
+from ...dialects.tensor.standard import producer, weight_of
+from ...ir.builder import Builder
+from ...ir.factors import factors_in, size_of
+from ...ir.op import Op
+from ...ir.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
+from ...ir.verifier import conflict
+from ...rewrite.rules import DeclineError
 from .pieces import axis_from_front, can_split, has_known_sizes, index_of, joined, sizes
 from .rule_set import RULES
 from .siblings import Group

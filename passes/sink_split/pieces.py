@@ -7,13 +7,13 @@ from typing import cast
 
 from xdsl.ir import OpResult, SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.op import Op
-from ...dialects.rules.attributes import axis_rank
-from ...dialects.rules.builtins import dim
-from ...dialects.tensor import producer, users
-from ...dialects.types import dtype_of
+from ...base.dims import Dim
+from ...dialects.tensor.standard import producer, users
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...ir.types import dtype_of
+from ...rewrite.rules.attributes import axis_rank
+from ...rewrite.rules.builtins import dim
 from .rule_set import RULES
 
 

@@ -3,6 +3,6 @@
 from pathlib import Path
 from typing import Final
 
-from ...dialects.rules import RuleSet
+from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("sink_split.rules"))

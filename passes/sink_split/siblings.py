@@ -8,11 +8,11 @@ from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.edit import is_repeatable
-from ...dialects.op import Op
-from ...dialects.rules.patterns import COMMUTATIVE
-from ...dialects.rules.scope import OP_CLASSES
-from ...dialects.tensor import producer, users, weight_of
+from ...dialects.tensor.standard import producer, users, weight_of
+from ...ir.edit import is_repeatable
+from ...ir.op import Op
+from ...rewrite.rules.patterns import COMMUTATIVE
+from ...rewrite.rules.scope import OP_CLASSES
 from .pieces import axis_from_front
 from .rule_set import RULES
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim, is_nonnegative
-from ...dialects.op import Op
-from ...dialects.table.slicing import slice_spans
-from ...dialects.tensor import producer, users, weight_of
-from ...dialects.types import shape_of
+from ...base.dims import Dim, is_nonnegative
+from ...dialects.tensor.factors.slicing import slice_spans
+from ...dialects.tensor.standard import producer, users, weight_of
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...ir.types import shape_of
 from .rule_set import RULES
 
 

@@ -7,12 +7,12 @@ from typing import cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.rules.builtins import dim, scalar
-from ...dialects.stacking import stored_source
-from ...dialects.tensor import users, weight_of
-from ...dialects.types import shape_of
+from ...base.dims import Dim
+from ...dialects.tensor.stacking import stored_source
+from ...dialects.tensor.standard import users, weight_of
+from ...ir.builder import Builder
+from ...ir.types import shape_of
+from ...rewrite.rules.builtins import dim, scalar
 from .pieces import axis_from_front
 from .rule_set import RULES
 

@@ -8,10 +8,10 @@ from typing import TypeAlias, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import Dim
-from ...dialects.op import Op
-from ...dialects.tensor import producer
+from ...base.dims import Dim
+from ...dialects.tensor.standard import producer
+from ...ir.builder import Builder
+from ...ir.op import Op
 from .pieces import axis_from_front, follows, has_known_sizes, is_whole, joined, sizes
 from .rule_set import RULES
 

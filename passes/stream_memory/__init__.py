@@ -7,11 +7,11 @@ import re
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from ...dialects.amounts import parse_bytes
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp
-from ...dialects.verifier import MAX_RANKS
-from ..base import Pass, Session
+from ...base.amounts import parse_bytes
+from ...base.errors import MeshwrightError
+from ...ir.graph import GraphOp
+from ...ir.verifier import MAX_RANKS
+from ...rewrite.passes import Pass, Session
 from .fitting import DEFAULT_LENGTH, default_sizes, fit, input_symbols
 from .locations import Location, Placement, Setting, parse_overrides
 from .report import collect_facts, summary, trace_table

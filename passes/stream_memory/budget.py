@@ -9,11 +9,11 @@ from itertools import pairwise
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.graph import GraphOp
 from ...dialects.memory import CONTEXTS, Slot, reads
-from ...dialects.memory.footprint import Sizes, measure
-from ...dialects.op import Op
-from ...dialects.tensor import producer
+from ...dialects.tensor.standard import producer
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ..analysis.footprint import Sizes, measure
 from .phases import Timeline, is_placed
 from .requests import Request
 from .residency import REACH, Stay, Uses, group_uses, whole_run

@@ -13,21 +13,21 @@ from typing import Final, NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import MeshOp
-from ...dialects.dims import Dim, PerRank, exact_div, symbols
-from ...dialects.dtypes import DType
-from ...dialects.edit import is_repeatable, remove_dead, replace
-from ...dialects.graph import GraphOp
-from ...dialects.memory.footprint import Sizes
-from ...dialects.op import Op
-from ...dialects.signature import SHAPE_OPERANDS
-from ...dialects.table import Axis, Factor, Layout, Role, Rule, Sum, rule_of
-from ...dialects.table.rule import axis_of, factors_in, ranked
-from ...dialects.tensor import ConstantOp, producer
-from ...dialects.types import TensorType, dtype_of, shape_of, tensor
-from ...dialects.values import name_of
-from ...dialects.views import Take
+from ...base.dims import Dim, PerRank, exact_div, symbols
+from ...base.dtypes import DType
+from ...base.weights.views import Take
+from ...dialects.collective.ops import MeshOp
+from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Rule, Sum, rule_of
+from ...dialects.tensor.standard import ConstantOp, producer
+from ...ir.builder import Builder
+from ...ir.edit import is_repeatable, remove_dead, replace
+from ...ir.factors import axis_of, factors_in, ranked
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.signature import SHAPE_OPERANDS
+from ...ir.types import TensorType, dtype_of, shape_of, tensor
+from ...ir.values import name_of
+from ..analysis.footprint import Sizes
 from .requests import merge_weights
 from .views import find_views
 

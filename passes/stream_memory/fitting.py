@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
-from ...dialects.amounts import format_bytes
-from ...dialects.dims import as_symbol, symbols
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp
+from ...base.amounts import format_bytes
+from ...base.dims import as_symbol, symbols
+from ...base.errors import MeshwrightError
 from ...dialects.memory import Slot, reads
-from ...dialects.memory.footprint import Sizes, measure
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of
-from ..base import Session
+from ...dialects.tensor.standard import producer
+from ...ir.graph import GraphOp
+from ...ir.types import shape_of
+from ...rewrite.passes import Session
+from ..analysis.footprint import Sizes, measure
 from .budget import Limits
 from .phases import is_placed
 from .scheduling import Scheduler, Settings, Strategy

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Final, Literal
 
-from ...dialects.errors import MeshwrightError
+from ...base.errors import MeshwrightError
 
 _WORDS: Final = (
     "on-chip, off-chip, sharded, consecutive:K, orthogonal:K, preload, on-demand, "

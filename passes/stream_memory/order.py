@@ -9,15 +9,15 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.collective import MeshOp
-from ...dialects.edit import symbol_sources, used_symbols
-from ...dialects.graph import GraphOp
+from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import reads
-from ...dialects.op import Op
-from ...dialects.table import Role, rule_of
-from ...dialects.table.rule import factors_in
-from ...dialects.tensor import producer
-from ...dialects.types import shape_of
+from ...dialects.tensor.factors import Role, rule_of
+from ...dialects.tensor.standard import producer
+from ...ir.edit import symbol_sources, used_symbols
+from ...ir.factors import factors_in
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import shape_of
 from .views import readers
 
 _USER_BAND: Final = 9000

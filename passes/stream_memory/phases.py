@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.edit import is_repeatable
-from ...dialects.graph import GraphOp, ReturnOp
 from ...dialects.memory import Slot, reads
-from ...dialects.memory.footprint import Sizes, exchanges
-from ...dialects.op import Op
-from ...dialects.tensor import ConstantOp, producer
+from ...dialects.tensor.standard import ConstantOp, producer
+from ...ir.builder import Builder
+from ...ir.edit import is_repeatable
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ..analysis.footprint import Sizes, exchanges
 from .order import arrange, predecessors
 from .requests import Request
 from .tensors import is_weight, top_level

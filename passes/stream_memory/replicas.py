@@ -11,16 +11,16 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.dims import PerRank, ceil_div, per_rank, product
-from ...dialects.edit import replace
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp
-from ...dialects.groups import Groups
-from ...dialects.types import TensorType, set_type, tensor, type_of
-from ...dialects.values import name_of, set_name
-from ...dialects.views import Concat, Fill, Reshape, Take
-from ...dialects.weights import Weight
+from ...base.dims import PerRank, ceil_div, per_rank, product
+from ...base.errors import MeshwrightError
+from ...base.groups import Groups
+from ...base.weights import Weight
+from ...base.weights.views import Concat, Fill, Reshape, Take
+from ...ir.builder import Builder
+from ...ir.edit import replace
+from ...ir.graph import GraphOp
+from ...ir.types import TensorType, set_type, tensor, type_of
+from ...ir.values import name_of, set_name
 from .tensors import Tensor
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.amounts import format_bytes
+from ...base.amounts import format_bytes
 from ...dialects.memory import Slot, slot_of_ops
-from ...dialects.memory.footprint import bytes_moved, measure
-from ...dialects.tensor import producer
+from ...dialects.tensor.standard import producer
+from ..analysis.footprint import bytes_moved, measure
 from .scheduling import Scheduler
 from .tensors import Tensor
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.edit import erase, remove_dead, replace
-from ...dialects.errors import MeshwrightError
-from ...dialects.graph import GraphOp, walk
+from ...base.errors import MeshwrightError
+from ...base.weights import Weight
 from ...dialects.memory.slots import MARKERS, opened_by
-from ...dialects.op import Op
-from ...dialects.tensor import SMALL_CONSTANT_BYTES, ConstantOp, producer
-from ...dialects.values import name_of, set_name
-from ...dialects.weights import Weight
-from ..base import Session
+from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES, ConstantOp, producer
+from ...ir.builder import Builder
+from ...ir.edit import erase, remove_dead, replace
+from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...ir.values import name_of, set_name
+from ...rewrite.passes import Session
 from .locations import Setting
 from .tensors import is_weight
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...dialects.graph import GraphOp
 from ...dialects.memory import slot_of_ops
-from ...dialects.memory.footprint import Sizes, measure
-from ...dialects.op import Op
-from ..base import Session
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...rewrite.passes import Session
+from ..analysis.footprint import Sizes, measure
 from .budget import Allocator, Limits, divide
 from .cutting import cut_oversized
 from .locations import Placement

@@ -10,17 +10,17 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.collective import MeshOp
-from ...dialects.dims import ceil_div, per_rank
-from ...dialects.edit import erase, replace
-from ...dialects.graph import GraphOp
-from ...dialects.groups import Groups
+from ...base.dims import ceil_div, per_rank
+from ...base.groups import Groups
+from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import slot_of_ops
-from ...dialects.op import Op
-from ...dialects.table import rule_of
-from ...dialects.tensor import producer, users
-from ...dialects.types import TensorType, dtype_of, set_type, shape_of, tensor, type_of
+from ...dialects.tensor.factors import rule_of
+from ...dialects.tensor.standard import producer, users
+from ...ir.builder import Builder
+from ...ir.edit import erase, replace
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import TensorType, dtype_of, set_type, shape_of, tensor, type_of
 from .shard_plan import ShardPlan, elements, is_norm
 
 

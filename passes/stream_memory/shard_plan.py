@@ -11,18 +11,18 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.collective import MeshOp
-from ...dialects.dims import product
-from ...dialects.edit import RANDOM_OPS
-from ...dialects.graph import GraphOp
-from ...dialects.groups import Groups
+from ...base.dims import product
+from ...base.groups import Groups
+from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import reads, tensor_name
-from ...dialects.op import Op
-from ...dialects.table import Role, rule_of
-from ...dialects.table.rule import factors_in
-from ...dialects.tensor import producer
-from ...dialects.types import dtype_of, shape_of, type_of
-from ...dialects.values import name_of
+from ...dialects.tensor.factors import Role, rule_of
+from ...dialects.tensor.standard import producer
+from ...ir.edit import RANDOM_OPS
+from ...ir.factors import factors_in
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of, type_of
+from ...ir.values import name_of
 
 MEAN_AND_LENGTH: Final = ("ReduceMean", "ReduceL2")
 _UNIFYING: Final = ("collective.all_reduce", "collective.all_gather", "collective.broadcast")

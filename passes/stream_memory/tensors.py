@@ -8,15 +8,15 @@ from typing import cast
 
 from xdsl.ir import SSAValue, Use
 
-from ...dialects.dtypes import DType
-from ...dialects.graph import GraphOp, ReturnOp
+from ...base.dtypes import DType
 from ...dialects.memory import tensor_name
-from ...dialects.memory.footprint import Sizes
-from ...dialects.op import Op
-from ...dialects.tensor import SMALL_CONSTANT_BYTES, ConstantOp, producer, users
-from ...dialects.types import dtype_of, shape_of, type_of
-from ...dialects.values import name_of
-from ..base import Session
+from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES, ConstantOp, producer, users
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ...ir.types import dtype_of, shape_of, type_of
+from ...ir.values import name_of
+from ...rewrite.passes import Session
+from ..analysis.footprint import Sizes
 from .locations import Candidate, Location, Placement
 
 

@@ -8,15 +8,15 @@ from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.builder import Builder
-from ...dialects.edit import erase
-from ...dialects.graph import GraphOp
 from ...dialects.memory import Slot, remote
-from ...dialects.memory.footprint import exchanges
-from ...dialects.op import Op
-from ...dialects.tensor import create_op, producer
-from ...dialects.types import ValueType, type_of
-from ...dialects.values import name_of, set_name
+from ...dialects.tensor.standard import create_op, producer
+from ...ir.builder import Builder
+from ...ir.edit import erase
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import ValueType, type_of
+from ...ir.values import name_of, set_name
+from ..analysis.footprint import exchanges
 from .order import Work, arrange, optimizer_ops, predecessors, priority_table, respace, sort_ops
 from .phases import Timeline
 from .residency import Stay

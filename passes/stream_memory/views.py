@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Mapping
 
 from xdsl.ir import SSAValue
 
-from ...dialects.collective import MeshOp
-from ...dialects.edit import erase, is_repeatable, replace
-from ...dialects.graph import GraphOp, ReturnOp
+from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import Slot, reads
-from ...dialects.op import Op
-from ...dialects.table import rule_of
-from ...dialects.tensor import ConstantOp, producer
-from ...dialects.types import dtype_of
-from ...dialects.values import name_of, set_name
+from ...dialects.tensor.factors import rule_of
+from ...dialects.tensor.standard import ConstantOp, producer
+from ...ir.edit import erase, is_repeatable, replace
+from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ...ir.types import dtype_of
+from ...ir.values import name_of, set_name
 from .tensors import is_weight, top_level
 
 _LONGEST_CHAIN = 8

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...dialects.graph import GraphOp
-from ..base import Session
-from ..sharding.division import ANY_ROLE
-from ..sharding.pipeline import Seeds, ShardingPass
-from ..sharding.program import Program
+from ...ir.graph import GraphOp
+from ...rewrite.passes import Session
+from ..analysis.division import ANY_ROLE
+from ..analysis.graph_facts import Program
+from ..shard_pipeline import Seeds, ShardingPass
 from ..sharding.propagate import Policy
 from .report import explain, summarise
 from .seeds import choose_regions

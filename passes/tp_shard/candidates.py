@@ -11,8 +11,8 @@ from functools import cache
 from itertools import accumulate, islice, product
 from typing import Final
 
-from ...dialects.sharding import Cut, divisors
-from ..sharding.cuts import balanced
+from ...ir.sharding import Cut, divisors
+from ..analysis.cuts import balanced
 
 _BLOCK_SIZES: Final = (16, 32, 64, 128, 256)
 _MOST: Final = 96

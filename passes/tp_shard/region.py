@@ -9,10 +9,13 @@ from typing import Final, Literal, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ...dialects.op import Op
-from ...dialects.sharding import Sharding
-from ...dialects.table import Role
-from ...dialects.tensor import ConstantOp, users
+from ...dialects.tensor.factors import Role
+from ...dialects.tensor.standard import ConstantOp, users
+from ...ir.op import Op
+from ...ir.sharding import Sharding
+from ..analysis.cuts import Cuts, contains, differs_by_rank, union
+from ..analysis.division import ANY_ROLE, SILENT, BlockedError, Division, narrowed
+from ..analysis.graph_facts import Program, elements
 from ..sharding.annotations import (
     annotate,
     can_leave_divided,
@@ -21,9 +24,6 @@ from ..sharding.annotations import (
     open_axis,
     requested,
 )
-from ..sharding.cuts import Cuts, contains, differs_by_rank, union
-from ..sharding.division import ANY_ROLE, SILENT, BlockedError, Division, narrowed
-from ..sharding.program import Program, elements
 
 RegionKind: TypeAlias = Literal["block", "embedding", "head"]
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...dialects.dims import on_rank
-from ...dialects.graph import walk
-from ...dialects.op import Op
-from ...dialects.table import Role, rule_of
-from ...dialects.types import shape_of
-from ..base import Session
+from ...base.dims import on_rank
+from ...dialects.tensor.factors import Role, rule_of
+from ...ir.graph import walk
+from ...ir.op import Op
+from ...ir.types import shape_of
+from ...rewrite.passes import Session
+from ..analysis.graph_facts import Program
+from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotation_of
-from ..sharding.pipeline import Seeds
-from ..sharding.program import Program
 from ..sharding.summary import counted
 from .region import Region, matmuls_behind
 

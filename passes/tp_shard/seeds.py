@@ -11,15 +11,15 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import estimate
-from ...dialects.op import Op
-from ...dialects.table import Axis, Factor, Layout, Role, Sum
-from ...dialects.table.rule import factors_in, size_of
-from ...dialects.types import shape_of
+from ...base.dims import estimate
+from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Sum
+from ...ir.factors import factors_in, size_of
+from ...ir.op import Op
+from ...ir.types import shape_of
+from ..analysis.cuts import Cuts
+from ..analysis.division import ANY_ROLE, BlockedError
+from ..analysis.graph_facts import Program, elements
 from ..sharding.annotations import annotation_of, describe, open_axis, requested
-from ..sharding.cuts import Cuts
-from ..sharding.division import ANY_ROLE, BlockedError
-from ..sharding.program import Program, elements
 from .candidates import candidates
 from .region import Region, RegionKind, Trial, matmuls_behind
 

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx.helper import make_node
 
-from ...dialects.errors import MeshwrightError, Place
+from ...base.errors import MeshwrightError, Place
 from ..model import attributes, label
 from .registry import expansion
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.dtypes import Array
-from ...dialects.errors import MeshwrightError
+from ...base.dtypes import Array
+from ...base.errors import MeshwrightError
 from .registry import reference
 
 

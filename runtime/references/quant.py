@@ -8,8 +8,8 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 import onnx
 
-from ...dialects.dtypes import Array, DType
-from ...dialects.quant import reference as quant
+from ...base import quant_reference as quant
+from ...base.dtypes import Array, DType
 from .registry import reference
 
 Attributes: TypeAlias = Mapping[str, Any]

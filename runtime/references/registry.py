@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 
 import onnx
 
-from ...dialects.dtypes import Array, DType
+from ...base.dtypes import Array, DType
 
 Kernel: TypeAlias = Callable[..., Array | Sequence[Array]]
 """Called as `kernel(attributes, *operands)`; an omitted operand is None."""

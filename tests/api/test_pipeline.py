@@ -6,9 +6,9 @@ from typing import Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from meshwright.api import pipeline
-from meshwright.api.pipeline import UsageError, format_pass, parse_pipeline
-from meshwright.passes.base import Pass
+from meshwright.rewrite import pipeline
+from meshwright.rewrite.passes import Pass
+from meshwright.rewrite.pipeline import UsageError, format_pass, parse_pipeline
 
 
 @dataclass(frozen=True)

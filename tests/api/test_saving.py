@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import MeshwrightError, load, parse
-from meshwright.dialects.weights import File
+from meshwright.base.weights import File
 from support import assert_close, export, opt_tool, run
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from meshwright.dialects.dims import symbol
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.types import tensor
+from meshwright.base.dims import symbol
+from meshwright.base.dtypes import DType
+from meshwright.ir.types import tensor
 from support import compile_model
 from support.ir import Sketch, kinds
 from support.onnx_models import onnx_model

@@ -6,7 +6,7 @@ import random
 
 import pytest
 from meshwright.api import parse
-from meshwright.dialects import dims
+from meshwright.base import dims
 
 A, B = dims.symbol("A"), dims.symbol("B")
 OPERATIONS = [

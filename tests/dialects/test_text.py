@@ -9,8 +9,8 @@ import re
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, parse
-from meshwright.dialects.dtypes import DType, unpack
-from meshwright.dialects.weights import Dense
+from meshwright.base.dtypes import DType, unpack
+from meshwright.base.weights import Dense
 from support.blocks import Net
 
 TEXT = """\

@@ -5,10 +5,9 @@ import random
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError
-from meshwright.dialects import views
-from meshwright.dialects.dtypes import DType, pack
-from meshwright.dialects.sharding import divisors
-from meshwright.dialects.weights import File, Random
+from meshwright.base.dtypes import DType, pack
+from meshwright.base.weights import File, Random, views
+from meshwright.ir.sharding import divisors
 from onnx import numpy_helper
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 from meshwright.api import load
-from meshwright.dialects.graph import graphs
+from meshwright.ir.graph import graphs
 from support.torch_export import Positional, tiny_model
 from support.torch_models import assert_matches, randn, saved
 from torch import nn

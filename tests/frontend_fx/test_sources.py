@@ -10,10 +10,10 @@ import zipfile
 import pytest
 import torch
 from meshwright.api import MeshwrightError, VerificationError, load, parse, register_converter
-from meshwright.dialects.graph import graphs
-from meshwright.dialects.tensor import ConstantOp
-from meshwright.dialects.weights import File
+from meshwright.base.weights import File
+from meshwright.dialects.tensor.standard import ConstantOp
 from meshwright.frontend.fx.registry import CONVERTERS
+from meshwright.ir.graph import graphs
 from support.torch_models import Function, assert_matches, randn, saved
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import MeshwrightError, load
-from meshwright.dialects.graph import graphs, walk
-from meshwright.dialects.verifier import verify
 from meshwright.frontend.onnx import import_onnx
 from meshwright.frontend.onnx.limits import MAX_NESTING
+from meshwright.ir.graph import graphs, walk
+from meshwright.ir.verifier import verify
 from onnx import helper
 from support import opt_tool
 from support.onnx_models import imported, onnx_model, saved

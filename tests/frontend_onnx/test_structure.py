@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from meshwright.dialects.graph import walk
+from meshwright.ir.graph import walk
 from support import compile_model
 from support.onnx_models import imported, onnx_model
 

@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import load, parse
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.graph import graphs, walk
-from meshwright.dialects.varints import Varints
-from meshwright.dialects.weights import Dense, File, Random
+from meshwright.base.dtypes import DType
+from meshwright.base.weights import Dense, File, Random
+from meshwright.base.weights.varints import Varints
 from meshwright.frontend.onnx import import_onnx
+from meshwright.ir.graph import graphs, walk
 from onnx import helper, numpy_helper
 from support.onnx_models import imported, onnx_model, saved
 

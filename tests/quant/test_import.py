@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.quant import reference
-from meshwright.dialects.tensor import CustomOp
+from meshwright.base import quant_reference as reference
+from meshwright.base.dtypes import DType
+from meshwright.dialects.tensor.standard import CustomOp
 from onnx import helper, numpy_helper
 from support.compiling import assert_close, compile_model
 from support.onnx_models import imported, onnx_model

@@ -6,13 +6,13 @@ import numpy as np
 import onnxruntime
 import pytest
 from meshwright.api import MeshwrightError
-from meshwright.api.verification import tensorrt
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.quant import reference
+from meshwright.base import quant_reference as reference
+from meshwright.base.dtypes import DType
+from meshwright.base.quant_formats import FORMATS, LIMITS
+from meshwright.base.weights import Dense
 from meshwright.dialects.quant.build import round_blocks
-from meshwright.dialects.quant.formats import FORMATS, LIMITS
-from meshwright.dialects.text.literals import format_weight
-from meshwright.dialects.weights import Dense
+from meshwright.ir.text.literals import format_weight
+from meshwright.verify import tensorrt
 from support.compiling import assert_close, compile_model, run
 from support.ir import Sketch
 from support.onnx_models import onnx_model

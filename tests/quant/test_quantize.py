@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, load
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.quant import reference
-from meshwright.dialects.quant.formats import FORMATS
+from meshwright.base import quant_reference as reference
+from meshwright.base.dtypes import DType
+from meshwright.base.quant_formats import FORMATS
 from onnx import numpy_helper
 from support.compiling import assert_close, compile_model, run
 from support.onnx_models import onnx_model, saved

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.quant import reference
-from meshwright.dialects.quant.formats import LIMITS
+from meshwright.base import quant_reference as reference
+from meshwright.base.dtypes import DType
+from meshwright.base.quant_formats import LIMITS
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from support.compiling import run

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from meshwright.api import Runner
-from meshwright.api.verification import tensorrt
+from meshwright.verify import tensorrt
 from onnx import numpy_helper
 from support.compiling import assert_close, compile_model, run
 from support.exports import export

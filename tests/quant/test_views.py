@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from meshwright.dialects.dims import per_rank
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.errors import MeshwrightError
-from meshwright.dialects.quant import reference, views
-from meshwright.dialects.quant.packing import PackRows, Recentre, UnpackRows
-from meshwright.dialects.quant.views import Extreme, Quantized, Scales
-from meshwright.dialects.values import for_rank
-from meshwright.dialects.views import Take, View
-from meshwright.dialects.weights import Dense, Random, box_index, box_shape
+from meshwright.base import quant_reference as reference
+from meshwright.base.dims import per_rank
+from meshwright.base.dtypes import DType
+from meshwright.base.errors import MeshwrightError
+from meshwright.base.weights import Dense, Random, box_index, box_shape
+from meshwright.base.weights import quantized as views
+from meshwright.base.weights.packing import PackRows, Recentre, UnpackRows
+from meshwright.base.weights.quantized import Extreme, Quantized, Scales
+from meshwright.base.weights.views import Take, View
+from meshwright.ir.values import for_rank
 
 
 @dataclass(frozen=True)

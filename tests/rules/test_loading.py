@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from meshwright.api import MeshwrightError, parse
-from meshwright.dialects.graph import graphs
-from meshwright.dialects.rules import RuleSet, shipped_rule_sets
-from meshwright.dialects.verifier import verify
+from meshwright.ir.graph import graphs
+from meshwright.ir.verifier import verify
+from meshwright.rewrite.rules import RuleSet, shipped_rule_sets
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "rule-language.md").read_text(encoding="utf-8")
 SAMPLES = re.findall(r"```rules\n(.*?)```", MANUAL, re.DOTALL)

@@ -2,9 +2,9 @@
 
 import pytest
 from meshwright.api import MeshwrightError, parse
-from meshwright.dialects.graph import graphs
-from meshwright.dialects.rules import DeclineError, RuleLog, RuleSet
-from meshwright.dialects.verifier import verify
+from meshwright.ir.graph import graphs
+from meshwright.ir.verifier import verify
+from meshwright.rewrite.rules import DeclineError, RuleLog, RuleSet
 
 
 def rewrite(rules, body, inputs="%x: f32[B, 4], %z: f32[B, 4]", log=None):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from meshwright.dialects.dtypes import DType
+from meshwright.base.dtypes import DType
 from support import compile_model
 from support.blocks import B, Net, P, S, collectives
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, parse
-from meshwright.dialects.dims import symbol
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.table.slicing import FAR
-from meshwright.dialects.types import tensor
+from meshwright.base.dims import symbol
+from meshwright.base.dtypes import DType
+from meshwright.dialects.tensor.factors.slicing import FAR
+from meshwright.ir.types import tensor
 from support import compile_model
 from support.blocks import B, Net, P, S, collectives, stored
 

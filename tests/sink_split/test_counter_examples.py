@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from meshwright.dialects.dtypes import DType
+from meshwright.base.dtypes import DType
 from meshwright.dialects.quant.build import dynamic_quantize
 from support import compile_model
 from support.ir import Sketch, kinds

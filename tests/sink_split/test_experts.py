@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from meshwright.api import parse
-from meshwright.dialects.dims import symbol
-from meshwright.dialects.dtypes import DType
+from meshwright.base.dims import symbol
+from meshwright.base.dtypes import DType
 from meshwright.dialects.quant.build import dynamic_quantize
 from support import compile_model
 from support.ir import Sketch, kinds, mixture_of_experts

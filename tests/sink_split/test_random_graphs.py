@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.types import shape_of
+from meshwright.base.dtypes import DType
+from meshwright.ir.types import shape_of
 from support import compile_model
 from support.ir import Sketch
 

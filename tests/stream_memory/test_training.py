@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from meshwright.api import Runner
-from meshwright.dialects.groups import Groups
+from meshwright.base.groups import Groups
 from support import compile_model
 from support.layered import train_with_numpy, training_step
 

@@ -1,14 +1,14 @@
 """Transformer blocks as IR text, with random weights."""
 
 import numpy as np
-from meshwright.dialects import dims
-from meshwright.dialects.builder import Builder
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.graph import GraphOp, ReturnOp
-from meshwright.dialects.text import print_module
-from meshwright.dialects.types import shape_of, tensor
-from meshwright.dialects.values import set_name
-from meshwright.dialects.weights import Random
+from meshwright.base import dims
+from meshwright.base.dtypes import DType
+from meshwright.base.weights import Random
+from meshwright.ir.builder import Builder
+from meshwright.ir.graph import GraphOp, ReturnOp
+from meshwright.ir.text import print_module
+from meshwright.ir.types import shape_of, tensor
+from meshwright.ir.values import set_name
 from xdsl.dialects.builtin import ModuleOp
 
 B, S, P = map(dims.symbol, "BSP")

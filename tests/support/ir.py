@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from meshwright.dialects.builder import Builder
-from meshwright.dialects.dims import symbol
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.graph import GraphOp, ReturnOp, graphs, walk
-from meshwright.dialects.text import print_module
-from meshwright.dialects.types import tensor
-from meshwright.dialects.weights import Random
+from meshwright.base.dims import symbol
+from meshwright.base.dtypes import DType
+from meshwright.base.weights import Random
+from meshwright.ir.builder import Builder
+from meshwright.ir.graph import GraphOp, ReturnOp, graphs, walk
+from meshwright.ir.text import print_module
+from meshwright.ir.types import tensor
 from xdsl.dialects.builtin import ModuleOp
 
 

@@ -3,8 +3,8 @@
 import itertools
 
 import numpy as np
-from meshwright.dialects.dtypes import DType
-from meshwright.dialects.weights import Random
+from meshwright.base.dtypes import DType
+from meshwright.base.weights import Random
 
 RATE, MOMENTUM = 0.05, 0.9
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import onnx
-from meshwright.dialects.graph import graphs
-from meshwright.dialects.verifier import verify
 from meshwright.frontend.onnx import import_onnx
+from meshwright.ir.graph import graphs
+from meshwright.ir.verifier import verify
 
 
 def onnx_model(graph, opset=21, **weights):

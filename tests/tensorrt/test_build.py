@@ -3,8 +3,8 @@ import sys
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, load, parse
-from meshwright.api.verification import tensorrt
 from meshwright.runtime.plan import Plan
+from meshwright.verify import tensorrt
 from support import export
 from support.plans import write_model
 from support.tensorrt import needs_tensorrt

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from meshwright.api.verification.tensorrt import build
+from meshwright.verify.tensorrt import build
 from onnx.reference import ReferenceEvaluator
 from support import assert_close, compile_model
 from support.tensorrt import needs_tensorrt

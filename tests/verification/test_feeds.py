@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import MeshwrightError, Runner
-from meshwright.api.verification.feeds import made_up_samples
+from meshwright.verify.feeds import made_up_samples
 from support import export
 from support.plans import write_model
 

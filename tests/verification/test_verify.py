@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, VerificationError, load, parse
-from meshwright.api.verification import verify_files
 from meshwright.runtime.plan import Plan
+from meshwright.verify.files import verify_files
 from support import export, opt_tool
 from support.plans import rows, write_model, write_plan
 

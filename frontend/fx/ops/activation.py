@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ....dialects.dtypes import DType
+from ....base.dtypes import DType
 from ..call import Call, Value, axis_of, rank, shape
 from ..registry import Alias, aten
 from .arithmetic import clamp

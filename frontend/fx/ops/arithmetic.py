@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Operand, Value
 from ..registry import aten
 

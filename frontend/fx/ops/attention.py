@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....dialects.dims import Dim, product
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dims import Dim, product
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Value, limits, rank, shape
 from ..registry import aten
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ....dialects.dims import Dim, product
+from ....base.dims import Dim, product
 from ..call import Call, Value, rank, shape
 from ..registry import aten
 from .indexing import flatten

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Final
 
-from ....dialects.dims import Dim
+from ....base.dims import Dim
 from ..call import Call, Value
 from ..registry import register_converter
 

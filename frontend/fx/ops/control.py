@@ -6,9 +6,9 @@ from typing import Any
 
 from xdsl.ir import Block, Region
 
-from ....dialects.builder import Builder
-from ....dialects.dtypes import DType
-from ....dialects.graph import ReturnOp
+from ....base.dtypes import DType
+from ....ir.builder import Builder
+from ....ir.graph import ReturnOp
 from ..aliases import Cell
 from ..call import Call, Operand, Value
 from ..program import Graph

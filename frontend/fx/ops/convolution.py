@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ....dialects.dims import Dim, estimate
-from ....dialects.types import dtype_of
+from ....base.dims import Dim, estimate
+from ....ir.types import dtype_of
 from ..call import Call, Value, rank, shape
 from ..registry import aten
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ....dialects.dims import Dim
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dims import Dim
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, shape
 from ..registry import Alias, aten
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from ....dialects import dims
-from ....dialects.dims import Dim
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base import dims
+from ....base.dims import Dim
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....dialects.dims import Dim, product
-from ....dialects.dtypes import DType
+from ....base.dims import Dim, product
+from ....base.dtypes import DType
 from ..call import Call, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from ....dialects.dims import product
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dims import product
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Value, rank, shape
 from ..registry import aten
 from .activation import log_sigmoid

@@ -6,8 +6,8 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from ....dialects.dims import product
-from ....dialects.dtypes import DType
+from ....base.dims import product
+from ....base.dtypes import DType
 from ..call import Call, Value, axis_of, rank, shape
 from ..registry import aten, register_converter
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ....dialects.dims import Dim, product
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dims import Dim, product
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Value, rank, shape
 from ..registry import aten
 from .reduction import moments

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from ....dialects.dims import Dim, product
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dims import Dim, product
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, shape
 from ..registry import aten, register_converter
 from .arithmetic import bitwise, compare, floor_divide, not_equal, power, remainder, trunc

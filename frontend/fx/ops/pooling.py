@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ....dialects.dims import Dim, exact_div, product
-from ....dialects.dtypes import DType
-from ....dialects.types import tensor
+from ....base.dims import Dim, exact_div, product
+from ....base.dtypes import DType
+from ....ir.types import tensor
 from ..call import Call, Value, rank, replaced, shape
 from ..registry import aten
 from .convolution import Sizes, per_axis

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....dialects.dtypes import DType
+from ....base.dtypes import DType
 from ..call import Call, Value
 from ..registry import aten
 

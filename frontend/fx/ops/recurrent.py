@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 
-from ....dialects.types import tensor
+from ....ir.types import tensor
 from ..call import Call, Value, shape
 from ..registry import aten
 

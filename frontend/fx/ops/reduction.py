@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from ....dialects.dims import Dim, product
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of, tensor
+from ....base.dims import Dim, product
+from ....base.dtypes import DType
+from ....ir.types import dtype_of, tensor
 from ..call import Call, Value, axis_of, rank, replaced, shape
 from ..registry import aten
 from .indexing import flatten

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
-from ....dialects.dtypes import DType
+from ....base.dtypes import DType
 from ..call import Call, Value, shape
 from ..registry import aten
 

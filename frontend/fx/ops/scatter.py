@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
-from ....dialects.dims import product
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dims import product
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, axis_of, rank, shape
 from ..registry import aten
 from .indexing import Indexing, flatten

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Final
 
-from ....dialects import dims
-from ....dialects.dims import Dim
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base import dims
+from ....base.dims import Dim
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..aliases import scatter_view
 from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten

@@ -11,14 +11,13 @@ from typing import Final
 
 import numpy as np
 
-from ....dialects import views
-from ....dialects.dims import Dim, estimate, product
-from ....dialects.dtypes import DType
-from ....dialects.quant.views import Extreme, Quantized, Scales
-from ....dialects.tensor import weight_of
-from ....dialects.types import dtype_of, type_of
-from ....dialects.values import name_of
-from ....dialects.weights import Leaf
+from ....base.dims import Dim, estimate, product
+from ....base.dtypes import DType
+from ....base.weights import Leaf, views
+from ....base.weights.quantized import Extreme, Quantized, Scales
+from ....dialects.tensor.standard import weight_of
+from ....ir.types import dtype_of, type_of
+from ....ir.values import name_of
 from ..call import Call, Value, rank, shape
 from ..registry import register_converter
 from .matmul import linear

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ....dialects.dtypes import DType
-from ....dialects.types import dtype_of
+from ....base.dtypes import DType
+from ....ir.types import dtype_of
 from ..call import Call, Value, limits
 from ..registry import aten
 from .arithmetic import trunc

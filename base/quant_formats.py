@@ -1,0 +1,53 @@
+"""The element types that values are quantized to, and the named formats made of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final
+
+from .dtypes import DType
+
+LIMITS: Final[dict[DType, tuple[int, int]]] = {
+    DType.I2: (-2, 1),
+    DType.U2: (0, 3),
+    DType.I4: (-8, 7),
+    DType.U4: (0, 15),
+    DType.I8: (-128, 127),
+    DType.U8: (0, 255),
+    DType.I16: (-32768, 32767),
+    DType.U16: (0, 65535),
+    DType.F4E2M1: (-6, 6),
+    DType.F8E4M3FN: (-448, 448),
+    DType.F8E4M3FNUZ: (-240, 240),
+    DType.F8E5M2: (-57344, 57344),
+    DType.F8E5M2FNUZ: (-57344, 57344),
+}
+"""The lowest and highest finite value of each quantized type."""
+
+COMPUTE_TYPES: Final = (DType.F32, DType.F16, DType.BF16)
+
+UNSIGNED: Final = {DType.I2: DType.U2, DType.I4: DType.U4, DType.I8: DType.U8}
+SIGNED: Final = {unsigned: signed for signed, unsigned in UNSIGNED.items()}
+
+
+@dataclass(frozen=True)
+class Format:
+    """`scale_type` is None where scales have the data's own float type."""
+
+    element: DType
+    block: int | None = None
+    scale_type: DType | None = None
+
+    @property
+    def has_two_levels(self) -> bool:
+        return self.scale_type is DType.F8E4M3FN
+
+
+FORMATS: Final = {
+    "int8": Format(DType.I8),
+    "int4": Format(DType.I4, 32),
+    "fp8": Format(DType.F8E4M3FN),
+    "mxfp8": Format(DType.F8E4M3FN, 32, DType.F8E8M0),
+    "mxfp4": Format(DType.F4E2M1, 32, DType.F8E8M0),
+    "nvfp4": Format(DType.F4E2M1, 16, DType.F8E4M3FN),
+}

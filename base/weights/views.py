@@ -1,0 +1,238 @@
+"""Lazy views of weights."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..dims import Dim, is_nonnegative, product
+from ..dtypes import Array, DType
+from ..errors import MeshwrightError
+from . import Box, Leaf, Weight, box_shape
+
+
+@dataclass(frozen=True)
+class View(Weight):
+    """A weight computed from one other."""
+
+    source: Weight
+
+    @property
+    def dtype(self) -> DType:
+        return self.source.dtype
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.source.shape
+
+    @abstractmethod
+    def read(self, box: Box) -> Array: ...
+
+
+def _with(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], (start, stop), *box[axis + 1 :])
+
+
+def _join(pieces: list[tuple[Weight, int, int]], axis: int, box: Box, dtype: DType) -> Array:
+    """Read `box` from the ranges `(weight, start, stop)` laid end to end along `axis`."""
+    (low, high), position = box[axis], 0
+    arrays: list[Array] = []
+    for weight, start, stop in pieces:
+        first, last = max(low - position, 0), min(high - position, stop - start)
+        if first < last:
+            arrays.append(weight.read(_with(box, axis, start + first, start + last)))
+        position += stop - start
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate(arrays, axis) if arrays else np.empty(box_shape(box), dtype.numpy)
+
+
+@dataclass(frozen=True)
+class Take(View):
+    """Half-open ranges along one axis, concatenated. Their ends may depend on the rank."""
+
+    kind = "take"
+    axis: int
+    ranges: tuple[tuple[Dim, Dim], ...]
+
+    def __post_init__(self) -> None:
+        shape = self.source.shape
+        if not 0 <= self.axis < len(shape):
+            raise MeshwrightError(f"take: no axis {self.axis} in {list(shape)}")
+        for start, stop in self.ranges:
+            if not all(map(is_nonnegative, (start, stop - start, shape[self.axis] - stop))):
+                raise MeshwrightError(f"take: [{start}, {stop}] is outside {list(shape)}")
+
+    @cached_property
+    def shape(self) -> tuple[Dim, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        shape = list(self.source.shape)
+        shape[self.axis] = sum(stop - start for start, stop in self.ranges)
+        return tuple(shape)
+
+    def read(self, box: Box) -> Array:
+        pieces: list[tuple[Weight, int, int]] = []
+        for start, stop in self.ranges:
+            if not (isinstance(start, int) and isinstance(stop, int)):
+                raise MeshwrightError("a weight that differs between ranks was read without a rank")
+            pieces.append((self.source, start, stop))
+        return _join(pieces, self.axis, box, self.dtype)
+
+
+@dataclass(frozen=True)
+class Concat(Weight):
+    """Weights joined along one axis."""
+
+    kind = "concat"
+    sources: tuple[Weight, ...]
+    axis: int
+
+    def __post_init__(self) -> None:
+        axis = self.axis
+        kinds = {(w.dtype, w.shape[:axis], w.shape[axis + 1 :]) for w in self.sources}
+        if len(kinds) != 1 or not all(0 <= axis < len(w.shape) for w in self.sources):
+            raise MeshwrightError(f"concat: the weights must agree except on axis {axis}")
+
+    @property
+    def dtype(self) -> DType:
+        return self.sources[0].dtype
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        shape = list(self.sources[0].shape)
+        shape[self.axis] = sum(source.shape[self.axis] for source in self.sources)
+        return tuple(shape)
+
+    def read(self, box: Box) -> Array:
+        pieces = [(source, 0, source.static_shape[self.axis]) for source in self.sources]
+        return _join(pieces, self.axis, box, self.dtype)
+
+
+@dataclass(frozen=True)
+class Transpose(View):
+    kind = "transpose"
+    perm: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if sorted(self.perm) != list(range(len(self.source.shape))):
+            raise MeshwrightError(f"transpose: {list(self.perm)} is not an order of the axes")
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        shape = self.source.shape
+        return tuple(shape[axis] for axis in self.perm)
+
+    def read(self, box: Box) -> Array:
+        inverse = tuple(box[self.perm.index(axis)] for axis in range(len(box)))
+        return self.source.read(inverse).transpose(self.perm)
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    kind = "reshape"
+    dims: tuple[Dim, ...]
+
+    def __post_init__(self) -> None:
+        if product(self.dims) != product(self.source.shape):
+            raise MeshwrightError(f"reshape: {list(self.source.shape)} is not {list(self.dims)}")
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.dims
+
+    def read(self, box: Box) -> Array:
+        if 0 in box_shape(box):
+            return np.empty(box_shape(box), self.dtype.numpy)
+        # Axes are regrouped in runs of equal size. In each run, read the smallest box of the
+        # source that covers the request, then pick from it.
+        covers: list[tuple[int, int]] = []
+        picks: list[Array] = []
+        sizes: list[int] = []
+        for old, new, wanted in _runs(self.source.static_shape, self.static_shape, box):
+            flat = np.zeros(1, np.int64)
+            for size, (start, stop) in zip(new, wanted, strict=True):
+                flat = (flat[:, None] * size + np.arange(start, stop)).reshape(-1)
+            index = np.unravel_index(flat, old) if old else ()
+            cover = tuple((int(i.min()), int(i.max()) + 1) for i in index)
+            moved = tuple(i - start for i, (start, _) in zip(index, cover, strict=True))
+            picks.append(np.ravel_multi_index(moved, box_shape(cover)) if old else flat)
+            covers += cover
+            sizes.append(math.prod(box_shape(cover)))
+        data = self.source.read(tuple(covers)).reshape(sizes)
+        for axis, pick in enumerate(picks):
+            if len(pick) != data.shape[axis]:
+                data = data.take(pick, axis)
+        return data.reshape(box_shape(box))
+
+
+def _runs(
+    old: tuple[int, ...], new: tuple[int, ...], box: Box
+) -> list[tuple[tuple[int, ...], tuple[int, ...], Box]]:
+    """The shortest runs of old and new axes of equal size, with each run's part of `box`."""
+    runs: list[tuple[tuple[int, ...], tuple[int, ...], Box]] = []
+    while old or new:
+        i, j = min(len(old), 1), min(len(new), 1)
+        while (a := math.prod(old[:i])) != (b := math.prod(new[:j])):
+            i, j = (i + 1, j) if a < b else (i, j + 1)
+        runs.append((old[:i], new[:j], box[:j]))
+        old, new, box = old[i:], new[j:], box[j:]
+    return runs
+
+
+@dataclass(frozen=True)
+class Cast(View):
+    """Elements converted as numpy converts them."""
+
+    kind = "cast"
+    to: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.to
+
+    def read(self, box: Box) -> Array:
+        return self.source.read(box).astype(self.to.numpy)
+
+
+@dataclass(frozen=True)
+class Fill(Leaf):
+    """One value everywhere."""
+
+    kind = "fill"
+    value: int | float
+
+    def read(self, box: Box) -> Array:
+        return np.full(box_shape(box), self.value, self.element.numpy)
+
+
+@dataclass(frozen=True)
+class Strided(View):
+    """Elements of a flat weight, `strides` apart along each axis, as torch stores a view."""
+
+    kind = "strided"
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        steps = list(zip(self.dims, self.strides, strict=False))
+        fits = len(self.dims) == len(self.strides) and min(self.strides, default=0) >= 0
+        last = sum((size - 1) * stride for size, stride in steps)
+        if not fits or len(self.source.shape) != 1 or last >= self.source.static_shape[0]:
+            raise MeshwrightError(f"strided: {steps} does not fit {list(self.source.shape)}")
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.dims
+
+    def read(self, box: Box) -> Array:
+        if 0 in box_shape(box):
+            return np.empty(box_shape(box), self.dtype.numpy)
+        spans = list(zip(box, self.strides, strict=True))
+        first = sum(start * stride for (start, _), stride in spans)
+        last = sum((stop - 1) * stride for (_, stop), stride in spans)
+        flat = np.ascontiguousarray(self.source.read(((first, last + 1),)))
+        steps = [stride * flat.itemsize for stride in self.strides]
+        return np.ndarray(box_shape(box), flat.dtype, flat.view(np.uint8), strides=steps)

@@ -1,0 +1,1 @@
+"""The collective dialect: sharding annotations, and communication over one axis of the mesh."""

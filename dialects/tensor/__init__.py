@@ -1,0 +1,1 @@
+"""The tensor dialect: ONNX's ops, and fused ops of our own."""

@@ -1,0 +1,164 @@
+"""Rows for matrix products and reductions."""
+
+from __future__ import annotations
+
+import re
+from typing import Final
+
+from ....base.dims import Shape
+from ....base.dtypes import DType
+from ....ir.factors import (
+    Axis,
+    Factor,
+    NoRuleError,
+    Role,
+    Rule,
+    aligned,
+    axis_of,
+    broadcast_shapes,
+    factors,
+    fresh,
+    ranked,
+    unify,
+)
+from ....ir.op import Op
+from ....ir.types import dtype_of
+from .layout import static_ints
+
+_BILINEAR: Final = ((0,), (1,))
+
+
+def matmul(op: Op, a: Shape, b: Shape) -> Rule:
+    """The rule of numpy's matmul on two shapes."""
+    if not a or not b:
+        raise op.error("cannot multiply scalars")
+    inner = Factor(unify(op, a[-1], b[-2 if len(b) > 1 else 0]), Role.REDUCED)
+    rows, columns = fresh(a[-2:-1]), fresh(b[-1:] if len(b) > 1 else ())
+    batch = fresh(broadcast_shapes(op, [a[:-2], b[:-2]]))
+    return Rule(
+        [[*aligned(a[:-2], batch), *rows, inner], [*aligned(b[:-2], batch), inner, *columns]],
+        [[*batch, *rows, *columns]],
+        linear=_BILINEAR,
+        is_matmul=True,
+    )
+
+
+@factors("MatMul")
+def _matmul(op: Op) -> Rule:
+    return matmul(op, ranked(op.operands[0]), ranked(op.operands[1]))
+
+
+@factors("MatMulInteger")
+def _matmul_integer(op: Op) -> Rule:
+    rule = matmul(op, ranked(op.operands[0]), ranked(op.operands[1]))
+    result = rule.results[0] or ()
+    layouts = list(rule.operands)
+    for index in (2, 3):
+        shape = () if op.input(index) is None else ranked(op.input(index))
+        layouts.append(aligned(shape, result[:-1] if index == 2 and len(shape) == 1 else result))
+    rule.operands, rule.linear = layouts, ()
+    return rule
+
+
+@factors("Gemm")
+def _gemm(op: Op) -> Rule:
+    a, b = ranked(op.operands[0]), ranked(op.operands[1])
+    if len(a) != 2 or len(b) != 2:
+        raise NoRuleError
+    flips = [-1 if op.attr(name) else 1 for name in ("transA", "transB")]
+    rule = matmul(op, a[:: flips[0]], b[:: flips[1]])
+    layouts = [(layout or ())[::flip] for layout, flip in zip(rule.operands, flips, strict=True)]
+    if op.input(2) is not None:
+        layouts.append(aligned(ranked(op.input(2)), rule.results[0] or ()))
+        rule.bias, rule.bias_scale, rule.linear = 2, op.attr("beta"), ()
+    rule.operands = layouts
+    return rule
+
+
+@factors("Einsum")
+def _einsum(op: Op) -> Rule:
+    equation = op.attr("equation").replace(" ", "")
+    written, arrow, output = equation.partition("->")
+    terms, shapes = written.split(","), [ranked(value) for value in op.operands]
+    if len(terms) != len(shapes) or not re.fullmatch(r"([A-Za-z,]|\.\.\.)*", written + output):
+        raise op.error(f'"{equation}" is not an equation for {len(shapes)} operands')
+    if not arrow:
+        once = sorted(c for c in written if c.isalpha() and written.count(c) == 1)
+        output = "..." * ("..." in written) + "".join(once)
+    spreads = [len(shape) - len(term) + 3 for term, shape in zip(terms, shapes, strict=True)]
+    spread = max((n for n, term in zip(spreads, terms, strict=True) if "..." in term), default=0)
+
+    def labels(term: str, count: int) -> str:
+        return term.replace("...", "".join(chr(0x100 + i) for i in range(count)[::-1]))
+
+    terms, output = list(map(labels, terms, spreads)), labels(output, spread)
+    if any(len(term) != len(shape) for term, shape in zip(terms, shapes, strict=True)):
+        raise op.error(f'"{equation}" does not fit the ranks of the operands')
+    if not set(output) <= set("".join(terms)):
+        raise op.error(f'"{equation}" has an output label that no operand has')
+    pairs = [list(zip(term, shape, strict=True)) for term, shape in zip(terms, shapes, strict=True)]
+    found: dict[str, Factor] = {}
+    for label in dict.fromkeys("".join(terms)):
+        [size] = broadcast_shapes(op, [(d,) for term in pairs for c, d in term if c == label])
+        role = Role.PARALLEL if label in output else Role.REDUCED
+        found[label] = Factor(size, Role.WHOLE if any(t.count(label) > 1 for t in terms) else role)
+    return Rule(
+        [[aligned((dim,), [found[label]])[0] for label, dim in term] for term in pairs],
+        [[found[label] for label in output]],
+        linear=tuple((index,) for index in range(len(terms))),
+        is_matmul=len(terms) == 2,
+    )
+
+
+def _reduce(op: Op, axes: set[int], role: Role) -> Rule:
+    layout = fresh(ranked(op.operands[0]))
+    result: list[Axis] = []
+    for axis, factor in enumerate(layout):
+        if axis in axes:
+            factor.role = role
+        if axis not in axes or op.attr("keepdims"):
+            result.append(() if axis in axes else factor)
+    return Rule([layout], [result])
+
+
+def reduced_axes(op: Op) -> set[int]:
+    rank = len(ranked(op.operands[0]))
+    written = () if op.input(1) is None else static_ints(op, 1)
+    if not written and not op.attr("noop_with_empty_axes"):
+        return set(range(rank))
+    return {axis_of(op, axis, rank) for axis in written}
+
+
+_REDUCTIONS: Final = {
+    "ReduceSum": "sum",
+    "ReduceSumSquare": "sum",
+    "ReduceL1": "sum",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
+    "ReduceProd": "prod",
+}
+
+
+@factors(*_REDUCTIONS)
+def _combinable_reduction(op: Op) -> Rule:
+    rule = _reduce(op, reduced_axes(op), Role.REDUCED)
+    rule.reduction, rule.linear = _REDUCTIONS[op.kind], ((0,),) if op.kind == "ReduceSum" else ()
+    return rule
+
+
+@factors("ReduceMean", "ReduceL2")
+def _statistic(op: Op) -> Rule:
+    exact = dtype_of(op.operands[0]).is_float
+    return _reduce(op, reduced_axes(op), Role.STATISTIC if exact else Role.WHOLE)
+
+
+@factors("ReduceLogSum", "ReduceLogSumExp")
+def _other_reduction(op: Op) -> Rule:
+    return _reduce(op, reduced_axes(op), Role.WHOLE)
+
+
+@factors("ArgMax", "ArgMin")
+def _arg_extreme(op: Op) -> Rule:
+    rule = _reduce(op, {axis_of(op, op.attr("axis"), len(ranked(op.operands[0])))}, Role.WHOLE)
+    rule.dtypes = [DType.I64]
+    return rule

@@ -1,0 +1,223 @@
+"""Rows for onnxruntime's attention and rotary embedding ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....base import dims
+from ....base.dims import Dim, Expr, Shape
+from ....ir.factors import (
+    Axis,
+    Factor,
+    Layout,
+    NoRuleError,
+    Role,
+    Rule,
+    Sum,
+    aligned,
+    factors,
+    fresh,
+    ranked,
+)
+from ....ir.op import Op
+from ....ir.types import dtype_of, type_of
+from ..standard import dims_of
+from .attention import quotient
+from .contrib import contrib, required
+
+
+def head_count(op: Op, name: str) -> Dim:
+    count = op.attr(name)
+    if not isinstance(count, Expr) and not (isinstance(count, int) and count > 0):
+        raise op.error(f'needs the positive integer attribute "{name}"')
+    return count
+
+
+def of_rank(op: Op, index: int, *ranks: int) -> Shape:
+    shape = ranked(required(op, index))
+    if len(shape) not in ranks:
+        raise op.error(f"operand {index} must have rank {' or '.join(map(str, ranks))}")
+    return shape
+
+
+def given(op: Op, layouts: Sequence[Layout | None]) -> list[Layout | None]:
+    """`layouts` for the operands that the op has."""
+    return [None if v is None else layout for v, layout in zip(op.inputs, layouts, strict=False)]
+
+
+def _plus(a: Dim | None, b: Dim | None) -> Dim | None:
+    return None if a is None or b is None else a + b
+
+
+def _score_bias(op: Op, index: int, scores: Sequence[Axis]) -> Layout | None:
+    return None if op.input(index) is None else aligned(ranked(op.input(index)), scores)
+
+
+def _padding_mask(op: Op, index: int, batch: Factor, rows: Factor) -> Layout | None:
+    """A mask is the same for all heads. Forms that are not one row a sequence stay whole."""
+    if op.input(index) is None:
+        return None
+    layout = fresh(ranked(op.input(index)), Role.WHOLE)
+    if len(layout) in (1, 2) and dims.same(layout[0].size, batch.size):
+        return [batch, *layout[1:]]
+    batch.role = rows.role = Role.WHOLE
+    return None
+
+
+@factors(*contrib("MultiHeadAttention"))
+def _multi_head_attention(op: Op) -> Rule:
+    q, count = of_rank(op, 0, 3, 5), head_count(op, "num_heads")
+    k = None if len(q) == 5 else of_rank(op, 1, 3, 4, 5)
+    v = None if k is None or len(k) == 5 else of_rank(op, 2, len(k))
+    size = q[4] if len(q) == 5 else quotient(q[2], count)
+    value_size = size if v is None else v[3] if len(v) == 4 else quotient(v[2], count)
+    new_length = q[1] if k is None else k[2 if len(k) == 4 else 1]
+    past_length = 0 if op.input(6) is None else of_rank(op, 6, 4)[2]
+    shares_buffer = op.input(8) is not None
+    total_length = past_length if shares_buffer else _plus(past_length, new_length)
+    batch, heads, rows = fresh([q[0], count, q[1]])
+    new, past, total, depth, value_depth, packed = fresh(
+        [new_length, past_length, total_length, size, value_size, 3 if k is None else 2], Role.WHOLE
+    )
+    if k is None or op.attr("unidirectional") or op.input(6) is not None:
+        rows.role = Role.WHOLE
+    if op.input(9) is not None:
+        batch.role = Role.WHOLE
+
+    def arranged(shape: Shape | None, length: Factor, width: Factor) -> Layout | None:
+        by_rank: dict[int, Layout] = {
+            3: [batch, length, (heads, width)],
+            4: [batch, heads, length, width],
+            5: [batch, length, heads, packed, width],
+        }
+        return None if shape is None else by_rank[len(shape)]
+
+    scores = [batch, heads, rows, Factor(None, Role.WHOLE) if shares_buffer else total]
+    operands: list[Layout | None] = [
+        arranged(q, rows, depth),
+        arranged(k, new, depth),
+        arranged(v, new, value_depth),
+        [Sum(((heads, depth), (heads, depth), (heads, value_depth)))],
+        _padding_mask(op, 4, batch, rows),
+        _score_bias(op, 5, scores),
+        [batch, heads, past, depth],
+        [batch, heads, past, value_depth],
+    ]
+    results: list[Layout] = [
+        [batch, rows, (heads, value_depth)],
+        [batch, heads, total, depth],
+        [batch, heads, total, value_depth],
+        scores,
+    ]
+    return Rule(given(op, operands), results, counts={"num_heads": heads})
+
+
+@factors(*contrib("Attention"))
+def _attention(op: Op) -> Rule:
+    """The op holds its own projection: one weight of all query, then key, then value heads."""
+    x, weight, count = of_rank(op, 0, 3), of_rank(op, 1, 2), head_count(op, "num_heads")
+    match op.attr("qkv_hidden_sizes"):
+        case None:
+            key_width = value_width = quotient(weight[1], 3)
+        case (int(), int(key_width), int(value_width)):
+            pass
+        case _:
+            raise op.error("qkv_hidden_sizes must list three sizes")
+    past_length = 0 if op.input(4) is None else of_rank(op, 4, 5)[3]
+    shares_buffer = op.attr("past_present_share_buffer")
+    total_length = past_length if shares_buffer else _plus(past_length, x[1])
+    batch, heads = fresh([x[0], count])
+    sizes = [quotient(key_width, count), quotient(value_width, count)]
+    rows, inner, pair, past, total, depth, value_depth = fresh(
+        [x[1], x[2], 2, past_length, total_length, *sizes], Role.WHOLE
+    )
+    # Import leaves the attribute only where the three differ, and a count is one number.
+    if "qkv_hidden_sizes" in op.attributes:
+        heads.role = Role.WHOLE
+    columns = Sum(((heads, depth), (heads, depth), (heads, value_depth)))
+    operands: list[Layout | None] = [
+        [batch, rows, inner],
+        [inner, columns],
+        [columns],
+        _padding_mask(op, 3, batch, rows),
+        [pair, batch, heads, past, depth],
+        _score_bias(op, 5, [batch, heads, rows, Factor(None, Role.WHOLE)]),
+    ]
+    results: list[Layout] = [
+        [batch, rows, (heads, value_depth)],
+        [pair, batch, heads, total, depth],
+    ]
+    return Rule(given(op, operands), results, counts={"num_heads": heads}, is_matmul=True)
+
+
+@factors(*contrib("GroupQueryAttention"))
+def _group_query_attention(op: Op) -> Rule:
+    q, is_packed = of_rank(op, 0, 3), op.input(1) is None
+    count, kv_count = head_count(op, "num_heads"), head_count(op, "kv_num_heads")
+    size = quotient(q[2], count + 2 * kv_count if is_packed else count)
+    cache = (None, None, 0, size) if op.input(3) is None else of_rank(op, 3, 4)
+    # A cache that is longer than the sequence so far is updated in place, and keeps its length.
+    length = dims_of(required(op, 6))
+    total_length = dims.maximum(cache[2], length[0]) if length and cache[2] is not None else None
+    if op.attr("sliding_window_cache"):
+        total_length = cache[2]
+    batch, kv, group = fresh([q[0], kv_count, quotient(count, kv_count)])
+    rows, new, past, total, depth, stored, keys = fresh(
+        [
+            q[1],
+            None if is_packed else of_rank(op, 1, 3)[1],
+            cache[2],
+            total_length,
+            size,
+            cache[3],
+            None,
+        ],
+        Role.WHOLE,
+    )
+    # Whether this is a first prompt is decided for the whole batch.
+    batch.role = Role.WHOLE
+    if any(type_of(scale).size != 1 for scale in op.inputs[12:14] if scale is not None):
+        kv.role = group.role = Role.WHOLE
+    query, key = (kv, group, depth), (kv, depth)
+    scores: list[Axis] = [batch, (kv, group), rows, keys]
+    operands: list[Layout | None] = [
+        [batch, rows, Sum((query, key, key)) if is_packed else query],
+        *[[batch, new, key]] * 2,
+        *[[batch, kv, past, stored]] * 2,
+        *[None] * 5,
+        _score_bias(op, 10, scores),
+        [(kv, group)],
+    ]
+    cache_dtype = dtype_of(op.input(3) or op.operands[0])
+    return Rule(
+        given(op, operands),
+        [[batch, rows, query], *[[batch, kv, total, stored]] * 2, scores],
+        [None, cache_dtype, cache_dtype],
+        counts={"num_heads": (kv, group), "kv_num_heads": (kv,)},
+    )
+
+
+def rotary_heads(op: Op) -> tuple[Dim | None, Dim | None]:
+    """The number of heads and their size. Without `num_heads`, the tables give the size."""
+    shape = of_rank(op, 0, 3, 4)
+    if len(shape) == 4:
+        return shape[1], shape[3]
+    if op.attr("num_heads") and op.attr("rotary_embedding_dim"):
+        count = head_count(op, "num_heads")
+        return count, quotient(shape[2], count)
+    size = dims.product([2, of_rank(op, 2, 2)[1]])
+    return quotient(shape[2], size), size
+
+
+@factors(*contrib("RotaryEmbedding"))
+def _rotary_embedding(op: Op) -> Rule:
+    shape, (count, size) = of_rank(op, 0, 3, 4), rotary_heads(op)
+    if op.attr("num_heads") and not dims.same(op.attr("num_heads"), count):
+        raise NoRuleError
+    batch, heads, rows = fresh([shape[0], count, shape[-2]])
+    depth, positions = Factor(size, Role.WHOLE), ranked(required(op, 1))
+    x: Layout = [batch, heads, rows, depth] if len(shape) == 4 else [batch, rows, (heads, depth)]
+    counts = {"num_heads": heads} if op.attr("num_heads") else {}
+    if len(positions) == 2 and not op.attr("is_packed_batching"):
+        return Rule([x, aligned(positions, [batch, rows])], [x], counts=counts)
+    return Rule([x], [x], counts=counts).mark(Role.WHOLE, [batch, rows])

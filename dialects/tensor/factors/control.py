@@ -1,0 +1,111 @@
+"""Result types of If, Loop and Scan, from what their regions return."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from xdsl.ir import Block
+
+from ....base.dims import Dim, same, symbols
+from ....ir.factors import axis_of
+from ....ir.graph import ReturnOp, walk
+from ....ir.inference import result_types
+from ....ir.op import Op
+from ....ir.types import UNKNOWN, TensorType, ValueType, container, shape_of, tensor, value_type
+
+
+def either(a: ValueType, b: ValueType) -> ValueType:
+    """What is known of a value that has one of two types."""
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+            return tensor(a.dtype or b.dtype, None)
+        pairs = zip(a.shape, b.shape, strict=True)
+        return tensor(a.dtype or b.dtype, [x if same(x, y) else None for x, y in pairs])
+    if isinstance(a, TensorType) or isinstance(b, TensorType) or a.data.kind != b.data.kind:
+        return UNKNOWN
+    return container(a.data.kind, *map(either, a.data.elements, b.data.elements))
+
+
+def _body(op: Op, name: str) -> Block:
+    region = op.named_regions.get(name)
+    if region is None or not isinstance(region.block.last_op, ReturnOp):
+        raise op.error(f"needs a region {name} that ends in onnx.return")
+    return region.block
+
+
+def _returned(op: Op, name: str, count: int) -> list[ValueType]:
+    """The types that a region returns, without the symbols that exist only inside it."""
+    block = _body(op, name)
+    values = cast("ReturnOp", block.last_op).operands
+    if len(values) != count:
+        raise op.error(f"{name} returns {len(values)} values, but {count} are needed")
+    ops = list(walk(block))
+    inside = {*block.args, *(result for inner in ops for result in inner.results)}
+    inside.update(arg for inner in ops for region in inner.regions for arg in region.block.args)
+    outside = {value for inner in (op, *ops) for value in inner.operands} - inside
+    visible = {name for value in outside for dim in shape_of(value) or () for name in symbols(dim)}
+
+    def exported(kind: ValueType) -> ValueType:
+        if not isinstance(kind, TensorType):
+            return container(kind.data.kind, *map(exported, kind.data.elements))
+        if kind.shape is None:
+            return kind
+        local = [any(n[0] == "?" for n in symbols(dim) - visible) for dim in kind.shape]
+        return tensor(
+            kind.dtype, [None if x else d for d, x in zip(kind.shape, local, strict=True)]
+        )
+
+    return [exported(value_type(value)) for value in values]
+
+
+def _stacked(op: Op, kind: ValueType, axis: int, count: Dim | None) -> ValueType:
+    if not isinstance(kind, TensorType) or kind.shape is None:
+        return kind
+    axis = axis_of(op, axis, len(kind.shape) + 1)
+    return tensor(kind.dtype, (*kind.shape[:axis], count, *kind.shape[axis:]))
+
+
+def _carried(first: ValueType, last: ValueType) -> ValueType:
+    """A loop may start from an optional value, and then hands on what its body returns."""
+    is_optional = not isinstance(first, TensorType) and first.data.kind == "optional"
+    return last if is_optional else either(first, last)
+
+
+@result_types("If")
+def _if(op: Op) -> list[ValueType]:
+    branches = (_returned(op, name, len(op.results)) for name in ("then_branch", "else_branch"))
+    return list(map(either, *branches))
+
+
+@result_types("Loop")
+def _loop(op: Op) -> list[ValueType]:
+    initial = [UNKNOWN if value is None else value_type(value) for value in op.inputs[2:]]
+    if len(_body(op, "body").args) != len(initial) + 2:
+        raise op.error(f"its body needs {len(initial) + 2} arguments")
+    returned = _returned(op, "body", len(op.results) + 1)[1:]
+    carried = map(_carried, initial, returned)
+    return [*carried, *(_stacked(op, kind, 0, None) for kind in returned[len(initial) :])]
+
+
+def _scanned_axes(op: Op) -> list[int]:
+    """The axis that a Scan steps along, for each of its last operands."""
+    count = op.attr("num_scan_inputs")
+    if not isinstance(count, int) or not 0 < count <= len(op.operands):
+        raise op.error("num_scan_inputs does not fit the operands")
+    axes = op.attr("scan_input_axes", [0] * count)
+    if not isinstance(axes, list | tuple) or len(cast("list[int]", axes)) != count:
+        raise op.error(f"needs {count} scan_input_axes")
+    return list(cast("list[int]", axes))
+
+
+@result_types("Scan")
+def _scan(op: Op) -> list[ValueType]:
+    axes = _scanned_axes(op)
+    states = len(op.operands) - len(axes)
+    returned, shape = _returned(op, "body", len(op.results)), shape_of(op.operands[states])
+    steps = None if shape is None else shape[axis_of(op, axes[0], len(shape))]
+    stacked = zip(returned[states:], op.attr("scan_output_axes", [0] * len(returned)), strict=False)
+    return [
+        *map(either, map(value_type, op.operands[:states]), returned),
+        *(_stacked(op, kind, axis, steps) for kind, axis in stacked),
+    ]

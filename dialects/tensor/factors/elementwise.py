@@ -1,0 +1,93 @@
+"""Rows for ops that work element by element, with broadcasting."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from ....base.dtypes import DType
+from ....ir.factors import NoRuleError, Rule, aligned, broadcast_shapes, factors, fresh, ranked
+from ....ir.inference import result_types
+from ....ir.op import Op
+from ....ir.types import ValueType, dtype_of, shape_of, tensor
+from ..standard import array_of
+
+UNARY: Final = frozenset(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
+    Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Not Reciprocal Relu Round Selu
+    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
+)
+BROADCASTING: Final = frozenset(
+    """And BitShift BitwiseAnd BitwiseOr BitwiseXor Clip Equal GeGLU Greater GreaterOrEqual Less
+    LessOrEqual Max Mean Min Mod Or Pow PRelu SwiGLU Xor""".split()  # noqa: SIM905
+)
+
+
+@factors(*UNARY, *BROADCASTING)
+def elementwise(op: Op) -> Rule:
+    shapes = [None if value is None else ranked(value) for value in op.inputs]
+    result = fresh(broadcast_shapes(op, [shape for shape in shapes if shape is not None]))
+    if len(shapes) == 1:
+        return Rule([result], [result])
+    return Rule([None if shape is None else aligned(shape, result) for shape in shapes], [result])
+
+
+def _linear(op: Op, *operands: tuple[int, ...]) -> Rule:
+    rule = elementwise(op)
+    rule.linear = operands
+    return rule
+
+
+@factors("Add", "Sub", "Sum", "Neg", "Identity")
+def _additive(op: Op) -> Rule:
+    return _linear(op, tuple(range(len(op.operands))))
+
+
+@factors("Mul")
+def _mul(op: Op) -> Rule:
+    return _linear(op, (0,), (1,))
+
+
+@factors("Div")
+def _div(op: Op) -> Rule:
+    return _linear(op, (0,)) if dtype_of(op.operands[0]).is_float else elementwise(op)
+
+
+@factors("Where")
+def _where(op: Op) -> Rule:
+    for kept, other in ((1, 2), (2, 1)):
+        fill = array_of(op.input(other))
+        if fill is not None and fill.dtype != object and not fill.any():
+            return _linear(op, (kept,))
+    return _linear(op, (1, 2))
+
+
+@factors("Cast", "BitCast")
+def _cast(op: Op) -> Rule:
+    if not isinstance(op.attr("to"), DType):
+        raise op.error(f"{op.attr('to')} is not an element type")
+    rule = elementwise(op)
+    rule.dtypes = [op.attr("to")]
+    return rule
+
+
+@factors("CastLike")
+def _cast_like(op: Op) -> Rule:
+    layout = fresh(ranked(op.operands[0]))
+    return Rule([layout], [layout])
+
+
+@factors("Dropout")
+def _dropout(op: Op) -> Rule:
+    if op.input(2) is not None:
+        training = array_of(op.input(2))
+        if training is None or training.any():
+            raise NoRuleError
+    layout = fresh(ranked(op.operands[0]))
+    return Rule([layout], [layout, layout])
+
+
+@result_types("Shape")
+def _shape(op: Op) -> list[ValueType]:
+    shape = shape_of(op.operands[0])
+    count = None if shape is None else len(shape[op.attr("start") : op.attr("end")])
+    return [tensor(DType.I64, [count])]

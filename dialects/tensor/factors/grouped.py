@@ -1,0 +1,50 @@
+"""Rows for the grouped ops. Their columns and contraction divide as a MatMul's do."""
+
+from __future__ import annotations
+
+from ....base.dims import Shape
+from ....base.dtypes import DType
+from ....ir.factors import Factor, Role, Rule, aligned, axis_of, factors, fresh, ranked, unify
+from ....ir.op import Op
+
+
+def _grouped(op: Op, stack_rank: int) -> tuple[list[Factor], Factor, Shape]:
+    """The layout of `x`, the factor that counts groups, and the shape of one group's operand."""
+    shape, stack, sizes = ranked(op.operands[0]), ranked(op.operands[1]), op.attr("sizes")
+    if len(shape) < 2 or len(stack) != stack_rank:
+        raise op.error(f"needs operands of rank 2 or more and of rank {stack_rank}")
+    layout, axis = fresh(shape), axis_of(op, op.attr("axis"), len(shape))
+    if axis == len(shape) - 1:
+        raise op.error("the groups cannot lie along the last axis")
+    unify(op, shape[axis], sum(sizes))
+    layout[axis].role = Role.WHOLE
+    layout[-1].size = unify(op, shape[-1], stack[1])
+    return layout, Factor(unify(op, stack[0], len(sizes)), Role.WHOLE), stack[1:]
+
+
+@factors("tensor.grouped_matmul")
+def _grouped_matmul(op: Op) -> Rule:
+    layout, groups, matrix = _grouped(op, 3)
+    inner, columns = layout[-1], Factor(matrix[1])
+    inner.role = Role.REDUCED
+    return Rule(
+        [layout, [groups, inner, columns]],
+        [[*layout[:-1], columns]],
+        linear=((0,), (1,)),
+        is_matmul=True,
+    )
+
+
+@factors("tensor.grouped_matmul_integer")
+def _grouped_matmul_integer(op: Op) -> Rule:
+    rule = _grouped_matmul(op)
+    groups_and_columns = (rule.operands[1] or ())[::2]
+    zeros = None if op.input(3) is None else aligned(ranked(op.input(3)), groups_and_columns)
+    rule.operands, rule.dtypes, rule.linear = [*rule.operands, None, zeros], [DType.I32], ()
+    return rule
+
+
+@factors("tensor.grouped_bias")
+def _grouped_bias(op: Op) -> Rule:
+    layout, groups, _ = _grouped(op, 2)
+    return Rule([layout, [groups, layout[-1]]], [layout])

@@ -1,0 +1,53 @@
+"""Folding: what an op's operands and types prove about it, applied one op at a time.
+
+Frontends fold each op as they make it, and `canonicalize` folds what other rewrites expose.
+"""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from ....base.dtypes import DType
+from ....ir.builder import Builder
+from ....ir.op import Op
+from ....ir.types import dtype_of
+from .equalities import apply_equalities
+from .evaluate import evaluate
+from .forms import FORMS
+from .shapes import proven_types, without_shape
+
+__all__ = ["apply_equalities", "fold"]
+
+
+def fold(op: Op) -> list[SSAValue] | None:
+    """Simpler values for the results of `op`, or None if there are none.
+
+    New ops go before `op`, which must be in a block; the caller then uses `edit.replace`.
+    """
+    if op.kind in ("Constant", "dims"):
+        return None
+    if (form := FORMS.get(op.kind)) and (values := form(op)) is not None:
+        return values
+    if (values := _as_constants(op)) is not None:
+        return values
+    if (types := proven_types(op)) is not None:
+        inputs, attributes = without_shape(op)
+        return list(Builder(op).create(op.kind, inputs, attributes, types).results)
+    return None
+
+
+def _as_constants(op: Op) -> list[SSAValue] | None:
+    arrays = evaluate(op)
+    if arrays is None:
+        return None
+    dtypes = [dtype_of(result) for result in op.results]
+    for array, dtype in zip(arrays, dtypes, strict=True):
+        if array.dtype == object and (array.ndim > 1 or dtype not in (DType.I64, DType.I32)):
+            return None
+    builder = Builder(op)
+    return [
+        builder.dims(array.tolist(), dtype)
+        if array.dtype == object
+        else builder.constant(array, dtype)
+        for array, dtype in zip(arrays, dtypes, strict=True)
+    ]

@@ -1,0 +1,72 @@
+"""Ops that have a plainer spelling once their operands' types or producers are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from xdsl.ir import SSAValue
+
+from ....base.dims import Dim
+from ....ir.builder import Builder
+from ....ir.op import Op
+from ....ir.types import dtype_of, shape_of
+from ..standard import dims_of, ints_of, producer
+
+
+def _identity(op: Op) -> list[SSAValue] | None:
+    return [op.operands[0]]
+
+
+def _cast(op: Op) -> list[SSAValue] | None:
+    [x] = op.operands
+    # Saturation changes the infinities of an 8-bit float even when it is cast to its own type.
+    same = dtype_of(x) == op.attr("to") and not dtype_of(x).name.startswith("F8")
+    return [x] if same and dtype_of(x) else None
+
+
+def _cast_like(op: Op) -> list[SSAValue] | None:
+    x, like = op.operands
+    if not dtype_of(like):
+        return None
+    return [Builder(op).op("Cast", x, to=dtype_of(like), **op.attrs)]
+
+
+def _sequence_at(op: Op) -> list[SSAValue] | None:
+    source, position = producer(op.operands[0]), ints_of(op.operands[1])
+    if source is None or position is None or len(position) != 1:
+        return None
+    [index] = position
+    if source.kind == "SequenceConstruct":
+        count = len(source.operands)
+        return [source.operands[index]] if -count <= index < count else None
+    sizes = _piece_sizes(source) if source.kind == "SplitToSequence" else None
+    if sizes is None or not -len(sizes) <= index < len(sizes):
+        return None
+    x, builder = source.operands[0], Builder(op)
+    axis, start = source.attr("axis") % len(shape_of(x) or ()), sum(sizes[: index % len(sizes)])
+    piece = builder.slice(x, axis, start, start + sizes[index])
+    keep = source.input(1) is not None or source.attr("keepdims")
+    return [piece if keep else builder.op("Squeeze", piece, [axis])]
+
+
+def _piece_sizes(op: Op) -> list[Dim] | None:
+    axis: int = op.attr("axis")
+    shape, split = shape_of(op.operands[0]), op.input(1)
+    written = (1,) if split is None else dims_of(split)
+    if shape is None or not -len(shape) <= axis < len(shape) or written is None:
+        return None
+    if split is not None and shape_of(split):
+        return list(written) if sum(written) == shape[axis] else None
+    total, [chunk] = shape[axis], written
+    if not isinstance(total, int) or not isinstance(chunk, int) or not 0 < total <= 4096 * chunk:
+        return None
+    return [min(chunk, total - start) for start in range(0, total, chunk)]
+
+
+FORMS: Final[Mapping[str, Callable[[Op], list[SSAValue] | None]]] = {
+    "Identity": _identity,
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "SequenceAt": _sequence_at,
+}

@@ -1,0 +1,162 @@
+"""Stacks the operands of several ops along a new first axis, and takes such a stack apart.
+
+Constants become lazy views. Dequantize, Transpose and Cast are applied to the stack of their
+operands, so a quantized weight stays quantized.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Final, cast
+
+from xdsl.ir import SSAValue
+
+from ...base.dims import Shape
+from ...base.weights import Weight, views
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...ir.types import shape_of
+from ...ir.values import name_of
+from .factors.layout import permutation
+from .standard import ints_of, producer, weight_of
+
+_WRAPPERS: Final = ("quant.dequantize", "Transpose", "Cast")
+
+
+def stored_source(value: SSAValue) -> SSAValue:
+    """The value that holds the data which `value` dequantizes, transposes or casts."""
+    while op := producer(value, *_WRAPPERS):
+        value = op.operands[0]
+    return value
+
+
+def dequantize_of(value: SSAValue) -> Op | None:
+    """The dequantize that gives `value`, perhaps through transposes and casts."""
+    while (op := producer(value, *_WRAPPERS)) and op.kind != "quant.dequantize":
+        value = op.operands[0]
+    return op
+
+
+def _shape(value: SSAValue) -> Shape:
+    return shape_of(value) or ()
+
+
+def _reshaped(weight: Weight, shape: Shape) -> Weight:
+    source = weight.source if isinstance(weight, views.Reshape) else weight
+    known = tuple(size for size in shape if size is not None)
+    return source if source.shape == known else views.Reshape(source, known)
+
+
+def stack(builder: Builder, values: Sequence[SSAValue], shape: Shape | None = None) -> SSAValue:
+    """`values`, which have one type, as a tensor `[len(values), *shape]`."""
+    shape = _shape(values[0]) if shape is None else shape
+    weights = [weight for weight in map(weight_of, values) if weight is not None]
+    if len(weights) == len(values):
+        joined = views.Concat(tuple(_reshaped(weight, (1, *shape)) for weight in weights), 0)
+        stem = commonprefix([name_of(value) or "" for value in values]).rstrip("._/")  # noqa: RUF071
+        return builder.constant(joined, name=stem and f"{stem}.stacked")
+    found = _picked_from(values) or _stack_operands(builder, values)
+    if found is not None:
+        return builder.reshape(found, (len(values), *shape))
+    return builder.concat([builder.reshape(value, (1, *shape)) for value in values], 0)
+
+
+def _picked_from(values: Sequence[SSAValue]) -> SSAValue | None:
+    """The tensor whose items `values` are, in order."""
+    picks = [op for value in values if (op := producer(value, "Gather")) and op.attr("axis") == 0]
+    if len(picks) != len(values):
+        return None
+    source = picks[0].operands[0]
+    found = [(op.operands[0], ints_of(op.operands[1])) for op in picks]
+    in_order = found == [(source, (index,)) for index in range(len(values))]
+    return source if in_order and shape_of(source) == (len(values), *_shape(values[0])) else None
+
+
+def _stack_operands(builder: Builder, values: Sequence[SSAValue]) -> SSAValue | None:
+    ops = [op for value in values if (op := producer(value, *_WRAPPERS))]
+    forms = {(op.kind, *op.attrs.items(), *(v.type for v in op.operands)) for op in ops}
+    if len(ops) != len(values) or len(forms) != 1:
+        return None
+    first = ops[0]
+    if any(shape_of(value) is None or None in _shape(value) for value in first.operands):
+        return None
+    data, attributes = stack(builder, [op.operands[0] for op in ops]), first.attrs
+    if first.kind == "Transpose":
+        return builder.transpose(data, [0, *(axis + 1 for axis in permutation(first))])
+    parameters = [
+        stack(builder, [op.operands[index] for op in ops], _full_rank(first, index))
+        for index in range(1, len(first.operands))
+    ]
+    if first.kind == "quant.dequantize":
+        axis = first.attr("block") and first.attr("axis") % len(_shape(values[0])) + 1
+        attributes["axis"] = axis
+    return builder.op(first.kind, data, *parameters, **attributes)
+
+
+def _full_rank(dequantize: Op, index: int) -> Shape:
+    """The shape of a scale or zero point, with a dim for each dim of the data."""
+    rank, shape = len(_shape(dequantize.operands[0])), _shape(dequantize.operands[index])
+    axis = dequantize.attr("axis")
+    if axis is None or dequantize.attr("block") or not shape:
+        return (*[1] * (rank - len(shape)), *shape)
+    return tuple(shape[0] if each == axis % rank else 1 for each in range(rank))
+
+
+def unstack(builder: Builder, value: SSAValue, index: int, shape: Shape | None = None) -> SSAValue:
+    """Item `index` of a stack, in the form that it had before `stack`."""
+    shape = _shape(value)[1:] if shape is None else shape
+    if (weight := weight_of(value)) is not None:
+        name = name_of(value) and f"{name_of(value)}.{index}"
+        return builder.constant(_reshaped(_item(weight, index), shape), name=name)
+    op = producer(value)
+    found = op and _unstack_operands(builder, op, index)
+    if found is None:
+        found = builder.op("Gather", value, builder.dims(index), axis=0)
+    return found if shape == _shape(value)[1:] else builder.reshape(found, shape)
+
+
+def _item(weight: Weight, index: int) -> Weight:
+    stacked = isinstance(weight, views.Concat) and weight.axis == 0
+    sources = cast("views.Concat", weight).sources if stacked else ()
+    if sources and all(source.shape[0] == 1 for source in sources):
+        return sources[index]
+    return views.Take(weight, 0, ((index, index + 1),))
+
+
+def _unstack_operands(builder: Builder, op: Op, index: int) -> SSAValue | None:
+    rank = len(_shape(op.results[0]))
+    if op.kind == "Concat" and op.attr("axis") % rank == 0:
+        if any(_shape(value)[:1] != (1,) for value in op.operands):
+            return None
+        item, shape = op.operands[index], _shape(op.results[0])[1:]
+        widened = producer(item, "Reshape", "Unsqueeze")
+        if widened and shape_of(widened.operands[0]) == shape:
+            return widened.operands[0]
+        return None if None in shape else builder.reshape(item, shape)
+    if op.kind == "Cast":
+        return builder.op("Cast", unstack(builder, op.operands[0], index), **op.attrs)
+    if op.kind == "Transpose" and (perm := permutation(op))[0] == 0:
+        item = unstack(builder, op.operands[0], index)
+        return builder.transpose(item, [axis - 1 for axis in perm[1:]])
+    return _unstack_dequantize(builder, op, index) if op.kind == "quant.dequantize" else None
+
+
+def _unstack_dequantize(builder: Builder, op: Op, index: int) -> SSAValue | None:
+    data, attributes = _shape(op.operands[0]), op.attrs
+    shapes = {_shape(value) for value in op.operands[1:]}
+    [scales, *others] = shapes
+    if others or len(scales) != len(data) or scales[0] != data[0] or None in scales:
+        return None
+    shape = scales[1:]
+    varying = [axis for axis, size in enumerate(shape) if size != 1]
+    if op.attr("block") is not None:
+        if op.attr("axis") % len(data) == 0:
+            return None
+        attributes["axis"] = op.attr("axis") % len(data) - 1
+    elif len(varying) <= 1:
+        attributes["axis"] = varying[0] if varying else None
+        shape = tuple(shape[axis] for axis in varying)
+    item = unstack(builder, op.operands[0], index)
+    parameters = [unstack(builder, value, index, shape) for value in op.operands[1:]]
+    return builder.op(op.kind, item, *parameters, **attributes)

@@ -1,0 +1,98 @@
+"""Reads the IR from a model file or from text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..ir.text import parse_module
+from ..ir.verifier import verify
+from ..ir.weight_files import check_references
+
+if TYPE_CHECKING:
+    from .fx import Program
+
+MODEL_SUFFIXES = (".onnx", ".pt2")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model comes from. It can be read again, to get the model before any pass."""
+
+    name: str
+    """What messages call it."""
+    path: Path | None = None
+    text: str | None = None
+    first_line: int = 1
+    weights_dirs: tuple[Path, ...] = ()
+    """Folders, other than its own, in which it may name weight files."""
+    captured: Program | None = None
+    """A torch program that came from live objects."""
+    built: ModuleOp | None = None
+    """IR that was made in memory."""
+    mesh: Mapping[str, int] | None = None
+    """The sizes of a torch program's process groups."""
+    needs_weights: bool = True
+    """If not, a missing weight file is an error only when something reads from it."""
+
+    @classmethod
+    def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
+        is_text = path.suffix.lower() not in MODEL_SUFFIXES
+        try:
+            with path.open("rb") as file:
+                text = decode(file.read(), str(path)) if is_text else None
+        except OSError as error:
+            raise MeshwrightError(f"cannot read: {error.strerror}", Place(str(path))) from None
+        return cls(str(path), path, text, weights_dirs=weights_dirs)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative weight paths start."""
+        return self.path.absolute().parent if self.path else Path.cwd()
+
+    def read(self, warnings: list[Diagnostic] | None = None) -> ModuleOp:
+        module = self._import(warnings)
+        verify(module)
+        if self.text is not None:
+            check_references(module, (self.folder, *self.weights_dirs), self.needs_weights)
+        return module
+
+    def torch_program(self) -> Program | None:
+        if self.path is None or self.path.suffix.lower() != ".pt2":
+            return self.captured
+        from .fx import read_program
+
+        return read_program(self.path)
+
+    def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
+        if self.built is not None:
+            return self.built.clone()
+        if (program := self.torch_program()) is not None:
+            from .fx import import_program
+
+            return import_program(program, self.mesh, warnings)
+        if self.text is not None or self.path is None:
+            text = self.text or ""
+            return parse_module(text, self.name, folder=self.folder, first_line=self.first_line)
+        from .onnx import import_onnx
+
+        return import_onnx(
+            self.path,
+            weight_folders=self.weights_dirs,
+            diagnostics=warnings,
+            require_weights=self.needs_weights,
+        )
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        place = Place(name, data.count(b"\n", 0, error.start) + 1)
+        message = "this is not UTF-8 text; the name of a model file must end in .onnx or .pt2"
+        raise MeshwrightError(message, place) from None

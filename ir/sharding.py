@@ -1,0 +1,150 @@
+"""How a value is spread over one mesh axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+import numpy as np
+
+from ..base.dims import Dim, Shape, ceil_div, per_rank
+from ..base.dtypes import Array
+
+Ranges: TypeAlias = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A division of one dim, seen as `outer * extent * inner`, along its middle factor.
+
+    With `parts`, rank r holds the half-open ranges `parts[r]` of the extent. Parts may be unequal,
+    may overlap (shared KV heads) and may have several ranges (fused `[q|k|v]` weights).
+
+    Without `parts` the extent may be symbolic. Each rank then holds `ceil(extent / ranks)`
+    consecutive positions, and positions past the end repeat the last one. No rank is ever empty and
+    all have one shape, but such a cut cannot be summed over.
+    """
+
+    ranks: int
+    outer: Dim
+    extent: Dim
+    inner: Dim
+    parts: tuple[Ranges, ...] | None = None
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.outer, self.extent, self.inner, self.parts))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @staticmethod
+    def from_mask(mask: Array, outer: Dim = 1, inner: Dim = 1) -> Cut | None:
+        """The cut in which rank r holds the positions set in `mask[r]`; None if all hold all.
+
+        The extent is made as short as it can be, so that equal divisions compare equal.
+        """
+        if mask.all():
+            return None
+        edges = np.flatnonzero((mask[:, 1:] != mask[:, :-1]).any(axis=0)) + 1
+        step = math.gcd(mask.shape[1], *edges.tolist())
+        mask = mask[:, ::step]
+        length = mask.shape[1]
+        period = next(p for p in divisors(length) if (mask[:, p:] == mask[:, : length - p]).all())
+        parts = tuple(runs(row) for row in mask[:, :period])
+        return Cut(len(mask), outer * (length // period), period, inner * step, parts)
+
+    @staticmethod
+    def from_ranges(
+        parts: Sequence[Sequence[tuple[int, int]]], extent: int, outer: Dim = 1, inner: Dim = 1
+    ) -> Cut | None:
+        step = math.gcd(extent, *(edge for ranges in parts for span in ranges for edge in span))
+        mask = np.zeros((len(parts), extent // step), bool)
+        for row, ranges in zip(mask, parts, strict=True):
+            for start, stop in ranges:
+                row[start // step : stop // step] = True
+        return Cut.from_mask(mask, outer, inner * step)
+
+    @staticmethod
+    def even(ranks: int, extent: Dim, outer: Dim = 1, inner: Dim = 1) -> Cut:
+        """Equal consecutive parts, padded where `extent` may not divide."""
+        if isinstance(extent, int) and extent % ranks == 0:
+            parts = tuple(((r, r + 1),) for r in range(ranks))
+            return Cut(ranks, outer, ranks, inner * (extent // ranks), parts)
+        return Cut(ranks, outer, extent, inner)
+
+    @property
+    def size(self) -> Dim:
+        return self.outer * self.extent * self.inner
+
+    @cached_property
+    def mask(self) -> Array:
+        """Which positions of the extent each rank holds, as booleans of shape [ranks, extent]."""
+        assert self.parts is not None and isinstance(self.extent, int)
+        mask = np.zeros((self.ranks, self.extent), bool)
+        for row, ranges in zip(mask, self.parts, strict=True):
+            for start, stop in ranges:
+                row[start:stop] = True
+        return mask
+
+    @cached_property
+    def is_partition(self) -> bool:
+        """Whether exactly one rank holds each position."""
+        return self.parts is not None and bool((self.mask.sum(axis=0) == 1).all())
+
+    def local_extent(self, mesh_axis: str) -> Dim:
+        if self.parts is None:
+            return ceil_div(self.extent, self.ranks)
+        return per_rank(mesh_axis, [sum(b - a for a, b in ranges) for ranges in self.parts])
+
+    def local_size(self, mesh_axis: str) -> Dim:
+        return self.outer * self.local_extent(mesh_axis) * self.inner
+
+    def element_ranges(self) -> tuple[Ranges, ...] | None:
+        """Each rank's ranges along the whole dim, if they are static."""
+        return _element_ranges(self)
+
+
+@lru_cache(maxsize=1 << 10)
+def _element_ranges(cut: Cut) -> tuple[Ranges, ...] | None:
+    outer, inner = cut.outer, cut.inner
+    if cut.parts is None or not (isinstance(outer, int) and isinstance(inner, int)):
+        return None
+    rows = (runs(np.tile(row, outer)) for row in cut.mask)
+    return tuple(tuple((a * inner, b * inner) for a, b in ranges) for ranges in rows)
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """A value's state on one mesh axis: cut along some dims, partial, or (with neither) whole.
+
+    A value with several cuts is held as their intersection. A partial value is the reduction
+    (`sum`, `max`, `min` or `prod`) of what the ranks hold.
+    """
+
+    mesh_axis: str
+    cuts: tuple[tuple[int, Cut], ...] = ()
+    partial: str | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.cuts and self.partial is None
+
+    def local_shape(self, shape: Shape) -> Shape:
+        sizes = {axis: cut.local_size(self.mesh_axis) for axis, cut in self.cuts}
+        return tuple(sizes.get(axis, dim) for axis, dim in enumerate(shape))
+
+
+def divisors(n: int) -> list[int]:
+    """In ascending order."""
+    small = [d for d in range(1, math.isqrt(n) + 1) if n % d == 0]
+    return sorted({*small, *(n // d for d in small)})
+
+
+def runs(row: Array) -> Ranges:
+    """The ranges in which a boolean vector is set."""
+    edges = np.flatnonzero(np.diff(row, prepend=False, append=False)).tolist()
+    return tuple(zip(edges[::2], edges[1::2], strict=True))

@@ -1,0 +1,117 @@
+"""Writes a module into a stage, as text or as ONNX."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base.errors import MeshwrightError, Place
+from ..base.weights import Dense, File, Leaf
+from ..ir.graph import GraphOp, graphs
+from ..ir.text import print_module
+from ..ir.weight_files import WeightFiles, module_leaves, replace_leaves
+from ..rewrite.passes import Session
+from ..rewrite.pipeline import UsageError
+from .legalize import Target, legalize
+from .names import writable
+from .onnx_writer import OnnxWriter
+from .side_file import SideFile, stays_inline, write_side_files
+from .staging import Stage, staged
+
+_SPILL_BYTES = 1 << 16
+
+
+def check_suffix(output: Path) -> None:
+    if output.suffix not in (".mlir", ".onnx"):
+        raise UsageError(f'the output must end in .onnx or .mlir, which "{output}" does not')
+    if output.name != writable(output.name):
+        raise UsageError("the output's name must be valid UTF-8, since the files name each other")
+
+
+def only_graph(module: ModuleOp) -> GraphOp:
+    found = graphs(module)
+    if len(found) != 1:
+        raise MeshwrightError(f"an ONNX model is one graph, and the module has {len(found)}")
+    return found[0]
+
+
+def onnx_writer(
+    module: ModuleOp,
+    output: Path,
+    target: Target,
+    files: WeightFiles,
+    source: Path | None,
+    session: Session | None = None,
+) -> OnnxWriter:
+    """Lower `module` in place.
+
+    The source's weight files are written over only along with the source itself, which would
+    otherwise be left to point at the wrong bytes.
+    """
+
+    def replaces_source(name: str) -> bool:
+        path = output.with_name(name)
+        return source is not None and path.exists() and source.exists() and path.samefile(source)
+
+    def side_name(model: str) -> str:
+        if replaces_source(model):
+            return f"{model}.data"
+        if files.includes(path := output.with_name(model)):
+            message = "holds weights that the input refers to; write to another name"
+            raise MeshwrightError(message, Place(str(path)))
+        return files.spare_name(output.parent, model)
+
+    graph = only_graph(module)
+    session = session or Session()
+    session.diagnostics += legalize(graph, target, session.on_stage)
+    return OnnxWriter(graph, output, target, side_name)
+
+
+def save_onnx(
+    module: ModuleOp, output: Path, target: Target, files: WeightFiles, source: Path | None = None
+) -> Path:
+    """Lower `module` in place, write all its files or none, and return the plan or the model."""
+    writer = onnx_writer(module, output, target, files, source)
+    with staged(output) as stage:
+        entry = writer.write(stage)
+        stage.publish()
+    return output.with_name(entry)
+
+
+def write_text(
+    module: ModuleOp, output: Path, stage: Stage, files: WeightFiles, **style: bool
+) -> None:
+    """Large weights that are held in memory go to a side file, so the text stays small."""
+    folder = output.absolute().parent
+    if large := [leaf for _, leaf in module_leaves(module) if _spills(leaf)]:
+        side_file = SideFile.of(files.spare_name(folder, output.name), large)
+        write_side_files({stage.add(side_file.name): side_file})
+        module = _refer_to(side_file, folder, module.clone())
+    text = print_module(module, folder=folder, **style)
+    stage.add(output.name).write_text(text, "utf-8", newline="\n")
+
+
+def write_file(path: Path, text: str) -> None:
+    """Write all of a text file or none of it."""
+    with staged(path) as stage:
+        stage.add(path.name).write_text(text, "utf-8", errors="replace", newline="\n")
+        stage.publish()
+
+
+def _spills(leaf: Leaf) -> bool:
+    return isinstance(leaf, Dense) and not stays_inline(leaf) and leaf.nbytes > _SPILL_BYTES
+
+
+def _refer_to(side_file: SideFile, folder: Path, module: ModuleOp) -> ModuleOp:
+    def moved(leaf: Leaf) -> Leaf:
+        if not _spills(leaf):
+            return leaf
+        return File(leaf.element, leaf.dims, folder / side_file.name, side_file.offsets[leaf])
+
+    for op in {op for op, leaf in module_leaves(module) if _spills(leaf)}:
+        attributes: dict[str, Any] = op.attrs
+        for name, value in attributes.items():
+            op.set_attr(name, replace_leaves(value, moved))
+    return module

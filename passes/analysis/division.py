@@ -1,0 +1,188 @@
+"""One op's share on each rank: a cut for some of the factors in its rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from ...base.dims import Dim
+from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Rule, Sum
+from ...ir.factors import factors_in, size_of
+from ...ir.op import Op
+from ...ir.sharding import Cut
+from . import cuts
+from .cuts import Cuts
+
+SILENT: Final = frozenset({Role.PARALLEL, Role.POSITIONAL})
+"""The roles that can be divided without communication."""
+ANY_ROLE: Final = SILENT | {Role.REDUCED, Role.LOOKUP, Role.STATISTIC}
+
+REWRITTEN_KINDS: Final[set[str]] = set()
+"""The ops that `local_ops` can rewrite, as a positional, lookup or statistic factor needs."""
+
+
+class BlockedError(Exception):
+    """An op cannot be divided as asked. `final` says that no other cut of those dims would do."""
+
+    def __init__(self, op: Op, reason: str, *, final: bool = False) -> None:
+        super().__init__()
+        self.op, self.reason, self.final = op, reason, final
+
+    def __str__(self) -> str:
+        kind = self.op.kind.removeprefix("::")
+        name = "" if self.op.label == self.op.kind else f" {self.op.label}"
+        return f"{kind}{name} {self.reason}"
+
+
+@dataclass(slots=True)
+class Division:
+    op: Op
+    rule: Rule
+    ranks: int
+    parts: dict[Factor, Cut] = field(default_factory=dict[Factor, Cut])
+    needs: list[Cuts] = field(default_factory=list[Cuts])
+    """What each of `op.inputs` must hold."""
+    gives: list[Cuts] = field(default_factory=list[Cuts])
+    """What each result holds."""
+
+    @property
+    def roles(self) -> set[Role]:
+        return {factor.role for factor in self.parts}
+
+    @property
+    def partial(self) -> str | None:
+        """The reduction that the results await."""
+        return None if self.roles.isdisjoint((Role.REDUCED, Role.LOOKUP)) else self.rule.reduction
+
+    def local_size(self, axis: Axis, mesh_axis: str) -> Dim | None:
+        cut = self.compose(axis)
+        return size_of(axis) if cut is None else cut.local_size(mesh_axis)
+
+    def spread(self, layout: Layout | None, given: Cuts) -> None:
+        """Divide the factors under the cut axes of one operand or result."""
+        for index, cut in given:
+            if layout is None or index >= len(layout):
+                raise BlockedError(self.op, "needs that operand whole", final=True)
+            self._spread(layout[index], cut)
+
+    def _spread(self, axis: Axis, cut: Cut) -> None:
+        if isinstance(axis, Factor):
+            if axis.size != cut.size:
+                raise BlockedError(self.op, f"has a dim of {axis.size} that may not be {cut.size}")
+            united = cuts.union([((0, cut),), ((0, self.parts.get(axis, cut)),)])
+            if not united:
+                raise BlockedError(self.op, "would need one dim divided in two ways")
+            self.parts[axis] = united[0][1]
+            return
+        members = axis.segments if isinstance(axis, Sum) else axis
+        sizes = tuple(map(size_of, members))
+        if isinstance(axis, Sum):
+            found = cuts.segment(cut, sizes, _used(axis), axis.sparse)
+        else:
+            found = cuts.factorise(cut, sizes) if members else None
+        if found is None:
+            shape = (" + " if isinstance(axis, Sum) else " x ").join(map(str, sizes))
+            raise BlockedError(self.op, f"has a dim of {shape} that these parts do not fit")
+        for member, part in zip(members, found, strict=True):
+            if part is not None:
+                self._spread(member, part)
+
+    def compose(self, axis: Axis, *, narrow: bool = False) -> Cut | None:
+        """The cut of a dim. `narrow` leaves out unused segments even if nothing is divided."""
+        if isinstance(axis, Factor):
+            return self.parts.get(axis)
+        members = axis.segments if isinstance(axis, Sum) else axis
+        parts = tuple(map(self.compose, members))
+        if not any(parts) and not (narrow and isinstance(axis, Sum)):
+            return None
+        sizes = tuple(map(size_of, members))
+        if isinstance(axis, Sum):
+            cut = cuts.join(parts, sizes, _used(axis), self.ranks)
+        else:
+            cut = cuts.multiply(parts, sizes)
+        if cut is None and any(parts):
+            raise BlockedError(self.op, "joins that dim with one whose size is not static")
+        return cut
+
+    def cuts_of(self, layout: Layout | None, *, narrow: bool = False) -> Cuts:
+        found = (self.compose(axis, narrow=narrow) for axis in layout or ())
+        return tuple((index, cut) for index, cut in enumerate(found) if cut is not None)
+
+    def finish(self, allowed: Iterable[Role]) -> Division:
+        """Check that the op can run so, and work out `needs` and `gives`."""
+        op, roles = self.op, self.roles
+        for factor in self.parts:
+            rewritten = factor.role in (Role.PARALLEL, Role.REDUCED) or op.kind in REWRITTEN_KINDS
+            if factor.role not in allowed or not rewritten:
+                raise BlockedError(op, f"needs all {factor.size} elements of that dim together")
+        if not roles <= SILENT:
+            if len(roles) > 1 or not cuts.is_partition(list(self.parts.values())):
+                raise BlockedError(op, "sums over parts that overlap")
+            if Role.LOOKUP in roles and not all(map(_is_consecutive, self.parts.values())):
+                raise BlockedError(op, "looks up rows that are not consecutive on a rank")
+        self.needs = self._all(self.rule.operands, op.inputs)
+        self.gives = self._all(self.rule.results, op.results)
+        return self
+
+    def _all(self, layouts: Sequence[Layout | None], values: Sequence[object]) -> list[Cuts]:
+        return [
+            () if value is None else self.cuts_of(layout_at(layouts, index))
+            for index, value in enumerate(values)
+        ]
+
+
+def _used(axis: Sum) -> tuple[bool, ...]:
+    return tuple(not (isinstance(s, Factor) and s.role is Role.UNUSED) for s in axis.segments)
+
+
+def _is_consecutive(cut: Cut) -> bool:
+    ranges = cut.element_ranges()
+    return ranges is not None and all(len(spans) == 1 for spans in ranges)
+
+
+def layout_at(layouts: Sequence[Layout | None], index: int) -> Layout | None:
+    return layouts[index] if index < len(layouts) else None
+
+
+def _start(op: Op, rule: Rule | None, ranks: int) -> Division:
+    if rule is None:
+        raise BlockedError(op, "has no rule for dividing it", final=True)
+    return Division(op, rule, ranks)
+
+
+def push(
+    op: Op, rule: Rule | None, ranks: int, index: int, held: Cuts, allowed: Iterable[Role]
+) -> Division:
+    division = _start(op, rule, ranks)
+    division.spread(layout_at(division.rule.operands, index), held)
+    return division.finish(allowed)
+
+
+def pull(
+    op: Op,
+    rule: Rule | None,
+    ranks: int,
+    wanted: Sequence[tuple[int, Cuts]],
+    allowed: Iterable[Role],
+) -> Division:
+    division = _start(op, rule, ranks)
+    for index, need in wanted:
+        division.spread(layout_at(division.rule.results, index), need)
+    if len(wanted) > 1:
+        # Results share factors, and one that any of them needs whole cannot be divided.
+        for index, need in wanted:
+            own, layout = _start(op, rule, ranks), layout_at(division.rule.results, index) or ()
+            own.spread(layout, need)
+            for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
+                division.parts.pop(factor, None)
+        if not division.parts:
+            raise BlockedError(op, "has another result that is needed whole")
+    return division.finish(allowed)
+
+
+def narrowed(op: Op, rule: Rule | None, ranks: int, index: int) -> Cuts:
+    """The least that an op which is not divided reads of an operand: a Slice skips some."""
+    if rule is None or op.kind not in REWRITTEN_KINDS:
+        return ()
+    return Division(op, rule, ranks).cuts_of(layout_at(rule.operands, index), narrow=True)

@@ -1,0 +1,188 @@
+"""How many bytes one rank holds at each op.
+
+The runtime gives onnxruntime a segment at a time: the ops between two markers, transfers or
+collectives. What a segment is fed stays until the segment ends; what it makes for itself goes at
+its last use. Inputs, constants and whatever is on the device in upload are held throughout.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...base.dims import Dim, estimate, substitute, symbols
+from ...base.dtypes import DType
+from ...base.weights import Weight
+from ...dialects.collective.ops import MeshOp, communicates
+from ...dialects.memory.ops import reads, stored_type
+from ...dialects.memory.slots import Slot
+from ...dialects.tensor.standard import ConstantOp, producer
+from ...ir.graph import GraphOp, ReturnOp, walk
+from ...ir.op import Op
+from ...ir.signature import SHAPE_OPERANDS
+from ...ir.types import NONE, TensorType, ValueType, shape_of, value_type
+
+_TRANSFERS: Final = ("memory.load", "memory.store")
+_HOLDING_NOTHING: Final = ("memory.buffer", "memory.store", "memory.init")
+_IN_PLACE: Final = ("collective.all_reduce", "collective.broadcast")
+_SIZE_BYTES: Final = 8
+
+
+class Sizes:
+    """The bytes of values at given sizes of the symbols, on the rank that holds most."""
+
+    def __init__(self, known: Mapping[str, int]) -> None:
+        self.known = dict(known)
+        self._other = max(known.values(), default=1)
+        self._types: dict[ValueType, int | None] = {}
+        self._by_identity: dict[int, tuple[object, int]] = {}
+        """Spares hashing a type, which is most of the cost."""
+        self._guesses: dict[SSAValue, int] = {}
+
+    def dim(self, dim: Dim | None) -> int:
+        """A size that only the data decides counts as the largest known one."""
+        given = None if dim is None else substitute(dim, self.known)
+        return max(estimate(given, self._other), 0)
+
+    def of_type(self, kind: ValueType) -> int | None:
+        if kind not in self._types:
+            found = 0 if kind == NONE else None
+            if isinstance(kind, TensorType) and kind.shape is not None:
+                bits = 32 if kind.dtype is DType.UNKNOWN else kind.dtype.bits
+                found = (math.prod(map(self.dim, kind.shape)) * bits + 7) // 8
+            self._types[kind] = found
+        return self._types[kind]
+
+    def __call__(self, value: SSAValue) -> int:
+        """A value of unknown rank counts as the largest operand of its op that is no constant."""
+        kind = value.type
+        if (known := self._by_identity.get(id(kind))) is not None:
+            return known[1]
+        found = self.of_type(stored_type(value) or value_type(value))
+        if found is not None:
+            self._by_identity[id(kind)] = kind, found
+        if found is None and value not in self._guesses:
+            op = producer(value)
+            operands = [v for v in reads(op) if not producer(v, "Constant")] if op else []
+            sizes = (self.of_type(value_type(v)) or self._guesses.get(v, 0) for v in operands)
+            self._guesses[value] = max(sizes, default=0)
+        return self._guesses[value] if found is None else found
+
+
+class Span(NamedTuple):
+    """`value`, or scratch space if None, is held from op `first` through op `last`."""
+
+    value: SSAValue | None
+    first: int
+    last: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    ops: Sequence[Op]
+    spans: list[Span]
+
+    def held(self, wanted: Callable[[Span], bool] = lambda _: True) -> list[int]:
+        """The bytes held while each op runs."""
+        changes = [0] * (len(self.ops) + 1)
+        for span in filter(wanted, self.spans):
+            changes[span.first] += span.size
+            changes[span.last + 1] -= span.size
+        return list(itertools.accumulate(changes[:-1]))
+
+    def peaks(
+        self, slots: Mapping[Op, Slot], wanted: Callable[[Span], bool] = lambda _: True
+    ) -> dict[Slot, int]:
+        found: dict[Slot, int] = {}
+        for op, size in zip(self.ops, self.held(wanted), strict=True):
+            found[slots[op]] = max(found.get(slots[op], 0), size)
+        return found
+
+
+def exchanges(op: Op) -> bool:
+    return communicates(op) and op.name != "memory.shard"
+
+
+def measure(
+    graph: GraphOp, slots: Mapping[Op, Slot], sizes: Sizes, without: Collection[SSAValue] = ()
+) -> Footprint:
+    """The footprint of `graph`, leaving out the values in `without`."""
+    ops = graph.ops
+    end, ends = len(ops) - 1, _segment_ends(ops, slots)
+    last_read: dict[SSAValue, int] = {}
+    for index, op in enumerate(ops):
+        if op.name != "memory.load":
+            last_read.update(dict.fromkeys(reads(op), index))
+    spans = [Span(value, 0, end, sizes(value)) for value in graph.block.args]
+    spans.append(Span(None, 0, end, size_vector_bytes(ops)))
+    constants: set[Weight] = set()
+    lasting: set[SSAValue] = set()
+    for index, op in enumerate(ops):
+        if op.regions or isinstance(op, MeshOp):
+            spans += _scratch(op, index, ends, sizes)
+        for value in op.results:
+            if op.name in _HOLDING_NOTHING or value in without:
+                continue
+            first, last = index, last_read.get(value, index)
+            if isinstance(op, ConstantOp):
+                if op.weight in constants:
+                    continue
+                constants.add(op.weight)
+                first, last = 0, end
+            elif op.name == "memory.variable" or slots[op].context == "upload":
+                lasting.add(value)
+                first, last = 0, end
+            elif op.name == "memory.update" and op.operands[0] in lasting:
+                lasting.add(value)  # It takes the place of the old version after its segment.
+                last = ends[index]
+            elif last > ends[index] or op.name == "memory.update":
+                last = ends[last]
+            spans.append(Span(value, first, last, sizes(value)))
+    return Footprint(ops, spans)
+
+
+def _segment_ends(ops: Sequence[Op], slots: Mapping[Op, Slot]) -> list[int]:
+    """For each op, the index of the last op in its segment."""
+    alone = [op.name in _TRANSFERS or exchanges(op) or isinstance(op, ReturnOp) for op in ops]
+    ends = list(range(len(ops)))
+    for index in reversed(range(len(ops) - 1)):
+        if not (alone[index] or alone[index + 1] or slots[ops[index]] != slots[ops[index + 1]]):
+            ends[index] = ends[index + 1]
+    return ends
+
+
+def _scratch(op: Op, index: int, ends: Sequence[int], sizes: Sizes) -> Iterator[Span]:
+    if exchanges(op) and op.name not in _IN_PLACE:
+        # Lowering moves the axis to the front and back, or cuts padding off.
+        yield Span(None, max(index - 1, 0), index, sizes(op.operands[0]))
+        yield Span(None, index, ends[index + 1], sizes(op.results[0]))
+    elif op.name == "memory.shard":
+        yield Span(None, index, index, sizes(op.operands[0]))
+    for region in op.regions:
+        inner = [*region.block.args, *(v for each in walk(region.block) for v in each.results)]
+        yield Span(None, index, index, sum(map(sizes, inner)))
+
+
+def size_vector_bytes(ops: Sequence[Op]) -> int:
+    """Room for the shapes that lowering stores, or computes once and keeps for later segments."""
+    shapes = {shape_of(value) or () for op in ops for value in op.results}
+    computed = sum(2 * len(shape) for shape in shapes if any(map(symbols, shape)))
+    implied = {shape_of(op.results[0]) or () for op in ops if op.kind in SHAPE_OPERANDS}
+    written = sum(len(shape) for shape in implied if not any(map(symbols, shape)))
+    return _SIZE_BYTES * (computed + written)
+
+
+def bytes_moved(slots: Mapping[Op, Slot], sizes: Sizes, accumulation: int) -> int:
+    """The bytes loaded and stored in one step, with all its micro-batches."""
+    repeats = {"main": accumulation, "accumulate": 1}
+    return sum(
+        sizes(op.operands[0]) * repeats.get(slot.context, 0)
+        for op, slot in slots.items()
+        if op.name in _TRANSFERS
+    )

@@ -1,0 +1,131 @@
+"""Facts about a graph that seeds and propagation look up many times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import cast
+
+from xdsl.ir import SSAValue
+
+from ...base.dims import estimate
+from ...dialects.tensor.factors import Role, Rule, has_row, rule_of
+from ...dialects.tensor.standard import ConstantOp, producer, users
+from ...ir.edit import is_repeatable
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ...ir.types import shape_of, type_of
+from .cuts import Cuts
+from .division import BlockedError, Division, pull, push
+
+
+class Program:
+    """A graph about to be divided over one mesh axis."""
+
+    def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
+        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.mesh.axes.get(mesh_axis, 1)
+        self.ops = graph.ops
+        self.order = {op: index for index, op in enumerate(self.ops)}
+        self._rules: dict[Op, Rule | None] = {}
+        # Layers repeat themselves, so ops of one form share their rule and what follows from it.
+        self._forms: dict[Hashable, Rule | None] = {}
+        self._divisions: dict[Hashable, Division | BlockedError] = {}
+
+    def rule(self, op: Op) -> Rule | None:
+        """The op's rule. Ops inside regions have none: they run whole."""
+        if op not in self._rules:
+            form = _form(op) if op in self.order and has_row(op.kind) else None
+            if form not in self._forms:
+                self._forms[form] = None if form is None else rule_of(op)
+            self._rules[op] = self._forms[form]
+        return self._rules[op]
+
+    def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
+        """The division that uses what operand `index` holds."""
+        return self._divide(op, push, index, held, allowed)
+
+    def pull(self, op: Op, wanted: Mapping[int, Cuts], allowed: frozenset[Role]) -> Division:
+        """The division that gives each listed result at least what is wanted of it."""
+        return self._divide(op, pull, tuple(wanted.items()), allowed)
+
+    def _divide(self, op: Op, method: Callable[..., Division], *request: Hashable) -> Division:
+        rule = self.rule(op)
+        key = (id(rule), *request)
+        if (found := self._divisions.get(key)) is None:
+            try:
+                found = method(op, rule, self.ranks, *request)
+            except BlockedError as error:
+                found = error
+            self._divisions[key] = found
+        if isinstance(found, BlockedError):
+            raise BlockedError(op, found.reason, final=found.final)
+        return Division(op, found.rule, self.ranks, found.parts, found.needs, found.gives)
+
+    @staticmethod
+    def reads(value: SSAValue) -> Iterator[tuple[Op, int]]:
+        """Each use of `value`, as an op and an index into its `inputs`."""
+        for op in users(value):
+            yield from ((op, i) for i, operand in enumerate(op.inputs) if operand is value)
+
+    @cached_property
+    def static(self) -> set[SSAValue]:
+        """The values computed from constants alone."""
+        found: set[SSAValue] = set()
+        for op in self.ops:
+            derived = op.operands and is_repeatable(op) and found.issuperset(op.operands)
+            if derived or isinstance(op, ConstantOp):
+                found.update(op.results)
+        return found
+
+    @cached_property
+    def weight_index(self) -> dict[Op, int]:
+        """Each matrix product of an activation and a weight, with the weight's operand index."""
+        selected: set[SSAValue] = set()  # Experts picked from a stack of weights at run time.
+        found: dict[Op, int] = {}
+        for op in self.ops:
+            if not op.operands or (op.results and op.results[0] in self.static):
+                continue
+            rule, inputs = self.rule(op), op.inputs
+            if rule is not None and rule.is_matmul:
+                stored = [v in self.static or v in selected for v in inputs[:2]]
+                if stored.count(True) == 1 and len(shape_of(op.operands[stored[1]]) or ()) > 1:
+                    found[op] = int(stored[1])
+            elif rule is not None and (rest := [v for v in op.operands if v not in self.static]):
+                stack = op.operands[0] in self.static and len(shape_of(op.operands[0]) or ()) > 2
+                picks = stack and op.kind in ("Gather", "GatherND")
+                if picks or selected.issuperset(rest):
+                    selected.update(op.results)
+        return found
+
+    @cached_property
+    def projected(self) -> set[SSAValue]:
+        """The values downstream of a weight matmul: activations, not masks or positions."""
+        found: set[SSAValue] = set()
+        for op in self.ops:
+            if op in self.weight_index or not found.isdisjoint(op.operands):
+                found.update(op.results)
+        return found
+
+    def top_producer(self, value: SSAValue) -> Op | None:
+        op = producer(value)
+        return op if op in self.order else None
+
+    def weight(self, op: Op) -> SSAValue:
+        return cast("SSAValue", op.inputs[self.weight_index[op]])
+
+
+def _form(op: Op) -> Hashable:
+    """All that a row of the table can read: types, attributes, and the values of constants."""
+    operands: list[Hashable] = []
+    for value in op.inputs:
+        source = producer(value)
+        is_leaf = source is not None and not source.operands
+        # A row reads lists and scalars, such as axes and fills, but never a matrix.
+        readable = value is not None and is_leaf and len(shape_of(value) or ()) < 2
+        operands.append(value if readable else value and value.type)
+    return op.kind, *operands, None, *(result.type for result in op.results), *op.attributes.items()
+
+
+def elements(value: SSAValue) -> int:
+    """A typical number of elements, for comparing costs."""
+    return estimate(type_of(value).size)

@@ -1,0 +1,34 @@
+"""Features of contrib ops that have no standard form here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Final
+
+from ...dialects.tensor.factors.contrib import MICROSOFT
+from ...ir.op import Op
+
+_OPERANDS: Final[Mapping[str, Mapping[int, str]]] = {
+    "MultiHeadAttention": {8: "a shared cache buffer", 9: "cache_indirection"},
+    "GroupQueryAttention": {
+        11: "attention sinks",
+        12: "a quantized cache",
+        13: "a quantized cache",
+        16: "query_seqlens",
+    },
+}
+_SWITCHES: Final = {
+    "Attention": ("past_present_share_buffer", "do_rotary"),
+    "GroupQueryAttention": ("smooth_softmax", "sliding_window_cache", "qk_output"),
+    "RotaryEmbedding": ("is_packed_batching",),
+}
+
+
+def check_features(op: Op) -> None:
+    if not op.kind.startswith(MICROSOFT):
+        return
+    name = op.kind.removeprefix(MICROSOFT)
+    used = [feature for index, feature in _OPERANDS.get(name, {}).items() if op.input(index)]
+    used += [switch for switch in _SWITCHES.get(name, ()) if op.attr(switch) not in (None, 0, -1)]
+    if used:
+        raise op.error(f"cannot be written in standard ops with {used[0]}; use --target onnx")

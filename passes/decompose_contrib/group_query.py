@@ -1,0 +1,117 @@
+"""onnxruntime's GroupQueryAttention, around the standard Attention op.
+
+Each sequence has a length of its own, and the cache may be longer than any of them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from ...base.dims import Dim
+from ...base.dtypes import DType
+from ...dialects.tensor.factors.contrib import required
+from ...dialects.tensor.standard import dims_of
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...ir.types import tensor
+from .attention import merge_heads, split_heads
+from .builders import RULES, count, sizes
+
+_PAST, _LENGTHS, _TOTAL, _COS, _POSITIONS, _BIAS, _NORMS = 3, 5, 6, 7, 9, 10, 14
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Where the new tokens stand. Values broadcast against scores, `[B, H, S, slots]`."""
+
+    lengths: SSAValue
+    pasts: SSAValue
+    queries: SSAValue
+    slots: SSAValue
+    is_append: bool
+    """Whether the cache is known to grow by the new tokens, in every sequence."""
+
+
+@RULES.builder
+def group_query_attention(b: Builder, op: Op) -> list[SSAValue]:
+    q, k, v = _heads(b, op)
+    places = _places(b, op, q)
+    q, k = (_embedded(b, op, x, index, places) for index, x in enumerate((q, k)))
+    keys, values = (_cached(b, op.input(_PAST + i), x, places) for i, x in enumerate((k, v)))
+    attributes = {"scale": op.attr("scale") or None, "softcap": op.attr("softcap") or None}
+    y = b.op("Attention", q, keys, values, _mask(b, op, q, places), **attributes)
+    return [merge_heads(b, y), keys, values]
+
+
+def _heads(b: Builder, op: Op) -> list[SSAValue]:
+    counts: list[Dim] = [op.attr(name) for name in ("num_heads", "kv_num_heads", "kv_num_heads")]
+    if op.input(1) is None:
+        size = sizes(op.operands[0])[2] // sum(counts)
+        qkv = b.split(op.operands[0], 2, [heads * size for heads in counts])
+    else:
+        qkv = [required(op, index) for index in range(3)]
+    return [split_heads(b, x, heads) for x, heads in zip(qkv, counts, strict=True)]
+
+
+def _places(b: Builder, op: Op, q: SSAValue) -> _Places:
+    batch, _, rows, _ = sizes(q)
+    past = 0 if op.input(_PAST) is None else sizes(required(op, _PAST))[2]
+    total = b.reshape(b.cast(required(op, _TOTAL), DType.I64), [])
+    last = b.reshape(b.cast(required(op, _LENGTHS), DType.I64), [batch, 1, 1, 1])
+    lengths, is_prompt = b.op("Add", last, b.dims(1)), b.op("Equal", total, b.dims(rows))
+    # Only a first prompt may be padded; it starts at 0 whatever its length.
+    pasts = b.op("Where", is_prompt, b.dims(0), b.op("Sub", lengths, b.dims(rows)))
+    queries = b.op("Add", pasts, b.reshape(count(b, 0, rows), [rows, 1]))
+    # The cache's length may be a symbol that only this op defines, so it is computed afresh.
+    kind = tensor(DType.I64, [sizes(op.results[1])[2]])
+    bounds = [b.dims(0), b.op("Max", total, b.dims(past)), b.dims(1)]
+    [slots] = b.create("Range", bounds, results=[kind]).results
+    known = {dims_of(op.input(_LENGTHS)), tuple(n - 1 for n in dims_of(op.input(_TOTAL)) or ())}
+    return _Places(lengths, pasts, queries, slots, known == {(past + rows - 1,)})
+
+
+def _embedded(b: Builder, op: Op, x: SSAValue, index: int, places: _Places) -> SSAValue:
+    """Queries (`index` 0) or keys (1), normalised and rotated."""
+    if (weight := op.input(_NORMS + index)) is not None:
+        epsilon = op.attr(f"{'qk'[index]}_norm_epsilon", op.attr("qk_norm_epsilon", 1e-6))
+        x = b.op("RMSNormalization", x, weight, epsilon=epsilon)
+    if not op.attr("do_rotary"):
+        return x
+    batch, _, rows, _ = sizes(x)
+    positions = op.input(_POSITIONS) or b.reshape(places.queries, [batch, rows])
+    cos, sin = required(op, _COS), required(op, _COS + 1)
+    how = {"interleaved": op.attr("rotary_interleaved"), "rotary_embedding_dim": 2 * sizes(cos)[1]}
+    return b.op("RotaryEmbedding", x, cos, sin, positions, **how)
+
+
+def _cached(b: Builder, past: SSAValue | None, new: SSAValue, places: _Places) -> SSAValue:
+    """Each sequence's own past, then its new tokens, then zeros."""
+    joined = new if past is None else b.concat([past, new], 2)
+    if places.is_append:
+        return joined
+    (batch, heads, rows, size), [length] = sizes(new), sizes(places.slots)
+    slots, stored = b.reshape(places.slots, [length, 1]), sizes(joined)[2]
+    fresh = b.op("Sub", slots, places.pasts)
+    moved = b.op("Min", b.op("Add", fresh, b.dims(stored - rows)), b.dims(stored - 1))
+    source = b.op("Where", b.op("Less", slots, places.pasts), slots, moved)
+    picked = b.op("GatherElements", joined, b.expand(source, [batch, heads, length, size]), axis=2)
+    return b.op("Where", b.op("Less", fresh, b.dims(rows)), picked, b.like(0, new))
+
+
+def _mask(b: Builder, op: Op, q: SSAValue, places: _Places) -> SSAValue:
+    (batch, _, rows, _), [length] = sizes(q), sizes(places.slots)
+    visible = b.op("Less", places.slots, places.lengths)
+    if op.attr("causal", 1):
+        visible = b.op("And", visible, b.op("LessOrEqual", places.slots, places.queries))
+    if (window := op.attr("local_window_size", -1)) >= 0:
+        oldest = b.op("Sub", places.queries, b.dims(window))
+        visible = b.op("And", visible, b.op("Greater", places.slots, oldest))
+    visible = b.expand(visible, [batch, 1, rows, length])
+    if (bias := op.input(_BIAS)) is None:
+        return visible
+    if (width := sizes(bias)[3]) != length:
+        bias = b.op("Gather", bias, b.op("Min", places.slots, b.dims(width - 1)), axis=3)
+    return b.op("Where", visible, bias, b.like(-math.inf, q))

@@ -1,0 +1,77 @@
+"""What passes are, and what they share while a pipeline runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..base.errors import Diagnostic, Place
+from ..ir.graph import GraphOp, graphs
+from ..ir.op import Op
+from .rules import RuleLog
+
+
+@dataclass
+class Session(Context):
+    """The settings of one run, and what its passes have to say."""
+
+    ranks: int | None = None
+    """The size of a sharding pass's mesh axis, unless the pass has its own."""
+    diagnostics: list[Diagnostic] = field(default_factory=list[Diagnostic])
+    summaries: list[str] = field(default_factory=list[str])
+    """What the passes did, as text for standard error."""
+    facts: dict[str, Any] = field(default_factory=dict[str, Any])
+    """The same as plain data, by pass name, for reports."""
+    rules: RuleLog = field(default_factory=RuleLog)
+    """Which rules are disabled or explained, and how often each has fired."""
+    emitted_hints: list[str] | None = None
+    """If it is a list, each sharding pass adds what it chose, as Polygraphy's hints."""
+    sizes: dict[str, int] = field(default_factory=dict[str, int])
+    """The sizes that sample inputs give to the symbols."""
+    on_stage: Callable[[str, GraphOp], None] | None = None
+    """Called after each stage of a pass that has several, with the stage's name."""
+    decompose: Callable[[GraphOp], None] | None = None
+    """Spells onnxruntime's contrib ops in standard ops."""
+    run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
+    """Runs a graph that is in no module on files of feeds, and gives each rank's outputs."""
+
+    def settings(self) -> Session:
+        """A new session with the same settings, for running a pass again."""
+        return Session(ranks=self.ranks, sizes=self.sizes, rules=RuleLog(self.rules.disabled))
+
+    def remark(self, op: Op | None, message: str) -> None:
+        self.diagnostics.append(Diagnostic("remark", message, op.place if op else Place()))
+
+    def warn(self, op: Op | None, message: str) -> None:
+        self.diagnostics.append(Diagnostic("warning", message, op.place if op else Place()))
+
+
+@dataclass(frozen=True)
+class Pass(ModulePass):
+    """A pass over each graph. Its fields are its options, and its docstring its manual."""
+
+    lossy: ClassVar[bool] = False
+    """Whether the pass is meant to change results, which verification then allows for."""
+    runs_last: ClassVar[bool] = False
+    """Whether a pipeline holds the pass back until the others have run."""
+    is_local: ClassVar[bool] = False
+    """Whether the pass only makes small rewrites, which a memory schedule survives."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        session = ctx if isinstance(ctx, Session) else Session()
+        for graph in graphs(op):
+            if "memory" in graph.attributes and not self.is_local:
+                raise graph.error(
+                    f"{self.name} cannot change a graph that has a memory schedule; "
+                    "start from the model without one, and end with stream-memory"
+                )
+            self.run(graph, session)
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        raise NotImplementedError

@@ -1,0 +1,152 @@
+"""Reads a pipeline as people type it: `tp-shard{ranks=4},stream-memory{budget=512MiB}`."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterable
+from enum import Enum
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Final, Literal, Union, cast, get_args, get_origin, get_type_hints
+
+from ..base.errors import MeshwrightError
+from ..passes import PASSES, find_pass
+from .passes import Pass
+from .rules import shipped_rule_sets
+
+
+class UsageError(MeshwrightError):
+    """A request that is wrong whatever the model: an unknown pass, option or flag."""
+
+
+_QUOTED: Final = r""""[^"]*"|'[^']*'"""
+_PASS: Final = re.compile(rf"""\s*([\w-]+)\s*(?:\{{((?:{_QUOTED}|[^{{}}"'])*)\}})?\s*(?:,|\Z)""")
+# A comma continues a list, unless another option follows it.
+_VALUE: Final = rf"""(?:{_QUOTED}|\[[^\]]*\]|[^\s,"'\[]|,(?!\s*(?:[\w-]+\s*=|\Z))\s*)+"""
+_OPTION: Final = re.compile(rf"([\w-]+)(?:\s*=\s*({_VALUE}))?(?:[\s,]+|\Z)")
+_ITEM: Final = re.compile(rf"{_QUOTED}|[^\s,]+")
+_TRUTH: Final = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_NOUNS: Final[dict[Any, str]] = {int: "an integer", float: "a number", bool: "true or false"}
+
+
+def parse_pipeline(text: str) -> list[Pass]:
+    passes: list[Pass] = []
+    position, text = 0, text.strip()
+    while position < len(text):
+        match = _PASS.match(text, position)
+        if match is None:
+            raise UsageError(
+                f'cannot read the pipeline from "{text[position:]}"; '
+                "write it as 'first,second{key=value key=value}', quoted for the shell"
+            )
+        passes.append(_make_pass(match[1].replace("_", "-"), (match[2] or "").strip()))
+        position = match.end()
+    return sorted(passes, key=lambda instance: instance.runs_last)
+
+
+def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:
+    if unknown := set(names).difference(user_rules):
+        known = {*user_rules, *(name for each in shipped_rule_sets() for name in each.names)}
+        for name in sorted(unknown - known):
+            raise UsageError(f'no rule "{name}"; {_suggest(name, known, "rules")}')
+
+
+def option_types(cls: type[Pass]) -> dict[str, Any]:
+    hints = get_type_hints(cls)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+
+
+def format_pass(instance: Pass) -> str:
+    """The text that `parse_pipeline` reads back as this pass."""
+    words = [
+        f"{field.name.replace('_', '-')}={format_value(value)}"
+        for field in dataclasses.fields(instance)
+        if field.init and (value := getattr(instance, field.name)) != field.default
+    ]
+    return instance.name + (f"{{{' '.join(words)}}}" if words else "")
+
+
+def format_value(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(format_value, cast("Iterable[Any]", value))) or "[]"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    text = str(value.value if isinstance(value, Enum) else value)
+    return (
+        text if re.fullmatch(r"[\w./+*-]+", text) else f"'{text}'" if '"' in text else f'"{text}"'
+    )
+
+
+def _suggest(word: str, known: Iterable[str], noun: str) -> str:
+    known = sorted(known)
+    if close := difflib.get_close_matches(word, known, 1):
+        return f"did you mean {close[0]}?"
+    return f"the {noun} are {', '.join(known)}" if known else f"it has no {noun}"
+
+
+def _make_pass(name: str, text: str) -> Pass:
+    if name not in PASSES:
+        raise UsageError(f'no pass "{name}"; {_suggest(name, PASSES, "passes")}')
+    cls, position = find_pass(name), 0
+    types, options = option_types(cls), dict[str, Any]()
+    while position < len(text):
+        match = _OPTION.match(text, position)
+        if match is None:
+            raise UsageError(f'{name}: cannot read "{text[position:]}"; expected key=value')
+        word, key, position = match[1], match[1].replace("-", "_"), match.end()
+        if key not in types:
+            hint = _suggest(word, (known.replace("_", "-") for known in types), "options")
+            raise UsageError(f'{name}: no option "{word}"; {hint}')
+        if key in options:
+            raise UsageError(f"{name}: {word} is given twice")
+        if match[2] is None and bool not in (types[key], *get_args(types[key])):
+            raise UsageError(f"{name}: {word} needs a value, as in {name}{{{word}=...}}")
+        try:
+            options[key] = _convert(match[2] or "true", types[key])
+        except (KeyError, ValueError):
+            expected = describe_type(types[key])
+            raise UsageError(f'{name}: {word} must be {expected}, not "{match[2]}"') from None
+    for key in cls.required_fields() - options.keys():
+        word = key.replace("_", "-")
+        raise UsageError(f"{name}: {word} is required, as in {name}{{{word}=...}}")
+    try:
+        return cls(**options)
+    except MeshwrightError as error:
+        raise UsageError(error.message, error.place) from None
+
+
+def _convert(text: str, kind: Any) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        for choice in sorted(arguments, key=lambda choice: choice in (str, Path)):
+            try:
+                return _convert(text, choice)
+            except (KeyError, ValueError):
+                continue
+        raise ValueError(text)
+    if origin in (tuple, list):
+        items = _ITEM.findall(text.removeprefix("[").removesuffix("]"))
+        values = [_convert(item, arguments[0]) for item in items]
+        return values if origin is list else tuple(values)
+    if re.fullmatch(_QUOTED, text):
+        text = text[1:-1]
+    if origin is Literal:
+        return {str(choice).lower(): choice for choice in arguments}[text.lower()]
+    if kind is NoneType:
+        return {"none": None}[text.lower()]
+    return _TRUTH[text.lower()] if kind is bool else kind(text)
+
+
+def describe_type(kind: Any) -> str:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return " or ".join(describe_type(choice) for choice in arguments if choice is not NoneType)
+    if origin in (tuple, list):
+        return f"a list, each {describe_type(arguments[0])}"
+    if origin is Literal:
+        return f"one of {', '.join(map(str, arguments))}"
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return f"one of {', '.join(str(member.value) for member in kind)}"
+    return _NOUNS.get(kind, "text")

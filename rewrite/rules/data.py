@@ -1,0 +1,176 @@
+"""Compiles the patterns that match data: attributes, dims, shapes and element types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+from xdsl.ir import SSAValue
+
+from ...base import dims
+from ...base.dims import Expr
+from . import syntax as s
+from .attempt import Attempt, Matcher, Pending, describe
+from .evaluate import Bindings, Expressions
+from .operators import equal
+from .scope import DeclineError, Scope
+
+
+def variable(node: s.Name, unknown_differs: bool = False) -> Matcher:
+    """Binds a name, or compares with what it is bound to."""
+    name = node.name
+
+    def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
+        if name == "_":
+            return (bindings,)
+        if name not in bindings:
+            return ({**bindings, name: subject},)
+        if equal(bindings[name], subject) and not (unknown_differs and subject is None):
+            return (bindings,)
+        text = "{} is {} here, which is not known to equal {}"
+        return attempt.miss(node, bindings, text, name, subject, bindings[name])
+
+    return match
+
+
+def both(first: Matcher, second: Matcher) -> Matcher:
+    def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
+        for found in first(subject, bindings, attempt):
+            yield from second(subject, found, attempt)
+
+    return match
+
+
+def either(options: Sequence[Matcher]) -> Matcher:
+    def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
+        for option in options:
+            yield from option(subject, bindings, attempt)
+
+    return match
+
+
+def match_all(
+    matchers: Sequence[Matcher], subjects: Sequence[Any], bindings: Bindings, attempt: Attempt
+) -> Iterable[Bindings]:
+    if not matchers:
+        return (bindings,)
+    first = matchers[0](subjects[0], bindings, attempt)
+    if len(matchers) == 1 or not first:
+        return first
+    return (done for b in first for done in match_all(matchers[1:], subjects[1:], b, attempt))
+
+
+def sequence(
+    owner: s.Node, nodes: Sequence[s.Node], matchers: Sequence[Matcher], padded: bool = False
+) -> Matcher:
+    """Matches item by item; one pack takes what the rest leave. `padded` fills up with None."""
+    packs = [index for index, node in enumerate(nodes) if s.is_pack(node)]
+    if len(packs) > 1:
+        raise nodes[packs[1]].error("a list can have only one pack")
+    fixed = len(nodes) - len(packs)
+
+    def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
+        if not isinstance(subject, tuple | list):
+            return attempt.miss(owner, bindings, "{} is not a list", subject)
+        items = tuple(cast("Sequence[Any]", subject))
+        if padded:
+            items += (None,) * (fixed - len(items))
+        if len(items) < fixed or (len(items) > fixed and not packs):
+            text = "found {} where the rule has {} " + ("operands" if padded else "items")
+            return attempt.miss(owner, bindings, text, items, fixed)
+        if packs:
+            start, stop = packs[0], packs[0] + len(items) - fixed
+            items = (*items[:start], items[start:stop], *items[stop:])
+        return match_all(matchers, items, bindings, attempt)
+
+    return match
+
+
+def guard(scope: Scope, condition: s.Node) -> Matcher:
+    """Passes where `condition` holds, once its variables are bound."""
+    evaluate, needs = Expressions(scope).compile(condition), condition.variables
+    what = f"{condition.callee}(...)" if isinstance(condition, s.Call) else "the condition"
+
+    def run(bindings: Bindings, attempt: Attempt, final: bool) -> Iterable[Bindings] | None:
+        if not final and not needs <= bindings.keys():
+            return None
+        try:
+            if evaluate(bindings):
+                return (bindings,)
+        except DeclineError as reason:
+            return attempt.miss(condition, {**bindings, "#": 0}, "{}", reason)
+        if not attempt.explains:
+            return ()
+        shown = [(name, bindings.get(name)) for name in sorted(needs)]
+        text = f"{what} does not hold" + ", with " * bool(shown)
+        text += ", ".join(f"{name} = {_with_type(item)}" for name, item in shown)
+        return attempt.miss(condition, {**bindings, "#": 0}, "{}", text)
+
+    check = Pending(condition, run)
+    return lambda _, bindings, attempt: check.start(bindings, attempt)
+
+
+def _with_type(item: Any) -> str:
+    return describe(item) + (
+        f": {cast('SSAValue', item).type}" if isinstance(item, SSAValue) else ""
+    )
+
+
+def data_pattern(scope: Scope, node: s.Node, is_dim: bool = False) -> Matcher:
+    match node:
+        case s.Name():
+            return variable(node, is_dim)
+        case s.ListOf():
+            items = [data_pattern(scope, item, is_dim=True) for item in node.items]
+            return sequence(node, node.items, items)
+        case s.Choice():
+            return either([data_pattern(scope, option, is_dim) for option in node.options])
+        case s.Bind():
+            return both(variable(node.name, is_dim), data_pattern(scope, node.inner, is_dim))
+        case s.Guarded():
+            return both(data_pattern(scope, node.inner, is_dim), guard(scope, node.condition))
+        case _:
+            return _equation(scope, node)
+
+
+def _equation(scope: Scope, node: s.Node) -> Matcher:
+    """Matches a computed value, solving for one variable if it is the only one unbound."""
+    evaluate, needs = Expressions(scope).compile(node), node.variables
+    solvable = all(isinstance(part, s.Operator | s.Name | s.Constant) for part in node.walk())
+    wants_none = isinstance(node, s.Constant) and node.value is None
+
+    def solve(name: str, subject: Any, bindings: Bindings) -> Bindings | None:
+        offset, at_one = (evaluate({**bindings, name: trial}) for trial in (0, 1))
+        if not all(isinstance(item, int | Expr) for item in (subject, offset, at_one)):
+            return None
+        found = dims.exact_div(subject - offset, at_one - offset)
+        if found is None or not dims.is_nonnegative(found):
+            return None
+        return {**bindings, name: found}
+
+    def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
+        def run(bindings: Bindings, attempt: Attempt, final: bool) -> Iterable[Bindings] | None:
+            unbound = [name for name in needs if name not in bindings]
+            solved: Bindings | None = bindings
+            if unbound:
+                solved = None
+                if len(unbound) == 1 and solvable:
+                    solved = solve(unbound[0], subject, bindings)
+                if solved is None and not final:
+                    return None
+            if len(unbound) > 1:
+                text = "{} are all unknown, and only one name can be solved for"
+                return attempt.miss(node, bindings, text, sorted(unbound))
+            if solved is None:
+                return attempt.miss(node, bindings, "no {} gives {}", min(unbound), subject)
+            try:
+                expected = evaluate(solved)
+            except DeclineError as reason:
+                return attempt.miss(node, bindings, "{}", reason)
+            if (expected is not None or wants_none) and equal(expected, subject):
+                return (solved,)
+            return attempt.miss(node, bindings, "found {} where {} is needed", subject, expected)
+
+        return Pending(node, run).start(bindings, attempt)
+
+    return match

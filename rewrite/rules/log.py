@@ -1,0 +1,90 @@
+"""What the user asks of the rules in one run, and what the rules did."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Generator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+from ...base.errors import Diagnostic, Place
+from ...ir.op import Op
+
+COVERAGE_VARIABLE: Final = "MESHWRIGHT_RULE_COVERAGE"
+"""Names a file to which every process appends the rules that fire in it."""
+_SHOWN_MISSES: Final = 3
+_CURRENT: Final[ContextVar[RuleLog | None]] = ContextVar("rule log", default=None)
+
+
+@dataclass(frozen=True)
+class Miss:
+    """Why a rule did not fire at one op, and which part of the rule says so."""
+
+    progress: int
+    op: Place
+    part: Place
+    reason: str
+
+
+@dataclass
+class RuleLog:
+    disabled: frozenset[str] = frozenset()
+    explained: frozenset[str] = frozenset()
+    fired: Counter[str] = field(default_factory=Counter[str])
+    misses: dict[str, dict[Op, Miss]] = field(default_factory=dict[str, dict[Op, Miss]])
+    """For each explained rule that has run, the last miss at each op."""
+    faults: dict[str, Diagnostic] = field(default_factory=dict[str, Diagnostic])
+    """For each rule that built an invalid op, and so did not fire there, the first such fault."""
+    declined: dict[Op, str] = field(default_factory=dict[Op, str])
+    """Why a rule that had matched at an op was refused, the last time that the op was tried."""
+
+    @contextmanager
+    def in_use(self) -> Generator[None]:
+        """Makes this the log of the rules that are applied without one, as in lowering."""
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @staticmethod
+    def current() -> RuleLog:
+        return _CURRENT.get() or RuleLog()
+
+    def count(self, name: str, place: Place) -> None:
+        if name not in self.fired and (path := os.environ.get(COVERAGE_VARIABLE)):
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(f"{name} {place.file}\n")
+        self.fired[name] += 1
+
+    def table(self) -> str:
+        """How often each rule fired."""
+        rows = [f"{count:7}  {name}" for name, count in self.fired.most_common()]
+        return "\n".join(["  fired  rule", *rows]) if rows else "no rule fired"
+
+    def explanations(self) -> list[Diagnostic]:
+        """For each explained rule, the places where it came closest to firing."""
+        found: list[Diagnostic] = []
+        for name in sorted(self.explained):
+            misses = sorted(self.misses.get(name, {}).values(), key=lambda miss: -miss.progress)
+            found.append(Diagnostic("remark", f"rule {name} {self._outcome(name, len(misses))}"))
+            distinct: dict[Place, Miss] = {}
+            for miss in misses:
+                distinct.setdefault(miss.part, miss)
+            for miss in list(distinct.values())[:_SHOWN_MISSES]:
+                text = f"{name} did not fire at {miss.op.node}: {miss.reason}"
+                found.append(Diagnostic("remark", text, miss.part))
+        return found
+
+    def _outcome(self, name: str, misses: int) -> str:
+        if name in self.disabled:
+            return "is disabled"
+        if name not in self.misses:
+            return "did not run: no pass in the pipeline uses it"
+        if not misses and not self.fired[name]:
+            return "did not fire: the graph has no op of the kind that it starts from"
+        return f"fired at {self.fired[name]} of the {self.fired[name] + misses} ops it was tried at"

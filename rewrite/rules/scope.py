@@ -1,0 +1,118 @@
+"""What the names in a rule file stand for: ops, op classes, patterns and Python functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, Final
+
+from ...dialects.tensor.factors.elementwise import BROADCASTING, UNARY
+from ...ir.op import OPS, find_op
+from ...ir.signature import Signature, parameter_at
+from .syntax import Call, Definition, Node, OpClassText, PatternText, RuleText, is_pack
+
+_UNARY: Final = UNARY | {"Cast", "Identity", "Neg"}
+_ARITHMETIC: Final = frozenset({"Add", "Div", "Mul", "Sub", "Sum", "Where"})
+OP_CLASSES: Final[Mapping[str, frozenset[str] | None]] = {
+    "Unary": _UNARY,
+    "Elementwise": _UNARY | BROADCASTING | _ARITHMETIC,
+    "AnyOp": None,
+}
+"""The op classes that every file has. None stands for all ops."""
+
+
+class DeclineError(Exception):
+    """Raised by a function to stop the rule from firing here. `--explain-rule` shows the text."""
+
+
+@dataclass(frozen=True)
+class Function:
+    call: Callable[..., Any]
+    builds: bool = False
+    """Whether it takes a `Builder` first, and so may only be used after `=>`."""
+    is_builtin: bool = False
+    """Whether None means that the result is unknown, as against an omitted operand."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    spellings = {each.lower(): each for each in known}
+    close = get_close_matches(name.lower(), spellings, n=1)
+    return f"; did you mean {spellings[close[0]]}?" if close else ""
+
+
+class Scope:
+    """The definitions of one file."""
+
+    def __init__(self, definitions: Iterable[Definition], functions: Mapping[str, Function]):
+        self.functions = functions
+        self.classes = dict(OP_CLASSES)
+        self.patterns: dict[str, PatternText] = {}
+        self.rules: dict[str, RuleText] = {}
+        for item in definitions:
+            if isinstance(item, RuleText):
+                if self.rules.setdefault(item.name, item) is not item:
+                    raise item.error(f"there is already a rule named {item.name}")
+            elif item.name in self.patterns or item.name in self.classes or item.name in functions:
+                raise item.error(f"{item.name} is already defined")
+            elif find_op(item.name) is not None:
+                raise item.error(f"{item.name} is the name of an op; choose another")
+            elif isinstance(item, PatternText):
+                self.patterns[item.name] = item
+            elif isinstance(item, OpClassText):
+                members = [self.kinds(member.name, member) for member in item.members]
+                known = [kinds for kinds in members if kinds is not None]
+                complete = len(known) == len(members)
+                self.classes[item.name] = frozenset[str]().union(*known) if complete else None
+
+    def is_op(self, node: Node) -> bool:
+        """Whether `node` is a call of an op or an op class."""
+        if not isinstance(node, Call):
+            return False
+        return node.callee not in self.patterns and node.callee not in self.functions
+
+    def kinds(self, name: str, node: Node) -> frozenset[str] | None:
+        """The kinds of op that a name stands for; None is all."""
+        if name in self.classes:
+            return self.classes[name]
+        if "::" in name:
+            return frozenset({name})
+        found = find_op(name)
+        if found is None or name in ("onnx.graph", "onnx.custom", "graph", "custom"):
+            ops = (known.removeprefix("onnx.") for known in OPS)
+            hint = suggestion(name, [*ops, *self.classes, *self.patterns, *self.functions])
+            raise node.error(f"{name} is not an op, an op class, a pattern or a function{hint}")
+        return frozenset({found.name.removeprefix("onnx.")})
+
+    def check_op(self, call: Call) -> Signature | None:
+        """Check the operands and attributes of an op. An op class has no one signature."""
+        self.kinds(call.callee, call)
+        found = None if call.callee in self.classes else find_op(call.callee)
+        if found is None:
+            return None
+        signature, name = found.signature(), call.callee
+        for key, value in call.keywords.items():
+            if key not in signature.attributes and not signature.open:
+                known = ", ".join(signature.attributes) or "none"
+                raise value.error(f'{name} has no attribute "{key}" (it has: {known})')
+        for key, spec in signature.attributes.items():
+            if spec.required and key not in call.keywords and call.rest is None:
+                raise call.error(f"{name} always has the attribute {key}; write {key}=... or **_")
+        count = sum(not is_pack(argument) for argument in call.arguments)
+        if count and parameter_at(signature.operands, count - 1) is None:
+            raise call.error(f"{name} takes at most {len(signature.operands)} operands")
+        missing = [p.name for p in signature.operands[count:] if not (p.optional or p.variadic)]
+        if missing and count == len(call.arguments):
+            raise call.error(f"{name} needs its operand {missing[0]}")
+        return signature
+
+    def check_function(self, call: Call) -> Function:
+        function = self.functions[call.callee]
+        if call.rest is None and not any(map(is_pack, call.arguments)):
+            arguments = [None] * (len(call.arguments) + function.builds)
+            try:
+                inspect.signature(function.call).bind(*arguments, **call.keywords)
+            except TypeError as error:
+                raise call.error(f"{call.callee}: {error}") from None
+        return function

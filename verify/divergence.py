@@ -1,0 +1,154 @@
+"""After a failed verification: the first pass and value that diverge, and a reproducer."""
+
+from __future__ import annotations
+
+import shlex
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..base.dtypes import DType
+from ..base.errors import MeshwrightError
+from ..dialects.tensor.standard import producer
+from ..ir.edit import erase
+from ..ir.graph import GraphOp, ReturnOp
+from ..ir.op import Op
+from ..ir.types import dtype_of
+from ..ir.values import name_of
+from ..lowering.legalize import Target
+from ..lowering.saving import only_graph, save_onnx, write_text
+from ..lowering.staging import staged
+from ..passes.user_rules import UserRules
+from ..rewrite.passes import Pass, Session
+from ..rewrite.pipeline import format_pass
+from ..runtime.archive import write_arrays
+from ..runtime.plan import Plan
+from ..runtime.runner import Runner
+from ..runtime.steps import Values
+from . import comparison
+from .files import Check, VerificationError
+
+if TYPE_CHECKING:
+    from ..api.model import Model
+
+_COMPARABLE: Final = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I64, DType.I32, DType.BOOL)
+
+
+def explain(model: Model, target: Target, check: Check) -> list[str]:
+    """Run the passes again, one at a time, on the feeds that failed. Returns lines to show."""
+    replay = type(model)(model.source)
+    search = _Search(replay, check)
+    if not search.agrees(replay.module, "onnx"):
+        lines = ["the model already differs when it is read and written without passes"]
+        return [*lines, search.reproducer(replay.module, [])]
+    for instance, used in model.history:
+        before = replay.module.clone()
+        replay.apply(instance, used.settings())
+        if not search.agrees(replay.module, "onnx"):
+            lines = [f"first pass that diverges: {instance.name}"]
+            # A memory schedule, for one, does not allow its inner values to become outputs.
+            with suppress(MeshwrightError):
+                lines += search.first_value(before, replay.module)
+            return [*lines, search.reproducer(before, _flags(instance, used))]
+    if search.agrees(replay.module, target):
+        return ["compiling again gives a model that agrees, so the files are not what was compiled"]
+    lines = [f"every pass agrees; the lowering for --target {target} diverges"]
+    return [*lines, search.reproducer(replay.module, [f"--target={target}"])]
+
+
+def _flags(instance: Pass, session: Session) -> list[str]:
+    if isinstance(instance, UserRules):
+        flags = [f"--rules={each.path.absolute()}" for each in instance.sets]
+    else:
+        flags = [f"--pass={format_pass(instance)}"]
+    flags += [f"--ranks={session.ranks}"] if session.ranks else []
+    return flags + [f"--disable-rule={name}" for name in sorted(session.rules.disabled)]
+
+
+@dataclass(frozen=True)
+class _Search:
+    model: Model
+    check: Check
+
+    def runner(self, module: ModuleOp, target: Target, folder: str) -> Runner:
+        """The module is used up."""
+        entry = save_onnx(module, Path(folder, "model.onnx"), target, self.model.files)
+        return Runner(Plan.read(entry), prepack=False, use_mpi=False)
+
+    def agrees(self, module: ModuleOp, target: Target) -> bool:
+        with (
+            tempfile.TemporaryDirectory(prefix="meshwright-") as folder,
+            self.runner(module.clone(), target, folder) as runner,
+        ):
+            try:
+                self.check.run(runner)
+            except VerificationError:
+                return False
+        return True
+
+    def first_value(self, before: ModuleOp, after: ModuleOp) -> Iterator[str]:
+        """Passes keep the names of values, so compare those that also keep their type."""
+        old, new = _named(only_graph(before)), _named(only_graph(after))
+        names = [
+            name for name, value in new.items() if name in old and old[name].type == value.type
+        ]
+        if not names:
+            return
+        expected, found = (self.values(module, names) for module in (before, after))
+        for index, name in enumerate(names):
+            key, errors = f"probe {index}", list[float]()
+            for rank, values in enumerate(found):
+                want = expected[rank % len(expected)][key]  # New mesh axes vary slowest.
+                same = values[key].shape == want.shape
+                scale = comparison.scale_of(want)
+                errors.append(comparison.difference(values[key], want, scale) if same else 1)
+            if (error := comparison.worst(errors)) > self.check.tolerance:
+                op = producer(new[name])
+                made_by = f"{op.kind}, " if op else ""
+                yield f"first value that diverges: {name} ({made_by}error {error:.1e})"
+                return
+
+    def values(self, module: ModuleOp, names: Sequence[str]) -> list[Values]:
+        """The named values on each rank."""
+        module = module.clone()
+        graph = only_graph(module)
+        values, outputs = _named(graph), graph.terminator
+        probes = [values[name] for name in names]
+        labels = [*outputs.names, *(f"probe {index}" for index in range(len(names)))]
+        graph.block.add_op(ReturnOp.of([*outputs.operands, *probes], labels))
+        erase(outputs)
+        with (
+            tempfile.TemporaryDirectory(prefix="meshwright-") as folder,
+            self.runner(module, "onnx", folder) as runner,
+        ):
+            return list(runner.run_ranks(self.check.sample.feeds).values())
+
+    def reproducer(self, module: ModuleOp, flags: list[str]) -> str:
+        folder = Path(tempfile.mkdtemp(prefix="meshwright-reproducer-"))
+        text, feeds = folder / "input.mlir", folder / "feeds.npz"
+        with staged(text) as stage:
+            write_text(module, text, stage, self.model.files)
+            stage.publish()
+        write_arrays(feeds, self.check.sample.feeds)
+        checks = ["--verify", f"--inputs={feeds}", f"--tolerance={self.check.tolerance:g}"]
+        output = f"--output={folder / 'out' / 'model.onnx'}"
+        command = shlex.join(["opt-tool", str(text), *flags, *checks, output])
+        (folder / "run.sh").write_text(f"#!/bin/sh\n{command}\n", "utf-8")
+        return f"reproducer: sh {shlex.quote(str(folder / 'run.sh'))}"
+
+
+def _named(graph: GraphOp) -> dict[str, SSAValue]:
+    """The computed values that have a name of their own and a type that numpy carries."""
+    ops: list[Op] = [op for op in graph.ops if op.operands]
+    results = [value for op in ops for value in op.results if dtype_of(value) in _COMPARABLE]
+    found: dict[str, SSAValue | None] = {}
+    for value in results:
+        if name := name_of(value):
+            found[name] = None if name in found else value
+    return {name: value for name, value in found.items() if value is not None}

@@ -1,0 +1,163 @@
+"""Makes up feeds that a model accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+import numpy as np
+import onnx
+
+from ..base.dtypes import Array, DType
+from ..base.errors import MeshwrightError
+from ..runtime.interface import Port
+from ..runtime.session import LoadError
+from ..runtime.steps import Values
+from .comparison import has_nan
+from .roles import Role, Roles, Use
+from .sizes import Symbols, dim_names
+
+_WAY_OUT: Final = "give feeds with --inputs FEEDS.npz"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Feeds, and what the source model makes of them."""
+
+    feeds: Values
+    expected: Values
+    description: str
+
+
+def made_up_samples(
+    graph: onnx.GraphProto, ports: Mapping[str, Port], source: Callable[[Values], Values]
+) -> Iterator[Sample]:
+    """A short sample and, if the model has symbolic dims and accepts one, a longer one.
+
+    The source model is the judge of what is valid: guesses are tried until it runs one.
+    """
+    required = [port for port in ports.values() if not port.optional]
+    for port in required:
+        if port.dtype in (None, DType.STRING) or port.shape is None:
+            raise MeshwrightError(f"cannot make up a value for the input {port}; {_WAY_OUT}")
+    search = _Search(graph, required, source)
+    first = search.find(long=False)
+    if first is None:
+        raise MeshwrightError(
+            f"the source model accepts none of {len(search.faults)} made-up feeds; {_WAY_OUT}. "
+            f"On the first, {search.faults[0]}"
+        )
+    yield first
+    can_vary = any(port.dtype is DType.BOOL for port in required) or any(
+        isinstance(dim, str) for port in required for dim in dim_names(port)
+    )
+    if can_vary and (second := search.find(long=True)):
+        yield second
+
+
+class _Search:
+    def __init__(
+        self, graph: onnx.GraphProto, ports: Sequence[Port], source: Callable[[Values], Values]
+    ) -> None:
+        flow = Roles(graph)
+        self._ports, self._source, self._symbols = ports, source, Symbols(ports)
+        self._roles = {value.name: flow.of(value) for value in graph.input}
+        self.faults: list[str] = []
+
+    def find(self, long: bool) -> Sample | None:
+        for plain in (False, True):
+            for sizes in self._symbols.guesses(long):
+                maker = _Maker(sizes, self._symbols, plain, np.random.default_rng(int(long)))
+                feeds = self._feeds(maker)
+                if (expected := self._run(feeds)) is None:
+                    continue
+                if caches := self._real_caches(maker, feeds):
+                    found = self._run(feeds | caches)
+                    feeds, expected = (feeds | caches, found) if found else (feeds, expected)
+                if any(map(has_nan, expected.values())):
+                    self.faults.append("its outputs hold NaN")
+                    break
+                where = ", ".join(f"{name}={size}" for name, size in sizes.items())
+                return Sample(feeds, expected, f"made-up feeds ({where})".removesuffix(" ()"))
+        return None
+
+    def _feeds(self, maker: _Maker) -> Values:
+        return {port.name: maker.make(port, self._roles[port.name]) for port in self._ports}
+
+    def _run(self, feeds: Values) -> Values | None:
+        try:
+            return self._source(feeds)
+        except LoadError:
+            raise
+        except MeshwrightError as error:
+            self.faults.append(error.message)
+            return None
+
+    def _real_caches(self, maker: _Maker, feeds: Values) -> Values:
+        """A decoder's caches as it fills them itself, from an empty past.
+
+        On noise a trained model is ill-conditioned, and rounding alone can exceed the tolerance.
+        """
+        past = self._symbols.past
+        if past is None:
+            return {}
+        lengths = dict.fromkeys(self._symbols.lengths, maker.sizes[past])
+        prefill = replace(maker, sizes={**maker.sizes, **lengths, past: 0}, padded=False)
+        presents = list((self._run(self._feeds(prefill)) or {}).values())
+        caches: Values = {}
+        for name in (port.name for port in self._ports if past in dim_names(port)):
+            fits = (i for i, present in enumerate(presents) if _alike(present, feeds[name]))
+            if (index := next(fits, None)) is not None:
+                caches[name] = presents.pop(index)
+        return caches
+
+
+def _alike(value: Any, array: Array) -> bool:
+    return getattr(value, "shape", None) == array.shape and value.dtype == array.dtype
+
+
+@dataclass(frozen=True)
+class _Maker:
+    """`plain` keeps to values that nearly any op accepts: positive floats, and ones."""
+
+    sizes: Mapping[str, int]
+    symbols: Symbols
+    plain: bool
+    random: np.random.Generator
+    padded: bool = True
+
+    def make(self, port: Port, role: Role) -> Array:
+        assert port.dtype is not None
+        shape = tuple(self.sizes[d] if isinstance(d, str) else d for d in dim_names(port))
+        return np.asarray(self._values(port.dtype, shape, role)).astype(port.dtype.numpy)
+
+    def _values(self, dtype: DType, shape: tuple[int, ...], role: Role) -> Array:
+        random, lengths = self.random, [self.sizes[name] for name in self.symbols.lengths]
+        if dtype is DType.BOOL and np.prod(shape) == 1:
+            return np.full(shape, self.random.random() < 0.6)
+        if dtype is DType.BOOL or (role.use is Use.MASK and len(shape) > 1):
+            return self._mask(shape)
+        if not dtype.is_integer:
+            return random.uniform(0.1, 0.9, shape) if self.plain else random.standard_normal(shape)
+        if role.use in (Use.LAST_POSITION, Use.TOTAL_LENGTH):
+            total = sum(lengths) if len(lengths) <= 2 else max(lengths)
+            return np.full(shape, total - (role.use is Use.LAST_POSITION))
+        if role.use is Use.INDEX:
+            rows = role.bound or (1 if self.plain else 4)
+            return random.integers(0, min(rows, 1 << (dtype.bits - 1)), shape)
+        if role.use is Use.POSITION and shape:
+            start = max([*lengths, shape[-1]]) - shape[-1]
+            return np.broadcast_to(start + np.arange(shape[-1]), shape)
+        if self.plain:
+            return np.ones(shape)
+        if len(shape) <= 1 and lengths:  # One number a sequence: most often its length.
+            return np.full(shape, lengths[0])
+        return random.integers(0, 128 if dtype.bits == 8 else 4, shape)
+
+    def _mask(self, shape: tuple[int, ...]) -> Array:
+        """Ones, with every sequence but the first padded on the right."""
+        mask = np.ones(shape)
+        if len(shape) > 1 and shape[-1] > 2 and self.padded and not self.plain:
+            mask[1:, ..., -1 - (shape[-1] > 16) :] = 0
+        return mask

@@ -1,0 +1,133 @@
+"""What each input is for, judged by where its values flow and never by its name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Final
+
+import onnx
+
+from ..runtime.model import all_nodes, attributes
+
+
+class Use(IntEnum):
+    """If an input has several uses, the highest decides."""
+
+    DATA = 0
+    MASK = 1
+    POSITION = 2
+    INDEX = 3
+    LAST_POSITION = 4
+    TOTAL_LENGTH = 5
+
+
+@dataclass(frozen=True)
+class Role:
+    use: Use
+    bound: int | None = None
+    """The rows of the smallest table that the input indexes."""
+
+
+_MOVES: Final = frozenset(
+    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"}
+    | {"Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+"""Ops whose results hold the values of their first operand."""
+_SHIFTS: Final = frozenset({"Add", "Sub", "Mul", "Div", "Clip", "Min", "Max"})
+_TESTS: Final = frozenset({"And", "Or", "Not", "Equal", "Greater", "Less", "CumSum", "ReduceSum"})
+_TABLES: Final = {
+    ("Gather", 1): 0,
+    ("GatherElements", 1): 0,
+    ("GatherBlockQuantized", 1): 0,
+    ("EmbedLayerNormalization", 0): 2,
+    ("EmbedLayerNormalization", 1): 4,
+    ("EmbedLayerNormalization", 8): 3,
+    ("GroupQueryAttention", 9): 7,
+    ("RotaryEmbedding", 1): 2,
+    ("RotaryEmbedding", 3): 1,
+}
+"""For an operand that holds indices, the operand that is its table."""
+_OPERANDS: Final = {
+    ("Attention", 3): Use.MASK,
+    ("EmbedLayerNormalization", 7): Use.MASK,
+    ("MultiHeadAttention", 4): Use.MASK,
+    ("GroupQueryAttention", 5): Use.LAST_POSITION,
+    ("GroupQueryAttention", 6): Use.TOTAL_LENGTH,
+    ("Sin", 0): Use.POSITION,
+    ("Cos", 0): Use.POSITION,
+}
+_FLOATS: Final = frozenset({1, 10, 11, 16})
+
+
+class Roles:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._users: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
+        self._shapes = {
+            value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+            for value in (*graph.input, *graph.value_info)
+        }
+        self._shapes.update({tensor.name: list(tensor.dims) for tensor in graph.initializer})
+        self._stored = {tensor.name for tensor in graph.initializer}
+        for node in all_nodes(graph):
+            for index, name in enumerate(node.input):
+                self._users[name].append((node, index))
+            if node.op_type == "Constant":
+                self._shapes[node.output[0]] = list(node.attribute[0].t.dims)
+                self._stored.add(node.output[0])
+            elif node.op_type in ("Cast", "Identity") or "DequantizeLinear" in node.op_type:
+                self._shapes.setdefault(node.output[0], self._shapes.get(node.input[0], []))
+
+    def of(self, value: onnx.ValueInfoProto) -> Role:
+        is_float = value.type.tensor_type.elem_type in _FLOATS
+        uses, bounds = {Use.DATA}, list[int]()
+        seen, todo = {value.name}, [(value.name, False)]
+        while todo:
+            name, shifted = todo.pop()
+            for node, index in self._users[name]:
+                if (rows := self._table_rows(node, index)) is not None:
+                    uses.add(Use.INDEX)
+                    # An offset may have been added on the way, so room is left for it.
+                    bounds.extend([max(rows // 2, 1) if shifted else rows] if rows else [])
+                    continue
+                uses.add(self._use(node, index, is_float))
+                if node.op_type == "CumSum" and not shifted and not is_float:
+                    return Role(Use.MASK)  # Positions are counted from it, and then looked up.
+                moves = node.op_type == "Concat" or (node.op_type in _MOVES and index == 0)
+                moves |= node.op_type == "Where" and index > 0
+                if moves or (not is_float and self._computes_with(node)):
+                    fresh = [result for result in node.output if result not in seen]
+                    seen.update(fresh)
+                    todo.extend((result, shifted or not moves) for result in fresh)
+        return Role(max(uses), min(bounds, default=None))
+
+    def _computes_with(self, node: onnx.NodeProto) -> bool:
+        """Whether the node may lie between positions and their table or their sines."""
+        is_outer_product = node.op_type in ("MatMul", "Einsum") and not any(
+            name in self._stored and sum(n > 1 for n in self._shapes[name]) > 1
+            for name in node.input
+        )
+        return node.op_type in _SHIFTS or is_outer_product
+
+    def _table_rows(self, node: onnx.NodeProto, index: int) -> int | None:
+        """None unless the operand holds indices; 0 if the table's size is not stated."""
+        table = _TABLES.get((node.op_type, index))
+        if table is None or (
+            node.op_type == "RotaryEmbedding" and (index == 1) == (not node.domain)
+        ):
+            return None
+        shape = self._shapes.get(node.input[table], []) if table < len(node.input) else []
+        axis: int = attributes(node).get("axis", 0)
+        return shape[axis] if -len(shape) <= axis < len(shape) else 0
+
+    def _use(self, node: onnx.NodeProto, index: int, is_float: bool) -> Use:
+        to_bool = node.op_type == "Cast" and attributes(node).get("to") == onnx.TensorProto.BOOL
+        from_constant = node.op_type == "Sub" and index == 1 and node.input[0] in self._stored
+        if to_bool or from_constant:
+            return Use.MASK
+        if is_float:
+            return Use.DATA
+        return (
+            Use.MASK if node.op_type in _TESTS else _OPERANDS.get((node.op_type, index), Use.DATA)
+        )

@@ -1,0 +1,74 @@
+"""Checks that TensorRT-RTX builds every rank, where it is installed."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+
+from ..base.errors import MeshwrightError
+from ..runtime import tensorrt_builder
+from ..runtime.model import all_nodes, attributes, read_model
+from ..runtime.plan import Plan
+
+_SHAPE_TENSOR_SIZE: Final = 8
+_MESSAGE_LENGTH: Final = 700
+
+
+def is_installed() -> bool:
+    return find_spec(tensorrt_builder.PACKAGE) is not None
+
+
+def check_builds(plan: Plan, feeds: Sequence[Mapping[str, Any]]) -> str:
+    """Build each rank for shapes that span `feeds`, and say what was shown."""
+    if not is_installed():
+        return "skipped the TensorRT build: install meshwright[tensorrt] to check it"
+    nodes = list(all_nodes(read_model(plan.ranks[0]).graph))
+    if any(node.op_type == "AttentionPlugin" for node in nodes):
+        return "skipped the TensorRT build: AttentionPlugin needs TensorRT Edge-LLM's library"
+    spread = any(n.op_type == "Attention" and attributes(n).get("nb_rank", 1) > 1 for n in nodes)
+    for path, rank in {path: rank for rank, path in enumerate(plan.ranks)}.items():
+        parts = [{name: plan.part(name, a, rank) for name, a in each.items()} for each in feeds]
+        if faults := build(path, parts, parse_only=spread):
+            reason = " ".join("; ".join(faults).split())[:_MESSAGE_LENGTH]
+            raise MeshwrightError(f"verification failed: TensorRT refuses {path.name}: {reason}")
+    if spread:
+        return "TensorRT-RTX parsed every rank; it cannot build multi-device Attention"
+    return f"TensorRT-RTX built every rank for {tensorrt_builder.ARCHITECTURE}; none ran on a GPU"
+
+
+def build(path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = False) -> list[str]:
+    """The faults that the builder finds in one model."""
+
+    def span(rows: Sequence[Any]) -> list[list[int]]:
+        return [np.min(rows, axis=0).tolist(), np.max(rows, axis=0).tolist()]
+
+    arrays = {name: [np.asarray(each[name]) for each in feeds] for name in feeds[0]}
+    request = {
+        "model": str(path.absolute()),
+        "parse_only": parse_only,
+        "shapes": {name: span([a.shape for a in row]) for name, row in arrays.items()},
+        "values": {
+            name: span([a.reshape(-1) for a in row])
+            for name, row in arrays.items()
+            if row[0].dtype.kind == "i"
+            and row[0].size <= _SHAPE_TENSOR_SIZE
+            and all(a.shape == row[0].shape for a in row)
+        },
+    }
+    command = [sys.executable, "-P", tensorrt_builder.__file__]
+    done = subprocess.run(
+        command, input=json.dumps(request), capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode < 0:
+        return [f"the builder crashed with signal {-done.returncode}"]
+    try:
+        return json.loads(done.stdout.splitlines()[-1])
+    except (IndexError, ValueError):
+        return [f"the builder did not run: {(done.stderr.splitlines() or [''])[-1]}"]

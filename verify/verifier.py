@@ -1,0 +1,135 @@
+"""Connects verification to a model in the compiler's hands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base.errors import MeshwrightError
+from ..ir.graph import graphs
+from ..lowering.legalize import Target
+from ..lowering.saving import save_onnx
+from ..runtime.model import read_model
+from ..runtime.plan import Plan
+from ..runtime.session import LoadError
+from .comparison import rounds_activations
+from .divergence import explain
+from .files import Eager, Verification, VerificationError, verify_files
+
+if TYPE_CHECKING:
+    from ..api.model import Model
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """Checks what was made of `model` against the source that it was read from."""
+
+    model: Model
+    target: Target = "onnx"
+    inputs: Path | Mapping[str, Any] | None = None
+    tolerance: float | None = None
+
+    def check_module(self) -> Verification:
+        """Write the model as it is now to a temporary folder, and check those files."""
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            module = self.model.module.clone()
+            return self.check_files(self._write(module, Path(folder, "model.onnx"), self.target))
+
+    def check_files(self, entry: Path) -> Verification:
+        """Check a plan or model. A failure says where the results first diverge."""
+        try:
+            found = self._check_files(entry)
+        except VerificationError as error:
+            if error.check is not None:
+                try:
+                    lines = explain(self.model, self.target, error.check)
+                except MeshwrightError as obstacle:
+                    lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
+                error.message = "\n  ".join([error.message, *lines])
+            raise
+        return replace(found, notes=(*found.notes, *self._check_exact_part(entry)))
+
+    def _check_exact_part(self, entry: Path) -> list[str]:
+        """A lossy pass needs a wide tolerance, which must not hide a fault in what follows it."""
+        history = self.model.history
+        count = max((i + 1 for i, (each, _) in enumerate(history) if each.lossy), default=0)
+        if not count or (count == len(history) and self.target == "onnx"):
+            return []
+        replay, name = type(self.model)(self.model.source), history[count - 1][0].name
+        for instance, session in history[:count]:
+            replay.apply(instance, session.settings())
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            rounded = self._write(replay.module, Path(folder, "rounded.onnx"), "onnx")
+            reference = Plan.read(rounded)
+            if rounds_activations(read_model(reference.ranks[0]).graph):
+                return []  # There, a changed order of summation alone moves the results.
+            try:
+                found = verify_files(Plan.read(entry), reference, inputs=self.inputs)
+            except VerificationError as error:
+                error.message += f"\n  against the model as {name} left it, which it should equal"
+                raise
+        return [
+            f"against the model as {name} left it: largest error {found.error:.1e}, "
+            f"tolerance {found.tolerance:g}"
+        ]
+
+    def _check_files(self, entry: Path) -> Verification:
+        """Check a plan or model: against an ONNX source as it is on disk, else as it lowers."""
+        written, source = Plan.read(entry), self.model.source
+        notes: tuple[str, ...] = ()
+        if source.text is None and source.path and source.path.suffix.lower() == ".onnx":
+            if any(path.exists() and path.samefile(source.path) for path in written.ranks):
+                raise MeshwrightError(f"cannot verify {entry}: it is the source model itself")
+            try:
+                return self._compare(written, Plan.of_model(source.path))
+            except LoadError as error:
+                notes = (f"against the source as imported, without passes: {error.message}",)
+        with TemporaryDirectory(prefix="meshwright-") as folder:
+            lowered = self._write(source.read(), Path(folder, "source.onnx"), "onnx")
+            try:
+                found = self._compare(written, Plan.read(lowered))
+            except LoadError as error:
+                raise MeshwrightError(
+                    f"cannot verify against the source: {error.message}"
+                ) from None
+        return replace(found, notes=(*notes, *found.notes))
+
+    def _compare(self, written: Plan, source: Plan) -> Verification:
+        eager, notes = self._eager()
+        found = verify_files(
+            written,
+            source,
+            inputs=self.inputs,
+            tolerance=self.tolerance,
+            lossy=any(instance.lossy for instance, _ in self.model.history),
+            eager=eager,
+            target=self.target,
+        )
+        return replace(found, notes=(*notes, *found.notes))
+
+    def _eager(self) -> tuple[Eager | None, list[str]]:
+        """torch's own kernels for a torch source, or else a note of why they cannot run it."""
+        program = self.model.source.torch_program()
+        if program is None:
+            return None, []
+        if program.communicates:
+            reason = "torch would need a process for each rank"
+        elif find_spec("torch") is None:
+            reason = "torch is not installed"
+        else:
+            from ..frontend.fx.eager import eager_reference, undefined_op
+
+            if (missing := undefined_op(program)) is None:
+                outputs = graphs(self.model.source.read())[0].terminator.names
+                return eager_reference(program, outputs), []
+            reason = f"torch lacks {missing} here"
+        return None, [f"against the source as imported, without passes: {reason}"]
+
+    def _write(self, module: ModuleOp, output: Path, target: Target) -> Path:
+        return save_onnx(module, output, target, self.model.files, self.model.source.path)
