@@ -6,8 +6,8 @@ import re
 import textwrap
 from pathlib import Path
 
-from meshwright.dialects.tensor.factors import has_row
 from meshwright.dialects.tensor.standard import OnnxOp
+from meshwright.ir.factors import has_row
 from meshwright.ir.op import DIALECTS, OPS, find_op
 from meshwright.passes import PASSES, find_pass
 from meshwright.rewrite.pipeline import describe_type, format_value, option_types

@@ -12,8 +12,9 @@ from xdsl.ir import Block, Region, SSAValue
 from ..base.dims import Dim
 from ..base.dtypes import DType
 from ..base.weights import Dense, Weight
-from ..dialects.tensor.factors import infer
+from ..dialects.tensor import factors as factors
 from ..dialects.tensor.standard import create_op
+from .inference import infer
 from .op import Op
 from .types import UNKNOWN, ValueType, dtype_of, set_type, shape_of, tensor
 from .values import set_name

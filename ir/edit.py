@@ -8,8 +8,8 @@ from typing import Any, Final, cast
 from xdsl.ir import Block, SSAValue, Use
 
 from ..base.dims import Expr, as_symbol, symbols
-from ..dialects.tensor.factors import has_row
 from ..dialects.tensor.standard import CustomOp
+from .factors import has_row
 from .graph import GraphOp, block_ops, walk
 from .op import Op
 from .types import shape_of

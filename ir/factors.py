@@ -22,7 +22,7 @@ class Role(Enum):
     PARALLEL = "parallel"
     """It computes that part of the results."""
     REDUCED = "reduced"
-    """Its results are partial, and `Rule.reduction` combines them."""
+    """Its results are partial, and `FactorMap.reduction` combines them."""
     POSITIONAL = "positional"
     """As parallel, but the op must be told which positions it has (a causal mask)."""
     LOOKUP = "lookup"
@@ -61,7 +61,7 @@ Layout: TypeAlias = Sequence[Axis]
 
 
 @dataclass(slots=True)
-class Rule:
+class FactorMap:
     """How the dims of one op's operands relate to those of its results.
 
     `operands` lines up with `op.inputs`; an operand whose layout is None or missing is needed
@@ -82,28 +82,28 @@ class Rule:
     """Attributes that hold the size of some factors, such as a number of heads."""
     is_matmul: bool = False
 
-    def mark(self, role: Role, axes: Iterable[Axis]) -> Rule:
+    def mark(self, role: Role, axes: Iterable[Axis]) -> FactorMap:
         for axis in axes:
             for factor in factors_in(axis):
                 factor.role = role
         return self
 
-    def whole(self, *axes: int) -> Rule:
+    def whole(self, *axes: int) -> FactorMap:
         """Mark axes of the first operand as needed whole."""
         layout = self.operands[0] or ()
         return self.mark(Role.WHOLE, (layout[axis] for axis in axes))
 
 
-class NoRuleError(Exception):
+class NoFactorsError(Exception):
     """Too little is known about this op to give it a rule: all its operands are needed whole."""
 
 
-Row: TypeAlias = Callable[[Op], Rule]
+Row: TypeAlias = Callable[[Op], FactorMap]
 _ROWS: Final[dict[str, Row]] = {}
 
 
-def factors(*kinds: str) -> Callable[[Row], Row]:
-    """Register a row. It raises `NoRuleError` to decline, and `op.error` if the op is invalid."""
+def factors_for(*kinds: str) -> Callable[[Row], Row]:
+    """Register a row. It raises `NoFactorsError` to decline, and `op.error` for an invalid op."""
 
     def register(row: Row) -> Row:
         _ROWS.update(dict.fromkeys(kinds, row))
@@ -116,11 +116,11 @@ def has_row(kind: str) -> bool:
     return kind in _ROWS
 
 
-def rule_of(op: Op) -> Rule | None:
+def factors_of(op: Op) -> FactorMap | None:
     row = _ROWS.get(op.kind)
     try:
         return row(op) if row else None
-    except NoRuleError:
+    except NoFactorsError:
         return None
 
 
@@ -145,7 +145,7 @@ def ranked(value: SSAValue | None) -> Shape:
     """The shape of an operand whose rank the row needs."""
     shape = None if value is None else shape_of(value)
     if shape is None:
-        raise NoRuleError
+        raise NoFactorsError
     return shape
 
 
@@ -193,7 +193,7 @@ def aligned(shape: Shape, target: Layout) -> list[Axis]:
     A dim that might be 1 at run time, but is not known to be, makes its factors whole.
     """
     if len(shape) > len(target):
-        raise NoRuleError
+        raise NoFactorsError
     layout: list[Axis] = []
     for dim, axis in zip(shape, target[len(target) - len(shape) :], strict=True):
         size = size_of(axis)

@@ -8,7 +8,7 @@ from typing import Final, TypeAlias
 from ..base.dtypes import DType
 from ..dialects.tensor.onnx_inference import infer_with_onnx
 from ..dialects.tensor.standard import ConstantOp, OnnxOp
-from .factors import Rule, rule_of, size_of
+from .factors import FactorMap, factors_of, size_of
 from .op import Op
 from .signature import parameter_at
 from .types import NONE, UNKNOWN, ValueType, dtype_of, tensor, value_type
@@ -34,18 +34,22 @@ def infer(op: Op) -> list[ValueType]:
     found: list[ValueType] = []
     if op.kind in _TYPE_ROWS:
         found = _TYPE_ROWS[op.kind](op)
-    elif (rule := rule_of(op)) is not None:
-        for index, layout in enumerate(rule.results[: len(op.results)]):
+    elif (factors := factors_of(op)) is not None:
+        for index, layout in enumerate(factors.results[: len(op.results)]):
             shape = None if layout is None else map(size_of, layout)
-            found.append(tensor(_dtype(op, rule, index), shape))
+            found.append(tensor(_dtype(op, factors, index), shape))
     elif isinstance(op, OnnxOp):
         found = infer_with_onnx(op) or [tensor(_dtype(op, None, 0), None)]
     found = [*found, *[UNKNOWN] * len(op.results)]
     return [NONE if r.type is NONE else t for r, t in zip(op.results, found, strict=False)]
 
 
-def _dtype(op: Op, rule: Rule | None, index: int) -> DType:
-    if rule is not None and index < len(rule.dtypes) and (given := rule.dtypes[index]) is not None:
+def _dtype(op: Op, factors: FactorMap | None, index: int) -> DType:
+    if (
+        factors is not None
+        and index < len(factors.dtypes)
+        and (given := factors.dtypes[index]) is not None
+    ):
         return given
     signature = op.signature()
     result = parameter_at(signature.results, index)

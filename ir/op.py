@@ -15,7 +15,7 @@ from ..base.errors import MeshwrightError, Place
 from ..base.nominal import Nominal
 from .signature import AttributeSpec, Signature
 from .types import ValueType
-from .values import Literal, freeze, name_of
+from .values import ValueAttr, freeze, name_of
 
 if TYPE_CHECKING:
     from xdsl.parser import Parser
@@ -83,7 +83,7 @@ class Op(Operation, metaclass=Nominal):
         for key, value in attributes.items() if attributes else ():
             op.set_attr(key, value)
         if regions:
-            op.properties["regions"] = Literal(tuple(regions))
+            op.properties["regions"] = ValueAttr(tuple(regions))
         return op
 
     @property
@@ -105,16 +105,16 @@ class Op(Operation, metaclass=Nominal):
         if len(present) != len(inputs):
             end = max((i for i, value in enumerate(inputs) if value is not None), default=0)
             if absent := tuple(i for i in range(end) if inputs[i] is None):
-                self.properties["absent"] = Literal(absent)
+                self.properties["absent"] = ValueAttr(absent)
 
     def prop(self, name: str, default: Any = None) -> Any:
         found = self.properties.get(name)
-        return found.data if type(found) is Literal else default
+        return found.data if type(found) is ValueAttr else default
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute's value, else the signature's default for it, else `default`."""
         found = self.attributes.get(name)
-        if type(found) is Literal:
+        if type(found) is ValueAttr:
             return found.data
         spec = self.signature().attributes.get(name)
         return default if spec is None or spec.default is None else spec.default
@@ -122,7 +122,7 @@ class Op(Operation, metaclass=Nominal):
     @property
     def attrs(self) -> dict[str, Any]:
         """The attributes that are written out, without defaults."""
-        return {k: v.data for k, v in self.attributes.items() if isinstance(v, Literal)}
+        return {k: v.data for k, v in self.attributes.items() if isinstance(v, ValueAttr)}
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute, or with None remove it."""
@@ -131,7 +131,7 @@ class Op(Operation, metaclass=Nominal):
             return
         if name in _DTYPE_ATTRIBUTES and type(value) is int and 0 <= value < len(DType):
             value = DType(value) if name in self.signature().attributes else value
-        self.attributes[name] = Literal(freeze(value))
+        self.attributes[name] = ValueAttr(freeze(value))
 
     @property
     def named_regions(self) -> dict[str, Region]:

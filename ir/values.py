@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Literal(Data[Any]):
+class ValueAttr(Data[Any]):
     """Every attribute of every op.
 
     It holds an int, a float (of ONNX's 32 bits), a string, a `DType`, a dim, a type, a `Weight`,
@@ -36,7 +36,7 @@ class Literal(Data[Any]):
         return _identity(self.data)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Literal) and self._key == other._key
+        return isinstance(other, ValueAttr) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)

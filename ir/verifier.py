@@ -13,14 +13,14 @@ from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
 from ..base.weights import Weight
 from ..dialects.memory import uses_memory, verify_memory
-from ..dialects.tensor.factors import infer
 from ..dialects.tensor.standard import ConstantOp, CustomOp, OnnxOp
 from .graph import GraphOp, ReturnOp, block_ops
+from .inference import infer
 from .op import Op
 from .signature import Parameter, parameter_at
 from .size_checks import check_sizes
 from .types import NONE, ContainerType, TensorType, ValueType, shape_of, type_of, value_type
-from .values import Literal, name_of
+from .values import ValueAttr, name_of
 
 MAX_RANKS: Final = 4096
 
@@ -185,7 +185,7 @@ def _check_signature(op: Op) -> None:
         if spec is None and not signature.open:
             known = ", ".join(signature.attributes) or "none"
             raise op.error(f'no attribute "{name}" (it has: {known})')
-        if not isinstance(value, Literal):
+        if not isinstance(value, ValueAttr):
             raise op.error(f'attribute "{name}" must be written #onnx.value<...>')
         if spec is not None and not _has_kind(value.data, spec.kind):
             raise op.error(f'attribute "{name}" must be of type {spec.kind}')

@@ -16,7 +16,7 @@ from ..base.errors import MeshwrightError, Place
 from ..base.weights import Leaf, Stored, Weight
 from .graph import walk
 from .op import Op
-from .values import Literal
+from .values import ValueAttr
 
 _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
 
@@ -46,7 +46,7 @@ def replace_leaves(value: Any, replace: Callable[[Leaf], Leaf]) -> Any:
 def module_leaves(module: ModuleOp) -> Iterator[tuple[Op, Leaf]]:
     for op in walk(module.body.block):
         for attribute in op.attributes.values():
-            if isinstance(attribute, Literal):
+            if isinstance(attribute, ValueAttr):
                 for leaf in leaves(attribute.data):
                     yield op, leaf
 

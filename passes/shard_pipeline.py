@@ -12,7 +12,7 @@ from ..ir.edit import merge_duplicates, remove_dead, replace
 from ..ir.graph import GraphOp, walk
 from ..ir.verifier import MAX_RANKS
 from ..rewrite.passes import Pass, Session
-from .analysis.graph_facts import Program
+from .analysis.graph_facts import GraphFacts
 from .canonicalize import Canonicalize
 from .hints.apply import Hints
 from .hints.emit import describe
@@ -87,7 +87,7 @@ class ShardingPass(Pass):
             raise MeshwrightError(f"{self.name}: {graph.mesh.ranks} ranks exceed {MAX_RANKS}")
         if session.emitted_hints is not None:
             fused = self.fuses_communication
-            found = hints.data if hints else describe(Program(graph, axis), fused=fused)
+            found = hints.data if hints else describe(GraphFacts(graph, axis), fused=fused)
             session.emitted_hints.append(format_hints(found))
         if hints is not None:
             hints.set_group(graph, ranks)

@@ -86,7 +86,7 @@ class MissingKernel(LoadError):
     """onnxruntime knows an op, but not for these element types."""
 
 
-class Session:
+class OrtSession:
     """`model` is a file, or a message whose external weights lie in `folder`."""
 
     def __init__(self, model: onnx.ModelProto | Path, folder: Path, settings: Settings) -> None:

@@ -17,7 +17,7 @@ from ..base.errors import MeshwrightError, Place
 from .collectives import Collective
 from .model import attributes, label, read_tensor
 from .references import Kernel
-from .session import MissingKernel, Session, Settings
+from .session import MissingKernel, OrtSession, Settings
 from .widening import widen
 
 Values: TypeAlias = dict[str, Any]
@@ -100,7 +100,7 @@ class Segment(Step):
 
     whole_file: bool = False
     """Whether this is the entire model, which onnxruntime then reads as it lies on disk."""
-    sessions: dict[object, Session] = field(default_factory=dict[object, Session])
+    sessions: dict[object, OrtSession] = field(default_factory=dict[object, OrtSession])
 
     def run(self, source: Source, values: Mapping[str, Any]) -> Values:
         if not self.writes:
@@ -115,15 +115,15 @@ class Segment(Step):
             source.containers.update(self.sessions[key].container_types())
         return self.sessions[key].run(feeds)
 
-    def _open(self, source: Source, feeds: Mapping[str, Any]) -> Session:
+    def _open(self, source: Source, feeds: Mapping[str, Any]) -> OrtSession:
         folder, settings = source.path.parent, source.settings
         try:
             model = source.path if self.whole_file else self._model(source, feeds)
-            return Session(model, folder, settings)
+            return OrtSession(model, folder, settings)
         except MissingKernel:
             if (wider := widen(self._model(source, feeds))) is None:
                 raise
-            return Session(wider, folder, settings)
+            return OrtSession(wider, folder, settings)
 
     def _model(self, source: Source, feeds: Mapping[str, Any]) -> onnx.ModelProto:
         model = onnx.ModelProto(ir_version=max(source.model.ir_version, 4))

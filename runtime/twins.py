@@ -15,7 +15,7 @@ from .steps import Segment, Source, Step, Values
 
 
 @dataclass(kw_only=True)
-class Twin(Segment):
+class SharedSession(Segment):
     """A segment that runs in the session of an earlier one."""
 
     first: Segment
@@ -79,7 +79,7 @@ def share_sessions(steps: Sequence[Step], source: Source, moved: Collection[str]
         if isinstance(step, Segment) and _is_shareable(step):
             first = firsts.setdefault(_structure(step, source, moved), step)
             if first is not step:
-                step = Twin(
+                step = SharedSession(
                     step.position, step.nodes, step.reads, step.writes, step.frees, first=first
                 )
         shared.append(step)

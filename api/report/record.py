@@ -15,7 +15,7 @@ from ...base.dims import Dim, on_rank, substitute, symbols
 from ...dialects.collective.ops import MeshOp, communicates
 from ...ir.graph import GraphOp, graphs, walk
 from ...ir.types import type_of
-from ...passes.analysis.graph_facts import Program
+from ...passes.analysis.graph_facts import GraphFacts
 from ...passes.sharding.summary import weight_bytes
 from ...rewrite.passes import Session
 
@@ -53,7 +53,7 @@ class Recorder:
     def start(self, module: ModuleOp) -> None:
         for graph in graphs(module)[:1]:
             self.bytes_before = max(weight_bytes(graph))
-            self.matmuls = [op.label for op in Program(graph, "tp").weight_index]
+            self.matmuls = [op.label for op in GraphFacts(graph, "tp").weight_index]
 
     @contextmanager
     def running(self, name: str, module: ModuleOp, session: Session) -> Generator[None]:

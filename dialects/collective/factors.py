@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import cast
 
-from ...ir.factors import Factor, Role, Rule, axis_of, factors, fresh, ranked
+from ...ir.factors import Factor, FactorMap, Role, axis_of, factors_for, fresh, ranked
 from ...ir.op import Op
 from .ops import MeshOp
 
 
-@factors("collective.all_reduce", "collective.broadcast", "collective.shard")
-def _unchanged(op: Op) -> Rule:
+@factors_for("collective.all_reduce", "collective.broadcast", "collective.shard")
+def _unchanged(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
-    return Rule([layout], [layout])
+    return FactorMap([layout], [layout])
 
 
-def _resized(op: Op, divided: str | None, joined: str | None) -> Rule:
+def _resized(op: Op, divided: str | None, joined: str | None) -> FactorMap:
     source, ranks = fresh(ranked(op.operands[0])), cast("MeshOp", op).ranks
     result = list(source)
     for attribute in filter(None, (divided, joined)):
@@ -28,19 +28,19 @@ def _resized(op: Op, divided: str | None, joined: str | None) -> Rule:
         elif size is not None:
             size = size * ranks
         source[axis].role, result[axis] = Role.WHOLE, Factor(size, Role.WHOLE)
-    return Rule([source], [result])
+    return FactorMap([source], [result])
 
 
-@factors("collective.all_gather")
-def _gather(op: Op) -> Rule:
+@factors_for("collective.all_gather")
+def _gather(op: Op) -> FactorMap:
     return _resized(op, None, "axis")
 
 
-@factors("collective.reduce_scatter", "collective.slice")
-def _scatter(op: Op) -> Rule:
+@factors_for("collective.reduce_scatter", "collective.slice")
+def _scatter(op: Op) -> FactorMap:
     return _resized(op, "axis", None)
 
 
-@factors("collective.all_to_all")
-def _all_to_all(op: Op) -> Rule:
+@factors_for("collective.all_to_all")
+def _all_to_all(op: Op) -> FactorMap:
     return _resized(op, "split_axis", "concat_axis")

@@ -10,6 +10,7 @@ from ...base.dims import ceil_div, differ
 from ...base.errors import MeshwrightError
 from ...base.groups import Groups
 from ...ir.graph import GraphOp, graph_of, walk
+from ...ir.inference import result_types
 from ...ir.op import Op, define_op
 from ...ir.signature import AttributeSpec
 from ...ir.types import (
@@ -24,7 +25,6 @@ from ...ir.types import (
 )
 from ...ir.values import name_of
 from ..collective.ops import MeshOp
-from ..tensor.factors import result_types
 from .slots import CONTEXTS
 
 ROLES: Final = ("weight", "optimizer", "accumulator", "dual", "activation")

@@ -8,17 +8,17 @@ from ...base.dtypes import DType
 from ...ir.factors import (
     Axis,
     Factor,
+    FactorMap,
     Layout,
     Role,
-    Rule,
     Sum,
     aligned,
     axis_of,
     broadcast_shapes,
-    factors,
+    factors_for,
+    factors_of,
     fresh,
     ranked,
-    rule_of,
     size_of,
 )
 from ...ir.inference import result_types
@@ -80,32 +80,32 @@ def _result_dtype(op: Op) -> DType:
     return DType.F32 if scale in (DType.F8E8M0, DType.F8E4M3FN) else scale
 
 
-@factors("quant.quantize", "quant.dequantize")
-def _apply_scales(op: Op) -> Rule:
+@factors_for("quant.quantize", "quant.dequantize")
+def _apply_scales(op: Op) -> FactorMap:
     data, scales = _layouts(op)
     parameters = [_fit(op, ranked(value), scales) for value in op.operands[1:]]
-    return Rule([data, *parameters], [data], [_result_dtype(op)])
+    return FactorMap([data, *parameters], [data], [_result_dtype(op)])
 
 
 @result_types("quant.quantize", "quant.dequantize")
 def _same_shape(op: Op) -> list[ValueType]:
-    rule_of(op)  # Raises if the scales do not fit.
+    factors_of(op)  # Raises if the scales do not fit.
     return [tensor(_result_dtype(op), shape_of(op.operands[0]))]
 
 
-@factors("quant.scale")
-def _scale(op: Op) -> Rule:
-    rule = elementwise(op)
-    rule.results = [rule.results[0]] * len(op.results)
-    rule.dtypes = [dtype_of(op.operands[0]), op.attr("to")]
-    return rule
+@factors_for("quant.scale")
+def _scale(op: Op) -> FactorMap:
+    factors = elementwise(op)
+    factors.results = [factors.results[0]] * len(op.results)
+    factors.dtypes = [dtype_of(op.operands[0]), op.attr("to")]
+    return factors
 
 
-@factors("quant.quantize_blocks")
-def _quantize_blocks(op: Op) -> Rule:
+@factors_for("quant.quantize_blocks")
+def _quantize_blocks(op: Op) -> FactorMap:
     data, scales = _layouts(op)
     upper = [ranked(value) for value in op.operands[1:]]
     if any(dims.differ(dims.product(shape), 1) for shape in upper):
         raise op.error("the tensor scale must be one number")
     scalars: list[Layout] = [[()] * len(shape) for shape in upper]
-    return Rule([data, *scalars], [data, scales], [op.attr("to"), op.attr("scale_type")])
+    return FactorMap([data, *scalars], [data, scales], [op.attr("to"), op.attr("scale_type")])

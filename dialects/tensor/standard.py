@@ -19,7 +19,7 @@ from ...base.weights import Weight
 from ...ir.op import OPS, Op, define_op, find_op
 from ...ir.signature import AttributeSpec, Signature, from_schema
 from ...ir.types import ValueType, shape_of, type_of
-from ...ir.values import Literal, depends_on_rank
+from ...ir.values import ValueAttr, depends_on_rank
 
 SMALL_CONSTANT_BYTES: Final = 1024
 """Constants up to this size may be read while compiling."""
@@ -106,7 +106,7 @@ def create_op(
         raise KeyError(f"no op named {kind}")
     op = cls.make(inputs, types, attributes, regions)
     if cls is CustomOp:
-        op.properties["kind"] = Literal(kind)
+        op.properties["kind"] = ValueAttr(kind)
     return op
 
 

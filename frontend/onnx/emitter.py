@@ -12,13 +12,13 @@ from ...base import dims
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
-from ...dialects.tensor.factors import infer
 from ...dialects.tensor.fold import fold
 from ...dialects.tensor.fold.equalities import Facts
 from ...dialects.tensor.fold.shapes import SHAPE_OPERAND, proven_types, without_shape
 from ...dialects.tensor.standard import create_op, dims_of, producer
 from ...ir.builder import Builder, Operand
 from ...ir.edit import erase
+from ...ir.inference import infer
 from ...ir.op import Op
 from ...ir.types import NONE, UNKNOWN, TensorType, ValueType, set_type, tensor, value_type
 from ...ir.verifier import verify_op

@@ -12,8 +12,8 @@ from xdsl.ir import Region, SSAValue
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
-from ...dialects.tensor.factors import has_row
 from ...dialects.tensor.standard import CustomOp, array_of, producer
+from ...ir.factors import has_row
 from ...ir.graph import GraphOp, ReturnOp, named_block
 from ...ir.op import Op
 from ...ir.types import UNKNOWN, TensorType, ValueType, tensor, value_type

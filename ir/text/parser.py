@@ -30,7 +30,7 @@ from ...base.errors import MeshwrightError, Place
 from .. import graph as _graph  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from ..op import OPS, find_op
 from ..types import ContainerType, TensorType, ValueType
-from ..values import Literal, set_name
+from ..values import ValueAttr, set_name
 from .grammar import MAX_NESTING, Grammar, unquote
 
 _SIMPLE_TYPE: Final = re.compile(r'\w+\[[^\]\["/]*\](?!\s*shard\b)')
@@ -53,7 +53,7 @@ class ModuleParser(Parser):
     def __init__(self, text: str, file: str, folder: Path, first_line: int) -> None:
         context = Context()
         context.load_dialect(Builtin)
-        attributes: tuple[type[Attribute], ...] = (TensorType, ContainerType, Literal)
+        attributes: tuple[type[Attribute], ...] = (TensorType, ContainerType, ValueAttr)
         for attribute in attributes:
             context.load_attr_or_type(attribute)
         super().__init__(context, "", file)

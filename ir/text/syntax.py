@@ -15,7 +15,7 @@ from ...dialects.tensor.standard import ConstantOp, CustomOp
 from ..graph import GraphOp, ReturnOp
 from ..op import Op
 from ..types import UNKNOWN, TensorType, ValueType, type_of, value_type
-from ..values import Literal, name_of
+from ..values import ValueAttr, name_of
 from .grammar import Grammar
 from .literals import format_key, format_mapping, format_type, format_weight
 from .parser import ModuleParser
@@ -73,7 +73,7 @@ def parse_op(cls: type[OpT], parser: Parser) -> OpT:
         regions[name] = parser.body(_parse_arguments(parser))
     op = cls.make(inputs, types, attributes, regions)
     if kind is not None:
-        op.properties["kind"] = Literal(kind)
+        op.properties["kind"] = ValueAttr(kind)
     return op
 
 

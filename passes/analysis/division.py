@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from ...base.dims import Dim
-from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Rule, Sum
-from ...ir.factors import factors_in, size_of
+from ...ir.factors import Axis, Factor, FactorMap, Layout, Role, Sum, factors_in, size_of
 from ...ir.op import Op
 from ...ir.sharding import Cut
 from . import cuts
 from .cuts import Cuts
 
-SILENT: Final = frozenset({Role.PARALLEL, Role.POSITIONAL})
+LOCAL_ROLES: Final = frozenset({Role.PARALLEL, Role.POSITIONAL})
 """The roles that can be divided without communication."""
-ANY_ROLE: Final = SILENT | {Role.REDUCED, Role.LOOKUP, Role.STATISTIC}
+ANY_ROLE: Final = LOCAL_ROLES | {Role.REDUCED, Role.LOOKUP, Role.STATISTIC}
 
 REWRITTEN_KINDS: Final[set[str]] = set()
 """The ops that `local_ops` can rewrite, as a positional, lookup or statistic factor needs."""
@@ -38,7 +37,7 @@ class BlockedError(Exception):
 @dataclass(slots=True)
 class Division:
     op: Op
-    rule: Rule
+    factors: FactorMap
     ranks: int
     parts: dict[Factor, Cut] = field(default_factory=dict[Factor, Cut])
     needs: list[Cuts] = field(default_factory=list[Cuts])
@@ -53,7 +52,9 @@ class Division:
     @property
     def partial(self) -> str | None:
         """The reduction that the results await."""
-        return None if self.roles.isdisjoint((Role.REDUCED, Role.LOOKUP)) else self.rule.reduction
+        return (
+            None if self.roles.isdisjoint((Role.REDUCED, Role.LOOKUP)) else self.factors.reduction
+        )
 
     def local_size(self, axis: Axis, mesh_axis: str) -> Dim | None:
         cut = self.compose(axis)
@@ -116,13 +117,13 @@ class Division:
             rewritten = factor.role in (Role.PARALLEL, Role.REDUCED) or op.kind in REWRITTEN_KINDS
             if factor.role not in allowed or not rewritten:
                 raise BlockedError(op, f"needs all {factor.size} elements of that dim together")
-        if not roles <= SILENT:
+        if not roles <= LOCAL_ROLES:
             if len(roles) > 1 or not cuts.is_partition(list(self.parts.values())):
                 raise BlockedError(op, "sums over parts that overlap")
             if Role.LOOKUP in roles and not all(map(_is_consecutive, self.parts.values())):
                 raise BlockedError(op, "looks up rows that are not consecutive on a rank")
-        self.needs = self._all(self.rule.operands, op.inputs)
-        self.gives = self._all(self.rule.results, op.results)
+        self.needs = self._all(self.factors.operands, op.inputs)
+        self.gives = self._all(self.factors.results, op.results)
         return self
 
     def _all(self, layouts: Sequence[Layout | None], values: Sequence[object]) -> list[Cuts]:
@@ -145,34 +146,37 @@ def layout_at(layouts: Sequence[Layout | None], index: int) -> Layout | None:
     return layouts[index] if index < len(layouts) else None
 
 
-def _start(op: Op, rule: Rule | None, ranks: int) -> Division:
-    if rule is None:
+def _start(op: Op, factors: FactorMap | None, ranks: int) -> Division:
+    if factors is None:
         raise BlockedError(op, "has no rule for dividing it", final=True)
-    return Division(op, rule, ranks)
+    return Division(op, factors, ranks)
 
 
 def push(
-    op: Op, rule: Rule | None, ranks: int, index: int, held: Cuts, allowed: Iterable[Role]
+    op: Op, factors: FactorMap | None, ranks: int, index: int, held: Cuts, allowed: Iterable[Role]
 ) -> Division:
-    division = _start(op, rule, ranks)
-    division.spread(layout_at(division.rule.operands, index), held)
+    division = _start(op, factors, ranks)
+    division.spread(layout_at(division.factors.operands, index), held)
     return division.finish(allowed)
 
 
 def pull(
     op: Op,
-    rule: Rule | None,
+    factors: FactorMap | None,
     ranks: int,
     wanted: Sequence[tuple[int, Cuts]],
     allowed: Iterable[Role],
 ) -> Division:
-    division = _start(op, rule, ranks)
+    division = _start(op, factors, ranks)
     for index, need in wanted:
-        division.spread(layout_at(division.rule.results, index), need)
+        division.spread(layout_at(division.factors.results, index), need)
     if len(wanted) > 1:
         # Results share factors, and one that any of them needs whole cannot be divided.
         for index, need in wanted:
-            own, layout = _start(op, rule, ranks), layout_at(division.rule.results, index) or ()
+            own, layout = (
+                _start(op, factors, ranks),
+                layout_at(division.factors.results, index) or (),
+            )
             own.spread(layout, need)
             for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
                 division.parts.pop(factor, None)
@@ -181,8 +185,8 @@ def pull(
     return division.finish(allowed)
 
 
-def narrowed(op: Op, rule: Rule | None, ranks: int, index: int) -> Cuts:
+def narrowed(op: Op, factors: FactorMap | None, ranks: int, index: int) -> Cuts:
     """The least that an op which is not divided reads of an operand: a Slice skips some."""
-    if rule is None or op.kind not in REWRITTEN_KINDS:
+    if factors is None or op.kind not in REWRITTEN_KINDS:
         return ()
-    return Division(op, rule, ranks).cuts_of(layout_at(rule.operands, index), narrow=True)
+    return Division(op, factors, ranks).cuts_of(layout_at(factors.operands, index), narrow=True)

@@ -9,9 +9,9 @@ from typing import cast
 from xdsl.ir import SSAValue
 
 from ...base.dims import estimate
-from ...dialects.tensor.factors import Role, Rule, has_row, rule_of
 from ...dialects.tensor.standard import ConstantOp, producer, users
 from ...ir.edit import is_repeatable
+from ...ir.factors import FactorMap, Role, factors_of, has_row
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.types import shape_of, type_of
@@ -19,26 +19,26 @@ from .cuts import Cuts
 from .division import BlockedError, Division, pull, push
 
 
-class Program:
+class GraphFacts:
     """A graph about to be divided over one mesh axis."""
 
     def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
         self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.mesh.axes.get(mesh_axis, 1)
         self.ops = graph.ops
         self.order = {op: index for index, op in enumerate(self.ops)}
-        self._rules: dict[Op, Rule | None] = {}
+        self._factors: dict[Op, FactorMap | None] = {}
         # Layers repeat themselves, so ops of one form share their rule and what follows from it.
-        self._forms: dict[Hashable, Rule | None] = {}
+        self._forms: dict[Hashable, FactorMap | None] = {}
         self._divisions: dict[Hashable, Division | BlockedError] = {}
 
-    def rule(self, op: Op) -> Rule | None:
+    def factors(self, op: Op) -> FactorMap | None:
         """The op's rule. Ops inside regions have none: they run whole."""
-        if op not in self._rules:
+        if op not in self._factors:
             form = _form(op) if op in self.order and has_row(op.kind) else None
             if form not in self._forms:
-                self._forms[form] = None if form is None else rule_of(op)
-            self._rules[op] = self._forms[form]
-        return self._rules[op]
+                self._forms[form] = None if form is None else factors_of(op)
+            self._factors[op] = self._forms[form]
+        return self._factors[op]
 
     def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
         """The division that uses what operand `index` holds."""
@@ -49,17 +49,17 @@ class Program:
         return self._divide(op, pull, tuple(wanted.items()), allowed)
 
     def _divide(self, op: Op, method: Callable[..., Division], *request: Hashable) -> Division:
-        rule = self.rule(op)
-        key = (id(rule), *request)
+        factors = self.factors(op)
+        key = (id(factors), *request)
         if (found := self._divisions.get(key)) is None:
             try:
-                found = method(op, rule, self.ranks, *request)
+                found = method(op, factors, self.ranks, *request)
             except BlockedError as error:
                 found = error
             self._divisions[key] = found
         if isinstance(found, BlockedError):
             raise BlockedError(op, found.reason, final=found.final)
-        return Division(op, found.rule, self.ranks, found.parts, found.needs, found.gives)
+        return Division(op, found.factors, self.ranks, found.parts, found.needs, found.gives)
 
     @staticmethod
     def reads(value: SSAValue) -> Iterator[tuple[Op, int]]:
@@ -85,12 +85,12 @@ class Program:
         for op in self.ops:
             if not op.operands or (op.results and op.results[0] in self.static):
                 continue
-            rule, inputs = self.rule(op), op.inputs
-            if rule is not None and rule.is_matmul:
+            factors, inputs = self.factors(op), op.inputs
+            if factors is not None and factors.is_matmul:
                 stored = [v in self.static or v in selected for v in inputs[:2]]
                 if stored.count(True) == 1 and len(shape_of(op.operands[stored[1]]) or ()) > 1:
                     found[op] = int(stored[1])
-            elif rule is not None and (rest := [v for v in op.operands if v not in self.static]):
+            elif factors is not None and (rest := [v for v in op.operands if v not in self.static]):
                 stack = op.operands[0] in self.static and len(shape_of(op.operands[0]) or ()) > 2
                 picks = stack and op.kind in ("Gather", "GatherND")
                 if picks or selected.issuperset(rest):

@@ -8,8 +8,8 @@ from typing import Literal
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Session
 from .. import find_pass
-from ..analysis.division import SILENT
-from ..analysis.graph_facts import Program
+from ..analysis.division import LOCAL_ROLES
+from ..analysis.graph_facts import GraphFacts
 from ..shard_pipeline import Seeds, ShardingPass
 from ..sharding.propagate import Policy
 from ..sharding.sequence import find_sequence
@@ -29,7 +29,9 @@ class CpShard(ShardingPass):
 
     name = "cp-shard"
     mesh_axis = "cp"
-    policy = Policy(roles=SILENT, needs_first=False, expects_gathers=True, divide_interface=False)
+    policy = Policy(
+        roles=LOCAL_ROLES, needs_first=False, expects_gathers=True, divide_interface=False
+    )
 
     strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
 
@@ -46,8 +48,8 @@ class CpShard(ShardingPass):
             find_pass("fuse-attention")().run(graph, session)
 
     def seed(self, graph: GraphOp, session: Session) -> Seeds:
-        program = Program(graph, self.mesh_axis)
-        return annotate_sequence(program, find_sequence(program), self.strategy, session)
+        facts = GraphFacts(graph, self.mesh_axis)
+        return annotate_sequence(facts, find_sequence(facts), self.strategy, session)
 
     def finish(self, graph: GraphOp, session: Session) -> None:
         if self.fuses_communication:

@@ -15,30 +15,30 @@ from ...ir.op import Op
 from ...ir.sharding import Cut
 from ...ir.types import value_type
 from ...rewrite.passes import Session
-from ..analysis.division import SILENT, BlockedError, Division
-from ..analysis.graph_facts import Program
+from ..analysis.division import LOCAL_ROLES, BlockedError, Division
+from ..analysis.graph_facts import GraphFacts
 from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotate, annotate_result, annotation_of, requested
 from ..sharding.summary import counted
 
 
 def annotate_sequence(
-    program: Program, divisions: dict[Op, Division], strategy: str, session: Session
+    facts: GraphFacts, divisions: dict[Op, Division], strategy: str, session: Session
 ) -> Seeds:
     """Annotate the matmuls and attentions. Propagation divides what lies between them."""
-    axis, used = program.mesh_axis, Counter[str]()
+    axis, used = facts.mesh_axis, Counter[str]()
     matmuls = 0
-    for op in sorted(divisions, key=program.order.__getitem__):
+    for op in sorted(divisions, key=facts.order.__getitem__):
         division = divisions[op]
         index = next((i for i, need in enumerate(division.needs) if need), 0)
         note = annotation_of(op.input(index), axis)
-        if note is not None and not requested(note, program.ranks):
+        if note is not None and not requested(note, facts.ranks):
             continue
         if op.kind == "Attention":
             method = {"ulysses": _by_heads, "tensorrt": _inside_attention}.get(strategy)
             try:
                 if method is not None:
-                    method(program, division)
+                    method(facts, division)
                     used[strategy] += 1
                     continue
             except BlockedError as error:
@@ -47,44 +47,41 @@ def annotate_sequence(
             session.remark(op, "K and V are gathered instead: this is not an Attention op")
         if op.kind in ("Attention", "Softmax"):
             used["gather"] += len(ranked(op.operands[0])) - 2 in dict(division.needs[0])
-        if op.kind == "Attention" or division.rule.is_matmul:
+        if op.kind == "Attention" or division.factors.is_matmul:
             if note is None:
                 annotate(op, index, axis, division.needs[index])
-            matmuls += op in program.weight_index
+            matmuls += op in facts.weight_index
     how = {
         "gather": "with K and V gathered",
         "ulysses": "with the sequence exchanged for heads",
         "tensorrt": "as TensorRT's multi-device Attention",
     }
     cuts = [
-        cut
-        for op in program.weight_index
-        if op in divisions
-        for cut in divisions[op].parts.values()
+        cut for op in facts.weight_index if op in divisions for cut in divisions[op].parts.values()
     ]
     sizes = ", ".join(dict.fromkeys(str(cut.extent * cut.inner) for cut in cuts))
     lines = [
-        f"{matmuls} of {len(program.weight_index)} weight matmuls work on a part of the dim {sizes}"
+        f"{matmuls} of {len(facts.weight_index)} weight matmuls work on a part of the dim {sizes}"
     ]
     lines = lines if cuts else []
     lines += [f"{counted(count, 'attention')} {how[name]}" for name, count in used.items() if count]
-    divided = [op.label for op in program.weight_index if op in divisions]
-    whole = [op.label for op in program.weight_index if op not in divisions]
+    divided = [op.label for op in facts.weight_index if op in divisions]
+    whole = [op.label for op in facts.weight_index if op not in divisions]
     return Seeds(lines, {"divided": divided, "undivided": whole, "attentions": dict(+used)})
 
 
-def _by_heads(program: Program, by_sequence: Division) -> None:
+def _by_heads(facts: GraphFacts, by_sequence: Division) -> None:
     """Ulysses: each rank attends over the whole sequence with some of the heads."""
-    op, ranks, shape = by_sequence.op, program.ranks, ranked(by_sequence.op.operands[0])
+    op, ranks, shape = by_sequence.op, facts.ranks, ranked(by_sequence.op.operands[0])
     heads = shape[1] if len(shape) == 4 else op.attr("q_num_heads")
     if not isinstance(heads, int) or heads % ranks:
         raise BlockedError(op, f"has {heads} heads, which {ranks} ranks do not divide")
     axis = 1 if len(shape) == 4 else 2
     cuts = ((axis, Cut.even(ranks, shape[axis] or 0)),)
-    division = program.push(op, 0, cuts, SILENT)
+    division = facts.push(op, 0, cuts, LOCAL_ROLES)
     for index, need in enumerate(division.needs[:3]):
-        annotate(op, index, program.mesh_axis, need)
-    annotate_result(op.results[0], program.mesh_axis, by_sequence.gives[0])
+        annotate(op, index, facts.mesh_axis, need)
+    annotate_result(op.results[0], facts.mesh_axis, by_sequence.gives[0])
 
 
 def _obstacle(op: Op) -> str | None:
@@ -96,8 +93,8 @@ def _obstacle(op: Op) -> str | None:
     return None
 
 
-def _inside_attention(program: Program, division: Division) -> None:
-    op, ranks, axis = division.op, program.ranks, program.mesh_axis
+def _inside_attention(facts: GraphFacts, division: Division) -> None:
+    op, ranks, axis = division.op, facts.ranks, facts.mesh_axis
     if reason := _obstacle(op):
         raise BlockedError(op, reason)
     lengths = [ranked(value)[2] for value in op.operands]

@@ -17,7 +17,7 @@ from ...ir.verifier import MAX_RANKS
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division
-from ..analysis.graph_facts import Program
+from ..analysis.graph_facts import GraphFacts
 from ..sharding.annotations import annotate, annotate_result
 from ..sharding.sequence import find_sequence, held_cuts
 from .attention import Core, find_core
@@ -73,17 +73,15 @@ class Hints:
         ranks, returned = graph.mesh.axes[mesh_axis], graph.terminator
         inputs = {name_of(value): value for value in graph.block.args}
         values = {name_of(v): v for op in graph.ops for v in op.results} | inputs
-        program = Program(graph, mesh_axis)
-        cores = [
-            (layer, self._core(program, values, layer)) for layer in self.data.attention_layers
-        ]
+        facts = GraphFacts(graph, mesh_axis)
+        cores = [(layer, self._core(facts, values, layer)) for layer in self.data.attention_layers]
         for hint in dict.fromkeys(self.data.inputs):
             if hint.name not in inputs:
                 raise self.error(f"the model has no input {hint.name}")
             annotate_result(
                 inputs[hint.name], mesh_axis, self._cuts(hint, inputs[hint.name], ranks)
             )
-        divisions = find_sequence(Program(graph, mesh_axis))
+        divisions = find_sequence(GraphFacts(graph, mesh_axis))
         for layer, core in cores:
             self._check_layer(layer, core, ranks)
             self._steer(layer, core, divisions, mesh_axis)
@@ -101,11 +99,11 @@ class Hints:
             annotate(returned, index, mesh_axis, cuts)
 
     def _core(
-        self, program: Program, values: Mapping[str | None, SSAValue], layer: AttentionLayerHint
+        self, facts: GraphFacts, values: Mapping[str | None, SSAValue], layer: AttentionLayerHint
     ) -> Core:
         if layer.q not in values:
             raise self.error(f"the model has no tensor {layer.q}")
-        core = find_core(program, values[layer.q])
+        core = find_core(facts, values[layer.q])
         if core is None:
             raise self.error(f"{layer.q} is not the query of an attention")
         return core

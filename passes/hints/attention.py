@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.tensor.standard import users
 from ...ir.op import Op
-from ..analysis.graph_facts import Program
+from ..analysis.graph_facts import GraphFacts
 
 _FARTHEST: Final = 16
 """How many scalings, masks and casts may lie between the ops of one attention."""
@@ -36,23 +36,25 @@ class Core:
         return self.context, 2 if self.is_fused else 1
 
 
-def _next(program: Program, value: SSAValue, kinds: tuple[str, ...]) -> Op | None:
+def _next(facts: GraphFacts, value: SSAValue, kinds: tuple[str, ...]) -> Op | None:
     """The nearest op of these kinds whose first operand comes from `value` past no matmul."""
     level = [value]
     for _ in range(_FARTHEST):
-        readers = [(op, value) for value in level for op in users(value) if op in program.order]
-        for op, read in sorted(readers, key=lambda pair: program.order[pair[0]]):
-            if op.kind in kinds and op.operands[0] is read and op not in program.weight_index:
+        readers = [(op, value) for value in level for op in users(value) if op in facts.order]
+        for op, read in sorted(readers, key=lambda pair: facts.order[pair[0]]):
+            if op.kind in kinds and op.operands[0] is read and op not in facts.weight_index:
                 return op
-        rules = {op: program.rule(op) for op, _ in readers if op.kind != "Attention"}
-        level = [op.results[0] for op, rule in rules.items() if rule and not rule.is_matmul]
+        rules = {op: facts.factors(op) for op, _ in readers if op.kind != "Attention"}
+        level = [
+            op.results[0] for op, factors in rules.items() if factors and not factors.is_matmul
+        ]
     return None
 
 
-def find_core(program: Program, query: SSAValue) -> Core | None:
-    scores = _next(program, query, ("MatMul", "Attention"))
+def find_core(facts: GraphFacts, query: SSAValue) -> Core | None:
+    scores = _next(facts, query, ("MatMul", "Attention"))
     if scores is None or scores.kind == "Attention":
         return scores and Core(scores, scores, scores)
-    softmax = _next(program, scores.results[0], ("Softmax",))
-    context = softmax and _next(program, softmax.results[0], ("MatMul",))
+    softmax = _next(facts, scores.results[0], ("Softmax",))
+    context = softmax and _next(facts, softmax.results[0], ("MatMul",))
     return Core(scores, softmax, context) if softmax and context else None

@@ -7,33 +7,33 @@ from xdsl.ir import SSAValue
 from ...dialects.tensor.standard import producer
 from ...ir.types import shape_of, type_of
 from ...ir.values import name_of
-from ..analysis.graph_facts import Program
+from ..analysis.graph_facts import GraphFacts
 from ..sharding.sequence import find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, DistCollective, FusedAttention, ShardHints, ShardTensor
 
 
-def describe(program: Program, *, fused: bool) -> ShardHints:
+def describe(facts: GraphFacts, *, fused: bool) -> ShardHints:
     """`fused` asks for TensorRT's multi-device Attention in place of gathers."""
-    groups = program.graph.attr("devices", ())
-    how = DistCollective(len(groups), nb_rank=program.ranks, groups=groups)
-    if program.mesh_axis == "tp":
+    groups = facts.graph.attr("devices", ())
+    how = DistCollective(len(groups), nb_rank=facts.ranks, groups=groups)
+    if facts.mesh_axis == "tp":
         return ShardHints("TP", dist_collectives=how, k_seq_len_idx=0, v_seq_len_idx=0)
-    divisions, returned = find_sequence(program), program.graph.terminator
+    divisions, returned = find_sequence(facts), facts.graph.terminator
     cores = [
         core
-        for op in program.ops
-        if op in divisions and op.kind in ("MatMul", "Attention") and op not in program.weight_index
-        if (core := find_core(program, op.operands[0])) and core.scores is op
+        for op in facts.ops
+        if op in divisions and op.kind in ("MatMul", "Attention") and op not in facts.weight_index
+        if (core := find_core(facts, op.operands[0])) and core.scores is op
     ]
     rank = len(shape_of(cores[0].scores.operands[1]) or ()) if cores else None
     keys = None if rank is None else rank - (2 if cores[0].is_fused else 1)
     layers = [
-        AttentionLayerHint(name, not fused, False, _fusion(core, program.ranks) if fused else None)
+        AttentionLayerHint(name, not fused, False, _fusion(core, facts.ranks) if fused else None)
         for core in cores
         if (name := name_of(_query(core)))
     ]
-    inputs = [(name_of(value) or "", value) for value in program.graph.block.args]
+    inputs = [(name_of(value) or "", value) for value in facts.graph.block.args]
     needed = {
         v: n for d in divisions.values() for v, n in zip(d.op.inputs, d.needs, strict=True) if n
     }

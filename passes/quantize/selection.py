@@ -14,9 +14,8 @@ from ...base.errors import MeshwrightError
 from ...base.quant_formats import COMPUTE_TYPES
 from ...base.weights import Weight
 from ...base.weights.views import Take
-from ...dialects.tensor.factors import Layout, Role, rule_of
 from ...dialects.tensor.standard import ConstantOp, producer, users
-from ...ir.factors import factors_in
+from ...ir.factors import Layout, Role, factors_in, factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
 from ...ir.types import dtype_of, shape_of
@@ -94,21 +93,21 @@ def _weight_uses(op: Op, session: Session) -> Iterator[Use]:
     paths = [(i, path) for i, value in enumerate(op.inputs) if (path := _path_to(value))]
     if not paths or op.kind in _CARRIERS:
         return
-    rule = rule_of(op)
-    if rule is None:
+    factors = factors_of(op)
+    if factors is None:
         if op.kind in ("MatMul", "Gemm", "Einsum"):
             session.remark(op, "stays float: the rank of an operand is unknown")
         return
-    axes = {i: a for i, a in enumerate(map(_contracted, rule.operands)) if a is not None}
-    for index, path in paths if rule.is_matmul else ():
+    axes = {i: a for i, a in enumerate(map(_contracted, factors.operands)) if a is not None}
+    for index, path in paths if factors.is_matmul else ():
         value = op.input(index)
         if value is None or index not in axes or dtype_of(value).is_integer:
             continue
-        factors = {*factors_in((rule.operands[index] or ())[axes[index]])}
+        summed = {*factors_in((factors.operands[index] or ())[axes[index]])}
         other = [
             i
             for i, axis in axes.items()
-            if i != index and not factors.isdisjoint(factors_in((rule.operands[i] or ())[axis]))
+            if i != index and not summed.isdisjoint(factors_in((factors.operands[i] or ())[axis]))
         ]
         axis = _axis_in_constant(path, value, axes[index])
         if axis is None or not other:
@@ -133,11 +132,11 @@ def _path_to(value: SSAValue | None) -> tuple[Op, ...]:
 
 def _axis_in_constant(path: Sequence[Op], value: SSAValue, axis: int) -> int | None:
     for op in reversed(path[1:]):
-        rule = rule_of(op)
-        if rule is None:
+        factors = factors_of(op)
+        if factors is None:
             return None
-        wanted = (rule.results[op.results.index(value)] or ())[axis]
-        sources = [i for i, found in enumerate(rule.operands[0] or ()) if found is wanted]
+        wanted = (factors.results[op.results.index(value)] or ())[axis]
+        sources = [i for i, found in enumerate(factors.operands[0] or ()) if found is wanted]
         if len(sources) != 1:
             return None
         value, axis = op.operands[0], sources[0]

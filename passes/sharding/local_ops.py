@@ -12,13 +12,12 @@ from xdsl.ir import SSAValue
 from ...base.dims import Dim, per_rank, product
 from ...base.dtypes import DType
 from ...dialects.collective.ops import AllReduceOp
-from ...dialects.tensor.factors import Role, Sum
 from ...dialects.tensor.factors.contraction import reduced_axes
 from ...dialects.tensor.factors.slicing import FAR
 from ...dialects.tensor.standard import dims_of, ints_of
 from ...ir.builder import Builder
 from ...ir.edit import replace
-from ...ir.factors import ranked, size_of
+from ...ir.factors import Role, Sum, ranked, size_of
 from ...ir.op import Op
 from ...ir.types import dtype_of, shape_of
 from ..analysis.cuts import Cuts
@@ -38,7 +37,7 @@ class Site:
     builder: Builder
 
     def whole_size(self, axis: int) -> Dim:
-        size = size_of((self.division.rule.operands[0] or ())[axis])
+        size = size_of((self.division.factors.operands[0] or ())[axis])
         assert size is not None
         return size
 
@@ -75,7 +74,7 @@ def local_form(*kinds: str) -> Callable[[LocalForm], LocalForm]:
 @local_form("Slice")
 def _slice(site: Site) -> None:
     """On a divided axis the operand holds just the elements to keep, or whole strides of them."""
-    op, layout = site.op, site.division.rule.operands[0] or ()
+    op, layout = site.op, site.division.factors.operands[0] or ()
     count = (shape_of(op.operands[1]) or (0,))[0]
     assert isinstance(count, int)
     axes = [axis % len(layout) for axis in ints_of(op.input(3)) or range(count)]
@@ -95,7 +94,7 @@ def _slice(site: Site) -> None:
 
 @local_form("Tile")
 def _tile(site: Site) -> None:
-    layout = site.division.rule.results[0] or ()
+    layout = site.division.factors.results[0] or ()
     copies = [axis[0] for axis in layout if isinstance(axis, tuple)]
     repeats = [site.division.local_size(factor, site.mesh_axis) or 0 for factor in copies]
     site.op.set_inputs([site.op.operands[0], site.builder.dims(repeats)])
@@ -103,7 +102,7 @@ def _tile(site: Site) -> None:
 
 @local_form("Gather")
 def _gather(site: Site) -> None:
-    op, b, layout = site.op, site.builder, site.division.rule.operands[0] or ()
+    op, b, layout = site.op, site.builder, site.division.factors.operands[0] or ()
     axis, (data, indices) = op.attr("axis") % len(layout), op.operands
     if axis not in dict(site.held):
         return

@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 from ...base.dtypes import DType
 from ...base.weights.views import Take
 from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
-from ...dialects.tensor.factors import Rule
 from ...dialects.tensor.standard import ConstantOp
 from ...ir.builder import Builder
 from ...ir.edit import replace
+from ...ir.factors import FactorMap
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.sharding import Sharding
@@ -21,15 +21,15 @@ from ...ir.types import TensorType, dtype_of, set_type, tensor, type_of
 from ...ir.values import name_of
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
-from ..analysis.graph_facts import Program
+from ..analysis.graph_facts import GraphFacts
 from .insert import cuts_of
 from .local_ops import LOCAL_FORMS, Site
 from .transfers import Transfers, rank_ranges
 
 
 def localise(graph: GraphOp, mesh_axis: str) -> None:
-    program = Program(graph, mesh_axis)
-    ops = program.ops
+    facts = GraphFacts(graph, mesh_axis)
+    ops = facts.ops
     values = [*graph.block.args, *(result for op in ops for result in op.results)]
     _record_interface(graph, mesh_axis)
     # Everything that depends on global types is read before any type changes.
@@ -37,9 +37,9 @@ def localise(graph: GraphOp, mesh_axis: str) -> None:
     for op in ops[:-1]:
         if any(map(cuts_of, (*op.operands, *op.results))):
             own = isinstance(op, ConstantOp) or op.attr("over") == mesh_axis
-            rule = None if own else program.rule(op)
-            if rule is None or rule.counts or op.kind in LOCAL_FORMS:
-                division = rule and _division(op, rule, program.ranks)
+            factors = None if own else facts.factors(op)
+            if factors is None or factors.counts or op.kind in LOCAL_FORMS:
+                division = factors and _division(op, factors, facts.ranks)
                 work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
     for value in values:
         if sharding := type_of(value).sharding:
@@ -54,7 +54,7 @@ def localise(graph: GraphOp, mesh_axis: str) -> None:
             x = builder.cast(op.operands[0], _movable(dtype))
             replace(op, [builder.cast(_transfer(op, x, held, result, mesh_axis), dtype)])
         else:
-            for name, axis in division.rule.counts.items():
+            for name, axis in division.factors.counts.items():
                 op.set_attr(name, division.local_size(axis, mesh_axis))
             if op.kind in LOCAL_FORMS:
                 LOCAL_FORMS[op.kind](Site(op, division, held, mesh_axis, Builder(op)))
@@ -65,10 +65,10 @@ def _local(kind: TensorType, sharding: Sharding) -> TensorType:
     return tensor(kind.dtype, None if kind.shape is None else sharding.local_shape(kind.shape))
 
 
-def _division(op: Op, rule: Rule, ranks: int) -> Division:
+def _division(op: Op, factors: FactorMap, ranks: int) -> Division:
     """The division that the types of an op's operands and results spell out."""
-    division = Division(op, rule, ranks)
-    for layouts, values in ((rule.operands, op.inputs), (rule.results, op.results)):
+    division = Division(op, factors, ranks)
+    for layouts, values in ((factors.operands, op.inputs), (factors.results, op.results)):
         for index, value in enumerate(values):
             division.spread(layout_at(layouts, index), cuts_of(value))
     return division

@@ -15,10 +15,10 @@ from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import ShardOp
-from ...dialects.tensor.factors import Role
 from ...dialects.tensor.standard import ConstantOp, producer
 from ...ir.builder import Builder
 from ...ir.edit import redirect, replace
+from ...ir.factors import Role
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.op import Op
 from ...ir.sharding import Sharding
@@ -26,8 +26,8 @@ from ...ir.types import NONE, TensorType, set_type, shape_of, tensor, type_of
 from ...ir.values import name_of, set_name
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
-from ..analysis.division import SILENT, BlockedError, Division, narrowed
-from ..analysis.graph_facts import Program, elements
+from ..analysis.division import LOCAL_ROLES, BlockedError, Division, narrowed
+from ..analysis.graph_facts import GraphFacts, elements
 from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
 
@@ -49,11 +49,11 @@ class Policy:
 def check_annotations(graph: GraphOp, mesh_axis: str, policy: Policy) -> None:
     """Raise if two annotations ask for divisions that one op cannot both follow."""
     if any(is_annotation(op, mesh_axis) for op in graph.ops):
-        _Propagation(Program(graph, mesh_axis), policy).anchor(strict=True)
+        _Propagation(GraphFacts(graph, mesh_axis), policy).anchor(strict=True)
 
 
 def propagate(graph: GraphOp, mesh_axis: str, policy: Policy, session: Session) -> None:
-    state = _Propagation(Program(graph, mesh_axis), policy)
+    state = _Propagation(GraphFacts(graph, mesh_axis), policy)
     state.anchor()
     if policy.needs_first:
         state.backward()
@@ -65,14 +65,14 @@ def propagate(graph: GraphOp, mesh_axis: str, policy: Policy, session: Session) 
 
 
 class _Propagation:
-    def __init__(self, program: Program, policy: Policy) -> None:
-        self.program, self.policy = program, policy
-        self.axis, self.ranks = program.mesh_axis, program.ranks
+    def __init__(self, facts: GraphFacts, policy: Policy) -> None:
+        self.facts, self.policy = facts, policy
+        self.axis, self.ranks = facts.mesh_axis, facts.ranks
         self.divisions: dict[Op, Division] = {}
         self.held: dict[SSAValue, Cuts] = {}
         self.blocked: dict[Op, BlockedError] = {}
         self.annotations = {
-            op: requested(op, self.ranks) for op in program.ops if is_annotation(op, self.axis)
+            op: requested(op, self.ranks) for op in facts.ops if is_annotation(op, self.axis)
         }
         self.held.update((op.results[0], cuts) for op, cuts in self.annotations.items() if cuts)
         self.anchored: set[Op] = set()
@@ -91,15 +91,15 @@ class _Propagation:
             return self.divisions[op].needs[index]
         if op in self.annotations:
             return self.annotations[op]
-        if op is self.program.graph.terminator and isinstance(op, ReturnOp):
+        if op is self.facts.graph.terminator and isinstance(op, ReturnOp):
             cuts = self.held.get(value, ()) if annotation_of(value, self.axis) else ()
-            free = op.names[index] not in self.program.graph.attr("split", {})
+            free = op.names[index] not in self.facts.graph.attr("split", {})
             return cuts if self.policy.divide_interface and free and can_leave_divided(cuts) else ()
         return ()
 
     def demand(self, value: SSAValue) -> Cuts:
         """What each rank must hold of `value` for its readers."""
-        reads = list(self.program.reads(value))
+        reads = list(self.facts.reads(value))
         needs = [self.need(op, index, value) for op, index in reads]
         axes = {axis for need in needs for axis, _ in need}
         if not axes:
@@ -113,18 +113,18 @@ class _Propagation:
         """Leave out what the op does not read, on those of `axes` that it does not divide."""
         if len(need) >= len(axes) and all(axis in dict(need) for axis in axes):
             return need
-        least = narrowed(op, self.program.rule(op), self.ranks, index)
+        least = narrowed(op, self.facts.factors(op), self.ranks, index)
         return tuple(sorted(({a: cut for a, cut in least if a in axes} | dict(need)).items()))
 
     def follow(self, op: Op, indices: list[int]) -> int | None:
         """Divide `op` as one of these operands allows, and return that operand's index."""
         inputs = [(index, value) for index in indices if (value := op.input(index)) is not None]
-        rule = self.program.rule(op)
-        if rule is not None and not rule.is_matmul:
+        factors = self.facts.factors(op)
+        if factors is not None and not factors.is_matmul:
             inputs.sort(key=lambda pair: -elements(pair[1]))
         for index, value in inputs:
             try:
-                found = self.program.push(op, index, self.held[value], self.policy.roles)
+                found = self.facts.push(op, index, self.held[value], self.policy.roles)
             except BlockedError as error:
                 self.blocked.setdefault(op, error)
                 continue
@@ -135,7 +135,7 @@ class _Propagation:
         return None
 
     def anchor(self, *, strict: bool = False) -> None:
-        for op in filter(self.undecided, self.program.ops):
+        for op in filter(self.undecided, self.facts.ops):
             notes = {i: annotation_of(value, self.axis) for i, value in enumerate(op.inputs)}
             divided = {i: note for i, note in notes.items() if note and self.annotations[note]}
             chosen = self.follow(op, list(divided)) if divided else None
@@ -150,12 +150,12 @@ class _Propagation:
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
 
     def forward(self) -> None:
-        for op in filter(self.undecided, self.program.ops):
+        for op in filter(self.undecided, self.facts.ops):
             if indices := [i for i, value in enumerate(op.inputs) if value in self.held]:
                 self.follow(op, indices)
 
     def backward(self) -> None:
-        for op in filter(self.undecided, reversed(self.program.ops)):
+        for op in filter(self.undecided, reversed(self.facts.ops)):
             wanted = {i: self.demand(r) for i, r in enumerate(op.results) if r.first_use}
             if not any(wanted.values()):
                 continue
@@ -163,11 +163,11 @@ class _Propagation:
                 self.store(op.results[0], wanted[0])
                 continue
             try:
-                self.decide(self.program.pull(op, wanted, SILENT))
+                self.decide(self.facts.pull(op, wanted, LOCAL_ROLES))
             except BlockedError:
                 continue  # The op runs whole, and each rank takes its part of the result.
-        taken = self.program.graph.attr("split", {})
-        for value in self.program.graph.block.args if self.policy.divide_interface else ():
+        taken = self.facts.graph.attr("split", {})
+        for value in self.facts.graph.block.args if self.policy.divide_interface else ():
             if name_of(value) not in taken and can_leave_divided(cuts := self.demand(value)):
                 self.store(value, cuts)
 
@@ -179,14 +179,18 @@ class _Propagation:
 
     def gather_early(self) -> None:
         """Gather before an op that only rearranges or repeats, if its result is gathered anyway."""
-        for op in reversed(self.program.ops):
+        for op in reversed(self.facts.ops):
             division = self.divisions.get(op)
             if division is None or op in self.anchored or len(op.results) != 1:
                 continue
             [result], sources = op.results, [v for v in op.operands if v in self.held]
-            if not division.rule.linear or division.rule.is_matmul or not division.roles <= SILENT:
+            if (
+                not division.factors.linear
+                or division.factors.is_matmul
+                or not division.roles <= LOCAL_ROLES
+            ):
                 continue
-            needed = any(self.need(user, i, result) for user, i in self.program.reads(result))
+            needed = any(self.need(user, i, result) for user, i in self.facts.reads(result))
             if not needed and len(sources) == 1 and elements(sources[0]) <= elements(result):
                 del self.divisions[op]
                 self.held.pop(result, None)
@@ -200,8 +204,8 @@ class _Propagation:
     def write(self) -> None:
         edits = [
             (op, index, value, need)
-            for value in (*self.program.graph.block.args, *self.results())
-            for op, index in self.program.reads(value)
+            for value in (*self.facts.graph.block.args, *self.results())
+            for op, index in self.facts.reads(value)
             if (need := self.final_need(op, index, value)) != self.held.get(value, ())
         ]
         for value, cuts in self.held.items():
@@ -220,7 +224,7 @@ class _Propagation:
             replace(op, op.operands)
 
     def results(self) -> list[SSAValue]:
-        return [result for op in self.program.ops for result in op.results]
+        return [result for op in self.facts.ops for result in op.results]
 
     def final_need(self, op: Op, index: int, value: SSAValue) -> Cuts:
         need, held = self.need(op, index, value), self.held.get(value, ())
@@ -238,16 +242,16 @@ class _Propagation:
 
     def complete(self, division: Division) -> None:
         """Follow a partial result with its reduction, and only then with the op's bias."""
-        op, rule = division.op, division.rule
+        op, factors = division.op, division.factors
         for result in (result for result in op.results if result.type != NONE):
             uses, name, builder = list(result.uses), name_of(result), Builder.after(result)
             total = self.move(builder, result, ())
             set_type(result, self.typed(result, (), division.partial))
-            if rule.bias is not None and (bias := op.input(rule.bias)) is not None:
-                op.set_inputs([None if i == rule.bias else v for i, v in enumerate(op.inputs)])
-                if rule.bias_scale != 1:
-                    bias = builder.op("Mul", bias, builder.like(rule.bias_scale, bias))
-                total = builder.op("Add", total, bias) if rule.bias_scale else total
+            if factors.bias is not None and (bias := op.input(factors.bias)) is not None:
+                op.set_inputs([None if i == factors.bias else v for i, v in enumerate(op.inputs)])
+                if factors.bias_scale != 1:
+                    bias = builder.op("Mul", bias, builder.like(factors.bias_scale, bias))
+                total = builder.op("Add", total, bias) if factors.bias_scale else total
             redirect(uses, total)
             set_name(total, name)
             set_name(result, name and f"{name}.partial")

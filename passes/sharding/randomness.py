@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...dialects.collective.ops import BroadcastOp
-from ...dialects.tensor.factors import rule_of
 from ...ir.builder import Builder
 from ...ir.edit import RANDOM_OPS, redirect
+from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
 from ...ir.types import TensorType
@@ -14,7 +14,7 @@ from ...ir.types import TensorType
 def _is_random(op: Op) -> bool:
     """A Dropout that is switched off has a rule."""
     inner = (each for region in op.regions for each in walk(region.block))
-    return any(each.kind in RANDOM_OPS and rule_of(each) is None for each in (op, *inner))
+    return any(each.kind in RANDOM_OPS and factors_of(each) is None for each in (op, *inner))
 
 
 def share_random_values(graph: GraphOp, mesh_axis: str) -> None:

@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import symbols
 from ...dialects.collective.ops import AllReduceOp
-from ...dialects.tensor.factors import rule_of
 from ...dialects.tensor.standard import array_of, producer, users
 from ...ir.builder import Builder
 from ...ir.edit import erase, redirect, replace
+from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, graph_of
 from ...ir.op import Op
 from ...ir.sharding import Sharding
@@ -97,8 +97,8 @@ def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
     free = {
         i: v for i, v in enumerate(inputs) if v is not None and v in pending and v.has_one_use()
     }
-    rule = rule_of(op) if free and len(op.results) == 1 and _is_whole(op) else None
-    for group in rule.linear if rule else ():
+    factors = factors_of(op) if free and len(op.results) == 1 and _is_whole(op) else None
+    for group in factors.linear if factors else ():
         if free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group):
             terms = [pending.pop(free[i]) for i in group if i in free]
             earlier, here = sum(term.cost for term in terms), _cost(op)

@@ -14,10 +14,19 @@ from xdsl.ir import SSAValue
 from ...base import dims
 from ...base.dims import Dim
 from ...base.errors import MeshwrightError
-from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Rule, Sum, rule_of
 from ...dialects.tensor.standard import producer, weight_of
 from ...ir.builder import Builder
-from ...ir.factors import factors_in, size_of
+from ...ir.factors import (
+    Axis,
+    Factor,
+    FactorMap,
+    Layout,
+    Role,
+    Sum,
+    factors_in,
+    factors_of,
+    size_of,
+)
 from ...ir.op import Op
 from ...ir.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
 from ...ir.verifier import conflict
@@ -40,16 +49,16 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
     try:
         types = _shaped_types(group) if kind in _SHAPED else len(group.members[0].results)
         whole = builder.create(kind, inputs, group.members[0].attrs, types)
-        rule = rule_of(whole)
+        factors = factors_of(whole)
     except MeshwrightError:
         raise DeclineError(f"the other operands of {kind} fit a piece, but not the whole") from None
-    if rule is None:
+    if factors is None:
         raise DeclineError(f"the op table does not say how {kind} divides")
-    factor, counts = _split_factor(group, whole, rule, divided)
+    factor, counts = _split_factor(group, whole, factors, divided)
     found: list[SSAValue] = []
     for index, result in enumerate(whole.results):
         olds = [member.results[index] for member in group.members]
-        layout = rule.results[index] if index < len(rule.results) else None
+        layout = factors.results[index] if index < len(factors.results) else None
         if not any(old.first_use for old in olds):
             found += olds
             continue
@@ -90,10 +99,10 @@ def _outermost(axis: Axis) -> Factor | None:
 
 
 def _split_factor(
-    group: Group, whole: Op, rule: Rule, divided: dict[int, tuple[SSAValue, ...]]
+    group: Group, whole: Op, factors: FactorMap, divided: dict[int, tuple[SSAValue, ...]]
 ) -> tuple[Factor, list[Dim] | None]:
     """The factor that the pieces divide, and how much of it each has (None: known at run time)."""
-    layouts = [*rule.operands, *[None] * len(whole.inputs)]
+    layouts = [*factors.operands, *[None] * len(whole.inputs)]
     factor, counts = None, None
     for position, (index, pieces) in enumerate(divided.items()):
         split, layout = cast("Op", producer(pieces[0])), layouts[index]
@@ -114,7 +123,7 @@ def _split_factor(
         axes = () if value is None or index in divided else layouts[index] or ()
         if any(factor in factors_in(axis) for axis in axes):
             raise DeclineError(f"an operand of {whole.kind} spans the split axis of each piece")
-    if any(factor in factors_in(axis) for axis in rule.counts.values()):
+    if any(factor in factors_in(axis) for axis in factors.counts.values()):
         raise DeclineError(f"an attribute of {whole.kind} counts along the split axis")
     return factor, counts
 
@@ -163,11 +172,11 @@ def _shaped_types(group: Group) -> list[ValueType]:
         raise DeclineError(f"the shape that {group.members[0].kind} gives is not proven")
     # A piece of size 0 or 1 does not show where its axis goes.
     member = group.members[max(range(len(lengths)), key=lambda i: lengths[i] not in (0, 1))]
-    rule = rule_of(member)
-    source = rule.operands[0] if rule and rule.operands else None
+    factors = factors_of(member)
+    source = factors.operands[0] if factors and factors.operands else None
     own = list(factors_in(source[axis])) if source else []
     types: list[ValueType] = []
-    for result, layout in zip(member.results, rule.results if rule else (), strict=False):
+    for result, layout in zip(member.results, factors.results if factors else (), strict=False):
         shape = list(shape_of(result) or ())
         axes = [i for i, each in enumerate(layout or ()) if list(factors_in(each)) == own]
         if not own and shape[axis : axis + 1] == [1]:

@@ -16,7 +16,7 @@ from ...ir.op import Op
 from ..analysis.footprint import Sizes, measure
 from .phases import Timeline, is_placed
 from .requests import Request
-from .residency import REACH, Stay, Uses, group_uses, whole_run
+from .residency import REACH, ResidentInterval, Uses, group_uses, whole_run
 from .tensors import Tensor
 
 
@@ -142,7 +142,7 @@ class Allocator:
     def peak(self) -> int:
         return int(self.held.max())
 
-    def spend(self, budget: int, depth: int) -> dict[Tensor, list[Stay]]:
+    def spend(self, budget: int, depth: int) -> dict[Tensor, list[ResidentInterval]]:
         """Evicting an activation costs two transfers, and a late load stalls, so those go first."""
         self._keep([t for t in self.uses if not t.is_persistent], budget)
         self._prefetch(budget, min(depth, 1))
@@ -153,7 +153,7 @@ class Allocator:
             self._prefetch(budget, ahead)
         return {tensor: self._stays(tensor) for tensor in self.uses}
 
-    def _stays(self, tensor: Tensor) -> list[Stay]:
+    def _stays(self, tensor: Tensor) -> list[ResidentInterval]:
         if tensor in self.resident:
             return whole_run(self.uses[tensor], self.timeline)
         stays = group_uses(self.uses[tensor], lambda _, slot: (tensor, slot) in self.kept)

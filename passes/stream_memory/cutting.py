@@ -17,11 +17,21 @@ from ...base.dims import Dim, PerRank, exact_div, symbols
 from ...base.dtypes import DType
 from ...base.weights.views import Take
 from ...dialects.collective.ops import MeshOp
-from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Rule, Sum, rule_of
 from ...dialects.tensor.standard import ConstantOp, producer
 from ...ir.builder import Builder
 from ...ir.edit import is_repeatable, remove_dead, replace
-from ...ir.factors import axis_of, factors_in, ranked
+from ...ir.factors import (
+    Axis,
+    Factor,
+    FactorMap,
+    Layout,
+    Role,
+    Sum,
+    axis_of,
+    factors_in,
+    factors_of,
+    ranked,
+)
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.signature import SHAPE_OPERANDS
@@ -63,7 +73,7 @@ class _Option:
     """One way to cut one op."""
 
     op: Op
-    rule: Rule
+    factors: FactorMap
     factor: Factor
     units: int = 0
     """The most equal parts that every factor on the way allows."""
@@ -117,31 +127,31 @@ class _Cutter:
         return sum(map(self.sizes, op.results))
 
     def options(self, op: Op) -> Iterator[_Option]:
-        rule = rule_of(op)
-        if rule is None or not is_repeatable(op) or isinstance(op, MeshOp):
+        factors = factors_of(op)
+        if factors is None or not is_repeatable(op) or isinstance(op, MeshOp):
             return
-        leading = (_leading(axis) for layout in rule.operands for axis in layout or ())
+        leading = (_leading(axis) for layout in factors.operands for axis in layout or ())
         for factor in filter(None, dict.fromkeys(leading)):
-            adds_up = rule.is_matmul and rule.reduction == "sum" and len(op.results) == 1
+            adds_up = factors.is_matmul and factors.reduction == "sum" and len(op.results) == 1
             if (
                 factor.role is Role.PARALLEL
                 or (factor.role is Role.LOOKUP and op.kind == "Gather")
                 or (factor.role is Role.REDUCED and adds_up)
             ):
-                option = _Option(op, rule, factor)
+                option = _Option(op, factors, factor)
                 try:
-                    self._probe(op, rule, factor, option)
+                    self._probe(op, factors, factor, option)
                 except _CannotCut:
                     continue
                 yield option
 
-    def _probe(self, op: Op, rule: Rule, factor: Factor, option: _Option) -> None:
+    def _probe(self, op: Op, factors: FactorMap, factor: Factor, option: _Option) -> None:
         option.units = math.gcd(option.units, _common_divisor(factor.size))
-        places = [_axis_with(layout, factor) for layout in rule.results[: len(op.results)]]
+        places = [_axis_with(layout, factor) for layout in factors.results[: len(op.results)]]
         is_lost = factor.role is Role.PARALLEL and (None in places or len(places) < len(op.results))
         if is_lost or len(op.operands) > SHAPE_OPERANDS.get(op.kind, len(op.operands)):
             raise _CannotCut
-        for value, layout in zip(op.inputs, rule.operands, strict=False):
+        for value, layout in zip(op.inputs, factors.operands, strict=False):
             if value is None or (axis := _axis_with(layout, factor)) is None:
                 continue
             source = producer(value)
@@ -153,48 +163,50 @@ class _Cutter:
             elif source is not None and source in self.views:
                 self._probe(source, *self._through(source, axis), option)
 
-    def _through(self, view: Op, axis: int) -> tuple[Rule, Factor]:
-        rule = rule_of(view)
-        layout = rule and len(view.results) == 1 and rule.results[0]
+    def _through(self, view: Op, axis: int) -> tuple[FactorMap, Factor]:
+        factors = factors_of(view)
+        layout = factors and len(view.results) == 1 and factors.results[0]
         factor = _leading(layout[axis]) if layout else None
-        if rule is None or factor is None or factor.role is not Role.PARALLEL:
+        if factors is None or factor is None or factor.role is not Role.PARALLEL:
             raise _CannotCut
-        return rule, factor
+        return factors, factor
 
     def cut(self, option: _Option, pieces: list[_Piece]) -> None:
-        op, rule, factor = option.op, option.rule, option.factor
+        op, factors, factor = option.op, option.factors, option.factor
         builder = Builder(op)
         if factor.role is Role.LOOKUP:
             replace(op, [self._look_up(builder, op, pieces)])
         elif factor.role is Role.REDUCED:
-            total = self._repeat(builder, op, rule, factor, pieces[0]).results[0]
+            total = self._repeat(builder, op, factors, factor, pieces[0]).results[0]
             for piece in pieces[1:]:
-                part = self._repeat(builder, op, rule, factor, piece).results[0]
+                part = self._repeat(builder, op, factors, factor, piece).results[0]
                 total = builder.op("Add", total, part)
             replace(op, [total])
         else:
-            parts = [self._repeat(builder, op, rule, factor, piece).results for piece in pieces]
+            parts = [self._repeat(builder, op, factors, factor, piece).results for piece in pieces]
             joined = [
                 builder.concat([part[index] for part in parts], _axis_with(layout, factor) or 0)
-                for index, layout in enumerate(rule.results[: len(op.results)])
+                for index, layout in enumerate(factors.results[: len(op.results)])
             ]
             replace(op, joined)
 
-    def _repeat(self, builder: Builder, op: Op, rule: Rule, factor: Factor, piece: _Piece) -> Op:
+    def _repeat(
+        self, builder: Builder, op: Op, factors: FactorMap, factor: Factor, piece: _Piece
+    ) -> Op:
         inputs = op.inputs
-        for index, (value, layout) in enumerate(zip(op.inputs, rule.operands, strict=False)):
-            if index == rule.bias and factor.role is Role.REDUCED and piece.start:
+        for index, (value, layout) in enumerate(zip(op.inputs, factors.operands, strict=False)):
+            if index == factors.bias and factor.role is Role.REDUCED and piece.start:
                 inputs[index] = None
             elif value is not None and (axis := _axis_with(layout, factor)) is not None:
                 inputs[index] = self._take(builder, value, axis, piece)
         attributes = op.attrs
-        for name, counted in rule.counts.items():
+        for name, counted in factors.counts.items():
             if factor in factors_in(counted):
                 start, stop = piece.of(op.attr(name))
                 attributes[name] = stop - start
         types = [
             piece.type(value, _axis_with(layout, factor))
-            for value, layout in zip(op.results, rule.results, strict=False)
+            for value, layout in zip(op.results, factors.results, strict=False)
         ]
         return builder.create(op.kind, inputs, attributes, types)
 
@@ -205,8 +217,8 @@ class _Cutter:
             name = f"{name_of(value) or 'weight'}[{':,' * axis}{start}:{stop}]"
             return builder.constant(Take(source.weight, axis, ((start, stop),)), name=name)
         if source is not None and source in self.views:
-            rule, factor = self._through(source, axis)
-            return self._repeat(builder, source, rule, factor, piece).results[0]
+            factors, factor = self._through(source, axis)
+            return self._repeat(builder, source, factors, factor, piece).results[0]
         return builder.slice(value, axis, start, stop)
 
     def _look_up(self, builder: Builder, op: Op, pieces: list[_Piece]) -> SSAValue:

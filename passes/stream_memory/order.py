@@ -11,10 +11,9 @@ from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import reads
-from ...dialects.tensor.factors import Role, rule_of
 from ...dialects.tensor.standard import producer
 from ...ir.edit import symbol_sources, used_symbols
-from ...ir.factors import factors_in
+from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.types import shape_of
@@ -177,10 +176,10 @@ def _reduces_tensor(op: Op) -> bool:
 
 
 def _is_optimizer_arithmetic(op: Op) -> bool:
-    rule = rule_of(op) if op.operands else None
-    if rule is None or rule.is_matmul:
+    factors = factors_of(op) if op.operands else None
+    if factors is None or factors.is_matmul:
         return False
-    axes = (axis for layout in rule.operands for axis in layout or ())
+    axes = (axis for layout in factors.operands for axis in layout or ())
     is_elementwise = all(f.role is Role.PARALLEL for axis in axes for f in factors_in(axis))
     return is_elementwise or shape_of(op.results[0]) == ()
 

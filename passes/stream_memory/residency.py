@@ -14,7 +14,7 @@ REACH: Final = 2
 
 
 @dataclass
-class Stay:
+class ResidentInterval:
     """A stretch for which a tensor stays on the device. Slots are indices into the timeline."""
 
     first: int
@@ -53,12 +53,12 @@ class UseFinder:
         return Uses(sorted(needed), written, produced)
 
 
-def group_uses(uses: Uses, is_kept: Callable[[int, int], bool]) -> list[Stay]:
+def group_uses(uses: Uses, is_kept: Callable[[int, int], bool]) -> list[ResidentInterval]:
     """One stay for each run of uses between which the tensor is kept, loaded on demand."""
-    stays: list[Stay] = []
+    stays: list[ResidentInterval] = []
     for slot in uses.slots:
         if not stays or not is_kept(stays[-1].last, slot):
-            stays.append(Stay(slot, slot, None if slot == uses.produced else slot))
+            stays.append(ResidentInterval(slot, slot, None if slot == uses.produced else slot))
         stays[-1].last = slot
         stays[-1].store |= slot in uses.written
     if uses.produced is not None and len(stays) > 1:
@@ -66,12 +66,12 @@ def group_uses(uses: Uses, is_kept: Callable[[int, int], bool]) -> list[Stay]:
     return stays
 
 
-def whole_run(uses: Uses, timeline: Timeline) -> list[Stay]:
+def whole_run(uses: Uses, timeline: Timeline) -> list[ResidentInterval]:
     """Loaded in upload, and stored in download if anything writes to it."""
-    return [Stay(0, len(timeline.slots) - 1, 0, bool(uses.written))]
+    return [ResidentInterval(0, len(timeline.slots) - 1, 0, bool(uses.written))]
 
 
-def plan_stays(tensor: Tensor, uses: Uses, timeline: Timeline) -> list[Stay]:
+def plan_stays(tensor: Tensor, uses: Uses, timeline: Timeline) -> list[ResidentInterval]:
     slots = timeline.slots
     if tensor.location.storage == "on-chip" or (tensor.is_persistent and uses.slots[:1] == [0]):
         return whole_run(uses, timeline)

@@ -17,7 +17,7 @@ from .order import update_early
 from .phases import Timeline, assign_phases, recompute
 from .replicas import shard_tensors
 from .requests import Annotations, Request, take_annotations, take_requests
-from .residency import REACH, Stay, UseFinder, Uses, plan_stays
+from .residency import REACH, ResidentInterval, UseFinder, Uses, plan_stays
 from .shard_ops import shard_ops
 from .tensors import Tensor, activations, locate, persistent_tensors
 from .transfers import Writer
@@ -63,7 +63,9 @@ class Scheduler:
     tensors: list[Tensor] = field(default_factory=list[Tensor])
     """Every tensor that has a class, remote or not."""
     uses: dict[Tensor, Uses] = field(default_factory=dict[Tensor, Uses])
-    stays: dict[Tensor, list[Stay]] = field(default_factory=dict[Tensor, list[Stay]])
+    stays: dict[Tensor, list[ResidentInterval]] = field(
+        default_factory=dict[Tensor, list[ResidentInterval]]
+    )
     gathers: dict[Tensor, set[int]] = field(default_factory=dict[Tensor, set[int]])
     """The slots that each tensor is gathered for."""
     timeline: Timeline = field(default_factory=lambda: Timeline([], {}))

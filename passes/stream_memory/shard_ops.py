@@ -14,10 +14,10 @@ from ...base.dims import ceil_div, per_rank
 from ...base.groups import Groups
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import slot_of_ops
-from ...dialects.tensor.factors import rule_of
 from ...dialects.tensor.standard import producer, users
 from ...ir.builder import Builder
 from ...ir.edit import erase, replace
+from ...ir.factors import factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.types import TensorType, dtype_of, set_type, shape_of, tensor, type_of
@@ -127,8 +127,8 @@ class _Rewriter:
             use.operation.operands[use.index] = gathered
 
     def norm(self, op: Op, groups: Groups) -> None:
-        builder, rule, count = Builder(op), rule_of(op), elements(op.operands[0])
-        assert rule is not None
+        builder, factors, count = Builder(op), factors_of(op), elements(op.operands[0])
+        assert factors is not None
         shard = self.shard(op, op.operands[0], groups)
         # Arithmetic on a shard need not leave its padding neutral, so the padding is cut off.
         size = elements(shard)
@@ -137,7 +137,7 @@ class _Rewriter:
         kind = {"ReduceMean": "ReduceSum", "ReduceL2": "ReduceSumSquare"}.get(op.kind, op.kind)
         total = builder.op(kind, builder.slice(shard, 0, 0, lengths), keepdims=0)
         if groups.size > 1:
-            reduce = None if rule.reduction == "sum" else rule.reduction
+            reduce = None if factors.reduction == "sum" else factors.reduction
             total = builder.op("collective.all_reduce", total, reduce=reduce, **self.among(groups))
             self.norms.update([producer(total) or op] if reduce is None else [])
         if op.kind == "ReduceMean":

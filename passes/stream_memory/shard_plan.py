@@ -15,10 +15,9 @@ from ...base.dims import product
 from ...base.groups import Groups
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import reads, tensor_name
-from ...dialects.tensor.factors import Role, rule_of
 from ...dialects.tensor.standard import producer
 from ...ir.edit import RANDOM_OPS
-from ...ir.factors import factors_in
+from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.types import dtype_of, shape_of, type_of
@@ -44,12 +43,14 @@ def declared_inputs(op: Op) -> list[SSAValue] | None:
     is_integer_division = op.kind in ("Div", "Mod") and not dtype_of(op.results[0]).is_float
     if op.kind in RANDOM_OPS or is_integer_division:  # Padding would divide by zero.
         return None
-    if (rule := rule_of(op)) is None or (result := rule.results[0]) is None:
+    if (factors := factors_of(op)) is None or (result := factors.results[0]) is None:
         return None
     wanted = [[*factors_in(axis)] for axis in result]
-    if rule.counts or any(len(axis) != 1 or axis[0].role is not Role.PARALLEL for axis in wanted):
+    if factors.counts or any(
+        len(axis) != 1 or axis[0].role is not Role.PARALLEL for axis in wanted
+    ):
         return None
-    layouts = [*rule.operands, *[None] * len(op.inputs)]
+    layouts = [*factors.operands, *[None] * len(op.inputs)]
     for value, layout in zip(op.inputs, layouts, strict=False):
         if value is None or (layout is not None and elements(value) == 1):
             continue
@@ -65,10 +66,10 @@ def is_norm(op: Op) -> bool:
     """Whether an op reduces all of one tensor to one number, in a way that parts combine."""
     if not op.kind.startswith("Reduce") or elements(op.results[0]) != 1:
         return False
-    rule = rule_of(op)
-    if rule is None or elements(op.operands[0]) < 2:
+    factors = factors_of(op)
+    if factors is None or elements(op.operands[0]) < 2:
         return False
-    roles = {factor.role for axis in rule.operands[0] or () for factor in factors_in(axis)}
+    roles = {factor.role for axis in factors.operands[0] or () for factor in factors_in(axis)}
     return Role.REDUCED in roles or (Role.STATISTIC in roles and op.kind in MEAN_AND_LENGTH)
 
 

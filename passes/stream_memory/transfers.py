@@ -19,7 +19,7 @@ from ...ir.values import name_of, set_name
 from ..analysis.footprint import exchanges
 from .order import Work, arrange, optimizer_ops, predecessors, priority_table, respace, sort_ops
 from .phases import Timeline
-from .residency import Stay
+from .residency import ResidentInterval
 from .tensors import Tensor, top_level
 from .views import readers
 
@@ -39,7 +39,7 @@ class Writer:
         self._builder = Builder(graph.terminator)
         self._names: set[str] = set()
 
-    def add(self, tensor: Tensor, stays: Sequence[Stay]) -> None:
+    def add(self, tensor: Tensor, stays: Sequence[ResidentInterval]) -> None:
         if not any(stay.load is not None for stay in stays):
             return
         slots, source, kind = self.timeline.of, tensor.op, type_of(tensor.value)
@@ -85,7 +85,7 @@ class Writer:
     def _load(
         self,
         tensor: Tensor,
-        stay: Stay,
+        stay: ResidentInterval,
         buffer: SSAValue,
         room: SSAValue | None,
         kind: ValueType,
@@ -108,7 +108,9 @@ class Writer:
             self.feeds[load] = self.feeds[readers[0]]
         return load.results[0]
 
-    def _store(self, tensor: Tensor, stay: Stay, buffer: SSAValue, copy: SSAValue) -> SSAValue:
+    def _store(
+        self, tensor: Tensor, stay: ResidentInterval, buffer: SSAValue, copy: SSAValue
+    ) -> SSAValue:
         slot, writer = self.timeline.slots[stay.last], producer(copy)
         store = self._builder.create("memory.store", [buffer, copy])
         is_ranked = tensor.location.preload or tensor.role == "optimizer"

@@ -11,9 +11,9 @@ from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import Slot, reads
-from ...dialects.tensor.factors import rule_of
 from ...dialects.tensor.standard import ConstantOp, producer
 from ...ir.edit import erase, is_repeatable, replace
+from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.op import Op
 from ...ir.types import dtype_of
@@ -56,8 +56,8 @@ def _rearranges(op: Op) -> bool:
 def _can_repeat(op: Op) -> bool:
     if isinstance(op, MeshOp):
         return op.name == "memory.gather"
-    rule = rule_of(op)
-    return is_repeatable(op) and not (rule and rule.is_matmul)
+    factors = factors_of(op)
+    return is_repeatable(op) and not (factors and factors.is_matmul)
 
 
 def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> list[tuple[Op, Op]]:

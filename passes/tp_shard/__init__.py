@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Session
 from ..analysis.division import ANY_ROLE
-from ..analysis.graph_facts import Program
+from ..analysis.graph_facts import GraphFacts
 from ..shard_pipeline import Seeds, ShardingPass
 from ..sharding.propagate import Policy
 from .report import explain, summarise
@@ -32,7 +32,7 @@ class TpShard(ShardingPass):
     vocabulary: bool = True
 
     def seed(self, graph: GraphOp, session: Session) -> Seeds:
-        program = Program(graph, self.mesh_axis)
+        program = GraphFacts(graph, self.mesh_axis)
         regions, reasons = choose_regions(program, vocabulary=self.vocabulary)
         seeds = summarise(program, regions)
         seeds.facts["whole"] = explain(program, regions, reasons, session)

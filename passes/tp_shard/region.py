@@ -9,13 +9,13 @@ from typing import Final, Literal, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.factors import Role
 from ...dialects.tensor.standard import ConstantOp, users
+from ...ir.factors import Role
 from ...ir.op import Op
 from ...ir.sharding import Sharding
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
-from ..analysis.division import ANY_ROLE, SILENT, BlockedError, Division, narrowed
-from ..analysis.graph_facts import Program, elements
+from ..analysis.division import ANY_ROLE, LOCAL_ROLES, BlockedError, Division, narrowed
+from ..analysis.graph_facts import GraphFacts, elements
 from ..sharding.annotations import (
     annotate,
     can_leave_divided,
@@ -39,7 +39,7 @@ class RefusedError(BlockedError):
 class Region:
     """A seed op, and the ops before it that can be divided to suit it."""
 
-    program: Program
+    facts: GraphFacts
     kind: RegionKind
     seed: Division
     divisions: dict[Op, Division] = field(default_factory=dict[Op, Division])
@@ -53,8 +53,8 @@ class Region:
 
     @property
     def matmuls(self) -> list[Op]:
-        found = (op for op in self.divisions if op in self.program.weight_index)
-        return sorted(found, key=self.program.order.__getitem__)
+        found = (op for op in self.divisions if op in self.facts.weight_index)
+        return sorted(found, key=self.facts.order.__getitem__)
 
     @property
     def columns(self) -> list[Op]:
@@ -64,10 +64,10 @@ class Region:
     @property
     def gain(self) -> int:
         """The number of weight elements that are divided."""
-        return sum(elements(self.program.weight(op)) for op in self.matmuls)
+        return sum(elements(self.facts.weight(op)) for op in self.matmuls)
 
     def annotate(self) -> None:
-        axis = self.program.mesh_axis
+        axis = self.facts.mesh_axis
         for annotation, cuts in self.refined.items():
             annotation.set_attr("axis", None)
             annotation.set_attr("sharding", Sharding(axis, cuts))
@@ -75,7 +75,7 @@ class Region:
             index = next(i for i, need in enumerate(division.needs) if need)
             annotate(division.op, index, axis, division.needs[index])
         for index, cuts in self.outputs.items():
-            annotate(self.program.graph.terminator, index, axis, cuts)
+            annotate(self.facts.graph.terminator, index, axis, cuts)
 
 
 @dataclass
@@ -90,15 +90,15 @@ class Trial:
     """Grows a region backwards. Ops are visited last first, so all their readers are settled."""
 
     def __init__(self, region: Region, taken: Collection[Op], *, statistics: bool) -> None:
-        self.region, self.program, self.taken = region, region.program, taken
-        self.roles = SILENT | {Role.STATISTIC} if statistics else SILENT
+        self.region, self.facts, self.taken = region, region.facts, taken
+        self.roles = LOCAL_ROLES | {Role.STATISTIC} if statistics else LOCAL_ROLES
         self.queue: list[int] = []
         self.queued: set[Op] = set()
 
     def run(self) -> Region:
         self.add(self.region.seed, anchor=True)
         while self.queue:
-            op = self.program.ops[-heapq.heappop(self.queue)]
+            op = self.facts.ops[-heapq.heappop(self.queue)]
             if op in self.region.divisions:
                 continue
             try:
@@ -112,19 +112,19 @@ class Trial:
     def add(self, division: Division, *, anchor: bool = False) -> None:
         op = division.op
         self.region.divisions[op] = division
-        if anchor or not division.roles <= SILENT:
+        if anchor or not division.roles <= LOCAL_ROLES:
             self.region.anchors.append(division)
         for value, need in zip(op.inputs, division.needs, strict=True):
             if value is None or not need:
                 continue
-            if value in self.program.static:
-                self.check_weight(value, need, essential=op in self.program.weight_index)
-            elif (source := self.program.top_producer(value)) is None:
+            if value in self.facts.static:
+                self.check_weight(value, need, essential=op in self.facts.weight_index)
+            elif (source := self.facts.top_producer(value)) is None:
                 continue
-            elif value in self.program.projected and source not in self.queued:
+            elif value in self.facts.projected and source not in self.queued:
                 self.queued.add(source)
-                heapq.heappush(self.queue, -self.program.order[source])
-            elif is_annotation(source, self.program.mesh_axis):
+                heapq.heappush(self.queue, -self.facts.order[source])
+            elif is_annotation(source, self.facts.mesh_axis):
                 self.obey(source, need)
 
     def obey(self, annotation: Op, need: Cuts) -> None:
@@ -132,19 +132,19 @@ class Trial:
             self.region.refined[annotation] = union(
                 [need, self.region.refined.get(annotation, need)]
             )
-        elif not (cuts := requested(annotation, self.program.ranks)) or not contains(cuts, need):
+        elif not (cuts := requested(annotation, self.facts.ranks)) or not contains(cuts, need):
             raise RefusedError(annotation, f"asks for {describe(annotation)}", final=not cuts)
 
     def check_weight(self, value: SSAValue, need: Cuts, *, essential: bool) -> None:
         """Follow a need back to the stored constants, through transposes, dequantization..."""
-        op = self.program.top_producer(value)
+        op = self.facts.top_producer(value)
         if op is None or isinstance(op, ConstantOp):
             return
-        if is_annotation(op, self.program.mesh_axis):
+        if is_annotation(op, self.facts.mesh_axis):
             self.obey(op, need)
         wanted = {index: need for index, result in enumerate(op.results) if result is value}
         try:
-            division = self.program.pull(op, wanted, SILENT)
+            division = self.facts.pull(op, wanted, LOCAL_ROLES)
         except BlockedError as error:
             if essential:
                 raise RefusedError(op, error.reason, final=error.final) from None
@@ -159,9 +159,9 @@ class Trial:
         side = _Side()
         needs = {i: self.demand(op, result, side) for i, result in enumerate(op.results)}
         wanted = {index: need for index, need in needs.items() if need is not None}
-        if is_annotation(op, self.program.mesh_axis):
+        if is_annotation(op, self.facts.mesh_axis):
             self.obey(op, wanted[0])
-        division = self.program.pull(op, wanted, self.roles)
+        division = self.facts.pull(op, wanted, self.roles)
         given: dict[SSAValue, Cuts] = {}
         for each in (division, *side.divisions.values()):
             given.update(zip(each.op.results, each.gives, strict=True))
@@ -176,13 +176,13 @@ class Trial:
 
     def demand(self, op: Op, value: SSAValue, side: _Side) -> Cuts | None:
         """What the readers of a result need, or None if it is at most an output of the graph."""
-        program, divisions = self.program, self.region.divisions
+        facts, divisions = self.facts, self.region.divisions
         inside: list[Cuts] = []
         outside: list[tuple[Op, int]] = []
-        for user, index in program.reads(value):
+        for user, index in facts.reads(value):
             if user in divisions:
                 inside.append(divisions[user].needs[index])
-            elif user is program.graph.terminator:
+            elif user is facts.graph.terminator:
                 side.outputs[index] = value
             else:
                 outside.append((user, index))
@@ -190,7 +190,7 @@ class Trial:
             return () if inside or outside else None
         need = union(inside)
         for user, index in outside:
-            wider = union([need, narrowed(user, program.rule(user), program.ranks, index)])
+            wider = union([need, narrowed(user, facts.factors(user), facts.ranks, index)])
             if differs_by_rank(wider):
                 need = wider
             elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
@@ -203,51 +203,51 @@ class Trial:
         self, op: Op, index: int, held: Cuts, side: _Side, depth: int, computed: bool = False
     ) -> bool:
         """Whether another reader can work on the parts: it ends in a sum or in a graph output."""
-        program = self.program
+        facts = self.facts
         if op in side.divisions or op in self.region.divisions:
             return True
-        if op in self.taken or not depth or is_annotation(op, program.mesh_axis):
+        if op in self.taken or not depth or is_annotation(op, facts.mesh_axis):
             return False
         try:
-            division = program.push(op, index, held, ANY_ROLE)
+            division = facts.push(op, index, held, ANY_ROLE)
         except BlockedError:
             return False
         divided = (v for v, need in zip(op.inputs, division.needs, strict=True) if need)
-        if any(v is not op.inputs[index] and v in program.projected for v in divided):
+        if any(v is not op.inputs[index] and v in facts.projected for v in divided):
             return False
         side.divisions[op] = division
-        if division.rule.is_matmul:
+        if division.factors.is_matmul:
             # Only a block's last matmul may join: one that widens, or that follows arithmetic,
             # belongs to the next block.
             narrows = elements(op.results[0]) < 2 * elements(op.operands[index])
             return bool(division.partial) and narrows and not computed
-        computed |= division.rule.linear != ((0,),)
-        if not division.roles <= SILENT and Role.STATISTIC not in self.roles:
+        computed |= division.factors.linear != ((0,),)
+        if not division.roles <= LOCAL_ROLES and Role.STATISTIC not in self.roles:
             return False
         for result, cuts in zip(op.results, division.gives, strict=True):
-            for user, at in program.reads(result) if cuts else ():
-                if user is program.graph.terminator:
+            for user, at in facts.reads(result) if cuts else ():
+                if user is facts.graph.terminator:
                     side.outputs[at] = result
                 elif not self.branch(user, at, cuts, side, depth - 1, computed):
                     return False
         return True
 
 
-def matmuls_behind(program: Program, last: Op) -> list[Op]:
+def matmuls_behind(facts: GraphFacts, last: Op) -> list[Op]:
     """The nearest weight matmuls whose results serve only `last`: the rest of its block."""
-    inside, found, queue = {last}, list[Op](), [-program.order[last]]
+    inside, found, queue = {last}, list[Op](), [-facts.order[last]]
     seen = set(queue)
     while queue:
-        op = program.ops[-heapq.heappop(queue)]
+        op = facts.ops[-heapq.heappop(queue)]
         readers = {user for result in op.results for user in users(result)}
-        if op is not last and not readers <= inside | {program.graph.terminator}:
+        if op is not last and not readers <= inside | {facts.graph.terminator}:
             continue
         inside.add(op)
-        if op is not last and op in program.weight_index:
+        if op is not last and op in facts.weight_index:
             found.append(op)
             continue
-        for source in filter(None, map(program.top_producer, op.operands)):
-            if source.results[0] in program.projected and -program.order[source] not in seen:
-                seen.add(-program.order[source])
-                heapq.heappush(queue, -program.order[source])
+        for source in filter(None, map(facts.top_producer, op.operands)):
+            if source.results[0] in facts.projected and -facts.order[source] not in seen:
+                seen.add(-facts.order[source])
+                heapq.heappush(queue, -facts.order[source])
     return found[::-1]

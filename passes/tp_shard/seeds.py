@@ -12,13 +12,12 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dims import estimate
-from ...dialects.tensor.factors import Axis, Factor, Layout, Role, Sum
-from ...ir.factors import factors_in, size_of
+from ...ir.factors import Axis, Factor, Layout, Role, Sum, factors_in, size_of
 from ...ir.op import Op
 from ...ir.types import shape_of
 from ..analysis.cuts import Cuts
 from ..analysis.division import ANY_ROLE, BlockedError
-from ..analysis.graph_facts import Program, elements
+from ..analysis.graph_facts import GraphFacts, elements
 from ..sharding.annotations import annotation_of, describe, open_axis, requested
 from .candidates import candidates
 from .region import Region, RegionKind, Trial, matmuls_behind
@@ -28,11 +27,11 @@ _NARROWEST: Final = 16
 """A contraction this many times narrower than its result saves less than its all-reduce costs."""
 
 
-def choose_regions(program: Program, *, vocabulary: bool) -> tuple[list[Region], dict[Op, str]]:
+def choose_regions(facts: GraphFacts, *, vocabulary: bool) -> tuple[list[Region], dict[Op, str]]:
     """The regions to divide, and for each matmul that was tried in vain, the reason."""
-    chooser = _Chooser(program)
+    chooser = _Chooser(facts)
     # A matmul that widens its input is usually a block's first, so it waits for the others.
-    widths = {op: chooser.widths(op) for op in program.weight_index}
+    widths = {op: chooser.widths(op) for op in facts.weight_index}
     chooser.add_blocks([op for op, (k, n) in widths.items() if n < 2 * k])
     largest = max((k * n for k, n in widths.values()), default=0)
     heads = [op for op in chooser.final_matmuls() if _is_head(*widths[op], largest)]
@@ -47,7 +46,7 @@ def choose_regions(program: Program, *, vocabulary: bool) -> tuple[list[Region],
     chooser.add_blocks([op for op in late if vocabulary or op not in heads])
     if vocabulary and not chooser.regions:
         chooser.add_heads(chooser.unpaired(chooser.final_matmuls()))
-    return sorted(chooser.regions, key=lambda r: program.order[r.seed.op]), chooser.reasons
+    return sorted(chooser.regions, key=lambda r: facts.order[r.seed.op]), chooser.reasons
 
 
 def _is_head(inner: int, width: int, largest: int) -> bool:
@@ -61,8 +60,8 @@ def _axes_with(layout: Layout | None, role: Role) -> list[int]:
 
 
 class _Chooser:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, facts: GraphFacts) -> None:
+        self.facts = facts
         self.regions: list[Region] = []
         self.taken: set[Op] = set()
         self.reasons: dict[Op, str] = {}
@@ -70,16 +69,16 @@ class _Chooser:
 
     def weight_axes(self, op: Op) -> tuple[list[int], list[int]]:
         """The weight's contracted axes, and those that only it brings to the result."""
-        rule, index = self.program.rule(op), self.program.weight_index[op]
-        assert rule is not None
-        shared = {f for axis in rule.operands[1 - index] or () for f in factors_in(axis)}
-        layout = rule.operands[index] or ()
+        factors, index = self.facts.factors(op), self.facts.weight_index[op]
+        assert factors is not None
+        shared = {f for axis in factors.operands[1 - index] or () for f in factors_in(axis)}
+        layout = factors.operands[index] or ()
         own = [i for i, axis in enumerate(layout) if shared.isdisjoint(factors_in(axis))]
         return _axes_with(layout, Role.REDUCED), own
 
     def widths(self, op: Op) -> tuple[int, int]:
         """The sizes of a matmul's contraction and of its result, per row."""
-        shape, sizes = shape_of(self.program.weight(op)) or (), [1, 1]
+        shape, sizes = shape_of(self.facts.weight(op)) or (), [1, 1]
         for side, axes in enumerate(self.weight_axes(op)):
             for axis in axes:
                 sizes[side] *= estimate(shape[axis])
@@ -106,12 +105,12 @@ class _Chooser:
                     self.accept(region)
         # Only a matmul with undivided weights behind it is the end of a block that failed.
         for op in (op for op in seeds if op not in self.taken):
-            annotated = annotation_of(self.program.weight(op), self.program.mesh_axis)
-            if not annotated and self.taken.issuperset(matmuls_behind(self.program, op)):
+            annotated = annotation_of(self.facts.weight(op), self.facts.mesh_axis)
+            if not annotated and self.taken.issuperset(matmuls_behind(self.facts, op)):
                 self.reasons[op] = _UNPAIRED
 
     def block(self, op: Op) -> Region | None:
-        index, (contracted, _) = self.program.weight_index[op], self.weight_axes(op)
+        index, (contracted, _) = self.facts.weight_index[op], self.weight_axes(op)
         best = self.search("block", op, index, contracted, statistics=False)
         if best is None or best.stops:
             other = self.search("block", op, index, contracted, statistics=True)
@@ -126,14 +125,14 @@ class _Chooser:
         self, kind: RegionKind, op: Op, index: int, axes: list[int], *, statistics: bool = False
     ) -> Region | None:
         """The best balanced cut of an operand that carries back furthest."""
-        program, best = self.program, None
-        note = annotation_of(op.operands[index], program.mesh_axis)
-        small = f"its weight is too small for {program.ranks} ranks"
+        facts, best = self.facts, None
+        note = annotation_of(op.operands[index], facts.mesh_axis)
+        small = f"its weight is too small for {facts.ranks} ranks"
         self.reasons.setdefault(op, f"an annotation asks for {describe(note)}" if note else small)
         for cuts in self.choices(op, index, axes):
             try:
-                seed = program.push(op, index, cuts, ANY_ROLE)
-                region = Trial(Region(program, kind, seed), self.taken, statistics=statistics).run()
+                seed = facts.push(op, index, cuts, ANY_ROLE)
+                region = Trial(Region(facts, kind, seed), self.taken, statistics=statistics).run()
             except BlockedError as error:
                 self.reasons[op] = str(error)
                 if error.final:
@@ -146,10 +145,10 @@ class _Chooser:
         return best
 
     def choices(self, op: Op, index: int, axes: list[int]) -> Iterator[Cuts]:
-        program, value = self.program, op.operands[index]
-        note = annotation_of(value, program.mesh_axis)
+        facts, value = self.facts, op.operands[index]
+        note = annotation_of(value, facts.mesh_axis)
         if note is not None and open_axis(note) is None:
-            cuts = requested(note, program.ranks)
+            cuts = requested(note, facts.ranks)
             if cuts and all(axis in axes for axis, _ in cuts):
                 yield cuts
             return
@@ -157,15 +156,15 @@ class _Chooser:
             size = (shape_of(value) or ())[axis]
             if isinstance(size, int):
                 segments = self.segments(op, index, axis) or (size,)
-                yield from (((axis, cut),) for cut in candidates(segments, program.ranks))
+                yield from (((axis, cut),) for cut in candidates(segments, facts.ranks))
 
     def segments(self, op: Op, index: int, axis: int) -> tuple[int, ...] | None:
         """The sizes of the pieces, if a contraction runs over a concatenation."""
-        rule = self.program.rule(op)
-        assert rule is not None
-        factor = (rule.operands[index] or ())[axis]
+        factors = self.facts.factors(op)
+        assert factors is not None
+        factor = (factors.operands[index] or ())[axis]
         value: SSAValue | None = op.operands[1 - index]
-        layout = rule.operands[1 - index] if rule.is_matmul else None
+        layout = factors.operands[1 - index] if factors.is_matmul else None
         # The walk may run down the whole residual stream, so its end is noted for every step.
         steps: list[tuple[SSAValue, int]] = []
         while isinstance(factor, Factor) and layout and factor in layout and value is not None:
@@ -173,12 +172,12 @@ class _Chooser:
             if steps[-1] in self.origins:
                 factor = self.origins[steps[-1]]
                 break
-            source = self.program.top_producer(value)
-            rule = source and self.program.rule(source)
-            if source is None or rule is None or rule.is_matmul or len(source.results) != 1:
+            source = self.facts.top_producer(value)
+            factors = source and self.facts.factors(source)
+            if source is None or factors is None or factors.is_matmul or len(source.results) != 1:
                 break
-            factor = (rule.results[0] or ())[steps[-1][1]]
-            value, layout = source.input(0), rule.operands[0] if rule.operands else None
+            factor = (factors.results[0] or ())[steps[-1][1]]
+            value, layout = source.input(0), factors.operands[0] if factors.operands else None
         self.origins.update(dict.fromkeys(steps, factor))
         sizes = [size_of(piece) for piece in factor.segments] if isinstance(factor, Sum) else []
         static = tuple(size for size in sizes if isinstance(size, int))
@@ -188,36 +187,36 @@ class _Chooser:
         """The undivided weight matmuls that no other matmul follows."""
         before_matmul: set[SSAValue] = set()
         found: list[Op] = []
-        for op in reversed(self.program.ops):
+        for op in reversed(self.facts.ops):
             last = before_matmul.isdisjoint(op.results)
-            if op in self.program.weight_index and last and op not in self.taken:
+            if op in self.facts.weight_index and last and op not in self.taken:
                 found.append(op)
-            if op in self.program.weight_index or not last:
+            if op in self.facts.weight_index or not last:
                 before_matmul.update(op.operands)
         return found
 
     def add_heads(self, heads: Collection[Op]) -> None:
         for op in heads:
             columns = self.weight_axes(op)[1][-1:]
-            if region := self.search("head", op, self.program.weight_index[op], columns):
+            if region := self.search("head", op, self.facts.weight_index[op], columns):
                 self.accept(region)
 
     def add_embeddings(self) -> None:
         """Divide the largest tables that are looked up by an input. Small ones are not worth it."""
-        program = self.program
-        from_inputs: set[SSAValue] = set(program.graph.block.args)
+        facts = self.facts
+        from_inputs: set[SSAValue] = set(facts.graph.block.args)
         tables: dict[Op, list[int]] = {}
-        for op in program.ops:
+        for op in facts.ops:
             if from_inputs.isdisjoint(op.operands):
                 continue
             from_inputs.update(op.results)
-            table, rule = op.operands[0], program.rule(op)
-            if rule and table in program.static and len(shape_of(table) or ()) == 2:
-                rows = _axes_with(rule.operands[0] if rule.operands else None, Role.LOOKUP)
-                if rows and op.operands[1] not in program.projected:
+            table, factors = op.operands[0], facts.factors(op)
+            if factors and table in facts.static and len(shape_of(table) or ()) == 2:
+                rows = _axes_with(factors.operands[0] if factors.operands else None, Role.LOOKUP)
+                if rows and op.operands[1] not in facts.projected:
                     tables[op] = rows
         largest = max((elements(op.operands[0]) for op in tables), default=0)
-        weights = [elements(program.weight(op)) for op in program.weight_index]
+        weights = [elements(facts.weight(op)) for op in facts.weight_index]
         for op, rows in tables.items():
             size = elements(op.operands[0])
             if 2 * size > largest and size >= min(weights, default=0) and op not in self.taken:

@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 from ...base.dims import Expr
 from ...base.dtypes import DType
 from ...base.weights import Weight
-from ...dialects.tensor.factors import infer
 from ...ir.builder import Builder
+from ...ir.inference import infer
 from ...ir.op import find_op
 from ...ir.signature import SHAPE_OPERANDS, Signature, parameter_at
 from ...ir.types import NONE, UNKNOWN, ValueType, dtype_of, set_type, shape_of, tensor, type_of

@@ -2,23 +2,6 @@
 
 from importlib import import_module
 
-from ....ir.factors import Axis, Factor, Layout, Role, Rule, Sum, factors, has_row, rule_of
-from ....ir.inference import infer, result_types
-
-__all__ = [
-    "Axis",
-    "Factor",
-    "Layout",
-    "Role",
-    "Rule",
-    "Sum",
-    "factors",
-    "has_row",
-    "infer",
-    "result_types",
-    "rule_of",
-]
-
 for _rows in (
     "attention",
     "contraction",

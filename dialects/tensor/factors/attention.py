@@ -7,11 +7,11 @@ from ....base.dims import Dim, Shape
 from ....ir.factors import (
     Axis,
     Factor,
-    NoRuleError,
+    FactorMap,
+    NoFactorsError,
     Role,
-    Rule,
     aligned,
-    factors,
+    factors_for,
     fresh,
     ranked,
     unify,
@@ -23,7 +23,7 @@ def quotient(a: Dim | None, b: Dim | None) -> Dim:
     """`a / b`, for a row that cannot go on unless it is exact."""
     found = None if a is None or b is None else dims.exact_div(a, b)
     if found is None:
-        raise NoRuleError
+        raise NoFactorsError
     return found
 
 
@@ -42,8 +42,8 @@ def _heads(op: Op, shape: Shape, attribute: str) -> tuple[Dim | None, Dim | None
     return op.attr(attribute), shape[1], quotient(shape[2], op.attr(attribute))
 
 
-@factors("Attention")
-def _attention(op: Op) -> Rule:
+@factors_for("Attention")
+def _attention(op: Op) -> FactorMap:
     q, k, v = (ranked(value) for value in op.inputs[:3])
     q_heads, q_length, head_size = _heads(op, q, "q_num_heads")
     kv_heads, new_length, _ = _heads(op, k, "kv_num_heads")
@@ -66,7 +66,7 @@ def _attention(op: Op) -> Rule:
     if mask and rows.role is Role.POSITIONAL and dims.differ(ranked(op.input(3))[-1], total_length):
         rows.role = Role.WHOLE  # A short mask is padded by the op, and cannot be combined.
     counts = {"q_num_heads": (kv, group), "kv_num_heads": (kv,)}
-    return Rule(
+    return FactorMap(
         [
             arranged(len(q), (kv, group), rows, depth),
             arranged(len(k), (kv,), new, depth),
@@ -86,8 +86,8 @@ def _attention(op: Op) -> Rule:
     )
 
 
-@factors("RotaryEmbedding")
-def _rotary_embedding(op: Op) -> Rule:
+@factors_for("RotaryEmbedding")
+def _rotary_embedding(op: Op) -> FactorMap:
     shape = ranked(op.operands[0])
     count, length, head_size = _heads(op, shape, "num_heads")
     batch, heads, rows = fresh([shape[0], count, length])
@@ -96,7 +96,7 @@ def _rotary_embedding(op: Op) -> Rule:
     counts = {"num_heads": heads} if op.attr("num_heads") else {}
     if op.input(3) is not None:
         positions = aligned(ranked(op.input(3)), [batch, rows])
-        return Rule([x, None, None, positions], [x], counts=counts)
+        return FactorMap([x, None, None, positions], [x], counts=counts)
     angles = Factor(None, Role.WHOLE)
     tables = [[*aligned(ranked(table)[:-1], [batch, rows]), angles] for table in op.operands[1:3]]
-    return Rule([x, *tables], [x], counts=counts)
+    return FactorMap([x, *tables], [x], counts=counts)

@@ -10,13 +10,13 @@ from ....base.dtypes import DType
 from ....ir.factors import (
     Axis,
     Factor,
-    NoRuleError,
+    FactorMap,
+    NoFactorsError,
     Role,
-    Rule,
     aligned,
     axis_of,
     broadcast_shapes,
-    factors,
+    factors_for,
     fresh,
     ranked,
     unify,
@@ -28,14 +28,14 @@ from .layout import static_ints
 _BILINEAR: Final = ((0,), (1,))
 
 
-def matmul(op: Op, a: Shape, b: Shape) -> Rule:
+def matmul(op: Op, a: Shape, b: Shape) -> FactorMap:
     """The rule of numpy's matmul on two shapes."""
     if not a or not b:
         raise op.error("cannot multiply scalars")
     inner = Factor(unify(op, a[-1], b[-2 if len(b) > 1 else 0]), Role.REDUCED)
     rows, columns = fresh(a[-2:-1]), fresh(b[-1:] if len(b) > 1 else ())
     batch = fresh(broadcast_shapes(op, [a[:-2], b[:-2]]))
-    return Rule(
+    return FactorMap(
         [[*aligned(a[:-2], batch), *rows, inner], [*aligned(b[:-2], batch), inner, *columns]],
         [[*batch, *rows, *columns]],
         linear=_BILINEAR,
@@ -43,40 +43,40 @@ def matmul(op: Op, a: Shape, b: Shape) -> Rule:
     )
 
 
-@factors("MatMul")
-def _matmul(op: Op) -> Rule:
+@factors_for("MatMul")
+def _matmul(op: Op) -> FactorMap:
     return matmul(op, ranked(op.operands[0]), ranked(op.operands[1]))
 
 
-@factors("MatMulInteger")
-def _matmul_integer(op: Op) -> Rule:
-    rule = matmul(op, ranked(op.operands[0]), ranked(op.operands[1]))
-    result = rule.results[0] or ()
-    layouts = list(rule.operands)
+@factors_for("MatMulInteger")
+def _matmul_integer(op: Op) -> FactorMap:
+    factors = matmul(op, ranked(op.operands[0]), ranked(op.operands[1]))
+    result = factors.results[0] or ()
+    layouts = list(factors.operands)
     for index in (2, 3):
         shape = () if op.input(index) is None else ranked(op.input(index))
         layouts.append(aligned(shape, result[:-1] if index == 2 and len(shape) == 1 else result))
-    rule.operands, rule.linear = layouts, ()
-    return rule
+    factors.operands, factors.linear = layouts, ()
+    return factors
 
 
-@factors("Gemm")
-def _gemm(op: Op) -> Rule:
+@factors_for("Gemm")
+def _gemm(op: Op) -> FactorMap:
     a, b = ranked(op.operands[0]), ranked(op.operands[1])
     if len(a) != 2 or len(b) != 2:
-        raise NoRuleError
+        raise NoFactorsError
     flips = [-1 if op.attr(name) else 1 for name in ("transA", "transB")]
-    rule = matmul(op, a[:: flips[0]], b[:: flips[1]])
-    layouts = [(layout or ())[::flip] for layout, flip in zip(rule.operands, flips, strict=True)]
+    factors = matmul(op, a[:: flips[0]], b[:: flips[1]])
+    layouts = [(layout or ())[::flip] for layout, flip in zip(factors.operands, flips, strict=True)]
     if op.input(2) is not None:
-        layouts.append(aligned(ranked(op.input(2)), rule.results[0] or ()))
-        rule.bias, rule.bias_scale, rule.linear = 2, op.attr("beta"), ()
-    rule.operands = layouts
-    return rule
+        layouts.append(aligned(ranked(op.input(2)), factors.results[0] or ()))
+        factors.bias, factors.bias_scale, factors.linear = 2, op.attr("beta"), ()
+    factors.operands = layouts
+    return factors
 
 
-@factors("Einsum")
-def _einsum(op: Op) -> Rule:
+@factors_for("Einsum")
+def _einsum(op: Op) -> FactorMap:
     equation = op.attr("equation").replace(" ", "")
     written, arrow, output = equation.partition("->")
     terms, shapes = written.split(","), [ranked(value) for value in op.operands]
@@ -102,7 +102,7 @@ def _einsum(op: Op) -> Rule:
         [size] = broadcast_shapes(op, [(d,) for term in pairs for c, d in term if c == label])
         role = Role.PARALLEL if label in output else Role.REDUCED
         found[label] = Factor(size, Role.WHOLE if any(t.count(label) > 1 for t in terms) else role)
-    return Rule(
+    return FactorMap(
         [[aligned((dim,), [found[label]])[0] for label, dim in term] for term in pairs],
         [[found[label] for label in output]],
         linear=tuple((index,) for index in range(len(terms))),
@@ -110,7 +110,7 @@ def _einsum(op: Op) -> Rule:
     )
 
 
-def _reduce(op: Op, axes: set[int], role: Role) -> Rule:
+def _reduce(op: Op, axes: set[int], role: Role) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
     result: list[Axis] = []
     for axis, factor in enumerate(layout):
@@ -118,7 +118,7 @@ def _reduce(op: Op, axes: set[int], role: Role) -> Rule:
             factor.role = role
         if axis not in axes or op.attr("keepdims"):
             result.append(() if axis in axes else factor)
-    return Rule([layout], [result])
+    return FactorMap([layout], [result])
 
 
 def reduced_axes(op: Op) -> set[int]:
@@ -139,26 +139,29 @@ _REDUCTIONS: Final = {
 }
 
 
-@factors(*_REDUCTIONS)
-def _combinable_reduction(op: Op) -> Rule:
-    rule = _reduce(op, reduced_axes(op), Role.REDUCED)
-    rule.reduction, rule.linear = _REDUCTIONS[op.kind], ((0,),) if op.kind == "ReduceSum" else ()
-    return rule
+@factors_for(*_REDUCTIONS)
+def _combinable_reduction(op: Op) -> FactorMap:
+    factors = _reduce(op, reduced_axes(op), Role.REDUCED)
+    factors.reduction, factors.linear = (
+        _REDUCTIONS[op.kind],
+        ((0,),) if op.kind == "ReduceSum" else (),
+    )
+    return factors
 
 
-@factors("ReduceMean", "ReduceL2")
-def _statistic(op: Op) -> Rule:
+@factors_for("ReduceMean", "ReduceL2")
+def _statistic(op: Op) -> FactorMap:
     exact = dtype_of(op.operands[0]).is_float
     return _reduce(op, reduced_axes(op), Role.STATISTIC if exact else Role.WHOLE)
 
 
-@factors("ReduceLogSum", "ReduceLogSumExp")
-def _other_reduction(op: Op) -> Rule:
+@factors_for("ReduceLogSum", "ReduceLogSumExp")
+def _other_reduction(op: Op) -> FactorMap:
     return _reduce(op, reduced_axes(op), Role.WHOLE)
 
 
-@factors("ArgMax", "ArgMin")
-def _arg_extreme(op: Op) -> Rule:
-    rule = _reduce(op, {axis_of(op, op.attr("axis"), len(ranked(op.operands[0])))}, Role.WHOLE)
-    rule.dtypes = [DType.I64]
-    return rule
+@factors_for("ArgMax", "ArgMin")
+def _arg_extreme(op: Op) -> FactorMap:
+    factors = _reduce(op, {axis_of(op, op.attr("axis"), len(ranked(op.operands[0])))}, Role.WHOLE)
+    factors.dtypes = [DType.I64]
+    return factors

@@ -11,12 +11,12 @@ from ....base.dtypes import DType
 from ....ir.factors import (
     Axis,
     Factor,
-    NoRuleError,
+    FactorMap,
+    NoFactorsError,
     Role,
-    Rule,
     aligned,
     axis_of,
-    factors,
+    factors_for,
     fresh,
     ranked,
 )
@@ -44,44 +44,44 @@ def _broadcast_rest(op: Op, layout: list[Factor]) -> list[list[Axis] | None]:
     return [None if value is None else aligned(ranked(value), layout) for value in op.inputs[1:]]
 
 
-@factors(*contrib("Gelu BiasGelu FastGelu QuickGelu BiasAdd"))
-def _activation(op: Op) -> Rule:
+@factors_for(*contrib("Gelu BiasGelu FastGelu QuickGelu BiasAdd"))
+def _activation(op: Op) -> FactorMap:
     required(op, 0)
     return elementwise(op)
 
 
-@factors(*contrib("BiasSplitGelu"))
-def _bias_split_gelu(op: Op) -> Rule:
+@factors_for(*contrib("BiasSplitGelu"))
+def _bias_split_gelu(op: Op) -> FactorMap:
     shape = ranked(required(op, 0))
     half = dims.exact_div(shape[-1], 2) if shape and shape[-1] is not None else None
     if half is None:
-        raise NoRuleError
+        raise NoFactorsError
     rows, halves = fresh(shape[:-1]), (Factor(2, Role.WHOLE), Factor(half))
-    return Rule([[*rows, halves], [halves]], [[*rows, halves[1]]])
+    return FactorMap([[*rows, halves], [halves]], [[*rows, halves[1]]])
 
 
-@factors("::SimplifiedLayerNormalization", *contrib("SimplifiedLayerNormalization"))
-def _simplified_layer_norm(op: Op) -> Rule:
+@factors_for("::SimplifiedLayerNormalization", *contrib("SimplifiedLayerNormalization"))
+def _simplified_layer_norm(op: Op) -> FactorMap:
     layout = fresh(ranked(required(op, 0)))
     axis = axis_of(op, op.attr("axis", -1), len(layout))
     statistic: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
     dtypes = [dtype_of(required(op, 1)), DType.F32]
-    rule = Rule([layout, *_broadcast_rest(op, layout)], [layout, statistic], dtypes)
-    return rule.mark(Role.WHOLE, layout[axis:])
+    factors = FactorMap([layout, *_broadcast_rest(op, layout)], [layout, statistic], dtypes)
+    return factors.mark(Role.WHOLE, layout[axis:])
 
 
-@factors(*contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
-def _skip_layer_norm(op: Op) -> Rule:
+@factors_for(*contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
+def _skip_layer_norm(op: Op) -> FactorMap:
     layout = fresh(ranked(required(op, 0)))
     axis = axis_of(op, -1, len(layout))
     statistic: list[Axis] = [*layout[:axis], ()]
     results = [layout, statistic, statistic, layout]
     dtypes = [None, DType.F32, DType.F32]
-    return Rule([layout, *_broadcast_rest(op, layout)], results, dtypes).whole(axis)
+    return FactorMap([layout, *_broadcast_rest(op, layout)], results, dtypes).whole(axis)
 
 
-@factors(*contrib("EmbedLayerNormalization"))
-def _embed_layer_norm(op: Op) -> Rule:
+@factors_for(*contrib("EmbedLayerNormalization"))
+def _embed_layer_norm(op: Op) -> FactorMap:
     ids, table = ranked(required(op, 0)), ranked(required(op, 2))
     if len(ids) != 2 or len(table) != 2:
         raise op.error("needs ids and a word embedding of rank 2")
@@ -89,7 +89,7 @@ def _embed_layer_norm(op: Op) -> Rule:
     tokens, hidden = [Factor(ids[0]), Factor(ids[1], Role.WHOLE)], Factor(table[1], Role.WHOLE)
     positions = None if op.input(8) is None else aligned(ranked(op.input(8)), tokens)
     dtype = dtype_of(required(op, 2))
-    return Rule(
+    return FactorMap(
         [tokens, tokens, None, None, None, None, None, tokens, positions][: len(op.inputs)],
         [[*tokens, hidden], tokens[:1], [*tokens, hidden]],
         [dtype, DType.I32, dtype],
@@ -106,21 +106,21 @@ def matmul_order(op: Op, side: str, rank: int) -> list[int]:
     return order
 
 
-@factors(*contrib("FusedMatMul"))
-def _fused_matmul(op: Op) -> Rule:
+@factors_for(*contrib("FusedMatMul"))
+def _fused_matmul(op: Op) -> FactorMap:
     shapes = [ranked(required(op, index)) for index in (0, 1)]
     orders = [matmul_order(op, side, len(shape)) for side, shape in zip("AB", shapes, strict=True)]
     a, b = (tuple(s[axis] for axis in order) for s, order in zip(shapes, orders, strict=True))
-    rule = matmul(op, a, b)
-    rule.operands = [
+    factors = matmul(op, a, b)
+    factors.operands = [
         [(layout or ())[order.index(axis)] for axis in range(len(order))]
-        for layout, order in zip(rule.operands, orders, strict=True)
+        for layout, order in zip(factors.operands, orders, strict=True)
     ]
-    return rule
+    return factors
 
 
-@factors(*contrib("GemmFastGelu"))
-def _gemm_fast_gelu(op: Op) -> Rule:
+@factors_for(*contrib("GemmFastGelu"))
+def _gemm_fast_gelu(op: Op) -> FactorMap:
     product = matmul(op, ranked(required(op, 0)), ranked(required(op, 1)))
     bias = [aligned(ranked(v), product.results[0] or ()) for v in op.operands[2:]]
-    return Rule([*product.operands, *bias], product.results, is_matmul=True).whole(-1)
+    return FactorMap([*product.operands, *bias], product.results, is_matmul=True).whole(-1)

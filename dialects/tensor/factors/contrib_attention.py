@@ -9,13 +9,13 @@ from ....base.dims import Dim, Expr, Shape
 from ....ir.factors import (
     Axis,
     Factor,
+    FactorMap,
     Layout,
-    NoRuleError,
+    NoFactorsError,
     Role,
-    Rule,
     Sum,
     aligned,
-    factors,
+    factors_for,
     fresh,
     ranked,
 )
@@ -64,8 +64,8 @@ def _padding_mask(op: Op, index: int, batch: Factor, rows: Factor) -> Layout | N
     return None
 
 
-@factors(*contrib("MultiHeadAttention"))
-def _multi_head_attention(op: Op) -> Rule:
+@factors_for(*contrib("MultiHeadAttention"))
+def _multi_head_attention(op: Op) -> FactorMap:
     q, count = of_rank(op, 0, 3, 5), head_count(op, "num_heads")
     k = None if len(q) == 5 else of_rank(op, 1, 3, 4, 5)
     v = None if k is None or len(k) == 5 else of_rank(op, 2, len(k))
@@ -109,11 +109,11 @@ def _multi_head_attention(op: Op) -> Rule:
         [batch, heads, total, value_depth],
         scores,
     ]
-    return Rule(given(op, operands), results, counts={"num_heads": heads})
+    return FactorMap(given(op, operands), results, counts={"num_heads": heads})
 
 
-@factors(*contrib("Attention"))
-def _attention(op: Op) -> Rule:
+@factors_for(*contrib("Attention"))
+def _attention(op: Op) -> FactorMap:
     """The op holds its own projection: one weight of all query, then key, then value heads."""
     x, weight, count = of_rank(op, 0, 3), of_rank(op, 1, 2), head_count(op, "num_heads")
     match op.attr("qkv_hidden_sizes"):
@@ -147,11 +147,11 @@ def _attention(op: Op) -> Rule:
         [batch, rows, (heads, value_depth)],
         [pair, batch, heads, total, depth],
     ]
-    return Rule(given(op, operands), results, counts={"num_heads": heads}, is_matmul=True)
+    return FactorMap(given(op, operands), results, counts={"num_heads": heads}, is_matmul=True)
 
 
-@factors(*contrib("GroupQueryAttention"))
-def _group_query_attention(op: Op) -> Rule:
+@factors_for(*contrib("GroupQueryAttention"))
+def _group_query_attention(op: Op) -> FactorMap:
     q, is_packed = of_rank(op, 0, 3), op.input(1) is None
     count, kv_count = head_count(op, "num_heads"), head_count(op, "kv_num_heads")
     size = quotient(q[2], count + 2 * kv_count if is_packed else count)
@@ -189,7 +189,7 @@ def _group_query_attention(op: Op) -> Rule:
         [(kv, group)],
     ]
     cache_dtype = dtype_of(op.input(3) or op.operands[0])
-    return Rule(
+    return FactorMap(
         given(op, operands),
         [[batch, rows, query], *[[batch, kv, total, stored]] * 2, scores],
         [None, cache_dtype, cache_dtype],
@@ -209,15 +209,15 @@ def rotary_heads(op: Op) -> tuple[Dim | None, Dim | None]:
     return quotient(shape[2], size), size
 
 
-@factors(*contrib("RotaryEmbedding"))
-def _rotary_embedding(op: Op) -> Rule:
+@factors_for(*contrib("RotaryEmbedding"))
+def _rotary_embedding(op: Op) -> FactorMap:
     shape, (count, size) = of_rank(op, 0, 3, 4), rotary_heads(op)
     if op.attr("num_heads") and not dims.same(op.attr("num_heads"), count):
-        raise NoRuleError
+        raise NoFactorsError
     batch, heads, rows = fresh([shape[0], count, shape[-2]])
     depth, positions = Factor(size, Role.WHOLE), ranked(required(op, 1))
     x: Layout = [batch, heads, rows, depth] if len(shape) == 4 else [batch, rows, (heads, depth)]
     counts = {"num_heads": heads} if op.attr("num_heads") else {}
     if len(positions) == 2 and not op.attr("is_packed_batching"):
-        return Rule([x, aligned(positions, [batch, rows])], [x], counts=counts)
-    return Rule([x], [x], counts=counts).mark(Role.WHOLE, [batch, rows])
+        return FactorMap([x, aligned(positions, [batch, rows])], [x], counts=counts)
+    return FactorMap([x], [x], counts=counts).mark(Role.WHOLE, [batch, rows])

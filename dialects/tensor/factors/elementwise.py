@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Final
 
 from ....base.dtypes import DType
-from ....ir.factors import NoRuleError, Rule, aligned, broadcast_shapes, factors, fresh, ranked
+from ....ir.factors import (
+    FactorMap,
+    NoFactorsError,
+    aligned,
+    broadcast_shapes,
+    factors_for,
+    fresh,
+    ranked,
+)
 from ....ir.inference import result_types
 from ....ir.op import Op
 from ....ir.types import ValueType, dtype_of, shape_of, tensor
@@ -22,38 +30,40 @@ BROADCASTING: Final = frozenset(
 )
 
 
-@factors(*UNARY, *BROADCASTING)
-def elementwise(op: Op) -> Rule:
+@factors_for(*UNARY, *BROADCASTING)
+def elementwise(op: Op) -> FactorMap:
     shapes = [None if value is None else ranked(value) for value in op.inputs]
     result = fresh(broadcast_shapes(op, [shape for shape in shapes if shape is not None]))
     if len(shapes) == 1:
-        return Rule([result], [result])
-    return Rule([None if shape is None else aligned(shape, result) for shape in shapes], [result])
+        return FactorMap([result], [result])
+    return FactorMap(
+        [None if shape is None else aligned(shape, result) for shape in shapes], [result]
+    )
 
 
-def _linear(op: Op, *operands: tuple[int, ...]) -> Rule:
-    rule = elementwise(op)
-    rule.linear = operands
-    return rule
+def _linear(op: Op, *operands: tuple[int, ...]) -> FactorMap:
+    factors = elementwise(op)
+    factors.linear = operands
+    return factors
 
 
-@factors("Add", "Sub", "Sum", "Neg", "Identity")
-def _additive(op: Op) -> Rule:
+@factors_for("Add", "Sub", "Sum", "Neg", "Identity")
+def _additive(op: Op) -> FactorMap:
     return _linear(op, tuple(range(len(op.operands))))
 
 
-@factors("Mul")
-def _mul(op: Op) -> Rule:
+@factors_for("Mul")
+def _mul(op: Op) -> FactorMap:
     return _linear(op, (0,), (1,))
 
 
-@factors("Div")
-def _div(op: Op) -> Rule:
+@factors_for("Div")
+def _div(op: Op) -> FactorMap:
     return _linear(op, (0,)) if dtype_of(op.operands[0]).is_float else elementwise(op)
 
 
-@factors("Where")
-def _where(op: Op) -> Rule:
+@factors_for("Where")
+def _where(op: Op) -> FactorMap:
     for kept, other in ((1, 2), (2, 1)):
         fill = array_of(op.input(other))
         if fill is not None and fill.dtype != object and not fill.any():
@@ -61,29 +71,29 @@ def _where(op: Op) -> Rule:
     return _linear(op, (1, 2))
 
 
-@factors("Cast", "BitCast")
-def _cast(op: Op) -> Rule:
+@factors_for("Cast", "BitCast")
+def _cast(op: Op) -> FactorMap:
     if not isinstance(op.attr("to"), DType):
         raise op.error(f"{op.attr('to')} is not an element type")
-    rule = elementwise(op)
-    rule.dtypes = [op.attr("to")]
-    return rule
+    factors = elementwise(op)
+    factors.dtypes = [op.attr("to")]
+    return factors
 
 
-@factors("CastLike")
-def _cast_like(op: Op) -> Rule:
+@factors_for("CastLike")
+def _cast_like(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
-    return Rule([layout], [layout])
+    return FactorMap([layout], [layout])
 
 
-@factors("Dropout")
-def _dropout(op: Op) -> Rule:
+@factors_for("Dropout")
+def _dropout(op: Op) -> FactorMap:
     if op.input(2) is not None:
         training = array_of(op.input(2))
         if training is None or training.any():
-            raise NoRuleError
+            raise NoFactorsError
     layout = fresh(ranked(op.operands[0]))
-    return Rule([layout], [layout, layout])
+    return FactorMap([layout], [layout, layout])
 
 
 @result_types("Shape")

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from ....base.dims import Shape
 from ....base.dtypes import DType
-from ....ir.factors import Factor, Role, Rule, aligned, axis_of, factors, fresh, ranked, unify
+from ....ir.factors import (
+    Factor,
+    FactorMap,
+    Role,
+    aligned,
+    axis_of,
+    factors_for,
+    fresh,
+    ranked,
+    unify,
+)
 from ....ir.op import Op
 
 
@@ -22,12 +32,12 @@ def _grouped(op: Op, stack_rank: int) -> tuple[list[Factor], Factor, Shape]:
     return layout, Factor(unify(op, stack[0], len(sizes)), Role.WHOLE), stack[1:]
 
 
-@factors("tensor.grouped_matmul")
-def _grouped_matmul(op: Op) -> Rule:
+@factors_for("tensor.grouped_matmul")
+def _grouped_matmul(op: Op) -> FactorMap:
     layout, groups, matrix = _grouped(op, 3)
     inner, columns = layout[-1], Factor(matrix[1])
     inner.role = Role.REDUCED
-    return Rule(
+    return FactorMap(
         [layout, [groups, inner, columns]],
         [[*layout[:-1], columns]],
         linear=((0,), (1,)),
@@ -35,16 +45,20 @@ def _grouped_matmul(op: Op) -> Rule:
     )
 
 
-@factors("tensor.grouped_matmul_integer")
-def _grouped_matmul_integer(op: Op) -> Rule:
-    rule = _grouped_matmul(op)
-    groups_and_columns = (rule.operands[1] or ())[::2]
+@factors_for("tensor.grouped_matmul_integer")
+def _grouped_matmul_integer(op: Op) -> FactorMap:
+    factors = _grouped_matmul(op)
+    groups_and_columns = (factors.operands[1] or ())[::2]
     zeros = None if op.input(3) is None else aligned(ranked(op.input(3)), groups_and_columns)
-    rule.operands, rule.dtypes, rule.linear = [*rule.operands, None, zeros], [DType.I32], ()
-    return rule
+    factors.operands, factors.dtypes, factors.linear = (
+        [*factors.operands, None, zeros],
+        [DType.I32],
+        (),
+    )
+    return factors
 
 
-@factors("tensor.grouped_bias")
-def _grouped_bias(op: Op) -> Rule:
+@factors_for("tensor.grouped_bias")
+def _grouped_bias(op: Op) -> FactorMap:
     layout, groups, _ = _grouped(op, 2)
-    return Rule([layout, [groups, layout[-1]]], [layout])
+    return FactorMap([layout, [groups, layout[-1]]], [layout])

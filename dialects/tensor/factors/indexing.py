@@ -6,12 +6,12 @@ from ....base.dims import same
 from ....ir.factors import (
     Axis,
     Factor,
-    NoRuleError,
+    FactorMap,
+    NoFactorsError,
     Role,
-    Rule,
     Sum,
     axis_of,
-    factors,
+    factors_for,
     fresh,
     ranked,
 )
@@ -20,8 +20,8 @@ from ....ir.types import dtype_of
 from ..standard import dims_of, ints_of
 
 
-@factors("Gather")
-def _gather(op: Op) -> Rule:
+@factors_for("Gather")
+def _gather(op: Op) -> FactorMap:
     data, indices = fresh(ranked(op.operands[0])), fresh(ranked(op.operands[1]))
     axis = axis_of(op, op.attr("axis"), len(data))
     dtype = dtype_of(op.operands[0])
@@ -31,35 +31,37 @@ def _gather(op: Op) -> Rule:
     if isinstance(size, int) and len(index) == 1 and -size <= index[0] < size:
         before, after = fresh([index[0] % size, size - index[0] % size - 1], Role.UNUSED)
         layout[axis] = Sum((before, Factor(1, Role.WHOLE), after))
-    return Rule([layout, indices], [[*data[:axis], *indices, *data[axis + 1 :]]], linear=((0,),))
+    return FactorMap(
+        [layout, indices], [[*data[:axis], *indices, *data[axis + 1 :]]], linear=((0,),)
+    )
 
 
 def _index_depth(op: Op, rank: int) -> int:
     shape = ranked(op.operands[1])
     if not shape or not isinstance(shape[-1], int):
-        raise NoRuleError
+        raise NoFactorsError
     if shape[-1] > rank:
         raise op.error(f"indices of length {shape[-1]} do not fit {op.operands[0].type}")
     return shape[-1]
 
 
-@factors("GatherND")
-def _gather_nd(op: Op) -> Rule:
+@factors_for("GatherND")
+def _gather_nd(op: Op) -> FactorMap:
     data, indices = fresh(ranked(op.operands[0])), fresh(ranked(op.operands[1]))
     batch = op.attr("batch_dims")
     end = batch + _index_depth(op, len(data) - batch)
     data[:batch] = indices[:batch]
-    rule = Rule([data, indices], [[*indices[:-1], *data[end:]]], linear=((0,),))
-    return rule.mark(Role.WHOLE, [*data[batch:end], indices[-1]])
+    factors = FactorMap([data, indices], [[*indices[:-1], *data[end:]]], linear=((0,),))
+    return factors.mark(Role.WHOLE, [*data[batch:end], indices[-1]])
 
 
-@factors("ScatterND")
-def _scatter_nd(op: Op) -> Rule:
+@factors_for("ScatterND")
+def _scatter_nd(op: Op) -> FactorMap:
     data, indices = fresh(ranked(op.operands[0])), fresh(ranked(op.operands[1]), Role.WHOLE)
     depth = _index_depth(op, len(data))
     linear = ((0, 2),) if op.attr("reduction") in ("none", "add") else ()
-    rule = Rule([data, indices, [*indices[:-1], *data[depth:]]], [data], linear=linear)
-    return rule.mark(Role.WHOLE, data[:depth])
+    factors = FactorMap([data, indices, [*indices[:-1], *data[depth:]]], [data], linear=linear)
+    return factors.mark(Role.WHOLE, data[:depth])
 
 
 def _along_axis(op: Op) -> tuple[list[Factor], list[Factor]]:
@@ -77,46 +79,46 @@ def _along_axis(op: Op) -> tuple[list[Factor], list[Factor]]:
     return data, indices
 
 
-@factors("GatherElements")
-def _gather_elements(op: Op) -> Rule:
+@factors_for("GatherElements")
+def _gather_elements(op: Op) -> FactorMap:
     data, indices = _along_axis(op)
-    return Rule([data, indices], [indices], linear=((0,),))
+    return FactorMap([data, indices], [indices], linear=((0,),))
 
 
-@factors("ScatterElements")
-def _scatter_elements(op: Op) -> Rule:
+@factors_for("ScatterElements")
+def _scatter_elements(op: Op) -> FactorMap:
     data, indices = _along_axis(op)
     linear = ((0, 2),) if op.attr("reduction") in ("none", "add") else ()
-    return Rule([data, indices, indices], [data], linear=linear)
+    return FactorMap([data, indices, indices], [data], linear=linear)
 
 
-@factors("TensorScatter")
-def _tensor_scatter(op: Op) -> Rule:
+@factors_for("TensorScatter")
+def _tensor_scatter(op: Op) -> FactorMap:
     cache = fresh(ranked(op.operands[0]))
     axis, update = axis_of(op, op.attr("axis"), len(cache)), list(cache)
     update[axis] = Factor(None, Role.WHOLE)
-    return Rule([cache, update, cache[:1]], [cache]).whole(axis)
+    return FactorMap([cache, update, cache[:1]], [cache]).whole(axis)
 
 
-@factors("TopK")
-def _top_k(op: Op) -> Rule:
+@factors_for("TopK")
+def _top_k(op: Op) -> FactorMap:
     data, count = fresh(ranked(op.operands[0])), dims_of(op.input(1))
     axis, result = axis_of(op, op.attr("axis"), len(data)), list(data)
     result[axis] = Factor(count[0] if count else None, Role.WHOLE)
-    return Rule([data], [result, result]).whole(axis)
+    return FactorMap([data], [result, result]).whole(axis)
 
 
-@factors("OneHot")
-def _one_hot(op: Op) -> Rule:
+@factors_for("OneHot")
+def _one_hot(op: Op) -> FactorMap:
     indices, depth = fresh(ranked(op.operands[0])), dims_of(op.input(1))
     if not depth:
-        raise NoRuleError
+        raise NoFactorsError
     result: list[Axis] = list(indices)
     result.insert(axis_of(op, op.attr("axis"), len(indices) + 1), Factor(depth[0], Role.WHOLE))
-    return Rule([indices], [result])
+    return FactorMap([indices], [result])
 
 
-@factors("Trilu")
-def _trilu(op: Op) -> Rule:
+@factors_for("Trilu")
+def _trilu(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
-    return Rule([layout], [layout]).mark(Role.WHOLE, layout[-2:])
+    return FactorMap([layout], [layout]).mark(Role.WHOLE, layout[-2:])

@@ -11,14 +11,14 @@ from ....base.dtypes import DType
 from ....ir.factors import (
     Axis,
     Factor,
-    NoRuleError,
+    FactorMap,
+    NoFactorsError,
     Role,
-    Rule,
     Sum,
     aligned,
     axis_of,
     broadcast_shapes,
-    factors,
+    factors_for,
     fresh,
     ranked,
     unify,
@@ -30,10 +30,10 @@ from ..standard import dims_of, ints_of
 _LINEAR: Final = ((0,),)
 
 
-def regroup(source: Shape, target: Sequence[Dim | None]) -> Rule:
+def regroup(source: Shape, target: Sequence[Dim | None]) -> FactorMap:
     """The rule of a reshape: the common refinement of two shapes with equally many elements."""
     if 0 in source or 0 in target:
-        return Rule([None], [fresh(target, Role.WHOLE)])
+        return FactorMap([None], [fresh(target, Role.WHOLE)])
     left = [list(source), list(target)]
     found: list[list[list[Factor]]] = [[[] for _ in shape] for shape in left]
     for backwards in (True, False):
@@ -60,7 +60,7 @@ def regroup(source: Shape, target: Sequence[Dim | None]) -> Rule:
                 else:
                     middle = [] if dim == 1 else [Factor(dim, Role.WHOLE)]
                     found[side][axis][:0] = [*ends[side][axis], *middle]
-    return Rule([[*map(tuple, found[0])]], [[*map(tuple, found[1])]], linear=_LINEAR)
+    return FactorMap([[*map(tuple, found[0])]], [[*map(tuple, found[1])]], linear=_LINEAR)
 
 
 def _declared(op: Op) -> Shape:
@@ -70,14 +70,14 @@ def _declared(op: Op) -> Shape:
     return shape
 
 
-def _unproven(op: Op, index: int, shape: Sequence[Dim | None] | None = None) -> Rule:
+def _unproven(op: Op, index: int, shape: Sequence[Dim | None] | None = None) -> FactorMap:
     """The rule of an op that still reads its shape operand, and so cannot be divided."""
     if shape is None:
         length = ranked(op.inputs[index])
         if len(length) != 1 or not isinstance(length[0], int):
-            raise NoRuleError
+            raise NoFactorsError
         shape = [None] * length[0]
-    return Rule([], [fresh(shape, Role.WHOLE)])
+    return FactorMap([], [fresh(shape, Role.WHOLE)])
 
 
 def reshape_target(op: Op) -> list[Dim | None] | None:
@@ -108,57 +108,57 @@ def _differ_in_size(source: Shape, target: Shape) -> bool:
     return dims.differ(a, b) or (m != n and m * n != 0 and a * n == b * m)
 
 
-@factors("Reshape")
-def _reshape(op: Op) -> Rule:
+@factors_for("Reshape")
+def _reshape(op: Op) -> FactorMap:
     if op.input(1) is not None:
         return _unproven(op, 1, reshape_target(op))
     source, target = shape_of(op.operands[0]), _declared(op)
     if source is None:
-        return Rule([], [fresh(target, Role.WHOLE)])
+        return FactorMap([], [fresh(target, Role.WHOLE)])
     if _differ_in_size(source, target):
         raise op.error(f"{op.operands[0].type} and {op.results[0].type} differ in size")
     return regroup(source, target)
 
 
-@factors("Flatten")
-def _flatten(op: Op) -> Rule:
+@factors_for("Flatten")
+def _flatten(op: Op) -> FactorMap:
     layout, axis = fresh(ranked(op.operands[0])), op.attr("axis")
     axis = axis if axis == len(layout) else axis_of(op, axis, len(layout))
-    return Rule([layout], [[tuple(layout[:axis]), tuple(layout[axis:])]], linear=_LINEAR)
+    return FactorMap([layout], [[tuple(layout[:axis]), tuple(layout[axis:])]], linear=_LINEAR)
 
 
 def static_ints(op: Op, index: int) -> tuple[int, ...]:
     found = ints_of(op.input(index))
     if found is None:
-        raise NoRuleError
+        raise NoFactorsError
     return found
 
 
-@factors("Unsqueeze")
-def _unsqueeze(op: Op) -> Rule:
+@factors_for("Unsqueeze")
+def _unsqueeze(op: Op) -> FactorMap:
     layout, written = fresh(ranked(op.operands[0])), static_ints(op, 1)
     result: list[Axis] = list(layout)
     for axis in sorted(axis_of(op, axis, len(layout) + len(written)) for axis in written):
         result.insert(axis, ())
-    return Rule([layout], [result], linear=_LINEAR)
+    return FactorMap([layout], [result], linear=_LINEAR)
 
 
-@factors("Squeeze")
-def _squeeze(op: Op) -> Rule:
+@factors_for("Squeeze")
+def _squeeze(op: Op) -> FactorMap:
     shape = ranked(op.operands[0])
     if op.input(1) is not None:
         axes = {axis_of(op, axis, len(shape)) for axis in static_ints(op, 1)}
     elif all(isinstance(dim, int) for dim in shape):
         axes = {axis for axis, dim in enumerate(shape) if dim == 1}
     else:
-        raise NoRuleError
+        raise NoFactorsError
     layout = fresh(shape)
     for axis in axes:
         unify(op, shape[axis], 1)
     # Without axes, a part of size 1 would be squeezed too.
     whole = axes if op.input(1) is not None else range(len(shape))
     result = [factor for axis, factor in enumerate(layout) if axis not in axes]
-    return Rule([layout], [result], linear=_LINEAR).whole(*whole)
+    return FactorMap([layout], [result], linear=_LINEAR).whole(*whole)
 
 
 def permutation(op: Op) -> tuple[int, ...]:
@@ -169,14 +169,14 @@ def permutation(op: Op) -> tuple[int, ...]:
     return perm
 
 
-@factors("Transpose")
-def _transpose(op: Op) -> Rule:
+@factors_for("Transpose")
+def _transpose(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
-    return Rule([layout], [[layout[axis] for axis in permutation(op)]], linear=_LINEAR)
+    return FactorMap([layout], [[layout[axis] for axis in permutation(op)]], linear=_LINEAR)
 
 
-@factors("Expand")
-def _expand(op: Op) -> Rule:
+@factors_for("Expand")
+def _expand(op: Op) -> FactorMap:
     source = ranked(op.operands[0])
     if op.input(1) is not None:
         written = dims_of(op.input(1))
@@ -188,33 +188,33 @@ def _expand(op: Op) -> Rule:
     if len(spread) != len(target) or any(map(dims.differ, spread, target)):
         raise op.error(f"{op.operands[0].type} does not broadcast to {op.results[0].type}")
     result = fresh(target)
-    return Rule([aligned(source, result)], [result], linear=_LINEAR)
+    return FactorMap([aligned(source, result)], [result], linear=_LINEAR)
 
 
-@factors("ConstantOfShape")
-def _constant_of_shape(op: Op) -> Rule:
+@factors_for("ConstantOfShape")
+def _constant_of_shape(op: Op) -> FactorMap:
     if op.operands:
-        rule = _unproven(op, 0, dims_of(op.operands[0]))
+        factors = _unproven(op, 0, dims_of(op.operands[0]))
     else:
-        rule = Rule([], [fresh(_declared(op))])
+        factors = FactorMap([], [fresh(_declared(op))])
     value = op.attr("value")
-    rule.dtypes = [DType.F32 if value is None else value.dtype]
-    return rule
+    factors.dtypes = [DType.F32 if value is None else value.dtype]
+    return factors
 
 
-@factors("Tile")
-def _tile(op: Op) -> Rule:
+@factors_for("Tile")
+def _tile(op: Op) -> FactorMap:
     layout, repeats = fresh(ranked(op.operands[0])), dims_of(op.input(1))
     if repeats is None:
-        return Rule([], [fresh([None] * len(layout), Role.WHOLE)])
+        return FactorMap([], [fresh([None] * len(layout), Role.WHOLE)])
     if len(repeats) != len(layout):
         raise op.error(f"needs {len(layout)} repeats, not {len(repeats)}")
     copies = fresh(repeats, Role.POSITIONAL)
-    return Rule([layout], [list(zip(copies, layout, strict=True))], linear=_LINEAR)
+    return FactorMap([layout], [list(zip(copies, layout, strict=True))], linear=_LINEAR)
 
 
-@factors("Concat")
-def _concat(op: Op) -> Rule:
+@factors_for("Concat")
+def _concat(op: Op) -> FactorMap:
     shapes = [ranked(value) for value in op.operands]
     if len({len(shape) for shape in shapes}) != 1:
         raise op.error("needs operands of one rank")
@@ -225,7 +225,7 @@ def _concat(op: Op) -> Rule:
             if index != axis:
                 factor.size = unify(op, factor.size, shape[index])
     pieces = fresh(shape[axis] for shape in shapes)
-    return Rule(
+    return FactorMap(
         [[*shared[:axis], piece, *shared[axis + 1 :]] for piece in pieces],
         [[*shared[:axis], Sum(tuple(pieces)), *shared[axis + 1 :]]],
         linear=(tuple(range(len(pieces))),),
@@ -248,8 +248,8 @@ def split_sizes(op: Op) -> list[Dim | None]:
     return [*[chunk] * (count - 1), total - chunk * (count - 1)]
 
 
-@factors("Split")
-def _split(op: Op) -> Rule:
+@factors_for("Split")
+def _split(op: Op) -> FactorMap:
     shared = fresh(ranked(op.operands[0]))
     axis, sizes = axis_of(op, op.attr("axis"), len(shared)), split_sizes(op)
     if len(sizes) != len(op.results):
@@ -259,19 +259,19 @@ def _split(op: Op) -> Rule:
         raise op.error(f"sizes {known} do not add up to {shared[axis].size}")
     in_types = len(op.operands) == 1 and op.attr("num_outputs") is None
     pieces = fresh(sizes, Role.PARALLEL if in_types else Role.WHOLE)
-    return Rule(
+    return FactorMap(
         [[*shared[:axis], Sum(tuple(pieces)), *shared[axis + 1 :]]],
         [[*shared[:axis], piece, *shared[axis + 1 :]] for piece in pieces],
         linear=_LINEAR,
     )
 
 
-@factors("Pad")
-def _pad(op: Op) -> Rule:
+@factors_for("Pad")
+def _pad(op: Op) -> FactorMap:
     shape, pads = ranked(op.operands[0]), dims_of(op.input(1))
     axes = range(len(shape)) if op.input(3) is None else static_ints(op, 3)
     if pads is None or len(pads) != 2 * len(axes):
-        raise NoRuleError
+        raise NoFactorsError
     source = fresh(shape)
     result = list(source)
     for index, written in enumerate(axes):
@@ -280,13 +280,13 @@ def _pad(op: Op) -> Rule:
             size = shape[axis]
             source[axis].role = Role.WHOLE
             result[axis] = Factor(None if size is None else size + before + after, Role.WHOLE)
-    return Rule([source], [result])
+    return FactorMap([source], [result])
 
 
-@factors("Range")
-def _range(op: Op) -> Rule:
+@factors_for("Range")
+def _range(op: Op) -> FactorMap:
     start, limit, step = (dims_of(value) for value in op.operands)
     if not (start and limit and step and isinstance(step[0], int) and step[0]):
-        raise NoRuleError
+        raise NoFactorsError
     gap = limit[0] - start[0] if step[0] > 0 else start[0] - limit[0]
-    return Rule([], [[Factor(dims.maximum(dims.ceil_div(gap, abs(step[0])), 0), Role.WHOLE)]])
+    return FactorMap([], [[Factor(dims.maximum(dims.ceil_div(gap, abs(step[0])), 0), Role.WHOLE)]])

@@ -6,12 +6,12 @@ from ....base.dtypes import DType
 from ....ir.factors import (
     Axis,
     Factor,
-    NoRuleError,
+    FactorMap,
+    NoFactorsError,
     Role,
-    Rule,
     aligned,
     axis_of,
-    factors,
+    factors_for,
     fresh,
     ranked,
 )
@@ -19,26 +19,26 @@ from ....ir.op import Op
 from .layout import static_ints
 
 
-def _along(op: Op, axis: int) -> Rule:
+def _along(op: Op, axis: int) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
-    return Rule([layout], [layout]).whole(axis_of(op, axis, len(layout)))
+    return FactorMap([layout], [layout]).whole(axis_of(op, axis, len(layout)))
 
 
-@factors("Softmax", "LogSoftmax", "Hardmax", "LpNormalization")
-def _softmax(op: Op) -> Rule:
+@factors_for("Softmax", "LogSoftmax", "Hardmax", "LpNormalization")
+def _softmax(op: Op) -> FactorMap:
     return _along(op, op.attr("axis"))
 
 
-@factors("CumSum", "CumProd")
-def _cumulative(op: Op) -> Rule:
+@factors_for("CumSum", "CumProd")
+def _cumulative(op: Op) -> FactorMap:
     axes = static_ints(op, 1)
     if len(axes) != 1:
         raise op.error("needs one axis")
     return _along(op, axes[0])
 
 
-@factors("LayerNormalization", "RMSNormalization")
-def _layer_norm(op: Op) -> Rule:
+@factors_for("LayerNormalization", "RMSNormalization")
+def _layer_norm(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
     axis = axis_of(op, op.attr("axis"), len(layout))
     for factor in layout[axis:]:
@@ -46,20 +46,20 @@ def _layer_norm(op: Op) -> Rule:
     statistics: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
     parameters = [None if v is None else aligned(ranked(v), layout) for v in op.inputs[1:]]
     stash = DType(op.attr("stash_type")) if len(op.results) > 1 else None
-    return Rule([layout, *parameters], [layout, statistics, statistics], [None, stash, stash])
+    return FactorMap([layout, *parameters], [layout, statistics, statistics], [None, stash, stash])
 
 
-@factors("BatchNormalization", "InstanceNormalization")
-def _channel_norm(op: Op) -> Rule:
+@factors_for("BatchNormalization", "InstanceNormalization")
+def _channel_norm(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
     if op.attr("training_mode") or len(layout) < 2:
-        raise NoRuleError
-    rule = Rule([layout, *[layout[1:2]] * (len(op.operands) - 1)], [layout])
-    return rule if op.kind == "BatchNormalization" else rule.mark(Role.WHOLE, layout[2:])
+        raise NoFactorsError
+    factors = FactorMap([layout, *[layout[1:2]] * (len(op.operands) - 1)], [layout])
+    return factors if op.kind == "BatchNormalization" else factors.mark(Role.WHOLE, layout[2:])
 
 
-@factors("GroupNormalization")
-def _group_norm(op: Op) -> Rule:
+@factors_for("GroupNormalization")
+def _group_norm(op: Op) -> FactorMap:
     shape = ranked(op.operands[0])
     layout: list[Factor] = [*fresh(shape[:1]), *fresh(shape[1:], Role.WHOLE)]
-    return Rule([layout], [layout])
+    return FactorMap([layout], [layout])

@@ -13,12 +13,12 @@ from ....base import dims
 from ....ir.factors import (
     Axis,
     Factor,
+    FactorMap,
     Layout,
-    NoRuleError,
+    NoFactorsError,
     Role,
-    Rule,
     Sum,
-    factors,
+    factors_for,
     fresh,
     size_of,
     unify,
@@ -30,12 +30,12 @@ from .contrib import required
 from .contrib_attention import head_count, of_rank
 
 
-@factors("trt::AttentionPlugin", "trt_edgellm::AttentionPlugin", "::AttentionPlugin")
-def _attention_plugin(op: Op) -> Rule:
+@factors_for("trt::AttentionPlugin", "trt_edgellm::AttentionPlugin", "::AttentionPlugin")
+def _attention_plugin(op: Op) -> FactorMap:
     ranks = [0 if value is None else len(shape_of(value) or ()) for value in op.inputs]
     position = ranks.index(5) if 5 in ranks else None
     if position not in (1, 3):
-        raise NoRuleError
+        raise NoFactorsError
     first, cache = of_rank(op, 0, 2, 3), of_rank(op, position, 5)
     count, kv_count = head_count(op, "num_q_heads"), head_count(op, "num_kv_heads")
     kv, group = fresh([kv_count, quotient(count, kv_count)])
@@ -51,7 +51,7 @@ def _attention_plugin(op: Op) -> Rule:
     operands: list[Layout | None] = [*([*tokens, width] for width in widths), stored]
     if is_paged:
         operands += [None] * 4 + _optional_groups(op, kv, group)
-    return Rule(
+    return FactorMap(
         operands[: len(op.inputs)],
         [[*tokens, (kv, group), depth], stored],
         [None, dtype_of(required(op, position))],

@@ -7,7 +7,7 @@ from typing import Final
 
 from ....base import dims
 from ....base.dims import Dim
-from ....ir.factors import Axis, Factor, Role, Rule, Sum, axis_of, factors, fresh, ranked
+from ....ir.factors import Axis, Factor, FactorMap, Role, Sum, axis_of, factors_for, fresh, ranked
 from ....ir.op import Op
 from ....ir.types import shape_of
 from ..standard import dims_of, ints_of
@@ -65,11 +65,11 @@ def slice_spans(op: Op) -> dict[int, Span] | None:
     return spans
 
 
-@factors("Slice")
-def _slice(op: Op) -> Rule:
+@factors_for("Slice")
+def _slice(op: Op) -> FactorMap:
     shape, spans = ranked(op.operands[0]), slice_spans(op)
     if spans is None:
-        return Rule([], [fresh([None] * len(shape), Role.WHOLE)])
+        return FactorMap([], [fresh([None] * len(shape), Role.WHOLE)])
     source: list[Axis] = list(fresh(shape))
     result, written = list(source), dims_of(op.input(1)) or ()
     for axis, span in spans.items():
@@ -85,4 +85,4 @@ def _slice(op: Op) -> Rule:
             source[axis] = (kept, Factor(span.step, Role.WHOLE))
         else:
             source[axis], result[axis] = fresh([size, length], Role.WHOLE)
-    return Rule([source], [result], linear=((0,),))
+    return FactorMap([source], [result], linear=((0,),))

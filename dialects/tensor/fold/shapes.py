@@ -9,10 +9,10 @@ from xdsl.ir import SSAValue
 
 from ....base import dims
 from ....base.dims import Dim
+from ....ir.inference import infer
 from ....ir.op import Op
 from ....ir.signature import SHAPE_OPERANDS
 from ....ir.types import TensorType, ValueType, dtype_of, shape_of, tensor
-from ..factors import infer
 from ..factors.layout import reshape_target
 from ..standard import dims_of
 
