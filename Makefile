@@ -12,6 +12,7 @@ demo: $(VENV)/.base
 test: export MESHWRIGHT_RULE_COVERAGE := $(CURDIR)/build/fired-rules.txt
 test: $(VENV)/.dev
 	@mkdir -p build && : > "$$MESHWRIGHT_RULE_COVERAGE"
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/lit --succinct --verbose tests/lit
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
 	$(BIN)/python tests/rule_coverage.py

@@ -10,8 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Final, NoReturn, cast
 
-from ..base.errors import MeshwrightError
-from ..rewrite.pipeline import UsageError
+from ..base.errors import MeshwrightError, UsageError
 
 TRACEBACK_VARIABLE: Final = "MESHWRIGHT_TRACEBACK"
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import Diagnostic, MeshwrightError
+from ..base.errors import Diagnostic, MeshwrightError, UsageError
 from ..frontend.sources import Source
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
@@ -21,7 +21,6 @@ from ..lowering.saving import onnx_writer, write_file, write_text
 from ..lowering.side_file import Progress
 from ..lowering.staging import staged
 from ..rewrite.passes import Pass, Session
-from ..rewrite.pipeline import UsageError
 from ..rewrite.rules import RuleLog
 from ..verify.probing import sample_sizes
 from ..verify.verifier import Verifier

@@ -10,10 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
-from ..ir.verifier import MAX_RANKS
+from ..base.errors import UsageError
+from ..base.registry import registry
+from ..ir.graph import MAX_RANKS
 from ..lowering.legalize import STEPS
-from ..passes import PASSES, find_pass
-from ..rewrite.pipeline import UsageError, describe_type, format_value, option_types
+from ..rewrite.passes import find_pass
+from ..rewrite.pipeline import describe_type, format_value, option_types
 
 
 def _ranks(text: str) -> int:
@@ -192,8 +194,8 @@ def make_parser() -> argparse.ArgumentParser:
 def describe_passes() -> str:
     """Each pass's summary and options."""
     lines: list[str] = []
-    width = max(map(len, PASSES)) + 2
-    for name in sorted(PASSES):
+    width = max(map(len, registry().passes)) + 2
+    for name in sorted(registry().passes):
         cls = find_pass(name)
         summary = inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
         lines.append(f"{name:{width}}{summary}")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..passes import find_pass
-from ..rewrite.passes import Pass
-from ..rewrite.pipeline import UsageError
+from ..base.errors import UsageError
+from ..rewrite.passes import Pass, find_pass
 
 
 def with_hints(passes: Sequence[Pass], path: Path) -> list[Pass]:

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
-from xdsl.dialects.builtin import ModuleOp
-
-from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..base.errors import Diagnostic, UsageError
 from ..frontend.sources import Source
 from ..ir.text import print_module
-from ..ir.verifier import verify
-from ..ir.weight_files import WeightFiles
 from ..lowering.legalize import Target
 from ..lowering.saving import check_suffix, onnx_writer, write_text
 from ..lowering.staging import staged
 from ..passes.user_rules import UserRules
-from ..rewrite.passes import Pass, Session
-from ..rewrite.pipeline import UsageError, parse_pipeline
+from ..rewrite.passes import Session
+from ..rewrite.pipeline import parse_pipeline
 from ..verify.files import Verification
-from ..verify.probing import decompose, run_graph
+from ..verify.tracked import TrackedModule
 from ..verify.verifier import Verifier
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -42,20 +36,11 @@ class Report:
         return "\n".join([*map(str, self.diagnostics), *self.summaries])
 
 
-class Model:
-    """The IR of a model. Weights stay in their files until the model is saved."""
+class Model(TrackedModule):
+    """The IR of a model. Weights stay in their files until the model is saved.
 
-    def __init__(self, source: Source) -> None:
-        """Use `load` or `parse`."""
-        self.source = source
-        self.warnings: list[Diagnostic] = []
-        """What reading the source had to say."""
-        with self.placing_errors():
-            self.module: ModuleOp = source.read(self.warnings)
-        self.files = WeightFiles(self.module)
-        self.history: list[tuple[Pass, Session]] = []
-        """The passes that have run, with their settings."""
-        self._unfinished: str | None = None
+    `load` and `parse` make one.
+    """
 
     def run(
         self, pipeline: str, *, ranks: int | None = None, rules: Iterable[PathLike] = ()
@@ -67,22 +52,6 @@ class Model:
         for instance in UserRules.load(map(Path, rules)).around(parse_pipeline(pipeline)):
             self.apply(instance, session)
         return Report(tuple(session.summaries), tuple(map(self.placed, session.diagnostics)))
-
-    def apply(self, instance: Pass, session: Session) -> None:
-        """Run one pass, and check what it leaves."""
-        self._check_usable()
-        self.history.append((instance, session))
-        session.run_graph = partial(run_graph, self.files)
-        session.decompose = decompose
-        self._unfinished = instance.name
-        with self.placing_errors():
-            instance.apply(session, self.module)
-            try:
-                verify(self.module)
-            except MeshwrightError as error:
-                message = f"{instance.name} left invalid IR: {error.message}"
-                raise MeshwrightError(message, error.place) from None
-        self._unfinished = None
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:
         """The IR as text, which `parse` reads back."""
@@ -97,7 +66,7 @@ class Model:
         """
         output = Path(path)
         check_suffix(output)
-        self._check_usable()
+        self.check_usable()
         with self.placing_errors(), staged(output) as stage:
             if output.suffix == ".mlir":
                 write_text(self.module, output, stage, self.files)
@@ -121,32 +90,11 @@ class Model:
 
         `inputs` is arrays by name or an `.npz` file. A mismatch raises `VerificationError`.
         """
-        self._check_usable()
+        self.check_usable()
         feeds = inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs)
         verifier = Verifier(self, target, feeds, tolerance)
         with self.placing_errors():
             return verifier.check_module() if path is None else verifier.check_files(Path(path))
-
-    def _check_usable(self) -> None:
-        self.files.check_unchanged()
-        if self._unfinished is not None:
-            message = (
-                f"{self._unfinished} failed and may have left half its work; load the model again"
-            )
-            raise MeshwrightError(message, Place(self.source.name))
-
-    def placed(self, diagnostic: Diagnostic) -> Diagnostic:
-        """The diagnostic, with the source's name where it has no file."""
-        place = replace(diagnostic.place, file=diagnostic.place.file or self.source.name)
-        return replace(diagnostic, place=place)
-
-    @contextmanager
-    def placing_errors(self) -> Generator[None]:
-        try:
-            yield
-        except MeshwrightError as error:
-            error.place = self.placed(error.diagnostic).place
-            raise
 
 
 def load(

@@ -11,10 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final, NoReturn
 
+from ..base.errors import UsageError
 from ..frontend.sources import Source, decode
 from ..lowering.saving import check_suffix
 from ..passes.user_rules import UserRules
-from ..rewrite.pipeline import UsageError, check_rule_names, parse_pipeline
+from ..rewrite.pipeline import check_rule_names, parse_pipeline
 from .command import guarded, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser

@@ -45,3 +45,7 @@ class MeshwrightError(Exception):
 
     def __str__(self) -> str:
         return str(self.diagnostic)
+
+
+class UsageError(MeshwrightError):
+    """A request that is wrong whatever the model: an unknown pass, option or flag."""

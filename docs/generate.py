@@ -6,10 +6,11 @@ import re
 import textwrap
 from pathlib import Path
 
+from meshwright.base.registry import registry
 from meshwright.dialects.tensor.standard import OnnxOp
-from meshwright.ir.factors import has_row
-from meshwright.ir.op import DIALECTS, OPS, find_op
-from meshwright.passes import PASSES, find_pass
+from meshwright.ir.factors import HasFactors
+from meshwright.ir.lookup import dialect_ops
+from meshwright.rewrite.passes import find_pass
 from meshwright.rewrite.pipeline import describe_type, format_value, option_types
 
 NOTICE = "Generated from the code by `python docs/generate.py`."
@@ -52,36 +53,36 @@ def op_section(cls: type) -> str:
 
     attributes = [
         f"`{key}`" + (" (required)" if spec.required else "")
-        if spec.default in (None, ())
+        if spec.default in (None, (), {})
         else f"`{key} = {spec.default}`"
         for key, spec in signature.attributes.items()
     ]
     facts = f"Operands: {listed(signature.operands)}. Results: {listed(signature.results)}."
     facts += f" Attributes: {', '.join(attributes)}." if attributes else ""
-    return f"### {cls.name}\n\n{inspect.cleandoc(cls.__doc__)}\n\n{textwrap.fill(facts, 100)}"
+    return f"### {cls.spelling()}\n\n{inspect.cleandoc(cls.__doc__)}\n\n{textwrap.fill(facts, 100)}"
 
 
 def ops_page() -> str:
     parts = ["# Op reference", f"{NOTICE} [The IR](ir.md) describes the syntax."]
-    for prefix in DIALECTS:
-        find_op(f"{prefix}.any")  # Loads the dialect.
-        own = [cls for name, cls in sorted(OPS.items()) if name.startswith(f"{prefix}.")]
+    for prefix in registry().dialects:
+        own = sorted(dialect_ops(prefix), key=lambda cls: cls.name)
         parts.append(f"## The `{prefix}` ops")
         parts += [op_section(cls) for cls in own if not issubclass(cls, OnnxOp)]
-    standard = sorted(cls.__name__ for cls in OPS.values() if issubclass(cls, OnnxOp))
+    standard = sorted(cls.kind for cls in dialect_ops() if issubclass(cls, OnnxOp))
+    divisible = {cls.kind for cls in dialect_ops() if cls.has_trait(HasFactors)}
     parts += [
         "## Standard ONNX ops",
         "These have a row in the op table, and so can be divided:",
-        textwrap.fill(", ".join(filter(has_row, standard)) + ".", 100),
+        textwrap.fill(", ".join(name for name in standard if name in divisible) + ".", 100),
         "These are compiled too, and run whole:",
-        textwrap.fill(", ".join(name for name in standard if not has_row(name)) + ".", 100),
+        textwrap.fill(", ".join(name for name in standard if name not in divisible) + ".", 100),
     ]
     return "\n\n".join(parts) + "\n"
 
 
 def pages() -> dict[str, str]:
     intro = f"{NOTICE} [opt-tool](opt-tool.md#pipelines) says how to write a pipeline."
-    passes = "\n\n".join(["# Pass reference", intro, *map(pass_section, sorted(PASSES))])
+    passes = "\n\n".join(["# Pass reference", intro, *map(pass_section, sorted(registry().passes))])
     return {"passes.md": passes + "\n", "ops.md": ops_page()}
 
 

@@ -16,14 +16,15 @@ from ..base.weights import Weight, views
 from ..base.weights.packing import Recentre, Reinterpret, UnpackRows
 from ..base.weights.quantized import Extreme, Quantized, Scales
 from ..dialects.quant.build import dequantize_to, dynamic_quantize, round_blocks
-from ..dialects.tensor.standard import weight_of
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, walk
+from ..ir.names import name_of
 from ..ir.op import Op
-from ..ir.types import TensorType, dtype_of, set_type, shape_of, tensor
-from ..ir.values import name_of
-from ..ir.verifier import verify_op
+from ..ir.query import weight_of
+from ..ir.types import TensorType, dtype_of, shape_of, tensor
+from ..ir.validation import verify_op
+from ..ir.xdsl_internals import set_type
 
 Results: TypeAlias = Sequence[SSAValue] | None
 

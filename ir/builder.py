@@ -12,12 +12,13 @@ from xdsl.ir import Block, Region, SSAValue
 from ..base.dims import Dim
 from ..base.dtypes import DType
 from ..base.weights import Dense, Weight
-from ..dialects.tensor import factors as factors
-from ..dialects.tensor.standard import create_op
 from .inference import infer
+from .lookup import create_op
+from .names import set_name
 from .op import Op
-from .types import UNKNOWN, ValueType, dtype_of, set_type, shape_of, tensor
-from .values import set_name
+from .query import known_shape
+from .types import UNKNOWN, ValueType, dtype_of, shape_of, tensor
+from .xdsl_internals import set_type
 
 Operand: TypeAlias = SSAValue | Sequence[Dim] | None
 """A value, an omitted operand, or a list that stands for an i64 vector."""
@@ -91,6 +92,11 @@ class Builder:
         kind = tensor(dtype, [len(items)] if isinstance(values, Sequence) else [])
         return self.create("dims", (), {"values": items}, [kind]).results[0]
 
+    def range(self, start: Dim, stop: Dim) -> SSAValue:
+        """The i64 vector from `start` up to `stop`. The caller vouches for `start <= stop`."""
+        bounds = [self.dims(bound) for bound in (start, stop, 1)]
+        return self.create("Range", bounds, results=[tensor(DType.I64, [stop - start])]).results[0]
+
     def reshape(self, x: SSAValue, shape: Sequence[Dim | None]) -> SSAValue:
         return self._to_shape("Reshape", x, shape)
 
@@ -111,7 +117,7 @@ class Builder:
 
     def slice(self, x: SSAValue, axis: int, start: Dim, stop: Dim) -> SSAValue:
         """`x[start:stop]` along `axis`. The caller vouches that `0 <= start <= stop <= size`."""
-        shape = list(shape_of(x) or ())
+        shape = list(known_shape(x))
         if start == 0 and stop == shape[axis]:
             return x
         shape[axis] = stop - start
@@ -119,7 +125,7 @@ class Builder:
         return self.create("Slice", [x, [start], [stop], [axis]], results=[kind]).results[0]
 
     def split(self, x: SSAValue, axis: int, sizes: Sequence[Dim]) -> list[SSAValue]:
-        shape = shape_of(x) or ()
+        shape = known_shape(x)
         axis %= len(shape)
         types = [tensor(dtype_of(x), (*shape[:axis], n, *shape[axis + 1 :])) for n in sizes]
         return list(self.create("Split", [x], {"axis": axis}, types).results)

@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Final, cast
+from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue, Use
 
 from ..base.dims import Expr, as_symbol, symbols
-from ..dialects.tensor.standard import CustomOp
-from .factors import has_row
+from .builder import Builder
 from .graph import GraphOp, block_ops, walk
 from .op import Op
-from .types import shape_of
-
-RANDOM_OPS: Final = frozenset(
-    {
-        "Bernoulli",
-        "Dropout",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
+from .traits import Ordered, is_repeatable
+from .types import stated_dims
 
 
 def erase(op: Op) -> None:
@@ -47,16 +35,21 @@ def redirect(uses: Iterable[Use], value: SSAValue) -> None:
         use.operation.operands[use.index] = value
 
 
-def is_repeatable(op: Op) -> bool:
-    """Whether running the op again on the same operands is known to give the same results."""
-    if op.has_effects or op.regions or op.kind in RANDOM_OPS:
-        return False
-    return not isinstance(op, CustomOp) or has_row(op.kind)
+def insert_after(value: SSAValue, build: Callable[[Builder], SSAValue]) -> SSAValue:
+    """Build a value just after the definition of `value`, and hand it all the uses there were."""
+    uses = list(value.uses)
+    redirect(uses, new := build(Builder.after(value)))
+    return new
+
+
+def is_unused(op: Op) -> bool:
+    """Whether nothing reads the op's results, and it is not there for its own sake."""
+    return not any(result.first_use for result in op.results) and not op.has_trait(Ordered)
 
 
 def used_symbols(op: Op) -> Iterator[str]:
     """The symbols in an op's result types and in its lists of sizes, such as `onnx.dims` has."""
-    found = [dim for result in op.results for dim in shape_of(result) or ()]
+    found = [dim for result in op.results for dim in stated_dims(result)]
     for name in ("values", "sizes"):
         if name in op.attributes and isinstance(listed := op.attr(name), tuple):
             found += cast("tuple[Any, ...]", listed)
@@ -75,7 +68,7 @@ def symbol_sources(graph: GraphOp) -> dict[str, tuple[SSAValue, int]]:
             if value.type in seen:
                 continue
             seen.add(value.type)
-            for axis, dim in enumerate(shape_of(value) or ()):
+            for axis, dim in enumerate(stated_dims(value)):
                 if isinstance(dim, Expr) and (name := as_symbol(dim)) is not None:
                     sources.setdefault(name, (value, axis))
 
@@ -97,8 +90,7 @@ def remove_dead(graph: GraphOp) -> None:
 
     def sweep(block: Block) -> None:
         for op in reversed(block_ops(block)):
-            needed = op.has_effects or any(result.first_use for result in op.results)
-            if not needed and live.isdisjoint(defines.get(op, ())):
+            if is_unused(op) and live.isdisjoint(defines.get(op, ())):
                 erase(op)
                 continue
             for region in op.regions:

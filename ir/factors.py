@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 from xdsl.ir import SSAValue
+from xdsl.traits import MemoryEffect, Pure
 
 from ..base import dims
 from ..base.dims import Dim, Shape
 from ..base.dtypes import DType
+from .lookup import op_class
 from .op import Op
+from .traits import Hook, attach
 from .types import shape_of
 
 
@@ -95,31 +98,30 @@ class FactorMap:
 
 
 class NoFactorsError(Exception):
-    """Too little is known about this op to give it a rule: all its operands are needed whole."""
+    """Too little is known about this op to map its factors: all its operands are needed whole."""
 
 
 Row: TypeAlias = Callable[[Op], FactorMap]
-_ROWS: Final[dict[str, Row]] = {}
+
+
+class HasFactors(Hook[Row]):
+    """The op's row of the op table.
+
+    A row raises `NoFactorsError` to decline, and `op.error` for an invalid op. Beyond the op and
+    its types it may read only what `array_of` and `dims_of` give: see `form_of`.
+    """
 
 
 def factors_for(*kinds: str) -> Callable[[Row], Row]:
-    """Register a row. It raises `NoFactorsError` to decline, and `op.error` for an invalid op."""
-
-    def register(row: Row) -> Row:
-        _ROWS.update(dict.fromkeys(kinds, row))
-        return row
-
-    return register
-
-
-def has_row(kind: str) -> bool:
-    return kind in _ROWS
+    """A decorator that gives ops their row. An op with a row is pure, unless it says otherwise."""
+    attach(Pure(), *(kind for kind in kinds if not op_class(kind).has_trait(MemoryEffect)))
+    return HasFactors.on(*kinds)
 
 
 def factors_of(op: Op) -> FactorMap | None:
-    row = _ROWS.get(op.kind)
+    row = op.get_trait(HasFactors)
     try:
-        return row(op) if row else None
+        return row.function(op) if row else None
     except NoFactorsError:
         return None
 

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self, cast
 
+from msgspec import Struct, field
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
-from xdsl.traits import IsolatedFromAbove, IsTerminator
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import region_def, traits_def, var_operand_def
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
-from .op import OPS, Op
-from .signature import AttributeSpec, Signature
-from .types import ValueType, value_type
-from .values import name_of, set_name
+from ..base.plan import MemoryFigures, Positive, Split
+from .definition import DialectOp, op_definition, optional
+from .names import name_of, set_name
+from .op import Op
+from .signature import INTS, STRING, STRINGS, TYPE, Kind, Signature
+from .traits import Ordered
+from .types import TensorType, ValueType, dtype_of, value_type
+from .xdsl_internals import list_ops
 
-if TYPE_CHECKING:
-    from xdsl.parser import Parser
-    from xdsl.printer import Printer
+MAX_RANKS: Final = 4096
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,29 @@ class Mesh:
         return [first + stride * i for i in range(self.axes[axis])]
 
 
-class ReturnOp(Op):
+class Metadata(Struct, frozen=True, omit_defaults=True):
+    """What an ONNX model says about itself and about its graph."""
+
+    producer_name: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    model_version: int = 0
+    doc_string: str = ""
+    props: dict[str, str] = field(default_factory=dict)
+    graph_doc_string: str = ""
+    graph_props: dict[str, str] = field(default_factory=dict)
+
+
+_MESH: Final = Kind.of(Mapping[str, Positive], "a positive size for each axis, as in {tp = 2}")
+_SPLIT: Final = Kind.of(Mapping[str, Split], "a map from names to {axis, over, ranges}")
+_ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-batches, 1 or more")
+_MEMORY: Final = Kind.of(MemoryFigures, "numbers of bytes, as in {budget = 1024}")
+_OPSETS: Final = Kind.of(Mapping[str, int], "a map from domains to versions")
+_METADATA: Final = Kind.of(Metadata, 'fields of an ONNX model, as in {doc_string = "..."}')
+
+
+@op_definition
+class ReturnOp(DialectOp):
     """The outputs of a graph or region.
 
         onnx.return %y as "logits" : f32[batch, length, 512]
@@ -53,13 +79,10 @@ class ReturnOp(Op):
     """
 
     name = "onnx.return"
-    traits: ClassVar[OpTraits] = OpTraits(lambda: (IsTerminator(),))
-    has_effects = True
-
-    @classmethod
-    def describe(cls) -> Signature:
-        specs = {"names": AttributeSpec("strings", ()), "types": AttributeSpec("type_protos", ())}
-        return Signature.parse("outputs...", "", specs)
+    outputs = var_operand_def()
+    names = optional(STRINGS, ())
+    types = optional(TYPE.listed(), ())
+    traits = traits_def(IsTerminator(), Pure(), Ordered())
 
     @classmethod
     def of(
@@ -71,43 +94,45 @@ class ReturnOp(Op):
         names = names or [name_of(value) or f"output_{i}" for i, value in enumerate(values)]
         return cls.make(values, [], {"names": names, "types": types or [*map(value_type, values)]})
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.attr("names")
-
-    @property
-    def types(self) -> tuple[ValueType, ...]:
-        return self.attr("types")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        from .text.syntax import parse_return
-
-        return cls.of(*parse_return(parser))
-
-    def print(self, printer: Printer) -> None:
-        from .text.syntax import print_return
-
-        print_return(self, printer)
+    def check(self) -> None:
+        if not len(self.names) == len(self.types) == len(self.operands):
+            raise self.error("needs one name and one type for each output")
+        for value, name, declared in zip(self.operands, self.names, self.types, strict=True):
+            dtype = dtype_of(value)
+            if isinstance(declared, TensorType) and dtype and declared.dtype not in (dtype, 0):
+                message = f'output "{name}" is declared {declared}, but its type is {value.type}'
+                raise self.error(message)
 
 
-class GraphOp(Op):
+@op_definition
+class GraphOp(DialectOp):
     """A model: one program that every rank of the mesh runs.
 
         onnx.graph @main(%x: f32[B, 8]) attributes {mesh = {tp = 2}} { ... }
 
     `mesh` gives each axis its size. `split` maps the name of each input or output that is divided
     to its `axis`, the mesh axis it is divided `over`, and the `ranges` of each position on that.
-    Other attributes carry the source model's metadata and what passes leave for lowering.
+    `divided` lists the mesh axes on which the shapes are one rank's. `devices` gives each rank its
+    number in the communicator. `accumulation` counts the micro-batches of a training step, and
+    `memory` marks a graph that has a memory schedule. `opsets` and `metadata` are the source's.
     """
 
     name = "onnx.graph"
-    traits: ClassVar[OpTraits] = OpTraits(lambda: (IsolatedFromAbove(),))
-    has_effects = True
+    body = region_def("single_block")
+    sym_name = optional(STRING, "main")
+    axes = optional(_MESH, {}, name="mesh")
+    split = optional(_SPLIT, {})
+    divided = optional(STRINGS, ())
+    devices = optional(INTS)
+    accumulation = optional(_ACCUMULATION, 1)
+    memory = optional(_MEMORY)
+    opsets = optional(_OPSETS, {})
+    metadata = optional(_METADATA, Metadata())
+    traits = traits_def(IsolatedFromAbove(), Ordered())
 
     @classmethod
     def describe(cls) -> Signature:
-        return Signature((), (), {"sym_name": AttributeSpec("string", "main")}, open=True)
+        return replace(super().describe(), open=True)
 
     @classmethod
     def empty(cls, name: str, inputs: Sequence[tuple[str, ValueType]]) -> Self:
@@ -131,24 +156,21 @@ class GraphOp(Op):
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(self.attr("mesh", {}))
+        return Mesh(self.axes)
 
     def add_mesh_axis(self, axis: str, size: int) -> None:
-        self.set_attr("mesh", {**self.mesh.axes, axis: size})
+        self.axes = {**self.axes, axis: size}
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        from .text.syntax import parse_graph
-
-        return parse_graph(cls, parser)
-
-    def print(self, printer: Printer) -> None:
-        from .text.syntax import print_graph
-
-        print_graph(self, printer)
-
-
-OPS.update({op.name: op for op in (GraphOp, ReturnOp)})
+    def check(self) -> None:
+        if self.mesh.ranks > MAX_RANKS:
+            raise self.error(f"the mesh has {self.mesh.ranks} ranks; the limit is {MAX_RANKS}")
+        for name, split in self.split.items():
+            is_backwards = any(start > stop for ranges in split.ranges for start, stop in ranges)
+            if is_backwards or len(split.ranges) != self.axes.get(split.over):
+                raise self.error(
+                    f'the split of "{name}" needs an axis, a mesh axis to be over, and for each '
+                    "position on that a list of [start, stop] ranges"
+                )
 
 
 def named_block(arguments: Sequence[tuple[str, ValueType]]) -> Block:
@@ -159,13 +181,7 @@ def named_block(arguments: Sequence[tuple[str, ValueType]]) -> Block:
 
 
 def block_ops(block: Block) -> list[Op]:
-    # Passes list a graph dozens of times, and xDSL's iterator makes two Python calls for each op.
-    ops: list[Any] = []
-    op = block.first_op
-    while op is not None:
-        ops.append(op)
-        op = op._next_op  # pyright: ignore[reportPrivateUsage]
-    return ops
+    return list_ops(block)
 
 
 def walk(block: Block) -> Iterator[Op]:

@@ -1,42 +1,28 @@
-"""The base class of all ops, and the registry of their classes."""
+"""The base class of all ops."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import FileLineColLoc, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Operation, OpTraits, Region, SSAValue
+from xdsl.parser import Parser
+from xdsl.traits import OpTrait
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from ..base.nominal import Nominal
-from .signature import AttributeSpec, Signature
+from .attributes import ValueAttr, freeze
+from .names import name_of
+from .signature import Signature
 from .types import ValueType
-from .values import ValueAttr, freeze, name_of
-
-if TYPE_CHECKING:
-    from xdsl.parser import Parser
-    from xdsl.printer import Printer
-
-OPS: Final[dict[str, type[Op]]] = {}
-"""The op classes defined so far, by name in the text."""
-
-DIALECTS: Final = {
-    "onnx": "tensor.standard",
-    "tensor": "tensor.grouped",
-    "collective": "collective.ops",
-    "quant": "quant.ops",
-    "memory": "memory",
-}
-"""The module that defines the ops with each prefix. It is imported on first use."""
 
 _DTYPE_ATTRIBUTES: Final = frozenset({"to", "dtype", "output_dtype"})
 
-# Values are keys as often as ops are; see `Op.__hash__`. The meaning stays: identity.
-SSAValue.__hash__ = object.__hash__
+T = TypeVar("T", bound=OpTrait)
+OpT = TypeVar("OpT", bound="Op")
 
 
 class Op(Operation, metaclass=Nominal):
@@ -46,9 +32,11 @@ class Op(Operation, metaclass=Nominal):
     omitted result has the type `none`. `properties` hold structure, `attributes` the op's own.
     """
 
-    traits: ClassVar[OpTraits] = OpTraits(lambda: ())
-    has_effects: ClassVar[bool] = False
-    """If set, the op is never removed for being unused, nor merged with its twin."""
+    traits = OpTraits(lambda: ())
+
+    if TYPE_CHECKING:  # IRDL allows no such field, so it is set once a class is defined.
+        kind: ClassVar[str]
+        """The op's name in rules and messages: `MatMul`, `quant.dequantize`, `trt::Plugin`."""
 
     # xDSL's own go by identity too, but are written in Python, and ops are the keys of most maps.
     __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
@@ -64,10 +52,14 @@ class Op(Operation, metaclass=Nominal):
     def signature(cls) -> Signature:
         return cls.describe()
 
-    @property
-    def kind(self) -> str:
-        """The key of the op in tables and rules: `MatMul`, `quant.dequantize`, `trt::Plugin`."""
-        return self.name.removeprefix("onnx.")
+    @classmethod
+    def spelling(cls) -> str:
+        """The op's name in the text. MLIR owns `tensor` and `quant`, so ours register as `mw_`."""
+        return cls.name.removeprefix("mw_")
+
+    @classmethod
+    def get_trait(cls, trait: type[T] | T) -> T | None:
+        return cast("T | None", _find_trait(cls.traits.traits, trait))
 
     @classmethod
     def make(
@@ -97,6 +89,11 @@ class Op(Operation, metaclass=Nominal):
     def input(self, index: int) -> SSAValue | None:
         values = self.inputs
         return values[index] if index < len(values) else None
+
+    def reads(self) -> list[SSAValue]:
+        """The operands of the op and of the ops in its regions."""
+        nested = (inner for region in self.regions for inner in region.walk())
+        return [value for op in (self, *nested) for value in op.operands]
 
     def set_inputs(self, inputs: Sequence[SSAValue | None]) -> None:
         present = [value for value in inputs if value is not None]
@@ -167,45 +164,28 @@ class Op(Operation, metaclass=Nominal):
     def check(self) -> None:
         """Raise `self.error` for a fault that the signature and the op table do not catch."""
 
+    def fallback_types(self) -> list[ValueType] | None:
+        """Result types for when there is no factor map; None leaves them to the signature."""
+        return []
+
+    def has_inferred_types(self) -> bool:
+        """Whether the result types must agree with what inference gives."""
+        return True
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        from .text.syntax import parse_op
-
-        return parse_op(cls, parser)
-
-    def print(self, printer: Printer) -> None:
-        from .text.syntax import print_op
-
-        print_op(self, printer)
+        return parser.parse_op_of(cls) if isinstance(parser, OpParser) else super().parse(parser)
 
 
-def define_op(
-    name: str,
-    doc: str,
-    operands: str,
-    results: str,
-    /,
-    *,
-    base: type[Op] = Op,
-    **attributes: AttributeSpec,
-) -> type[Op]:
-    """Declare an op. Operands and results are words such as `x bias? rest...`.
+class OpParser(Parser):
+    """A parser that knows the usual form of our ops. xDSL's own reads their generic form."""
 
-    `doc` is a summary, an example and the constraints; the op reference is generated from it.
-    """
-    signature = Signature.parse(operands, results, attributes)
-
-    def get_signature(_: type[Op]) -> Signature:
-        return signature
-
-    members = {"name": name, "__doc__": doc, "describe": classmethod(get_signature)}
-    OPS[name] = type(name, (base,), members)
-    return OPS[name]
+    def parse_op_of(self, cls: type[OpT]) -> OpT:
+        raise NotImplementedError
 
 
-def find_op(kind: str) -> type[Op] | None:
-    """The class for a kind (`MatMul`, `trt::Plugin`) or for a name in the text (`onnx.MatMul`)."""
-    name = "onnx.custom" if "::" in kind else kind if "." in kind else f"onnx.{kind}"
-    if name not in OPS and (module := DIALECTS.get(name.partition(".")[0])):
-        import_module(f"meshwright.dialects.{module}")
-    return OPS.get(name)
+@cache
+def _find_trait(traits: frozenset[OpTrait], wanted: type[OpTrait] | OpTrait) -> OpTrait | None:
+    if isinstance(wanted, type):
+        return next((trait for trait in traits if isinstance(trait, wanted)), None)
+    return wanted if wanted in traits else None

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from functools import lru_cache
+from typing import Any, Final, Generic, TypeVar, cast
 
-from onnx import AttributeProto, TensorProto, defs, helper
+from msgspec import convert
+from xdsl.ir import Attribute
+from xdsl.irdl import AttrConstraint, VerificationContext
+from xdsl.utils.exceptions import VerifyException
 
+from ..base.dims import Dim, Expr, PerRank
 from ..base.dtypes import DType
-from .values import freeze
+from ..base.weights import Weight
+from .attributes import ValueAttr
+from .types import ValueType
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -24,10 +34,66 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class AttributeSpec:
-    """`kind` is ONNX's name for the attribute's type in lower case (`int`, `floats`), or `any`."""
+class Kind(AttrConstraint[ValueAttr], Generic[T]):
+    """The values that an attribute may hold, which Python sees as `T`."""
 
-    kind: str = "any"
+    name: str
+    """ONNX's name for the attribute type in lower case, where it has one."""
+    accepts: Callable[[Any], bool]
+    read: Callable[[Any], T] = lambda value: value
+    expected: str = ""
+    """What a message says that the value must be, if the name is not enough."""
+
+    @staticmethod
+    def of(model: type[U], expected: str) -> Kind[U]:
+        """The values that msgspec can read as `model`."""
+
+        @lru_cache(maxsize=8)
+        def converted(value: Any, _identity: int) -> U:
+            return convert(value, model)
+
+        def read(value: Any) -> U:
+            return converted(value, id(value))  # Equal mappings may differ in order.
+
+        def accepts(value: Any) -> bool:
+            try:
+                read(value)
+            except ValueError:
+                return False
+            return True
+
+        return Kind("any", accepts, read, expected)
+
+    def listed(self) -> Kind[tuple[T, ...]]:
+        def accepts(value: Any) -> bool:
+            return type(value) is tuple and all(map(self.accepts, cast("list[Any]", value)))
+
+        return Kind(f"{self.name}s", accepts)
+
+    def __str__(self) -> str:
+        return self.expected or f"of type {self.name}"
+
+    def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
+        if not isinstance(attr, ValueAttr) or not self.accepts(attr.data):
+            raise VerifyException(f"{attr} must be {self}")
+
+    def mapping_type_vars(self, type_var_mapping: object) -> Kind[T]:
+        return self
+
+
+ANY: Final = Kind[Any]("any", lambda _: True)
+INT: Final = Kind[int]("int", lambda value: isinstance(value, int | PerRank))
+DIM: Final = Kind[Dim]("dim", lambda value: isinstance(value, int | Expr))
+FLOAT: Final = Kind[float]("float", lambda value: isinstance(value, float | int))
+STRING: Final = Kind[str]("string", lambda value: isinstance(value, str))
+TENSOR: Final = Kind[Weight]("tensor", lambda value: isinstance(value, Weight))
+TYPE: Final = Kind[ValueType]("type_proto", lambda value: isinstance(value, ValueType))
+INTS, DIMS, STRINGS = INT.listed(), DIM.listed(), STRING.listed()
+
+
+@dataclass(frozen=True)
+class AttributeSpec:
+    kind: Kind[Any] = ANY
     default: Any = None
     required: bool = False
 
@@ -40,60 +106,8 @@ class Signature:
     open: bool = False
     """Whether attributes other than those listed are allowed."""
 
-    @staticmethod
-    def parse(operands: str, results: str, attributes: Mapping[str, AttributeSpec]) -> Signature:
-        """From words such as `x bias? rest...`."""
-
-        def parameters(words: str) -> tuple[Parameter, ...]:
-            return tuple(
-                Parameter(word.rstrip("?."), word.endswith("?"), word.endswith("..."))
-                for word in words.split()
-            )
-
-        return Signature(parameters(operands), parameters(results), attributes)
-
 
 def parameter_at(parameters: Sequence[Parameter], index: int) -> Parameter | None:
     if index < len(parameters):
         return parameters[index]
     return parameters[-1] if parameters and parameters[-1].variadic else None
-
-
-_TENSOR_TYPES: Final = {f"tensor({n.lower()})": DType(v) for n, v in TensorProto.DataType.items()}
-
-SHAPE_OPERANDS: Final = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
-"""Operands that the IR leaves out when the result's type says the same."""
-
-
-def from_schema(schema: defs.OpSchema) -> Signature:
-    option = defs.OpSchema.FormalParameterOption
-
-    def parameter(formal: defs.OpSchema.FormalParameter, optional: bool = False) -> Parameter:
-        # Split sinking carries a Split through quantization; lowering widens one that is left.
-        narrow = schema.name == "Split" and formal.type_str == "T"
-        return Parameter(
-            formal.name,
-            optional or formal.option == option.Optional,
-            formal.option == option.Variadic,
-            formal.type_str if formal.is_homogeneous else None,
-            frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES)
-            | {dtype for dtype in (DType if narrow else ()) if dtype.is_narrow},
-        )
-
-    def attribute(spec: defs.OpSchema.Attribute) -> AttributeSpec:
-        default: Any = None
-        if spec.default_value.type != AttributeProto.UNDEFINED:
-            default = helper.get_attribute_value(spec.default_value)
-        if spec.default_value.type == AttributeProto.STRING:
-            default = default.decode()
-        elif spec.default_value.type == AttributeProto.STRINGS:
-            default = [word.decode() for word in default]
-        kind: Any = spec.type
-        return AttributeSpec(kind.name.lower(), freeze(default), spec.required)
-
-    implied = SHAPE_OPERANDS.get(schema.name)
-    return Signature(
-        tuple(parameter(formal, i == implied) for i, formal in enumerate(schema.inputs)),
-        tuple(map(parameter, schema.outputs)),
-        {name: attribute(spec) for name, spec in sorted(schema.attributes.items())},
-    )

@@ -6,22 +6,24 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from ..base.dims import Expr, PerRank, Polynomial, symbols
+from .core_ops import DimsOp
 from .graph import GraphOp, walk
 from .op import Op
-from .signature import SHAPE_OPERANDS
-from .types import TensorType
+from .traits import ShapeInType
+from .types import TensorType, stated_dims
 
 
 def check_sizes(graph: GraphOp) -> None:
-    """Symbols come from an earlier value's type, and rank-dependent sizes fit the mesh."""
+    """Symbols come from an earlier value's type, and shardings and per-rank sizes fit the mesh."""
     known: set[str] = set()
     seen: set[object] = set()
-    axes = graph.mesh.axes
+    axes = graph.axes
 
     def note(op: Op, kind: object) -> None:
-        if kind not in seen:
+        if kind not in seen and isinstance(kind, TensorType):
             seen.add(kind)
-            for dim in kind.shape or () if isinstance(kind, TensorType) else ():
+            _check_sharding(op, kind, axes)
+            for dim in kind.shape or ():
                 _check_ranks(op, dim, axes)
                 # The writer can solve a sum such as `S + P` for a symbol, or says that it cannot.
                 terms = dim.terms if isinstance(dim, Polynomial) else ()
@@ -42,12 +44,20 @@ def check_sizes(graph: GraphOp) -> None:
 
 def _computed_sizes(op: Op, seen: set[object]) -> tuple[object, ...]:
     """The sizes that the written model must compute for this op."""
-    if op.kind == "dims":
-        return op.attr("values")
-    if SHAPE_OPERANDS.get(op.kind) == len(op.operands):
-        kind = op.results[0].type
-        return kind.shape or () if isinstance(kind, TensorType) and kind not in seen else ()
-    return ()
+    if isinstance(op, DimsOp):
+        return op.values
+    implied = op.get_trait(ShapeInType)
+    is_new = implied and implied.index == len(op.operands) and op.results[0].type not in seen
+    return stated_dims(op.results[0]) if is_new else ()
+
+
+def _check_sharding(op: Op, kind: TensorType, axes: Mapping[str, int]) -> None:
+    if (sharding := kind.sharding) is None:
+        return
+    axis = sharding.mesh_axis
+    for ranks in [cut.ranks for _, cut in sharding.cuts] or [axes.get(axis, 2)]:
+        if axes.get(axis) != ranks:
+            raise op.error(f"{kind} needs a mesh with {axis} = {ranks}")
 
 
 def _check_ranks(op: Op, value: Any, axes: Mapping[str, int]) -> None:

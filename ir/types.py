@@ -1,22 +1,24 @@
-"""The types of values."""
+"""The types of values, and their text."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from functools import cached_property, lru_cache, partial
+from typing import Final, NamedTuple, TypeAlias
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
 
 from ..base.dims import Dim, Shape, product
-from ..base.dtypes import DType
+from ..base.dtypes import DTYPE_NAMES, DType
 from ..base.nominal import Nominal
 from .sharding import Sharding
+from .sharding_text import format_sharding, read_sharding
+from .tokens import Tokens
 
-if TYPE_CHECKING:
-    from xdsl.parser import AttrParser
-    from xdsl.printer import Printer
+CONTAINERS: Final = ("seq", "optional", "sparse", "map", "remote", "none")
 
 
 class TensorInfo(NamedTuple):
@@ -59,18 +61,14 @@ class TensorType(Data[TensorInfo], TypeAttribute, metaclass=Nominal):
         return None if self.shape is None else product(self.shape)
 
     def __repr__(self) -> str:
-        from .text.literals import format_type
-
         return format_type(self)
 
     __str__ = __repr__
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> TensorInfo:
-        from .text.grammar import Grammar
-
         with parser.in_angle_brackets():
-            return Grammar(parser).tensor_type().data
+            return _read_tensor(Tokens(parser)).data
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self}>")
@@ -88,18 +86,14 @@ class ContainerType(Data[ContainerInfo], TypeAttribute):
     name = "onnx.container"
 
     def __repr__(self) -> str:
-        from .text.literals import format_type
-
         return format_type(self)
 
     __str__ = __repr__
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> ContainerInfo:
-        from .text.grammar import Grammar
-
         with parser.in_angle_brackets():
-            return Grammar(parser).container_type().data
+            return _read_container(Tokens(parser)).data
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self}>")
@@ -148,6 +142,53 @@ def dtype_of(value: SSAValue) -> DType:
     return type_of(value).data.dtype
 
 
-def set_type(value: SSAValue, new: ValueType) -> None:
-    """Retype in place. xDSL's own way replaces the value, which would orphan maps keyed by it."""
-    value._type = new  # pyright: ignore[reportPrivateUsage]
+def stated_dims(value: SSAValue) -> Shape:
+    """The dims that a type states: none if the rank is unknown. Never count or index these."""
+    return shape_of(value) or ()
+
+
+@lru_cache(maxsize=1 << 12)
+def format_type(kind: ValueType) -> str:
+    if isinstance(kind, ContainerType):
+        name, elements = kind.data
+        return f"{name}<{', '.join(map(format_type, elements))}>" if elements else name
+    dims = (
+        "*" if kind.shape is None else ", ".join("?" if d is None else str(d) for d in kind.shape)
+    )
+    return f"{kind.dtype}[{dims}]" + (f" {format_sharding(kind.sharding)}" if kind.sharding else "")
+
+
+def read_type(tokens: Tokens) -> ValueType:
+    return _read_container(tokens) if tokens.token.text in CONTAINERS else _read_tensor(tokens)
+
+
+def _read_container(tokens: Tokens) -> ContainerType:
+    token = tokens.advance()
+    elements = [] if token.text == "none" else tokens.sequence("<>", partial(read_type, tokens))
+    if token.text not in CONTAINERS or len(elements) != {"none": 0, "map": 2}.get(token.text, 1):
+        tokens.fail("expected seq<T>, optional<T>, sparse<T>, map<K, T> or none", token)
+    return container(token.text, *elements)
+
+
+def _read_tensor(tokens: Tokens) -> TensorType:
+    if tokens.token.text not in DTYPE_NAMES:
+        tokens.fail("expected a type, such as f32[B, 128]")
+    dtype = DTYPE_NAMES[tokens.advance().text]
+    shape: list[Dim | None] | None = None
+    if tokens.token.text == "[" and tokens.following() == "*":
+        for text in "[*]":
+            tokens.expect(text)
+    else:
+        shape = tokens.sequence("[]", partial(_read_dim, tokens))
+    return tensor(dtype, shape, read_sharding(tokens) if tokens.token.text == "shard" else None)
+
+
+def _read_dim(tokens: Tokens) -> Dim | None:
+    token = tokens.token
+    if token.text == "?" and not tokens.following().isdigit():
+        tokens.advance()
+        return None
+    dim = tokens.dim()
+    if isinstance(dim, int) and not 0 <= dim < 1 << 63:
+        tokens.fail(f"{dim} cannot be a size", token)
+    return dim

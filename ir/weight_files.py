@@ -16,21 +16,8 @@ from ..base.errors import MeshwrightError, Place
 from ..base.weights import Leaf, Stored, Weight
 from .graph import walk
 from .op import Op
-from .values import ValueAttr
 
 _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
-
-
-def leaves(value: Any) -> Iterator[Leaf]:
-    """The stored weights below an attribute value."""
-    if isinstance(value, Leaf):
-        yield value
-    elif isinstance(value, Weight):
-        yield from leaves(value.arguments)
-    elif isinstance(value, tuple):
-        for item in cast("tuple[Any, ...]", value):
-            if type(item) is not int:
-                yield from leaves(item)
 
 
 def replace_leaves(value: Any, replace: Callable[[Leaf], Leaf]) -> Any:
@@ -45,10 +32,17 @@ def replace_leaves(value: Any, replace: Callable[[Leaf], Leaf]) -> Any:
 
 def module_leaves(module: ModuleOp) -> Iterator[tuple[Op, Leaf]]:
     for op in walk(module.body.block):
-        for attribute in op.attributes.values():
-            if isinstance(attribute, ValueAttr):
-                for leaf in leaves(attribute.data):
-                    yield op, leaf
+        for value in op.attrs.values():
+            yield from ((op, leaf) for weight in _weights(value) for leaf in weight.leaves())
+
+
+def _weights(value: Any) -> Iterator[Weight]:
+    if isinstance(value, Weight):
+        yield value
+    elif isinstance(value, tuple):
+        for item in cast("tuple[Any, ...]", value):
+            if type(item) is not int:
+                yield from _weights(item)
 
 
 def check_references(module: ModuleOp, folders: Sequence[Path], must_exist: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ..base.dims import Dim, Shape, per_rank
-from ..dialects.collective.ops import AnnotationOp, MeshOp
+from ..dialects.collective.ops import MeshOp, ShardOp
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, walk
@@ -16,7 +16,7 @@ from ..ir.types import dtype_of, shape_of, tensor, type_of, value_type
 
 def lower_collectives(graph: GraphOp) -> None:
     for op in walk(graph.block):
-        if isinstance(op, MeshOp | AnnotationOp):
+        if isinstance(op, MeshOp | ShardOp):
             if any(type_of(value).sharding for value in (*op.operands, *op.results)):
                 continue  # The writer refuses it, and says why.
             if isinstance(op, MeshOp) and op.ranks > 1:
@@ -48,7 +48,7 @@ def _lower(op: MeshOp, graph: GraphOp) -> SSAValue:
 
 
 def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
-    mesh, devices = graph.mesh, graph.attr("devices")
+    mesh, devices = graph.mesh, graph.devices
     attributes: dict[str, Any] = {
         "collective_operation": operation,
         "reduce_op": op.attr("reduce", "none"),
@@ -56,7 +56,7 @@ def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
         "root": op.attr("root", -1),
     }
     if devices is not None:
-        if not isinstance(devices, tuple) or not op.ranks == mesh.ranks == len(devices):  # pyright: ignore[reportUnknownArgumentType]
+        if not op.ranks == mesh.ranks == len(devices):
             raise graph.error("devices must list one communicator rank for each rank of one axis")
         attributes.update(groups=devices, group_size=op.ranks)
     elif op.ranks != mesh.ranks:

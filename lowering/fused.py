@@ -12,11 +12,11 @@ from ..base.dims import Dim, Shape
 from ..base.dtypes import DType
 from ..base.weights import views
 from ..dialects.tensor.stacking import dequantize_of, unstack
-from ..dialects.tensor.standard import weight_of
 from ..ir.builder import Builder
 from ..ir.graph import GraphOp
+from ..ir.names import name_of
+from ..ir.query import weight_of
 from ..ir.types import shape_of, tensor
-from ..ir.values import name_of
 from ..rewrite.rules import RuleSet
 from ..rewrite.rules.builtins import single_use
 from .row_groups import cut_into_groups

@@ -2,21 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Final, cast
-
 from onnx import ModelProto, helper
 
-from ..ir.graph import GraphOp
+from ..ir.graph import GraphOp, Metadata
 from .program import Program
-
-_MODEL_FIELDS: Final = (
-    "producer_name",
-    "producer_version",
-    "domain",
-    "model_version",
-    "doc_string",
-)
 
 
 def model_header(graph: GraphOp, program: Program) -> ModelProto:
@@ -25,28 +14,21 @@ def model_header(graph: GraphOp, program: Program) -> ModelProto:
     standard = model.opset_import.add(domain="", version=program.opset)
     model.ir_version = helper.find_min_ir_version_for([standard])
     try:
-        versions = _mapping(graph.attr("opsets", {}))
         for domain in sorted(program.domains - {""}):
-            model.opset_import.add(domain=domain, version=versions.get(domain, 1))
-        _restore_metadata(model, _mapping(graph.attr("metadata", {})))
-    except (TypeError, ValueError) as error:
+            model.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))
+        _restore_metadata(model, graph.metadata)
+    except ValueError as error:
         raise graph.error(f"its opsets or metadata do not fit an ONNX model: {error}") from None
     return model
 
 
-def _mapping(value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise TypeError("expected {key = value, ...}")
-    return cast("Mapping[str, Any]", value)
-
-
-def _restore_metadata(model: ModelProto, metadata: Mapping[str, Any]) -> None:
-    for field in _MODEL_FIELDS:
-        if field in metadata:
-            setattr(model, field, metadata[field])
-    for key, value in _mapping(metadata.get("props", {})).items():
+def _restore_metadata(model: ModelProto, metadata: Metadata) -> None:
+    for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        if value := getattr(metadata, field):
+            setattr(model, field, value)
+    for key, value in metadata.props.items():
         model.metadata_props.add(key=key, value=value)
-    if "graph_doc_string" in metadata:
-        model.graph.doc_string = metadata["graph_doc_string"]
-    for key, value in _mapping(metadata.get("graph_props", {})).items():
+    if metadata.graph_doc_string:
+        model.graph.doc_string = metadata.graph_doc_string
+    for key, value in metadata.graph_props.items():
         model.graph.metadata_props.add(key=key, value=value)

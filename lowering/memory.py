@@ -15,16 +15,16 @@ from ..base.amounts import format_bytes
 from ..base.weights import Weight
 from ..base.weights.views import Fill
 from ..dialects.collective.ops import MeshOp
-from ..dialects.memory import Slot, is_memory_op, reads, slot_of_ops, stored_type, tensor_name
+from ..dialects.memory import Slot, is_memory_op, slot_of_ops, stored_type, tensor_name
 from ..dialects.memory.slots import MARKERS
-from ..dialects.tensor.standard import producer
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, ReturnOp
+from ..ir.names import name_of, set_name
 from ..ir.op import Op
+from ..ir.query import producer
 from ..ir.types import TensorType, shape_of, type_of, value_type
 from ..ir.types import tensor as tensor_type
-from ..ir.values import name_of, set_name
 from ..passes.analysis.footprint import Sizes, measure
 from .names import Namer
 
@@ -80,16 +80,16 @@ class _Lowering:
 
     def run(self) -> None:
         graph = self.graph
-        has_schedule = "memory" in graph.attributes or any(
+        has_schedule = graph.memory is not None or any(
             tensor.is_written or tensor.op.name == "memory.buffer"
             for tensor in self.stored.values()
         )
-        peaks = self._peaks() if "memory" in graph.attributes else {}
+        peaks = self._peaks() if graph.memory is not None else {}
         self._separate_outputs()
         old = [op for op in graph.ops if is_memory_op(op)]
         lowered: dict[SSAValue, SSAValue] = {}
         for op in graph.ops:
-            for value in reads(op):
+            for value in op.reads():
                 if value in self.loads:
                     self.loads[value][1].append(self.events)
             if op.kind in MARKERS and has_schedule:

@@ -10,7 +10,7 @@ from ..ir.graph import GraphOp
 
 def gather_keys_and_values(graph: GraphOp) -> None:
     for op in graph.ops:
-        axes = [axis for axis, size in graph.mesh.axes.items() if size == op.attr("nb_rank")]
+        axes = [axis for axis, size in graph.axes.items() if size == op.attr("nb_rank")]
         plain = len(op.operands) == 3 and op.attrs.keys() <= {"nb_rank", "scale"}
         if op.kind == "trt::Attention" and plain and axes:
             builder, (q, *rest) = Builder(op), op.operands

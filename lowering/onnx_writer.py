@@ -13,8 +13,8 @@ from onnx import ModelProto
 
 from ..base.weights import Weight
 from ..ir.graph import GraphOp, walk
+from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import dtype_of
-from ..ir.values import depends_on_rank, for_rank
 from .header import model_header
 from .legalize import Target
 from .opset import BASE_OPSET, needed_opset, opset_of_types

@@ -12,9 +12,10 @@ from typing import Final
 from onnx import defs
 
 from ..base.dtypes import DType
+from ..dialects.tensor.schemas import from_schema
 from ..dialects.tensor.standard import OnnxOp
 from ..ir.op import Op
-from ..ir.signature import Parameter, Signature, from_schema, parameter_at
+from ..ir.signature import Parameter, Signature, parameter_at
 from ..ir.types import dtype_of, shape_of
 
 BASE_OPSET: Final = 24

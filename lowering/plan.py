@@ -2,67 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Final, cast
+from collections.abc import Sequence
+from typing import Any, Final
 
 from ..ir.graph import GraphOp
-from .legalize import find_function
 from .program import Program
+from .schedule import memory_section
 
 FORMAT: Final = 1
 
-SECTIONS: Final[Mapping[str, str]] = {"memory": "schedule:memory_section"}
-"""Further keys of the plan. Each is written if the lowered graph has an attribute of that name.
-
-The value is a `module:function` of this package. It takes the graph and its `Program`, whose
-`names` are those in the files, and returns JSON data.
-"""
-
 
 def needs_plan(graph: GraphOp) -> bool:
-    return graph.mesh.ranks > 1 or any(key in graph.attributes for key in SECTIONS)
+    return graph.mesh.ranks > 1 or graph.memory is not None
 
 
 def make_plan(graph: GraphOp, program: Program, ranks: Sequence[str]) -> dict[str, Any]:
-    plan: dict[str, Any] = {"format": FORMAT, "ranks": list(ranks)}
-    plan["mesh"] = dict(graph.mesh.axes)
-    if "devices" in graph.attributes:
-        plan["devices"] = graph.attr("devices")
+    plan: dict[str, Any] = {"format": FORMAT, "ranks": list(ranks), "mesh": dict(graph.axes)}
+    if graph.devices is not None:
+        plan["devices"] = graph.devices
     plan["split"] = _split(graph, {*map(program.names.get, graph.block.args)})
-    for key, function in SECTIONS.items():
-        if key in graph.attributes:
-            plan[key] = find_function(function)(graph, program)
+    if graph.memory is not None:
+        plan["memory"] = memory_section(graph, program)
     return plan
 
 
 def _split(graph: GraphOp, inputs: set[str | None]) -> dict[str, Any]:
-    entries, mesh = graph.attr("split", {}), graph.mesh
-    if not isinstance(entries, Mapping):
-        raise graph.error("split must map names to {axis, over, ranges}")
-    positions = [mesh.position(rank) for rank in range(mesh.ranks)]
-    interface = inputs | set(graph.terminator.names)
-    found: dict[str, Any] = {}
-    for name, entry in cast("Mapping[str, Any]", entries).items():
-        if name not in interface:
+    positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
+    ports = inputs | set(graph.terminator.names)
+    entries: dict[str, Any] = {}
+    for name, split in graph.split.items():
+        if name not in ports:
             raise graph.error(f'split names "{name}", which is neither an input nor an output')
-        if not _is_split(entry, mesh.axes):
-            raise graph.error(
-                f'the split of "{name}" needs an axis, a mesh axis to be over, and for each '
-                "position on that a list of [start, stop] ranges"
-            )
-        ranges = [entry["ranges"][position[entry["over"]]] for position in positions]
-        found[name] = {"axis": entry["axis"], "over": entry["over"], "ranges": ranges}
-    return found
-
-
-def _is_split(entry: Any, axes: Mapping[str, int]) -> bool:
-    try:
-        spans = [span for ranges in entry["ranges"] for span in ranges]
-        numbers = [entry["axis"], *(end for span in spans for end in span)]
-        return (
-            len(entry["ranges"]) == axes[entry["over"]]
-            and all(type(number) is int for number in numbers)
-            and all(0 <= start <= stop for start, stop in spans)
-        )
-    except (KeyError, TypeError, ValueError):
-        return False
+        ranges = [split.ranges[position[split.over]] for position in positions]
+        entries[name] = {"axis": split.axis, "over": split.over, "ranges": ranges}
+    return entries

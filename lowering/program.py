@@ -15,12 +15,14 @@ from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
 from ..base.strings import quote
 from ..base.weights import Weight
-from ..dialects.tensor.standard import ConstantOp, CustomOp, DimsOp, OnnxOp
+from ..dialects.tensor.standard import OnnxOp
+from ..ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ..ir.edit import symbol_sources
 from ..ir.graph import GraphOp, ReturnOp, block_ops, walk
+from ..ir.names import name_of
 from ..ir.op import Op
+from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
-from ..ir.values import depends_on_rank, for_rank, name_of
 from .names import Namer, unused_prefix, writable
 from .opset import signature_at
 from .protos import attribute, value_info
@@ -55,7 +57,7 @@ class Program:
         self._blocks = 0
 
         outputs = graph.terminator.names
-        for name in (graph.attr("sym_name"), *map(name_of, graph.block.args), *outputs):
+        for name in (graph.sym_name, *map(name_of, graph.block.args), *outputs):
             if name and name != writable(name):
                 raise graph.error(f"the name {quote(name)} is not valid UTF-8, as ONNX requires")
         inputs = self._name_inputs(graph)
@@ -71,7 +73,7 @@ class Program:
             for hint in (op.node_name, *map(name_of, op.results))
         )
         self._prefix = unused_prefix("size", [*inputs, *outputs, *hints])
-        self._body = _BlockWriter(self, graph.block, graph.attr("sym_name") or "main", None)
+        self._body = _BlockWriter(self, graph.block, graph.sym_name or "main", None)
 
     def _name_inputs(self, graph: GraphOp) -> set[str]:
         namer = Namer()
@@ -226,7 +228,7 @@ class _BlockWriter:
         try:
             # What this opset lacks has its default value, or a later opset had been chosen.
             return [
-                attribute(name, value, known and known.attributes[name].kind)
+                attribute(name, value, known and known.attributes[name].kind.name)
                 for name, value in sorted(values.items())
                 if known is None or name in known.attributes
             ]

@@ -9,12 +9,12 @@ from typing import Final, cast
 from xdsl.ir import SSAValue
 
 from ..base.dims import Dim, estimate
-from ..dialects.tensor.standard import producer
 from ..ir.builder import Builder
 from ..ir.op import Op
+from ..ir.query import producer
+from ..ir.traits import Elementwise
 from ..ir.types import dtype_of, shape_of, tensor, type_of
 from ..rewrite.rules.builtins import dim, same_shape
-from ..rewrite.rules.scope import OP_CLASSES
 
 _LARGE_GROUP: Final = 4096
 """From about this many elements, copying a group costs more than starting a few more ops."""
@@ -58,7 +58,7 @@ class _Path:
         if op.kind == "Split":
             by_rows = not along and len(op.operands) == 1
         else:
-            elementwise = op.kind in (OP_CLASSES["Elementwise"] or ())
+            elementwise = op.has_trait(Elementwise)
             by_rows = elementwise and all(same_shape(operand, value) for operand in tensors)
         self.budget -= 1
         if self.budget < 0 or not by_rows or not all(map(self.reaches_groups, tensors)):

@@ -7,13 +7,12 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..base.errors import MeshwrightError, Place
+from ..base.errors import MeshwrightError, Place, UsageError
 from ..base.weights import Dense, File, Leaf
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
 from ..ir.weight_files import WeightFiles, module_leaves, replace_leaves
 from ..rewrite.passes import Session
-from ..rewrite.pipeline import UsageError
 from .legalize import Target, legalize
 from .names import writable
 from .onnx_writer import OnnxWriter

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from ..base.dims import Expr
 from ..base.weights import Leaf, Weight
-from ..dialects.memory import reads
-from ..dialects.tensor.standard import CustomOp, OnnxOp, weight_of
+from ..dialects.tensor.standard import OnnxOp
+from ..ir.core_ops import CustomOp
 from ..ir.graph import GraphOp
 from ..ir.op import Op
+from ..ir.query import weight_of
 from .program import Program
 from .side_file import stays_inline
 
@@ -36,15 +37,6 @@ class _Load(NamedTuple):
     event: int
 
 
-def _leaves(item: object) -> Iterator[Leaf]:
-    if isinstance(item, Leaf):
-        yield item
-    elif isinstance(item, Weight | tuple):
-        parts = item.arguments if isinstance(item, Weight) else cast("tuple[object, ...]", item)
-        for part in parts:
-            yield from _leaves(part)
-
-
 class _Schedule:
     def __init__(self, graph: GraphOp, program: Program) -> None:
         self.names = program.names
@@ -63,7 +55,7 @@ class _Schedule:
             self.events += 1
             self._act(op, op.attr("action"))
         elif isinstance(op, OnnxOp | CustomOp):
-            for value in reads(op):
+            for value in op.reads():
                 if (weight := weight_of(value)) is not None:
                     self._serve(self.names[value], weight)
             entry = self._open(not self.entries[-1].store)
@@ -97,7 +89,7 @@ class _Schedule:
         else:
             entry = self._open(self.entries[-1].until is None and not self.entries[-1].store)
             entry.load += names
-            for leaf in set(_leaves(op.attr("value"))):
+            for leaf in set(op.attr("value").leaves() if op.attr("value") else ()):
                 load = _Load(
                     op.attr("name"), op.attr("value"), entry, op.attr("readers"), self.events
                 )
@@ -105,7 +97,7 @@ class _Schedule:
 
     def _serve(self, name: str, weight: Weight) -> None:
         """Lowering may have repacked a weight: it then moves when the one it came from did."""
-        related = [load for leaf in set(_leaves(weight)) for load in self.loads.get(leaf, ())]
+        related = [load for leaf in set(weight.leaves()) for load in self.loads.get(leaf, ())]
 
         def closeness(load: _Load) -> tuple[bool, bool, int]:
             return (
@@ -139,7 +131,7 @@ def memory_section(graph: GraphOp, program: Program) -> dict[str, Any]:
     if "resident" in section:
         section["tensorrt_weight_streaming_budget"] = section["resident"]
     if schedule.state:
-        section["accumulation"] = graph.attr("accumulation", 1)
+        section["accumulation"] = graph.accumulation
         section["state"] = _plain(schedule.state)
     section["schedule"] = [
         {key: value for key, value in vars(entry).items() if value not in (None, [])}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from ..base.dims import Dim, PerRank, Shape, is_nonnegative, same
 from ..ir.op import Op
+from ..ir.traits import OperandInTypes
 from ..ir.types import shape_of
-
-_OPERAND_INDEX: Final = {"Reshape": 1, "Expand": 1, "Split": 1, "ConstantOfShape": 0}
 
 
 class ShapeOperand(NamedTuple):
@@ -21,8 +20,8 @@ class ShapeOperand(NamedTuple):
 
 def shape_operand(op: Op) -> ShapeOperand | None:
     """None for an op that lacks nothing."""
-    kind = op.kind
-    if len(op.operands) != _OPERAND_INDEX.get(kind) or "num_outputs" in op.attributes:
+    kind, implied = op.kind, op.get_trait(OperandInTypes)
+    if implied is None or len(op.operands) != implied.index or "num_outputs" in op.attributes:
         return None
     shapes = [shape for result in op.results if (shape := shape_of(result)) is not None]
     if len(shapes) != len(op.results):

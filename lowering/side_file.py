@@ -16,7 +16,7 @@ from typing import Final, TypeAlias
 
 from ..base.dtypes import DType
 from ..base.weights import CHUNK_BYTES, Weight
-from ..dialects.tensor.standard import SMALL_CONSTANT_BYTES
+from ..ir.query import SMALL_CONSTANT_BYTES
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Is told the bytes written so far, and their total."""

@@ -9,8 +9,7 @@ from typing import Any, ClassVar
 from ..base.errors import MeshwrightError
 from ..dialects.collective.ops import MeshOp
 from ..ir.edit import merge_duplicates, remove_dead, replace
-from ..ir.graph import GraphOp, walk
-from ..ir.verifier import MAX_RANKS
+from ..ir.graph import MAX_RANKS, GraphOp, walk
 from ..rewrite.passes import Pass, Session
 from .analysis.graph_facts import GraphFacts
 from .canonicalize import Canonicalize
@@ -66,7 +65,7 @@ class ShardingPass(Pass):
         hints = None if self.hints is None else Hints(self.hints, self.name)
         axis, ranks = self.mesh_axis, self._size(graph, session, hints)
         if self._is_local(graph):
-            if ranks != (have := graph.mesh.axes[axis]):
+            if ranks != (have := graph.axes[axis]):
                 raise MeshwrightError(
                     f"{self.name}: the model is already divided over {have} ranks; "
                     f"start from the undivided model to get {ranks}"
@@ -78,7 +77,7 @@ class ShardingPass(Pass):
             for op in graph.ops:
                 if is_annotation(op, axis):
                     replace(op, op.operands)
-            if axis in graph.mesh.axes:
+            if axis in graph.axes:
                 graph.add_mesh_axis(axis, 1)
             session.warn(None, f"{self.name} divided nothing: there is one rank")
             return
@@ -113,19 +112,19 @@ class ShardingPass(Pass):
         merge_duplicates(graph.block)
         remove_dead(graph)
         lines, facts = totals(graph, axis, before)
-        ranks = graph.mesh.axes[axis]
+        ranks = graph.axes[axis]
         session.facts[self.name] = {"ranks": ranks, **seeds.facts, **facts}
         if not divided:
             session.warn(None, f"{self.name} divided nothing: every rank runs the whole model")
             return
-        graph.set_attr("divided", [*graph.attr("divided", ()), axis])
+        graph.divided = (*graph.divided, axis)
         heading = f"{self.name} over {ranks} ranks:"
         session.summaries.append("\n  ".join([heading, *seeds.lines, *lines]))
 
     def _size(self, graph: GraphOp, session: Session, hints: Hints | None) -> int:
         ranks = session.ranks if self.ranks is None else self.ranks
         ranks = hints.ranks(ranks) if hints else ranks
-        ranks = graph.mesh.axes.get(self.mesh_axis, 2) if ranks is None else ranks
+        ranks = graph.axes.get(self.mesh_axis, 2) if ranks is None else ranks
         if not 1 <= ranks <= MAX_RANKS:
             raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
         return ranks
@@ -134,7 +133,7 @@ class ShardingPass(Pass):
         """Whether the program is already one rank's view of this mesh axis."""
         axis = self.mesh_axis
         collectives = (op for op in walk(graph.block) if isinstance(op, MeshOp))
-        marked = axis in graph.attr("divided", ()) and axis in graph.mesh.axes
+        marked = axis in graph.divided and axis in graph.axes
         return marked or any(op.attr("over") == axis for op in collectives)
 
     @staticmethod

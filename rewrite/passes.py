@@ -5,16 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..base.errors import Diagnostic, Place
+from ..base.registry import registry
 from ..ir.graph import GraphOp, graphs
 from ..ir.op import Op
 from .rules import RuleLog
+
+T = TypeVar("T")
+
+
+class Evaluator(Protocol):
+    """Runs graphs for the passes, which cannot import lowering or the runtime."""
+
+    def __call__(self, graph: GraphOp, feeds: Sequence[Path]) -> list[dict[str, Any]]:
+        """Each rank's outputs on each .npz file in turn. The graph, in no module, is used up."""
+        ...
 
 
 @dataclass
@@ -28,6 +39,8 @@ class Session(Context):
     """What the passes did, as text for standard error."""
     facts: dict[str, Any] = field(default_factory=dict[str, Any])
     """The same as plain data, by pass name, for reports."""
+    results: list[object] = field(default_factory=list[object])
+    """The same as data, for reports and later passes. A pass has a class for what it adds."""
     rules: RuleLog = field(default_factory=RuleLog)
     """Which rules are disabled or explained, and how often each has fired."""
     emitted_hints: list[str] | None = None
@@ -36,10 +49,17 @@ class Session(Context):
     """The sizes that sample inputs give to the symbols."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
-    decompose: Callable[[GraphOp], None] | None = None
-    """Spells onnxruntime's contrib ops in standard ops."""
-    run_graph: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
-    """Runs a graph that is in no module on files of feeds, and gives each rank's outputs."""
+
+    evaluator: Evaluator | None = None
+
+    def run_stage(self, stage: Pass, graph: GraphOp) -> None:
+        """Run a pass as one stage of another."""
+        stage.run(graph, self)
+        if self.on_stage is not None:
+            self.on_stage(stage.name, graph)
+
+    def results_of(self, cls: type[T]) -> list[T]:
+        return [result for result in self.results if isinstance(result, cls)]
 
     def settings(self) -> Session:
         """A new session with the same settings, for running a pass again."""
@@ -66,7 +86,7 @@ class Pass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         session = ctx if isinstance(ctx, Session) else Session()
         for graph in graphs(op):
-            if "memory" in graph.attributes and not self.is_local:
+            if graph.memory is not None and not self.is_local:
                 raise graph.error(
                     f"{self.name} cannot change a graph that has a memory schedule; "
                     "start from the model without one, and end with stream-memory"
@@ -75,3 +95,7 @@ class Pass(ModulePass):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         raise NotImplementedError
+
+
+def find_pass(name: str) -> type[Pass]:
+    return registry().passes[name]

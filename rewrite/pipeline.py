@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import re
 from collections.abc import Iterable
 from enum import Enum
@@ -11,15 +10,11 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Final, Literal, Union, cast, get_args, get_origin, get_type_hints
 
-from ..base.errors import MeshwrightError
-from ..passes import PASSES, find_pass
-from .passes import Pass
+from ..base.errors import MeshwrightError, UsageError
+from ..base.registry import registry
+from ..base.wording import did_you_mean
+from .passes import Pass, find_pass
 from .rules import shipped_rule_sets
-
-
-class UsageError(MeshwrightError):
-    """A request that is wrong whatever the model: an unknown pass, option or flag."""
-
 
 _QUOTED: Final = r""""[^"]*"|'[^']*'"""
 _PASS: Final = re.compile(rf"""\s*([\w-]+)\s*(?:\{{((?:{_QUOTED}|[^{{}}"'])*)\}})?\s*(?:,|\Z)""")
@@ -50,7 +45,7 @@ def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:
     if unknown := set(names).difference(user_rules):
         known = {*user_rules, *(name for each in shipped_rule_sets() for name in each.names)}
         for name in sorted(unknown - known):
-            raise UsageError(f'no rule "{name}"; {_suggest(name, known, "rules")}')
+            raise UsageError(f'no rule "{name}"{_suggest(name, known, "rules")}')
 
 
 def option_types(cls: type[Pass]) -> dict[str, Any]:
@@ -81,14 +76,13 @@ def format_value(value: Any) -> str:
 
 def _suggest(word: str, known: Iterable[str], noun: str) -> str:
     known = sorted(known)
-    if close := difflib.get_close_matches(word, known, 1):
-        return f"did you mean {close[0]}?"
-    return f"the {noun} are {', '.join(known)}" if known else f"it has no {noun}"
+    listed = f"; the {noun} are {', '.join(known)}" if known else f"; it has no {noun}"
+    return did_you_mean(word, known, listed)
 
 
 def _make_pass(name: str, text: str) -> Pass:
-    if name not in PASSES:
-        raise UsageError(f'no pass "{name}"; {_suggest(name, PASSES, "passes")}')
+    if name not in registry().passes:
+        raise UsageError(f'no pass "{name}"{_suggest(name, registry().passes, "passes")}')
     cls, position = find_pass(name), 0
     types, options = option_types(cls), dict[str, Any]()
     while position < len(text):
@@ -98,7 +92,7 @@ def _make_pass(name: str, text: str) -> Pass:
         word, key, position = match[1], match[1].replace("-", "_"), match.end()
         if key not in types:
             hint = _suggest(word, (known.replace("_", "-") for known in types), "options")
-            raise UsageError(f'{name}: no option "{word}"; {hint}')
+            raise UsageError(f'{name}: no option "{word}"{hint}')
         if key in options:
             raise UsageError(f"{name}: {word} is given twice")
         if match[2] is None and bool not in (types[key], *get_args(types[key])):

@@ -8,19 +8,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
-from ..dialects.tensor.standard import producer
 from ..ir.edit import erase
 from ..ir.graph import GraphOp, ReturnOp
+from ..ir.names import name_of
 from ..ir.op import Op
+from ..ir.query import producer
 from ..ir.types import dtype_of
-from ..ir.values import name_of
 from ..lowering.legalize import Target
 from ..lowering.saving import only_graph, save_onnx, write_text
 from ..lowering.staging import staged
@@ -33,16 +33,14 @@ from ..runtime.runner import Runner
 from ..runtime.steps import Values
 from . import comparison
 from .files import Check, VerificationError
-
-if TYPE_CHECKING:
-    from ..api.model import Model
+from .tracked import TrackedModule
 
 _COMPARABLE: Final = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I64, DType.I32, DType.BOOL)
 
 
-def explain(model: Model, target: Target, check: Check) -> list[str]:
+def explain(model: TrackedModule, target: Target, check: Check) -> list[str]:
     """Run the passes again, one at a time, on the feeds that failed. Returns lines to show."""
-    replay = type(model)(model.source)
+    replay = TrackedModule(model.source)
     search = _Search(replay, check)
     if not search.agrees(replay.module, "onnx"):
         lines = ["the model already differs when it is read and written without passes"]
@@ -73,7 +71,7 @@ def _flags(instance: Pass, session: Session) -> list[str]:
 
 @dataclass(frozen=True)
 class _Search:
-    model: Model
+    model: TrackedModule
     check: Check
 
     def runner(self, module: ModuleOp, target: Target, folder: str) -> Runner:

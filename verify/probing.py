@@ -1,4 +1,4 @@
-"""What passes need from beyond the IR: a graph's values, sample sizes, and lowering's rules."""
+"""What passes need from beyond the IR: a graph's values, and sample sizes."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.dims import as_symbol
 from ..base.errors import MeshwrightError, Place
 from ..ir.graph import GraphOp, graphs
+from ..ir.names import name_of
 from ..ir.types import shape_of
-from ..ir.values import name_of
 from ..ir.weight_files import WeightFiles
-from ..lowering.legalize import find_function
 from ..lowering.saving import save_onnx
 from ..runtime.archive import read_arrays
 from ..runtime.runner import Runner
@@ -49,7 +48,3 @@ def sample_sizes(module: ModuleOp, feeds: Path) -> dict[str, int]:
         )
         if (symbol := as_symbol(dim)) is not None
     }
-
-
-def decompose(graph: GraphOp) -> None:
-    find_function(".passes.decompose_contrib:decompose_contrib")(graph)

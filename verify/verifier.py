@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -21,16 +21,14 @@ from ..runtime.session import LoadError
 from .comparison import rounds_activations
 from .divergence import explain
 from .files import Eager, Verification, VerificationError, verify_files
-
-if TYPE_CHECKING:
-    from ..api.model import Model
+from .tracked import TrackedModule
 
 
 @dataclass(frozen=True)
 class Verifier:
     """Checks what was made of `model` against the source that it was read from."""
 
-    model: Model
+    model: TrackedModule
     target: Target = "onnx"
     inputs: Path | Mapping[str, Any] | None = None
     tolerance: float | None = None
@@ -61,7 +59,7 @@ class Verifier:
         count = max((i + 1 for i, (each, _) in enumerate(history) if each.lossy), default=0)
         if not count or (count == len(history) and self.target == "onnx"):
             return []
-        replay, name = type(self.model)(self.model.source), history[count - 1][0].name
+        replay, name = TrackedModule(self.model.source), history[count - 1][0].name
         for instance, session in history[:count]:
             replay.apply(instance, session.settings())
         with TemporaryDirectory(prefix="meshwright-") as folder:

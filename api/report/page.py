@@ -8,7 +8,7 @@ from typing import Final
 
 from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
-from ...passes.sharding.summary import counted
+from ...base.wording import counted
 from ...rewrite.passes import Session
 from .blocks import blocks_section
 from .html import Html, bar, join, table, tag

@@ -66,7 +66,7 @@ class Recorder:
 
     def finish(self, module: ModuleOp) -> None:
         for graph in graphs(module)[:1]:
-            self.mesh, self.weights = dict(graph.mesh.axes), weight_bytes(graph)
+            self.mesh, self.weights = dict(graph.axes), weight_bytes(graph)
             self.positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
             self._count_traffic(graph)
 

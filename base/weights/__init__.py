@@ -14,9 +14,8 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Final, TypeAlias
+from typing import Any, ClassVar, Final, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -32,20 +31,12 @@ Box: TypeAlias = tuple[tuple[int, int], ...]
 CHUNK_BYTES: Final = 4 << 20
 _WINDOW_BYTES: Final = 16 << 20  # Mapped pages count as resident, so maps are kept short.
 
-WEIGHT_KINDS: Final[dict[str, type[Weight]]] = {}
-_KIND_MODULES: Final = ("views", "quantized", "packing", "varints")
-"""The modules that define further kinds, imported when the text names one."""
-
 
 @dataclass(frozen=True)
 class Weight(metaclass=Nominal):
     """A constant tensor. A subclass with a `kind` is written `kind(field, ...)` in the text."""
 
     kind: ClassVar[str]
-
-    def __init_subclass__(cls) -> None:
-        if "kind" in vars(cls):
-            WEIGHT_KINDS[cls.kind] = cls
 
     @property
     @abstractmethod
@@ -63,6 +54,15 @@ class Weight(metaclass=Nominal):
     @property
     def arguments(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in _field_names(type(self))])
+
+    def leaves(self) -> Iterator[Leaf]:
+        """The stored weights that this one is made of."""
+        for argument in self.arguments:
+            for item in (
+                cast("tuple[Any, ...]", argument) if type(argument) is tuple else [argument]
+            ):
+                if isinstance(item, Weight):
+                    yield from item.leaves()
 
     @property
     def static_shape(self) -> tuple[int, ...]:
@@ -98,13 +98,6 @@ def _field_names(kind: type[Weight]) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind))
 
 
-def find_weight_kind(kind: str) -> type[Weight] | None:
-    for module in _KIND_MODULES:
-        if kind not in WEIGHT_KINDS:
-            import_module(f"{__package__}.{module}")
-    return WEIGHT_KINDS.get(kind)
-
-
 def boxes(shape: tuple[int, ...], limit: int) -> Iterator[Box]:
     """Boxes of at most `limit` elements that cover `shape` in row-major order."""
     if 0 in shape:
@@ -137,6 +130,9 @@ class Leaf(Weight):
     def __post_init__(self) -> None:
         if self.element is DType.UNKNOWN or any(n < 0 for n in self.dims):
             raise MeshwrightError("a constant needs an element type and a static shape")
+
+    def leaves(self) -> Iterator[Leaf]:
+        yield self
 
     @property
     def dtype(self) -> DType:

@@ -1,15 +1,13 @@
 """The memory dialect: variables, remote buffers, transfers, and the slots that order them."""
 
-from .ops import ROLES, is_memory_op, reads, remote, stored_type, tensor_name, uses_memory
-from .slots import CONTEXTS, Slot, slot_of_ops
+from .ops import ROLES, is_memory_op, remote, stored_type, tensor_name, uses_memory
+from .slots import Slot, slot_of_ops
 from .verifier import verify_memory
 
 __all__ = [
-    "CONTEXTS",
     "ROLES",
     "Slot",
     "is_memory_op",
-    "reads",
     "remote",
     "slot_of_ops",
     "stored_type",

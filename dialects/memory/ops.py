@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Final
+from typing import Final
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Dialect, SSAValue
+from xdsl.irdl import operand_def, opt_operand_def, result_def, traits_def, var_operand_def
 
 from ...base.dims import ceil_div, differ
 from ...base.errors import MeshwrightError
 from ...base.groups import Groups
+from ...base.plan import CONTEXTS
+from ...ir.definition import DialectOp, op_definition, optional, required
 from ...ir.graph import GraphOp, graph_of, walk
-from ...ir.inference import result_types
-from ...ir.op import Op, define_op
-from ...ir.signature import AttributeSpec
+from ...ir.inference import HasResultTypes
+from ...ir.names import name_of
+from ...ir.op import Op
+from ...ir.signature import ANY, DIMS, FLOAT, INT, INTS, STRING, TENSOR
+from ...ir.traits import Ordered
 from ...ir.types import (
     ContainerType,
     TensorType,
     ValueType,
     container,
-    dtype_of,
+    stated_dims,
     tensor,
     type_of,
     value_type,
 )
-from ...ir.values import name_of
 from ..collective.ops import MeshOp
-from .slots import CONTEXTS
 
 ROLES: Final = ("weight", "optimizer", "accumulator", "dual", "activation")
 """The classes of tensors. A `dual` tensor is both optimizer state and an accumulator."""
@@ -44,16 +47,8 @@ def stored_type(value: SSAValue) -> TensorType | None:
     return None
 
 
-def reads(op: Op) -> list[SSAValue]:
-    """The operands of an op and of the ops in its regions."""
-    found = list(op.operands)
-    for region in op.regions:
-        found += (value for inner in walk(region.block) for value in inner.operands)
-    return found
-
-
 def is_memory_op(op: Op) -> bool:
-    return op.name.startswith("memory.")
+    return isinstance(op, OrderedOp | ReshardOp)
 
 
 def uses_memory(graph: GraphOp) -> bool:
@@ -65,37 +60,41 @@ def tensor_name(declaration: Op) -> str:
     return declaration.attr("name") or name_of(declaration.results[0]) or declaration.attr("role")
 
 
-class OrderedOp(Op):
+_AS_FIRST_OPERAND: Final = HasResultTypes(lambda op: [value_type(op.operands[0])])
+
+
+class OrderedOp(DialectOp):
     """An op whose place in the graph is part of its meaning."""
 
-    has_effects: ClassVar[bool] = True
+    traits = traits_def(Ordered())
 
     def check(self) -> None:
         if not isinstance(self.parent_op(), GraphOp):
             raise self.error("cannot be inside a region; move it to the graph's top level")
 
     def expect(self, value: SSAValue, kind: TensorType | None) -> None:
-        found = type_of(value)
         if kind is None:
             raise self.error("its first operand must be a remote buffer")
-        if found.dtype != kind.dtype or found.shape != kind.shape:
+        if (type_of(value).dtype, type_of(value).shape) != (kind.dtype, kind.shape):
             raise self.error(f"expected {kind}, but %{name_of(value) or '?'} is {value.type}")
 
 
 class DeclarationOp(OrderedOp):
     """A variable or a buffer."""
 
-    def check(self) -> None:
-        super().check()
-        [result], role, value = self.results, self.attr("role"), self.attr("value")
-        is_buffer = self.name == "memory.buffer"
-        kind = stored_type(result) if is_buffer else type_of(result)
-        if kind is None:
-            raise self.error("its type must be remote<...>, such as remote<f32[8, 16]>")
-        roles = ROLES if is_buffer else ROLES[:-1]
-        if role not in roles:
+    given_name = optional(STRING, name="name")
+    role = optional(STRING, "weight")
+    value = optional(TENSOR)
+    over = optional(STRING, "dp")
+    shared = optional(STRING, "all")
+    sharded = optional(STRING)
+    shape = optional(DIMS)
+
+    def check_tensor(self, kind: TensorType, roles: tuple[str, ...]) -> None:
+        value = self.value
+        if self.role not in roles:
             raise self.error(f"role must be one of {', '.join(roles)}")
-        if role == "activation":
+        if self.role == "activation":
             if value is not None:
                 raise self.error("an activation has no initial value")
             return
@@ -103,67 +102,19 @@ class DeclarationOp(OrderedOp):
             raise self.error(f"a variable needs a static shape, not {kind}")
         if value is not None and (value.dtype, value.shape) != (kind.dtype, kind.shape):
             raise self.error(f"the value is {tensor(value.dtype, value.shape)}, not {kind}")
-        if (self.attr("sharded") is None) != (self.attr("shape") is None):
+        if (self.sharded is None) != (self.shape is None):
             raise self.error("a shard needs both `sharded`, its grouping, and the whole `shape`")
         graph = graph_of(self)
-        replicas = graph.mesh.axes.get(self.attr("over"), 1) if graph else 1
+        replicas = graph.axes.get(self.over, 1) if graph else 1
         try:
-            for grouping in (self.attr("shared"), self.attr("sharded", "all")):
+            for grouping in (self.shared, self.attr("sharded", "all")):
                 Groups.parse(grouping, replicas)
         except MeshwrightError as error:
             raise self.error(error.message) from None
 
 
-class TransferOp(OrderedOp):
-    """A load or a store."""
-
-    def check(self) -> None:
-        super().check()
-        for value in (*self.operands[1:], *(self.results if self.name == "memory.load" else ())):
-            self.expect(value, stored_type(self.operands[0]))
-
-
-class WriteOp(OrderedOp):
-    def check(self) -> None:
-        super().check()
-        self.expect(self.operands[1], type_of(self.operands[0]))
-
-
-class MarkerOp(OrderedOp):
-    def check(self) -> None:
-        super().check()
-        if self.attr("name", "main") not in CONTEXTS:
-            raise self.error(f"name must be one of {', '.join(CONTEXTS)}")
-        if self.attr("index", 0) < -1 or self.attr("device", 0) < 0 or self.attr("part", 0) < 0:
-            raise self.error("phases start at -1, and devices and parts at 0")
-
-
-class ReshardOp(MeshOp):
-    """Turns a whole tensor into its flat shard, or back."""
-
-    def check(self) -> None:
-        whole, shard = type_of(self.operands[0]), type_of(self.results[0])
-        if self.name == "memory.gather":
-            whole, shard = shard, whole
-        if whole.size is None or whole.dtype != shard.dtype or len(shard.shape or ()) != 1:
-            raise self.error(f"{shard} cannot be a shard of {whole}")
-        if differ(size := ceil_div(whole.size, self.ranks), shard.size):
-            raise self.error(f"{whole} over {self.ranks} replicas has shards of {size} elements")
-
-
-_DECLARATION: Final = {
-    "name": AttributeSpec("string"),
-    "role": AttributeSpec("string", "weight"),
-    "value": AttributeSpec("tensor"),
-    "over": AttributeSpec("string", "dp"),
-    "shared": AttributeSpec("string", "all"),
-    "sharded": AttributeSpec("string"),
-    "shape": AttributeSpec("dims"),
-}
-_REPLICAS: Final = {"over": AttributeSpec("string", "dp"), "group": AttributeSpec("string")}
-
-define_op(
-    "memory.variable",
+@op_definition
+class VariableOp(DeclarationOp):
     """A tensor on the device that lasts from one step to the next.
 
         %w = memory.variable {role = "weight", value = random(f32, [8, 16], 1)} : f32[8, 16]
@@ -171,206 +122,268 @@ define_op(
     `role` is weight, optimizer, accumulator or dual. Without a `value` it starts as zeros. `name`
     defaults to the result's. `shared` groups the replicas on the mesh axis `over` that hold equal
     values. A shard also has `sharded`, its grouping, and the whole tensor's `shape`.
-    """,
-    "",
-    "y",
-    base=DeclarationOp,
-    **_DECLARATION,
-)
+    """
 
-define_op(
-    "memory.update",
+    name = "memory.variable"
+    y = result_def()
+
+    def check(self) -> None:
+        super().check()
+        self.check_tensor(type_of(self.y), ROLES[:-1])
+
+
+@op_definition
+class UpdateOp(OrderedOp):
     """Overwrites a variable, or the loaded copy of one, and gives its new version.
 
         %w1 = memory.update %w, %new : f32[8, 16]
 
     Reading `%w`, or a copy gathered from it, further down is an error.
-    """,
-    "target value",
-    "y",
-    base=WriteOp,
-)
+    """
 
-define_op(
-    "memory.buffer",
+    name = "memory.update"
+    target = operand_def()
+    value = operand_def()
+    y = result_def()
+    traits = traits_def(_AS_FIRST_OPERAND)
+
+    def check(self) -> None:
+        super().check()
+        self.expect(self.value, type_of(self.target))
+
+
+@op_definition
+class BufferOp(DeclarationOp):
     """Room for a tensor in remote memory. Only loads and stores can use it.
 
         %b = memory.buffer {name = "w", value = random(f32, [8, 16], 1)} : remote<f32[8, 16]>
 
     Its attributes are those of a variable. With the role `activation` it starts empty.
-    """,
-    "",
-    "buffer",
-    base=DeclarationOp,
-    **_DECLARATION,
-)
+    """
 
-define_op(
-    "memory.init",
+    name = "memory.buffer"
+    buffer = result_def()
+
+    def check(self) -> None:
+        super().check()
+        if (kind := stored_type(self.buffer)) is None:
+            raise self.error("its type must be remote<...>, such as remote<f32[8, 16]>")
+        self.check_tensor(kind, ROLES)
+
+
+@op_definition
+class InitOp(OrderedOp):
     """Room on the device for a load to fill. Reading it is an error.
 
-        %room = memory.init : f32[8, 16]
-    """,
-    "",
-    "y",
-    base=OrderedOp,
-)
+    %room = memory.init : f32[8, 16]
+    """
 
-define_op(
-    "memory.load",
+    name = "memory.init"
+    y = result_def()
+
+
+@op_definition
+class LoadOp(OrderedOp):
     """Starts to copy a buffer to the device. The copy is held until its last reader has run.
 
         %w = memory.load %b, %room : f32[8, 16]
 
     The buffer must hold the tensor's newest value. `into` is overwritten and cannot be read again.
-    """,
-    "buffer into?",
-    "y",
-    base=TransferOp,
-)
+    """
 
-define_op(
-    "memory.store",
+    name = "memory.load"
+    buffer = operand_def()
+    into = opt_operand_def()
+    y = result_def()
+
+    def check(self) -> None:
+        super().check()
+        for value in (*self.operands[1:], self.y):
+            self.expect(value, stored_type(self.buffer))
+
+    def fallback_types(self) -> list[ValueType]:
+        return [stored_type(self.buffer) or value_type(self.y)]
+
+
+@op_definition
+class StoreOp(OrderedOp):
     """Copies a value to its buffer, and gives the buffer's new version.
 
         %b1 = memory.store %b, %w1 : remote<f32[8, 16]>
 
     Later loads and stores must name the new version, which orders them after this one.
-    """,
-    "buffer value",
-    "stored",
-    base=TransferOp,
-)
+    """
 
-define_op(
-    "memory.gather",
+    name = "memory.store"
+    buffer = operand_def()
+    value = operand_def()
+    stored = result_def()
+    traits = traits_def(_AS_FIRST_OPERAND)
+
+    def check(self) -> None:
+        super().check()
+        self.expect(self.value, stored_type(self.buffer))
+
+
+class ReshardOp(MeshOp):
+    """Turns a whole tensor into its flat shard, or back."""
+
+    over = optional(STRING, "dp")
+
+    def check_shard(self, shard: SSAValue, of: SSAValue) -> None:
+        whole, part = type_of(of), type_of(shard)
+        if whole.size is None or whole.dtype != part.dtype or len(stated_dims(shard)) != 1:
+            raise self.error(f"{part} cannot be a shard of {whole}")
+        if differ(size := ceil_div(whole.size, self.ranks), part.size):
+            raise self.error(f"{whole} over {self.ranks} replicas has shards of {size} elements")
+
+
+@op_definition
+class GatherShardsOp(ReshardOp):
     """Joins the flat shards of a group of replicas into the whole tensor, without its padding.
 
         %w = memory.gather %shard {group = "consecutive:4"} : f32[5, 3]
 
     n elements over g replicas have shards of ceil(n / g).
-    """,
-    "shard",
-    "y",
-    base=ReshardOp,
-    **_REPLICAS,
-)
+    """
 
-define_op(
-    "memory.shard",
+    name = "memory.gather"
+    shard = operand_def()
+    y = result_def()
+
+    def check(self) -> None:
+        self.check_shard(self.shard, self.y)
+
+
+@op_definition
+class KeepShardOp(ReshardOp):
     """Keeps this replica's flat, zero-padded shard of a whole tensor. Nothing is sent.
 
-        %shard = memory.shard %w {group = "consecutive:4"} : f32[4]
-    """,
-    "x",
-    "shard",
-    base=ReshardOp,
-    **_REPLICAS,
-)
+    %shard = memory.shard %w {group = "consecutive:4"} : f32[4]
+    """
 
-define_op(
-    "memory.copy",
+    name = "memory.shard"
+    x = operand_def()
+    shard = result_def()
+
+    def check(self) -> None:
+        self.check_shard(self.shard, self.x)
+
+    def fallback_types(self) -> list[ValueType]:
+        whole = type_of(self.x)
+        return [tensor(whole.dtype, [whole.size and ceil_div(whole.size, self.ranks)])]
+
+
+class PlacingOp(OrderedOp):
+    """An op that names a phase, a part or a device."""
+
+    def check(self) -> None:
+        super().check()
+        if self.attr("index", 0) < -1 or self.attr("device", 0) < 0 or self.attr("part", 0) < 0:
+            raise self.error("phases start at -1, and devices and parts at 0")
+
+
+@op_definition
+class CopyOp(PlacingOp):
     """Sends a value to another device. Between stages, it runs in a phase of the sender.
 
-        %x1 = memory.copy %x {device = 1} : f32[B, 8]
-    """,
-    "x",
-    "y",
-    base=MarkerOp,
-    device=AttributeSpec("int", required=True),
-)
+    %x1 = memory.copy %x {device = 1} : f32[B, 8]
+    """
 
-define_op(
-    "memory.context",
+    name = "memory.copy"
+    x = operand_def()
+    y = result_def()
+    device = required(INT)
+    traits = traits_def(_AS_FIRST_OPERAND)
+
+
+@op_definition
+class ContextOp(PlacingOp):
     """Puts the ops below it in a context: upload, main, accumulate or download.
 
         memory.context {name = "accumulate"}
 
     Upload runs once, main for each micro-batch, accumulate after the graph's `accumulation`
     micro-batches, and download when the weights are read back. `part` divides a context.
-    """,
-    "",
-    "",
-    base=MarkerOp,
-    name=AttributeSpec("string", required=True),
-    part=AttributeSpec("int", 0),
-)
+    """
 
-define_op(
-    "memory.phase",
+    name = "memory.context"
+    context = required(STRING, name="name")
+    part = optional(INT, 0)
+
+    def check(self) -> None:
+        super().check()
+        if self.context not in CONTEXTS:
+            raise self.error(f"name must be one of {', '.join(CONTEXTS)}")
+
+
+@op_definition
+class PhaseOp(PlacingOp):
     """Puts the ops below it in a phase of the main context, and optionally on a device.
 
         memory.phase {index = 2}
 
     Phase -1 holds only preloads. Without an index, `stream-memory` chooses the phases again.
-    """,
-    "",
-    "",
-    base=MarkerOp,
-    index=AttributeSpec("int"),
-    device=AttributeSpec("int"),
-)
+    """
 
-define_op(
-    "memory.loss",
+    name = "memory.phase"
+    index = optional(INT)
+    device = optional(INT)
+
+
+@op_definition
+class LossOp(OrderedOp):
     """Ends the forward pass: the ops below it are backward and optimizer work.
 
-        memory.loss %loss
-    """,
-    "loss",
-    "",
-    base=OrderedOp,
-)
+    memory.loss %loss
+    """
 
-define_op(
-    "memory.place",
+    name = "memory.loss"
+    loss = operand_def()
+
+
+@op_definition
+class PlaceOp(OrderedOp):
     """Tells `stream-memory` how to treat the op that produces a value. The result is the operand.
 
         %h1 = memory.place %h {location = "off-chip"} : f32[B, 8]
 
     `recompute = true` computes the value again in the backward pass instead of keeping it, and
     `false` forbids that. A higher `priority` runs the op earlier in its phase.
-    """,
-    "x",
-    "y",
-    base=OrderedOp,
-    location=AttributeSpec("string"),
-    recompute=AttributeSpec("int"),
-    priority=AttributeSpec("float"),
-)
+    """
 
-define_op(
-    "memory.event",
+    name = "memory.place"
+    x = operand_def()
+    y = result_def()
+    where = optional(STRING, name="location")
+    recompute = optional(INT)
+    priority = optional(FLOAT)
+    traits = traits_def(_AS_FIRST_OPERAND)
+
+
+@op_definition
+class EventOp(OrderedOp):
     """What lowering leaves of a marker, a transfer or a variable, for the plan's schedule.
 
-        memory.event %h {action = "store"}
-    """,
-    "values...",
-    "",
-    base=OrderedOp,
-    action=AttributeSpec("string", required=True),
-    context=AttributeSpec("string"),
-    phase=AttributeSpec("int"),
-    activations=AttributeSpec("int"),
-    name=AttributeSpec("string"),
-    value=AttributeSpec("tensor"),
-    readers=AttributeSpec("ints"),
-    facts=AttributeSpec(),
+    memory.event %h {action = "store"}
+    """
+
+    name = "memory.event"
+    values = var_operand_def()
+    action = required(STRING)
+    context = optional(STRING)
+    phase = optional(INT)
+    activations = optional(INT)
+    given_name = optional(STRING, name="name")
+    value = optional(TENSOR)
+    readers = optional(INTS)
+    facts = optional(ANY)
+
+
+MEMORY: Final = Dialect(
+    "memory",
+    [
+        *(VariableOp, UpdateOp, BufferOp, InitOp, LoadOp, StoreOp, GatherShardsOp, KeepShardOp),
+        *(CopyOp, ContextOp, PhaseOp, LossOp, PlaceOp, EventOp),
+    ],
 )
-
-
-@result_types("memory.update", "memory.store", "memory.copy", "memory.place")
-def _as_first_operand(op: Op) -> list[ValueType]:
-    return [value_type(op.operands[0])]
-
-
-@result_types("memory.load")
-def _loaded(op: Op) -> list[ValueType]:
-    return [stored_type(op.operands[0]) or value_type(op.results[0])]
-
-
-@result_types("memory.shard")
-def _shard(op: Op) -> list[ValueType]:
-    assert isinstance(op, MeshOp)
-    size = type_of(op.operands[0]).size
-    return [tensor(dtype_of(op.operands[0]), [None if size is None else ceil_div(size, op.ranks)])]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
+from ...base.plan import CONTEXTS
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 
-CONTEXTS: Final = ("upload", "main", "accumulate", "download")
 MARKERS: Final = ("memory.context", "memory.phase")
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.values import name_of
-from .ops import is_memory_op, reads, stored_type, tensor_name
+from ...ir.verifier import ChecksGraph
+from .ops import MEMORY, is_memory_op, stored_type, tensor_name
 from .slots import MARKERS, Slot, opened_by
 
 
@@ -56,7 +57,7 @@ class _Simulation:
 
     def step(self, op: Op) -> None:
         if not is_memory_op(op):
-            for value in reads(op):
+            for value in op.reads():
                 self.read(op, value)
             return
         match op.name.removeprefix("memory."):
@@ -170,10 +171,8 @@ def _show(value: SSAValue) -> str:
     return f"%{name}" if name else "an operand"
 
 
+@ChecksGraph.on(*(cls.name for cls in MEMORY.operations))
 def verify_memory(graph: GraphOp) -> None:
-    steps = graph.attr("accumulation", 1)
-    if type(steps) is not int or steps < 1:
-        raise graph.error("accumulation must be a number of micro-batches, 1 or more")
     ops, simulation = graph.ops, _Simulation()
     # Until there are transfers, phases are requests, and `stream-memory` sorts them.
     is_scheduled = any(op.name == "memory.buffer" for op in ops)

@@ -21,7 +21,7 @@ from ...ir.factors import (
     ranked,
     size_of,
 )
-from ...ir.inference import result_types
+from ...ir.inference import HasResultTypes
 from ...ir.op import Op
 from ...ir.types import ValueType, dtype_of, shape_of, tensor
 from ..tensor.factors.elementwise import elementwise
@@ -87,7 +87,7 @@ def _apply_scales(op: Op) -> FactorMap:
     return FactorMap([data, *parameters], [data], [_result_dtype(op)])
 
 
-@result_types("quant.quantize", "quant.dequantize")
+@HasResultTypes.on("quant.quantize", "quant.dequantize")
 def _same_shape(op: Op) -> list[ValueType]:
     factors_of(op)  # Raises if the scales do not fit.
     return [tensor(_result_dtype(op), shape_of(op.operands[0]))]

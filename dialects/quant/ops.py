@@ -8,77 +8,36 @@ from __future__ import annotations
 
 from typing import Final
 
+from xdsl.ir import Dialect
+from xdsl.irdl import operand_def, opt_operand_def, opt_result_def, result_def
+
 from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS
-from ...ir.op import Op, define_op
-from ...ir.signature import AttributeSpec
+from ...ir.definition import DialectOp, op_definition, optional, required
+from ...ir.signature import INT, Kind
 from ...ir.types import dtype_of
 
+_DTYPE: Final = Kind[DType](
+    "int", lambda value: isinstance(value, DType), expected="an element type, such as i8"
+)
 
-class QuantOp(Op):
+
+class QuantOp(DialectOp):
     """An op of the quant dialect."""
 
-    def check(self) -> None:
-        for name in ("to", "scale_type"):
-            if not isinstance(self.attr(name, DType.F32), DType):
-                raise self.error(f"{name} must be an element type, such as i8")
-        block = self.attr("block")
+    def check_blocks(self, axis: int | None, block: int | None) -> None:
         if block is not None and (type(block) is not int or block < 1):
             raise self.error(f"block must be a positive integer, not {block}")
-        if block is not None and self.attr("axis") is None:
+        if block is not None and axis is None:
             raise self.error("block needs an axis")
-        if self.kind != "quant.dequantize" and self.attr("to") not in LIMITS:
-            raise self.error(f"cannot quantize to {self.attr('to')}; use one of {list(LIMITS)}")
+
+    def check_target(self, to: DType) -> None:
+        if to not in LIMITS:
+            raise self.error(f"cannot quantize to {to}; use one of {list(LIMITS)}")
 
 
-class _Quantize(QuantOp):
-    def check(self) -> None:
-        super().check()
-        zero = self.input(2)
-        if zero is not None and dtype_of(zero) not in (self.attr("to"), DType.UNKNOWN):
-            raise self.error(f"the zero point is {dtype_of(zero)}, but to is {self.attr('to')}")
-
-
-class _Dequantize(QuantOp):
-    def check(self) -> None:
-        super().check()
-        stored, zero = dtype_of(self.operands[0]), self.input(2)
-        if stored not in (*LIMITS, DType.I32, DType.UNKNOWN):
-            raise self.error(f"{stored} is not a quantized type")
-        if self.attr("to", DType.F32) not in COMPUTE_TYPES:
-            raise self.error(f"to must be one of {list(COMPUTE_TYPES)}")
-        allowed = (stored, DType.UNKNOWN, *COMPUTE_TYPES)
-        if stored and zero is not None and dtype_of(zero) not in allowed:
-            raise self.error(f"the zero point is {dtype_of(zero)}, but the data is {stored}")
-
-
-class _Scale(QuantOp):
-    def check(self) -> None:
-        super().check()
-        if len(self.results) != len(self.operands):
-            raise self.error("gives a zero point if, and only if, it is given a minimum")
-        if len(self.operands) == 2 and (self.attr("to").is_float or self.attr("scale_type")):
-            raise self.error("a zero point needs an integer type and a single level of scales")
-        if self.attr("scale_type", DType.F8E4M3FN) is not DType.F8E4M3FN:
-            raise self.error("scale_type must be f8e4m3fn, or be left out")
-
-
-class _QuantizeBlocks(QuantOp):
-    def check(self) -> None:
-        super().check()
-        kinds = (*COMPUTE_TYPES, DType.F8E8M0, DType.F8E4M3FN)
-        if self.attr("scale_type") not in kinds:
-            raise self.error(f"scale_type must be one of {list(kinds)}")
-        if (self.attr("scale_type") is DType.F8E4M3FN) != (self.input(1) is not None):
-            raise self.error("takes a tensor scale if, and only if, scale_type is f8e4m3fn")
-        if LIMITS[self.attr("to")][0] == 0:
-            raise self.error(f"is symmetric, so it cannot give {self.attr('to')}")
-
-
-_TO: Final = AttributeSpec(required=True)
-
-QuantizeOp: Final = define_op(
-    "quant.quantize",
+@op_definition
+class QuantizeOp(QuantOp):
     """Divides by the scale, rounds to even, adds the zero point and saturates.
 
         %q = quant.quantize %x, %scale {to = i4, axis = 0, block = 32} : i4[96, 8]
@@ -87,19 +46,28 @@ QuantizeOp: Final = define_op(
     With `block` too it has the shape of `x`, but one element for each block along the axis; the
     last block may be short. The zero point has the scale's shape. `saturate = 0` lets 8-bit floats
     overflow, and `precision` is ONNX's number for the type in which to divide.
-    """,
-    "x scale zero?",
-    "q",
-    base=_Quantize,
-    to=_TO,
-    axis=AttributeSpec("int"),
-    block=AttributeSpec("int"),
-    saturate=AttributeSpec("int", 1),
-    precision=AttributeSpec("int"),
-)
+    """
 
-DequantizeOp: Final = define_op(
-    "quant.dequantize",
+    name = "mw_quant.quantize"
+    x = operand_def()
+    scale = operand_def()
+    zero = opt_operand_def()
+    q = result_def()
+    to = required(_DTYPE)
+    axis = optional(INT)
+    block = optional(INT)
+    saturate = optional(INT, 1)
+    precision = optional(INT)
+
+    def check(self) -> None:
+        self.check_blocks(self.axis, self.block)
+        self.check_target(self.to)
+        if self.zero is not None and dtype_of(self.zero) not in (self.to, DType.UNKNOWN):
+            raise self.error(f"the zero point is {dtype_of(self.zero)}, but to is {self.to}")
+
+
+@op_definition
+class DequantizeOp(QuantOp):
     """Subtracts the zero point and multiplies by the scale.
 
         %w = quant.dequantize %q, %scale {axis = 0, block = 32} : f32[96, 8]
@@ -107,18 +75,32 @@ DequantizeOp: Final = define_op(
     `axis` and `block` are as for `quant.quantize`. The result has the type `to`, else the scale's,
     else (for 8-bit scales) f32. `accuracy_level` asks that a MatMul by the result be written as
     onnxruntime's MatMulNBits, with that attribute.
-    """,
-    "q scale zero?",
-    "y",
-    base=_Dequantize,
-    to=AttributeSpec(),
-    axis=AttributeSpec("int"),
-    block=AttributeSpec("int"),
-    accuracy_level=AttributeSpec("int"),
-)
+    """
 
-ScaleOp: Final = define_op(
-    "quant.scale",
+    name = "mw_quant.dequantize"
+    q = operand_def()
+    scale = operand_def()
+    zero = opt_operand_def()
+    y = result_def()
+    to = optional(_DTYPE)
+    axis = optional(INT)
+    block = optional(INT)
+    accuracy_level = optional(INT)
+
+    def check(self) -> None:
+        self.check_blocks(self.axis, self.block)
+        stored, zero = dtype_of(self.q), self.zero
+        if stored not in (*LIMITS, DType.I32, DType.UNKNOWN):
+            raise self.error(f"{stored} is not a quantized type")
+        if self.to not in (None, *COMPUTE_TYPES):
+            raise self.error(f"to must be one of {list(COMPUTE_TYPES)}")
+        allowed = (stored, DType.UNKNOWN, *COMPUTE_TYPES)
+        if stored and zero is not None and dtype_of(zero) not in allowed:
+            raise self.error(f"the zero point is {dtype_of(zero)}, but the data is {stored}")
+
+
+@op_definition
+class ScaleOp(QuantOp):
     """The scale that fits a range of values into the type `to`, element by element.
 
         %scale = quant.scale %amax {to = f8e4m3fn} : f32[]
@@ -127,16 +109,28 @@ ScaleOp: Final = define_op(
     One operand is a largest magnitude. Two are a range, which is widened to hold 0. A scale of 0
     becomes 1. With `scale_type` the result is the upper of two levels: it scales block scales of
     that type. The operands come from ordinary reductions, which sharding combines across ranks.
-    """,
-    "high low?",
-    "scale zero?",
-    base=_Scale,
-    to=_TO,
-    scale_type=AttributeSpec(),
-)
+    """
 
-QuantizeBlocksOp: Final = define_op(
-    "quant.quantize_blocks",
+    name = "mw_quant.scale"
+    high = operand_def()
+    low = opt_operand_def()
+    scale = result_def()
+    zero = opt_result_def()
+    to = required(_DTYPE)
+    scale_type = optional(_DTYPE)
+
+    def check(self) -> None:
+        self.check_target(self.to)
+        if (self.zero is None) != (self.low is None):
+            raise self.error("gives a zero point if, and only if, it is given a minimum")
+        if self.low is not None and (self.to.is_float or self.scale_type):
+            raise self.error("a zero point needs an integer type and a single level of scales")
+        if self.scale_type not in (None, DType.F8E4M3FN):
+            raise self.error("scale_type must be f8e4m3fn, or be left out")
+
+
+@op_definition
+class QuantizeBlocksOp(QuantOp):
     """Quantizes each block along `axis` with a scale taken from its largest magnitude.
 
         %q, %scales = quant.quantize_blocks %x
@@ -144,12 +138,28 @@ QuantizeBlocksOp: Final = define_op(
 
     f8e8m0 scales (MX) are rounded up to a power of two. f8e4m3fn scales (NVFP4) are in units of
     the scalar `tensor_scale`, and are dequantized by it before use.
-    """,  # noqa: E501
-    "x tensor_scale?",
-    "q scales",
-    base=_QuantizeBlocks,
-    to=_TO,
-    axis=AttributeSpec("int", required=True),
-    block=AttributeSpec("int", required=True),
-    scale_type=_TO,
-)
+    """  # noqa: E501
+
+    name = "mw_quant.quantize_blocks"
+    x = operand_def()
+    tensor_scale = opt_operand_def()
+    q = result_def()
+    scales = result_def()
+    to = required(_DTYPE)
+    axis = required(INT)
+    block = required(INT)
+    scale_type = required(_DTYPE)
+
+    def check(self) -> None:
+        self.check_blocks(self.axis, self.block)
+        self.check_target(self.to)
+        kinds = (*COMPUTE_TYPES, DType.F8E8M0, DType.F8E4M3FN)
+        if self.scale_type not in kinds:
+            raise self.error(f"scale_type must be one of {list(kinds)}")
+        if (self.scale_type is DType.F8E4M3FN) != (self.tensor_scale is not None):
+            raise self.error("takes a tensor scale if, and only if, scale_type is f8e4m3fn")
+        if LIMITS[self.to][0] == 0:
+            raise self.error(f"is symmetric, so it cannot give {self.to}")
+
+
+QUANT: Final = Dialect("mw_quant", [QuantizeOp, DequantizeOp, ScaleOp, QuantizeBlocksOp])

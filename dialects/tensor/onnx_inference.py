@@ -11,8 +11,8 @@ from ...base.dims import Dim, Expr
 from ...base.dtypes import DType
 from ...base.weights import Weight
 from ...ir.op import Op
+from ...ir.query import array_of
 from ...ir.types import UNKNOWN, TensorType, ValueType, container, tensor, value_type
-from .standard import array_of
 
 
 def infer_with_onnx(op: Op) -> list[ValueType] | None:

@@ -15,11 +15,11 @@ from xdsl.ir import SSAValue
 from ...base.dims import Shape
 from ...base.weights import Weight, views
 from ...ir.builder import Builder
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import ints_of, producer, weight_of
 from ...ir.types import shape_of
-from ...ir.values import name_of
 from .factors.layout import permutation
-from .standard import ints_of, producer, weight_of
 
 _WRAPPERS: Final = ("quant.dequantize", "Transpose", "Cast")
 

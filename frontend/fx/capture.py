@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ...base.dtypes import Array, DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Box, Dense, Weight
-from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES
+from ...ir.query import SMALL_CONSTANT_BYTES
 from .program import (
     TORCH_DTYPES,
     Graph,

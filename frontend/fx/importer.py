@@ -19,9 +19,10 @@ from ...base.weights import File, Leaf, Weight
 from ...ir.builder import Builder
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, ReturnOp
-from ...ir.types import TensorType, set_type, shape_of, tensor, type_of
-from ...ir.values import name_of, set_name
-from ...ir.verifier import conflict
+from ...ir.names import name_of, set_name
+from ...ir.types import TensorType, shape_of, tensor, type_of
+from ...ir.validation import conflict
+from ...ir.xdsl_internals import set_type
 from .aliases import Cell, View, is_viewable
 from .call import Call
 from .liveness import check_supported, live_nodes

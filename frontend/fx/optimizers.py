@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 from ...base.dtypes import DType
 from ...base.weights import Dense, Weight, views
 from ...ir.builder import Builder
+from ...ir.names import set_name
 from ...ir.types import dtype_of, tensor, type_of
-from ...ir.values import set_name
 from .call import widened
 
 

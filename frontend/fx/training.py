@@ -5,19 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import torch
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
+from ...base.plan import Split
 from ...ir.builder import Builder
 from ...ir.edit import erase, merge_duplicates, remove_dead
-from ...ir.graph import GraphOp, ReturnOp
+from ...ir.graph import MAX_RANKS, GraphOp, ReturnOp
+from ...ir.names import name_of, set_name
 from ...ir.types import dtype_of, shape_of, tensor, type_of
-from ...ir.values import name_of, set_name
-from ...ir.verifier import MAX_RANKS
 from .call import shape, widened
 from .capture import borrow, split_arguments
 from .gradients import Traced, trace_gradients
@@ -135,7 +135,7 @@ class _Step:
     def __init__(self, traced: Traced, batch: Sequence[str], options: StepOptions) -> None:
         self.traced, self.options = traced, options
         self.graph = graph = Importer(traced.program).run()
-        graph.set_attr("sym_name", "step")
+        graph.sym_name = "step"
         self.outputs = dict(zip(graph.terminator.names, graph.terminator.operands, strict=True))
         self.loss, *gradients = graph.terminator.operands[: 1 + len(traced.differentiated)]
         self.gradients = dict(zip(traced.differentiated, gradients, strict=True))
@@ -147,17 +147,17 @@ class _Step:
         self.updates = Updates(Builder(graph.ops[0]), self.builder, lr_scale)
 
     def name_batch(self, values: Sequence[SSAValue], names: Sequence[str]) -> None:
-        replicas, split = self.options.replicas, dict[str, Any]()
+        replicas, split = self.options.replicas, dict[str, Split]()
         if len({*names, LR_SCALE}) <= len(names):
             raise MeshwrightError(f"the inputs {[*names, LR_SCALE]} need different names")
         for value, name in zip(values, names, strict=True):
             set_name(value, name)
             rows = shape(value)[0]
-            ranges = [[[rows * index, rows * (index + 1)]] for index in range(replicas)]
-            split[name] = {"axis": 0, "over": OVER, "ranges": ranges}
+            ranges = tuple(((rows * index, rows * (index + 1)),) for index in range(replicas))
+            split[name] = Split(0, OVER, cast("Any", ranges))
         if replicas > 1:
             self.graph.add_mesh_axis(OVER, replicas)
-            self.graph.set_attr("split", split)
+            self.graph.split = split
 
     def finish(self, trained: Mapping[str, Trained], rule: UpdateRule) -> GraphOp:
         graph, builder, updates = self.graph, self.builder, self.updates
@@ -246,7 +246,7 @@ class _Step:
             total = updates.variable(name, value, "accumulator", shared=shared)
             value = value if deferred else self.averaged(value)
             sums[path] = updates.write(total, updates.apply("Add", total, value))
-        self.graph.set_attr("accumulation", count)
+        self.graph.accumulation = count
         self.builder.create("memory.context", [], {"name": "accumulate"}, [])
         totals = {path: self.averaged(v) if deferred else v for path, v in sums.items()}
         return {path: updates.apply("Div", value, count) for path, value in totals.items()}, sums

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
@@ -14,7 +13,7 @@ from ...base.dims import symbols
 from ...base.errors import Diagnostic, MeshwrightError, Place
 from ...dialects.tensor.fold import apply_equalities
 from ...ir.edit import remove_dead
-from ...ir.graph import GraphOp
+from ...ir.graph import GraphOp, Metadata
 from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
 from .declared import text
@@ -77,7 +76,7 @@ def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
     if model.training_info:
         warnings.append("the model's training_info is dropped")
     graph = _build(text(model.graph.name) or "main", body, functions, opsets, warnings)
-    graph.set_attr("metadata", _metadata(model) or None)
+    graph.metadata = _metadata(model)
     _finish(graph)
     return graph
 
@@ -102,7 +101,7 @@ def _build(
         importer = Importer(functions, Hints(known, trusted=False))
         graph = importer.graph(name, body, opsets)
         warnings.append("the model's value_info contradicts its ops, so its sizes are ignored")
-    graph.set_attr("opsets", dict(sorted(importer.domains.items())) or None)
+    graph.opsets = dict(sorted(importer.domains.items()))
     return graph
 
 
@@ -135,15 +134,14 @@ def _count_nodes(
     return total
 
 
-def _metadata(model: ModelProto) -> dict[str, Any]:
-    found = {
-        "producer_name": text(model.producer_name),
-        "producer_version": text(model.producer_version),
-        "domain": text(model.domain),
-        "model_version": model.model_version,
-        "doc_string": text(model.doc_string),
-        "props": {text(entry.key): text(entry.value) for entry in model.metadata_props},
-        "graph_doc_string": text(model.graph.doc_string),
-        "graph_props": {text(entry.key): text(entry.value) for entry in model.graph.metadata_props},
-    }
-    return {key: value for key, value in found.items() if value}
+def _metadata(model: ModelProto) -> Metadata:
+    return Metadata(
+        text(model.producer_name),
+        text(model.producer_version),
+        text(model.domain),
+        model.model_version,
+        text(model.doc_string),
+        {text(entry.key): text(entry.value) for entry in model.metadata_props},
+        text(model.graph.doc_string),
+        {text(entry.key): text(entry.value) for entry in model.graph.metadata_props},
+    )

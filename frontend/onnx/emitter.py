@@ -14,14 +14,17 @@ from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
 from ...dialects.tensor.fold import fold
 from ...dialects.tensor.fold.equalities import Facts
-from ...dialects.tensor.fold.shapes import SHAPE_OPERAND, proven_types, without_shape
-from ...dialects.tensor.standard import create_op, dims_of, producer
+from ...dialects.tensor.fold.shapes import proven_types, without_shape
 from ...ir.builder import Builder, Operand
 from ...ir.edit import erase
 from ...ir.inference import infer
+from ...ir.lookup import create_op
 from ...ir.op import Op
-from ...ir.types import NONE, UNKNOWN, TensorType, ValueType, set_type, tensor, value_type
-from ...ir.verifier import verify_op
+from ...ir.query import content_of, producer
+from ...ir.traits import ShapeInType
+from ...ir.types import NONE, UNKNOWN, TensorType, ValueType, tensor, value_type
+from ...ir.validation import verify_op
+from ...ir.xdsl_internals import set_type
 from .limits import MAX_RANK
 
 Refine: TypeAlias = Callable[[Op, int, ValueType], ValueType]
@@ -57,10 +60,7 @@ class Typing:
         """Equal for values that inference cannot tell apart; negative if the elements are known."""
         if value not in self._keys:
             assert value is not None
-            op = producer(value, "Constant", "dims")
-            content = None if op is None else op.attr("value") or op.attr("values")
-            if isinstance(content, Weight) and not isinstance(content, Dense):
-                content = dims_of(value)
+            content = content_of(value)
             number = self._numbers.setdefault((value.type, content), len(self._numbers) + 1)
             self._keys[value] = number if content is None else -number
         return self._keys[value]
@@ -146,7 +146,7 @@ class Emitter:
 
 
 def _infer(op: Op) -> tuple[list[ValueType], bool]:
-    if op.kind in SHAPE_OPERAND and op.kind != "Split" and not op.input(SHAPE_OPERAND[op.kind]):
+    if (shape := op.get_trait(ShapeInType)) and not op.input(shape.index):
         raise op.error("needs a shape operand")
     verify_op(op)
     proven = proven_types(op)

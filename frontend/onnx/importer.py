@@ -12,12 +12,14 @@ from xdsl.ir import Region, SSAValue
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
-from ...dialects.tensor.standard import CustomOp, array_of, producer
-from ...ir.factors import has_row
+from ...ir.core_ops import CustomOp
+from ...ir.factors import HasFactors
 from ...ir.graph import GraphOp, ReturnOp, named_block
+from ...ir.lookup import op_class
+from ...ir.names import set_name
 from ...ir.op import Op
+from ...ir.query import array_of, producer
 from ...ir.types import UNKNOWN, TensorType, ValueType, tensor, value_type
-from ...ir.values import set_name
 from ..quant_spellings import recognise
 from .emitter import Emitter, Typing
 from .hints import Hints
@@ -123,7 +125,7 @@ class Importer:
         if not domain and "" not in scope.opsets:
             raise MeshwrightError("the model declares no opset for the standard ops")
         function = self.functions.get(node.key)
-        if function is not None and not (domain and has_row(f"{domain}::{kind}")):
+        if function and not (domain and op_class(f"{domain}::{kind}").has_trait(HasFactors)):
             return self._inline(function, node, inputs, attributes, scope)
         wanted = [bool(name) for name in node.outputs]
         call = Call(kind, inputs, attributes, wanted)

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from ...base.errors import MeshwrightError
-from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES
+from ...ir.query import SMALL_CONSTANT_BYTES
 from .limits import MAX_NESTING
 from .side_files import check_not_pointer
 

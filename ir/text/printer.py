@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, Final
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.printer import Printer
 
 from ...base.strings import quote
+from ...base.weights import Weight
+from ..core_ops import ConstantOp, CustomOp
+from ..graph import GraphOp, ReturnOp
+from ..literal_writer import format_mapping, format_weight
+from ..names import name_of
 from ..op import Op
-from ..values import name_of
+from ..tokens import format_key
+from ..types import UNKNOWN, format_type, type_of, value_type
 
 _BARE_NAME: Final = re.compile(r"[A-Za-z$._][A-Za-z0-9$._-]*")
 
@@ -28,13 +34,6 @@ class ModulePrinter(Printer):
         self._references: dict[SSAValue, str] = {}
         self._taken: dict[str, int] = {}
         self._numbered = 0
-
-    @staticmethod
-    def around(printer: Printer) -> ModulePrinter:
-        """The printer itself, or for `str(op)` and the like a stand-in on the same stream."""
-        return (
-            printer if isinstance(printer, ModulePrinter) else ModulePrinter(stream=printer.stream)
-        )
 
     def reference(self, value: SSAValue) -> str:
         if value not in self._references:
@@ -59,9 +58,78 @@ class ModulePrinter(Printer):
         self._taken, self._numbered = {}, 0
 
     def print_op(self, op: Operation) -> None:
-        super().print_op(op)
-        if self.locations and isinstance(op, Op) and op.node_name is not None:
+        if not isinstance(op, Op):
+            super().print_op(op)
+            return
+        self._print_results(op)
+        if isinstance(op, GraphOp):
+            self.enter_scope()
+        self.print_string(quote(op.spelling()) if self.print_generic_format else op.spelling())
+        if self.print_generic_format:
+            self.print_op_with_default_format(op)
+        elif isinstance(op, GraphOp):
+            self._print_graph(op)
+        elif isinstance(op, ReturnOp):
+            self._print_return(op)
+        else:
+            self._print_usual(op)
+        if isinstance(op, GraphOp):
+            self.exit_scope()
+        if self.locations and op.node_name is not None:
             self.print_string(f" loc({quote(op.node_name)})")
+
+    def _print_usual(self, op: Op) -> None:
+        attributes = op.attrs
+        text = f" {quote(op.kind)}" if isinstance(op, CustomOp) else ""
+        if isinstance(op, ConstantOp) and isinstance(attributes.get("value"), Weight):
+            weight, kind = (
+                attributes.pop("value"),
+                type_of(op.results[0]) if op.results else UNKNOWN,
+            )
+            implied = (weight.dtype, weight.shape) == (kind.dtype, kind.shape)
+            text += " " + format_weight(weight, self.folder, typed=not implied)
+        if op.operands:
+            text += " " + ", ".join("none" if v is None else self.reference(v) for v in op.inputs)
+        if attributes:
+            text += " " + format_mapping(dict(sorted(attributes.items())), self.folder)
+        if op.results:
+            text += " : " + ", ".join(format_type(value_type(result)) for result in op.results)
+        self.print_string(text)
+        for name, region in op.named_regions.items():
+            self.print_string(f" region {format_key(name)}")
+            self._print_arguments(region)
+            self._print_body(region)
+
+    def _print_graph(self, graph: GraphOp) -> None:
+        attributes = graph.attrs
+        self.print_string(f" @{format_key(attributes.pop('sym_name', 'main'))}")
+        self._print_arguments(graph.regions[0])
+        if attributes:
+            text = format_mapping(dict(sorted(attributes.items())), self.folder)
+            self.print_string(f" attributes {text}")
+        self._print_body(graph.regions[0])
+
+    def _print_return(self, op: ReturnOp) -> None:
+        words: list[str] = []
+        for index, (value, name, kind) in enumerate(
+            zip(op.operands, op.names, op.types, strict=True)
+        ):
+            word = self.reference(value)
+            if name != (self.names[value] or f"output_{index}"):
+                word += f" as {quote(name)}"
+            words.append(word + ("" if kind == value.type else f" : {format_type(kind)}"))
+        self.print_string(" " * bool(words) + ", ".join(words))
+
+    def _print_arguments(self, region: Region) -> None:
+        words = [f"{self.reference(a)}: {format_type(value_type(a))}" for a in region.block.args]
+        line = ", ".join(words)
+        if len(line) > 100:
+            line = ",".join(f"\n    {word}" for word in words)
+        self.print_string(f"({line})")
+
+    def _print_body(self, region: Region) -> None:
+        self.print_string(" ")
+        self.print_region(region, print_entry_block_args=False, print_empty_block=False)
 
 
 def print_module(

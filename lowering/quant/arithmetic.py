@@ -16,13 +16,13 @@ from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import Reinterpret, recentre
-from ...dialects.tensor.standard import producer, weight_of
 from ...ir.builder import Builder
 from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import producer, weight_of
 from ...ir.types import dtype_of, shape_of, tensor, type_of
-from ...ir.values import name_of
 from .rounding import F32, clip, from_bits, number, round_to
 from .support import MOVES, Support, precision_of
 

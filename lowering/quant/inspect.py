@@ -12,7 +12,7 @@ from ...base.dtypes import Array, DType
 from ...base.weights import CHUNK_BYTES, Leaf, Weight, boxes
 from ...base.weights.quantized import Scales
 from ...base.weights.views import Reshape, Take, Transpose
-from ...ir.values import for_rank
+from ...ir.per_rank import for_rank
 
 
 def _first_per_rank(item: Any) -> PerRank | None:

@@ -11,12 +11,12 @@ from ...base.dims import ceil_div
 from ...base.quant_formats import SIGNED, UNSIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import PackRows, recentre
-from ...dialects.tensor.standard import weight_of
 from ...frontend.quant_spellings import recognise_all
 from ...ir.builder import Builder
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
+from ...ir.query import weight_of
 from ...ir.types import dtype_of
-from ...ir.values import name_of
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
 from .scales import expand_scales

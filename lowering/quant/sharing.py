@@ -13,12 +13,12 @@ from xdsl.ir import SSAValue
 
 from ...base.weights import Weight
 from ...base.weights.packing import Copy
-from ...dialects.tensor.standard import producer, weight_of
 from ...ir.builder import Builder
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import producer, weight_of
 from ...ir.types import type_of
-from ...ir.values import name_of
 from .standard import ops_of
 
 _CARRIERS: Final = ("Cast", "Reshape", "Transpose")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import producer, users
 from ...ir.builder import Builder
 from ...ir.edit import remove_dead, replace
 from ...ir.graph import GraphOp, ReturnOp, walk
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...ir.types import dtype_of, shape_of, tensor, type_of
 from .arithmetic import Arithmetic
 from .rounding import F32, number, to_bits

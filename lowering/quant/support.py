@@ -11,8 +11,8 @@ from ...base.dims import exact_div, is_nonnegative, product, symbols
 from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS
 from ...base.weights import Weight
-from ...dialects.tensor.standard import producer, weight_of
 from ...ir.op import Op
+from ...ir.query import producer, weight_of
 from ...ir.types import dtype_of, shape_of
 from .inspect import is_positive
 

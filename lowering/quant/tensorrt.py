@@ -12,14 +12,14 @@ from ...base.errors import Diagnostic
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import Reinterpret, recentre
-from ...dialects.tensor.standard import producer, users, weight_of
 from ...frontend.quant_spellings import recognise_all
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import producer, users, weight_of
 from ...ir.types import dtype_of, shape_of
-from ...ir.values import name_of
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
 from .inspect import is_positive, is_zero

@@ -10,11 +10,12 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, differ, exact_div, same
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.types import dtype_of, shape_of
-from ...rewrite.rules import DeclineError, RuleSet
+from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("attention.rules"))
 
@@ -25,7 +26,7 @@ _KERNEL_TYPES: Final = (DType.F32, DType.F16, DType.BF16)
 def _sizes(value: SSAValue) -> list[Dim]:
     shape = shape_of(value)
     if shape is None or None in shape:
-        raise DeclineError(f"{value.type} has unknown dims")
+        raise Declined(f"{value.type} has unknown dims")
     return [dim for dim in shape if dim is not None]
 
 
@@ -124,7 +125,7 @@ def plain_attention(b: Builder, op: Op) -> list[SSAValue]:
     scale = op.attr("scale")
     if scale is None:
         if not isinstance(head_size, int):
-            raise DeclineError("the default scale needs a static head size")
+            raise Declined("the default scale needs a static head size")
         scale = 1 / math.sqrt(head_size)
     root = math.sqrt(abs(scale))  # Half on each side keeps the product within f16's range.
     q = b.op("Mul", q, b.like(math.copysign(root, scale), q))
@@ -153,7 +154,7 @@ def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
     if own in (1, heads):
         return x
     if (group := exact_div(heads, own)) is None:
-        raise DeclineError(f"{own} heads do not divide {heads}")
+        raise Declined(f"{own} heads do not divide {heads}")
     grouped = b.expand(b.op("Unsqueeze", x, [2]), [batch, own, group, length, size])
     return b.reshape(grouped, [batch, heads, length, size])
 

@@ -8,9 +8,11 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import ConstantOp, CustomOp, OnnxOp, ints_of, users, weight_of
+from ...dialects.tensor.standard import OnnxOp
+from ...ir.core_ops import ConstantOp, CustomOp
 from ...ir.graph import ReturnOp
 from ...ir.op import Op
+from ...ir.query import ints_of, users, weight_of
 from ...ir.types import NONE, TensorType, dtype_of, shape_of
 
 MAX_RANK: Final = 8

@@ -8,12 +8,13 @@ from typing import Final
 from xdsl.ir import Block, SSAValue
 
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import producer, users
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...ir.types import dtype_of, shape_of, tensor
-from ...rewrite.rules import DeclineError, RuleSet
+from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
 
@@ -71,7 +72,7 @@ def scatter_indices(b: Builder, op: Op) -> SSAValue:
     axis: int = op.attr("axis") % len(shape)
     length, capacity = shape[axis], (shape_of(op.operands[0]) or (None,) * len(shape))[axis]
     if length is None or capacity is None or None in shape:
-        raise DeclineError("the cache or the update has unknown dims")
+        raise Declined("the cache or the update has unknown dims")
     ones = [1] * (len(shape) - 1)
     steps = b.op("Range", b.dims(0), b.dims(length), b.dims(1))
     indices = b.reshape(steps, [*ones[:axis], length, *ones[axis:]])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from ...base.dims import Dim
+from ...ir.declined import Declined
 from ...ir.factors import Axis, Factor, FactorMap, Layout, Role, Sum, factors_in, size_of
 from ...ir.op import Op
 from ...ir.sharding import Cut
@@ -19,19 +20,6 @@ ANY_ROLE: Final = LOCAL_ROLES | {Role.REDUCED, Role.LOOKUP, Role.STATISTIC}
 
 REWRITTEN_KINDS: Final[set[str]] = set()
 """The ops that `local_ops` can rewrite, as a positional, lookup or statistic factor needs."""
-
-
-class BlockedError(Exception):
-    """An op cannot be divided as asked. `final` says that no other cut of those dims would do."""
-
-    def __init__(self, op: Op, reason: str, *, final: bool = False) -> None:
-        super().__init__()
-        self.op, self.reason, self.final = op, reason, final
-
-    def __str__(self) -> str:
-        kind = self.op.kind.removeprefix("::")
-        name = "" if self.op.label == self.op.kind else f" {self.op.label}"
-        return f"{kind}{name} {self.reason}"
 
 
 @dataclass(slots=True)
@@ -64,16 +52,16 @@ class Division:
         """Divide the factors under the cut axes of one operand or result."""
         for index, cut in given:
             if layout is None or index >= len(layout):
-                raise BlockedError(self.op, "needs that operand whole", final=True)
+                raise Declined("needs that operand whole", self.op, final=True)
             self._spread(layout[index], cut)
 
     def _spread(self, axis: Axis, cut: Cut) -> None:
         if isinstance(axis, Factor):
             if axis.size != cut.size:
-                raise BlockedError(self.op, f"has a dim of {axis.size} that may not be {cut.size}")
+                raise Declined(f"has a dim of {axis.size} that may not be {cut.size}", self.op)
             united = cuts.union([((0, cut),), ((0, self.parts.get(axis, cut)),)])
             if not united:
-                raise BlockedError(self.op, "would need one dim divided in two ways")
+                raise Declined("would need one dim divided in two ways", self.op)
             self.parts[axis] = united[0][1]
             return
         members = axis.segments if isinstance(axis, Sum) else axis
@@ -84,7 +72,7 @@ class Division:
             found = cuts.factorise(cut, sizes) if members else None
         if found is None:
             shape = (" + " if isinstance(axis, Sum) else " x ").join(map(str, sizes))
-            raise BlockedError(self.op, f"has a dim of {shape} that these parts do not fit")
+            raise Declined(f"has a dim of {shape} that these parts do not fit", self.op)
         for member, part in zip(members, found, strict=True):
             if part is not None:
                 self._spread(member, part)
@@ -103,7 +91,7 @@ class Division:
         else:
             cut = cuts.multiply(parts, sizes)
         if cut is None and any(parts):
-            raise BlockedError(self.op, "joins that dim with one whose size is not static")
+            raise Declined("joins that dim with one whose size is not static", self.op)
         return cut
 
     def cuts_of(self, layout: Layout | None, *, narrow: bool = False) -> Cuts:
@@ -116,12 +104,12 @@ class Division:
         for factor in self.parts:
             rewritten = factor.role in (Role.PARALLEL, Role.REDUCED) or op.kind in REWRITTEN_KINDS
             if factor.role not in allowed or not rewritten:
-                raise BlockedError(op, f"needs all {factor.size} elements of that dim together")
+                raise Declined(f"needs all {factor.size} elements of that dim together", op)
         if not roles <= LOCAL_ROLES:
             if len(roles) > 1 or not cuts.is_partition(list(self.parts.values())):
-                raise BlockedError(op, "sums over parts that overlap")
+                raise Declined("sums over parts that overlap", op)
             if Role.LOOKUP in roles and not all(map(_is_consecutive, self.parts.values())):
-                raise BlockedError(op, "looks up rows that are not consecutive on a rank")
+                raise Declined("looks up rows that are not consecutive on a rank", op)
         self.needs = self._all(self.factors.operands, op.inputs)
         self.gives = self._all(self.factors.results, op.results)
         return self
@@ -148,7 +136,7 @@ def layout_at(layouts: Sequence[Layout | None], index: int) -> Layout | None:
 
 def _start(op: Op, factors: FactorMap | None, ranks: int) -> Division:
     if factors is None:
-        raise BlockedError(op, "has no rule for dividing it", final=True)
+        raise Declined("has no rule for dividing it", op, final=True)
     return Division(op, factors, ranks)
 
 
@@ -181,7 +169,7 @@ def pull(
             for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
                 division.parts.pop(factor, None)
         if not division.parts:
-            raise BlockedError(op, "has another result that is needed whole")
+            raise Declined("has another result that is needed whole", op)
     return division.finish(allowed)
 
 

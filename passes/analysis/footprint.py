@@ -19,12 +19,13 @@ from ...base.dims import Dim, estimate, substitute, symbols
 from ...base.dtypes import DType
 from ...base.weights import Weight
 from ...dialects.collective.ops import MeshOp, communicates
-from ...dialects.memory.ops import reads, stored_type
+from ...dialects.memory.ops import stored_type
 from ...dialects.memory.slots import Slot
-from ...dialects.tensor.standard import ConstantOp, producer
+from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, ReturnOp, walk
 from ...ir.op import Op
-from ...ir.signature import SHAPE_OPERANDS
+from ...ir.query import producer
+from ...ir.traits import ShapeInType
 from ...ir.types import NONE, TensorType, ValueType, shape_of, value_type
 
 _TRANSFERS: Final = ("memory.load", "memory.store")
@@ -68,7 +69,7 @@ class Sizes:
             self._by_identity[id(kind)] = kind, found
         if found is None and value not in self._guesses:
             op = producer(value)
-            operands = [v for v in reads(op) if not producer(v, "Constant")] if op else []
+            operands = [v for v in op.reads() if not producer(v, "Constant")] if op else []
             sizes = (self.of_type(value_type(v)) or self._guesses.get(v, 0) for v in operands)
             self._guesses[value] = max(sizes, default=0)
         return self._guesses[value] if found is None else found
@@ -118,7 +119,7 @@ def measure(
     last_read: dict[SSAValue, int] = {}
     for index, op in enumerate(ops):
         if op.name != "memory.load":
-            last_read.update(dict.fromkeys(reads(op), index))
+            last_read.update(dict.fromkeys(op.reads(), index))
     spans = [Span(value, 0, end, sizes(value)) for value in graph.block.args]
     spans.append(Span(None, 0, end, size_vector_bytes(ops)))
     constants: set[Weight] = set()
@@ -173,7 +174,7 @@ def size_vector_bytes(ops: Sequence[Op]) -> int:
     """Room for the shapes that lowering stores, or computes once and keeps for later segments."""
     shapes = {shape_of(value) or () for op in ops for value in op.results}
     computed = sum(2 * len(shape) for shape in shapes if any(map(symbols, shape)))
-    implied = {shape_of(op.results[0]) or () for op in ops if op.kind in SHAPE_OPERANDS}
+    implied = {shape_of(op.results[0]) or () for op in ops if op.has_trait(ShapeInType)}
     written = sum(len(shape) for shape in implied if not any(map(symbols, shape)))
     return _SIZE_BYTES * (computed + written)
 

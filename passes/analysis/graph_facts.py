@@ -9,32 +9,34 @@ from typing import cast
 from xdsl.ir import SSAValue
 
 from ...base.dims import estimate
-from ...dialects.tensor.standard import ConstantOp, producer, users
-from ...ir.edit import is_repeatable
-from ...ir.factors import FactorMap, Role, factors_of, has_row
+from ...ir.core_ops import ConstantOp
+from ...ir.declined import Declined
+from ...ir.factors import FactorMap, HasFactors, Role, factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
+from ...ir.query import form_of, producer, users
+from ...ir.traits import is_repeatable
 from ...ir.types import shape_of, type_of
 from .cuts import Cuts
-from .division import BlockedError, Division, pull, push
+from .division import Division, pull, push
 
 
 class GraphFacts:
     """A graph about to be divided over one mesh axis."""
 
     def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
-        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.mesh.axes.get(mesh_axis, 1)
+        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.axes.get(mesh_axis, 1)
         self.ops = graph.ops
         self.order = {op: index for index, op in enumerate(self.ops)}
         self._factors: dict[Op, FactorMap | None] = {}
         # Layers repeat themselves, so ops of one form share their rule and what follows from it.
         self._forms: dict[Hashable, FactorMap | None] = {}
-        self._divisions: dict[Hashable, Division | BlockedError] = {}
+        self._divisions: dict[Hashable, Division | Declined] = {}
 
     def factors(self, op: Op) -> FactorMap | None:
         """The op's rule. Ops inside regions have none: they run whole."""
         if op not in self._factors:
-            form = _form(op) if op in self.order and has_row(op.kind) else None
+            form = form_of(op) if op in self.order and op.has_trait(HasFactors) else None
             if form not in self._forms:
                 self._forms[form] = None if form is None else factors_of(op)
             self._factors[op] = self._forms[form]
@@ -54,11 +56,11 @@ class GraphFacts:
         if (found := self._divisions.get(key)) is None:
             try:
                 found = method(op, factors, self.ranks, *request)
-            except BlockedError as error:
+            except Declined as error:
                 found = error
             self._divisions[key] = found
-        if isinstance(found, BlockedError):
-            raise BlockedError(op, found.reason, final=found.final)
+        if isinstance(found, Declined):
+            raise Declined(found.reason, op, final=found.final)
         return Division(op, found.factors, self.ranks, found.parts, found.needs, found.gives)
 
     @staticmethod
@@ -112,18 +114,6 @@ class GraphFacts:
 
     def weight(self, op: Op) -> SSAValue:
         return cast("SSAValue", op.inputs[self.weight_index[op]])
-
-
-def _form(op: Op) -> Hashable:
-    """All that a row of the table can read: types, attributes, and the values of constants."""
-    operands: list[Hashable] = []
-    for value in op.inputs:
-        source = producer(value)
-        is_leaf = source is not None and not source.operands
-        # A row reads lists and scalars, such as axes and fills, but never a matrix.
-        readable = value is not None and is_leaf and len(shape_of(value) or ()) < 2
-        operands.append(value if readable else value and value.type)
-    return op.kind, *operands, None, *(result.type for result in op.results), *op.attributes.items()
 
 
 def elements(value: SSAValue) -> int:

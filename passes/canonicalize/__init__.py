@@ -7,10 +7,10 @@ from typing import Final
 
 from ...base.dims import Expr, symbols
 from ...dialects.tensor.fold import fold
-from ...dialects.tensor.standard import producer
 from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.types import shape_of, type_of
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import apply_rules

@@ -8,11 +8,12 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
-from ...dialects.tensor.standard import producer
-from ...ir.edit import is_repeatable
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
+from ...ir.per_rank import depends_on_rank
+from ...ir.query import producer
+from ...ir.traits import is_repeatable
 from ...ir.types import shape_of
-from ...ir.values import depends_on_rank, name_of
 from ...rewrite.rules import RuleSet
 
 COLLECTIVE_RULES: Final = RuleSet(Path(__file__).with_name("collectives.rules"))
@@ -32,7 +33,7 @@ def is_replicated(x: SSAValue, over: str) -> bool:
             graph = value.owner.parent_op()
             if not isinstance(graph, GraphOp):
                 return False
-            if graph.attr("split", {}).get(name_of(value), {}).get("over") == over:
+            if (split := graph.split.get(name_of(value) or "")) and split.over == over:
                 return False
         elif isinstance(op, MeshOp) and op.attr("over") == over:
             if op.kind not in _AGREEING:

@@ -12,9 +12,9 @@ from xdsl.ir import SSAValue
 from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...base.weights import Weight, views
-from ...dialects.tensor.standard import weight_of
 from ...ir.builder import Builder
-from ...ir.values import name_of
+from ...ir.names import name_of
+from ...ir.query import weight_of
 from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim, splat
 

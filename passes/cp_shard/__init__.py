@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...ir.graph import GraphOp
-from ...rewrite.passes import Session
-from .. import find_pass
+from ...rewrite.passes import Session, find_pass
 from ..analysis.division import LOCAL_ROLES
 from ..analysis.graph_facts import GraphFacts
 from ..shard_pipeline import Seeds, ShardingPass

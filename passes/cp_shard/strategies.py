@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ...base.wording import counted
 from ...dialects.collective.ops import AllGatherOp
 from ...dialects.tensor.factors.attention import has_positions
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.edit import replace
 from ...ir.factors import ranked
 from ...ir.graph import GraphOp
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.sharding import Cut
 from ...ir.types import value_type
 from ...rewrite.passes import Session
-from ..analysis.division import LOCAL_ROLES, BlockedError, Division
+from ..analysis.division import LOCAL_ROLES, Division
 from ..analysis.graph_facts import GraphFacts
 from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotate, annotate_result, annotation_of, requested
-from ..sharding.summary import counted
 
 
 def annotate_sequence(
@@ -41,7 +42,7 @@ def annotate_sequence(
                     method(facts, division)
                     used[strategy] += 1
                     continue
-            except BlockedError as error:
+            except Declined as error:
                 session.remark(op, f"K and V are gathered instead: {error}")
         elif op.kind == "Softmax" and strategy != "gather":
             session.remark(op, "K and V are gathered instead: this is not an Attention op")
@@ -75,7 +76,7 @@ def _by_heads(facts: GraphFacts, by_sequence: Division) -> None:
     op, ranks, shape = by_sequence.op, facts.ranks, ranked(by_sequence.op.operands[0])
     heads = shape[1] if len(shape) == 4 else op.attr("q_num_heads")
     if not isinstance(heads, int) or heads % ranks:
-        raise BlockedError(op, f"has {heads} heads, which {ranks} ranks do not divide")
+        raise Declined(f"has {heads} heads, which {ranks} ranks do not divide", op)
     axis = 1 if len(shape) == 4 else 2
     cuts = ((axis, Cut.even(ranks, shape[axis] or 0)),)
     division = facts.push(op, 0, cuts, LOCAL_ROLES)
@@ -96,10 +97,10 @@ def _obstacle(op: Op) -> str | None:
 def _inside_attention(facts: GraphFacts, division: Division) -> None:
     op, ranks, axis = division.op, facts.ranks, facts.mesh_axis
     if reason := _obstacle(op):
-        raise BlockedError(op, reason)
+        raise Declined(reason, op)
     lengths = [ranked(value)[2] for value in op.operands]
     if not all(isinstance(length, int) and length % ranks == 0 for length in lengths):
-        raise BlockedError(op, f"has a length that {ranks} ranks may not divide")
+        raise Declined(f"has a length that {ranks} ranks may not divide", op)
     for index, length in enumerate(lengths):
         annotate(op, index, axis, ((2, Cut.even(ranks, length or 0)),))
         if index:
@@ -108,7 +109,7 @@ def _inside_attention(facts: GraphFacts, division: Division) -> None:
 
 def fuse_gathers(graph: GraphOp, mesh_axis: str) -> None:
     """Let each Attention whose K and V come straight from a gather do that itself."""
-    if len(graph.mesh.axes) > 1:
+    if len(graph.axes) > 1:
         return  # The op names no group, so it spans the whole mesh.
     for op in graph.ops:
         if op.kind != "Attention" or _obstacle(op):
@@ -116,6 +117,6 @@ def fuse_gathers(graph: GraphOp, mesh_axis: str) -> None:
         gathers = [g for v in op.operands[1:] if (g := producer(v, AllGatherOp.name))]
         if [(g.attr("over"), g.attr("axis")) for g in gathers] == [(mesh_axis, 2)] * 2:
             inputs = [op.operands[0], *(gather.operands[0] for gather in gathers)]
-            attributes = {"scale": op.attr("scale"), "nb_rank": graph.mesh.axes[mesh_axis]}
+            attributes = {"scale": op.attr("scale"), "nb_rank": graph.axes[mesh_axis]}
             types = [value_type(op.results[0])]
             replace(op, Builder(op).create("trt::Attention", inputs, attributes, types).results)

@@ -11,9 +11,9 @@ from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...dialects.tensor.factors.contrib import required
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.op import Op
 from ...ir.types import dtype_of
-from ...rewrite.rules import DeclineError
 from .builders import RULES, count, plus, sizes
 
 _LOWEST: Final = {DType.F16: -65504.0, DType.BF16: -3.38e38}
@@ -33,7 +33,7 @@ def merge_heads(b: Builder, x: SSAValue) -> SSAValue:
 def _unstack(b: Builder, x: SSAValue, axis: int) -> list[SSAValue]:
     pieces = sizes(x)[axis]
     if not isinstance(pieces, int):
-        raise DeclineError(f"{x.type} packs an unknown number of tensors")
+        raise Declined(f"{x.type} packs an unknown number of tensors")
     return [b.op("Gather", x, b.dims(index), axis=axis) for index in range(pieces)]
 
 
@@ -107,7 +107,7 @@ def _unpadded(b: Builder, mask: SSAValue, batch: Dim, columns: Dim) -> SSAValue:
     if len(shape) in (2, 3):
         return b.op("Unsqueeze", b.op("Greater", mask, b.like(0, mask)), [1, 2][: 4 - len(shape)])
     if shape not in ([batch], [2 * batch]):
-        raise DeclineError(f"a mask of shape {shape} is not understood")
+        raise Declined(f"a mask of shape {shape} is not understood")
     keys, bounds = count(b, 0, columns), b.cast(mask, DType.I64)
     parts = [bounds] if shape == [batch] else b.split(bounds, 0, [batch, batch])
     end, *start = (b.reshape(part, [batch, 1, 1, 1]) for part in parts)

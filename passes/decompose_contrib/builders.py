@@ -13,9 +13,10 @@ from ...base.dtypes import DType
 from ...dialects.tensor.factors.contrib import matmul_order, required
 from ...dialects.tensor.factors.contrib_attention import rotary_heads
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.op import Op
 from ...ir.types import shape_of
-from ...rewrite.rules import DeclineError, RuleSet
+from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("contrib.rules"))
 
@@ -23,7 +24,7 @@ RULES: Final = RuleSet(Path(__file__).with_name("contrib.rules"))
 def sizes(value: SSAValue) -> list[Dim]:
     shape = shape_of(value)
     if shape is None or None in shape:
-        raise DeclineError(f"{value.type} has unknown dims")
+        raise Declined(f"{value.type} has unknown dims")
     return [dim for dim in shape if dim is not None]
 
 

@@ -13,9 +13,9 @@ from xdsl.ir import SSAValue
 from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...dialects.tensor.factors.contrib import required
-from ...dialects.tensor.standard import dims_of
 from ...ir.builder import Builder
 from ...ir.op import Op
+from ...ir.query import dims_of
 from ...ir.types import tensor
 from .attention import merge_heads, split_heads
 from .builders import RULES, count, sizes

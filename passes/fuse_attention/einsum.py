@@ -7,8 +7,8 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.op import Op
-from ...rewrite.rules import DeclineError
 from .layout import sizes
 
 
@@ -30,7 +30,7 @@ def result_as_matmul(b: Builder, op: Op, weights: SSAValue) -> SSAValue:
     p, v = (first, second) if first.value is weights else (second, first)
     order = p.labels[:-1] + "".join(label for label in v.labels if label not in p.labels)
     if sorted(order) != sorted(out):
-        raise DeclineError("it does not sum over the keys alone")
+        raise Declined("it does not sum over the keys alone")
     return b.transpose(_matmul(b, p, v, order), [order.index(label) for label in out])
 
 
@@ -38,13 +38,13 @@ def _terms(op: Op) -> tuple[Term, Term, str]:
     """The operands and the result's labels, with digits for the axes of an ellipsis."""
     inputs, arrow, out = str(op.attr("equation")).replace(" ", "").partition("->")
     if not arrow:
-        raise DeclineError("the equation does not name its result")
+        raise Declined("the equation does not name its result")
 
     def spelled(labels: str, value: SSAValue) -> str:
         hidden = len(sizes(value)) - len(labels.replace("...", ""))
         labels = labels.replace("...", "".join(map(str, reversed(range(hidden)))))
         if len(set(labels)) != len(labels):
-            raise DeclineError("the equation takes a diagonal")
+            raise Declined("the equation takes a diagonal")
         return labels
 
     first, second = (
@@ -58,11 +58,11 @@ def _matmul(b: Builder, left: Term, right: Term, out: str) -> SSAValue:
     outer, row, column = out[:-2], out[-2:-1], out[-1:]
     summed = set(left.labels + right.labels) - set(out)
     if len(out) < 2 or len(summed) != 1 or row in right.labels or column in left.labels:
-        raise DeclineError("it is not a product of matrices in the last two axes")
+        raise Declined("it is not a product of matrices in the last two axes")
     [inner] = summed
     a, c = _arranged(b, left, outer + row + inner), _arranged(b, right, outer + inner + column)
     if sizes(a)[-1] != sizes(c)[-2] and 1 in (sizes(a)[-1], sizes(c)[-2]):
-        raise DeclineError("it broadcasts the axis that it sums over")
+        raise Declined("it broadcasts the axis that it sums over")
     return b.op("MatMul", a, c)
 
 

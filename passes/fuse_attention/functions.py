@@ -8,10 +8,11 @@ from typing import Any, Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
+from ...ir.declined import Declined
+from ...ir.query import producer
 from ...ir.types import dtype_of, shape_of
-from ...rewrite.rules import DeclineError, RuleSet
+from ...rewrite.rules import RuleSet
 from .einsum import result_as_matmul, scores_as_matmul
 from .layout import reshaped, sizes
 from .numbers import lowest, number
@@ -74,7 +75,7 @@ def factor(top: SSAValue, bottom: SSAValue) -> float:
 def read_scores(qk: SSAValue, logits: SSAValue, p: SSAValue, y: SSAValue, scale: float) -> Scores:
     for product in filter(None, map(producer, (qk, y))):
         if any(len(sizes(operand)) < 2 for operand in product.operands):
-            raise DeclineError(f"{product.label} multiplies a vector")
+            raise Declined(f"{product.label} multiplies a vector")
     return Scores.read(qk, logits, p, y, scale)
 
 

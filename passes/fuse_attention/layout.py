@@ -11,10 +11,10 @@ from xdsl.ir import SSAValue
 
 from ...base import dims
 from ...base.dims import Dim
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
+from ...ir.declined import Declined
+from ...ir.query import producer
 from ...ir.types import shape_of
-from ...rewrite.rules import DeclineError
 from .numbers import VIEWS
 
 Sizes: TypeAlias = tuple[Dim, ...]
@@ -23,7 +23,7 @@ Sizes: TypeAlias = tuple[Dim, ...]
 def sizes(value: SSAValue) -> Sizes:
     shape = shape_of(value)
     if shape is None or None in shape:
-        raise DeclineError(f"the shape of an operand is not known ({value.type})")
+        raise Declined(f"the shape of an operand is not known ({value.type})")
     return tuple(dim for dim in shape if dim is not None)
 
 

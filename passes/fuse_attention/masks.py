@@ -16,10 +16,10 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
+from ...ir.declined import Declined
+from ...ir.query import producer
 from ...ir.types import dtype_of
-from ...rewrite.rules import DeclineError
 from .layout import Layout, sizes
 from .numbers import above_lowest, lowest, number, possible_values, resolution
 from .scores import Scores, Step, factor_of
@@ -70,7 +70,7 @@ def queries_for(b: Builder, scores: Scores, q: SSAValue, mask: SSAValue) -> SSAV
         return q
     has_bias = any(step.op.kind in ("Add", "Sub") for step in scores.masks)
     if has_bias and resolution(dtype, max(fills)) < _SWALLOWS_SMALL_SCORES:
-        raise DeclineError(
+        raise Declined(
             f"some scores are replaced by {max(fills):g} and others have a mask added, which one "
             "mask cannot reproduce on padded rows; fill with -inf, or add both masks"
         )
@@ -88,7 +88,7 @@ def _fills(scores: Scores) -> list[float]:
             fills = [fill * (factor_of(step.op, step.other) or 0) for fill in fills]
     for fill in fills:
         if not fill <= _HIDES:
-            raise DeclineError(f"some scores are replaced by {fill:g}, which does not hide them")
+            raise Declined(f"some scores are replaced by {fill:g}, which does not hide them")
     return fills
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import array_of, producer
+from ...ir.query import array_of, producer
 from ...ir.types import dtype_of
 
 VIEWS: Final = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")

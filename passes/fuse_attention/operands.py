@@ -5,9 +5,9 @@ from __future__ import annotations
 from xdsl.ir import SSAValue
 
 from ...base import dims
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
-from ...rewrite.rules import DeclineError
+from ...ir.declined import Declined
+from ...ir.query import producer
 from .layout import Layout, Sizes, regrouped, sizes, total
 from .masks import combined_mask, finished_mask, queries_for
 from .numbers import VIEWS
@@ -21,7 +21,7 @@ def build_operands(
     grouped = _is_grouped(scores, k, v)
     layout = Layout.choose(scores.rows, _hints(scores, q), grouped)
     if not dims.is_nonnegative(layout.heads - 1) and not dims.symbols(layout.heads):
-        raise DeclineError("a rank has no heads")
+        raise Declined("a rank has no heads")
     k, v = _keys_and_values(b, scores, layout, k, v, grouped)
 
     q = b.cast(layout.place(b, q, scores.rows), scores.dtype)
@@ -57,7 +57,7 @@ def _keys_and_values(
         outer = (*rows[:-2], 1) if grouped else rows[:-1]
         heads = rows[-3] if grouped else layout.heads
         if total(outer) != layout.batch * heads:
-            raise DeclineError("the two products divide the scores into different matrices")
+            raise Declined("the two products divide the scores into different matrices")
         return b.cast(regrouped(b, x, outer, (layout.batch, heads), kept=2), scores.dtype)
 
     k, v = placed(k, scores.rows), placed(v, scores.result_rows)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from ...dialects.tensor.standard import producer, users
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleLog, RuleSet
 from .functions import RULES, is_projection

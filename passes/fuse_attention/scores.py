@@ -11,11 +11,11 @@ from xdsl.ir import SSAValue
 
 from ...base import dims
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import producer, users
+from ...ir.declined import Declined
 from ...ir.graph import ReturnOp
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...ir.types import dtype_of, shape_of
-from ...rewrite.rules import DeclineError
 from .layout import Sizes, sizes
 from .numbers import VIEWS, number
 
@@ -71,7 +71,7 @@ class Scores:
             scores.scale *= scores.softcap
         for amount in (scores.scale, 1 if scores.softcap is None else scores.softcap):
             if not 1e-30 < amount < 1e30:
-                raise DeclineError(f"Attention cannot scale the scores by {amount:g}")
+                raise Declined(f"Attention cannot scale the scores by {amount:g}")
         scores.dtype = scores._working_type(inputs, qk, y)
         return scores
 
@@ -83,14 +83,14 @@ class Scores:
             self._multiply(step)
         elif kind == "Cast":
             if self.masks and not _holds(dtype_of(step.op.results[0]), dtype_of(step.scores)):
-                raise DeclineError("the masked scores are cast to a type that cannot hold them")
+                raise Declined("the masked scores are cast to a type that cannot hold them")
         elif kind not in VIEWS:
             self.masks.append(step)
 
     def _multiply(self, step: Step) -> None:
         factor = factor_of(step.op, step.other)
         if factor is None and (self.masks or self.softcap is not None):
-            raise DeclineError("a factor that follows a mask or a soft cap is not a constant")
+            raise Declined("a factor that follows a mask or a soft cap is not a constant")
         if factor is None:
             self.row_factors.append(step)
         elif self.softcap is None:
@@ -107,13 +107,13 @@ class Scores:
         """
         for dtype in map(dtype_of, (*stages, y)):
             if dtype not in _ATTENTION_TYPES:
-                raise DeclineError(f"Attention does not compute in {dtype}")
+                raise Declined(f"Attention does not compute in {dtype}")
         masks = {dtype_of(step.scores) for step in self.masks}
         others = {dtype_of(qk), dtype_of(y), *(dtype_of(s.scores) for s in self.row_factors)}
         widest = max(masks | others, key=lambda dtype: dtype.bits)
         if masks - {widest} or not all(_holds(widest, dtype) for dtype in others):
             mixed = " and ".join(sorted(map(str, masks | others)))
-            raise DeclineError(f"its products and masks mix {mixed} in a way that Attention cannot")
+            raise Declined(f"its products and masks mix {mixed} in a way that Attention cannot")
         return widest
 
 
@@ -142,11 +142,11 @@ def _steps(qk: SSAValue, y: SSAValue) -> tuple[list[Step], Sizes]:
         if op.kind in VIEWS:
             before, after = sizes(value), sizes(op.results[0])
             if after[:-1] != rows or before[-1:] != after[-1:]:
-                raise DeclineError(f"{op.label} reshapes the scores across their rows")
+                raise Declined(f"{op.label} reshapes the scores across their rows")
             rows = before[:-1]
     keys = (shape_of(qk) or (None,))[-1]
     if any(dims.differ(keys, sizes(value)[-1]) for _, value in chain):
-        raise DeclineError("the scores are broadcast along the keys")
+        raise Declined("the scores are broadcast along the keys")
     return steps[::-1], rows
 
 
@@ -159,10 +159,10 @@ def _next(value: SSAValue) -> Op:
         if op.kind not in _SIDE_READERS or not set(users(op.results[0])) <= set(readers)
     ]
     if any(isinstance(op, ReturnOp) for op in main):
-        raise DeclineError("its scores or weights are also an output")
+        raise Declined("its scores or weights are also an output")
     if len(main) != 1:
         names = " and ".join(sorted(op.label for op in main))
-        raise DeclineError(f"its scores or weights have several readers: {names}")
+        raise Declined(f"its scores or weights have several readers: {names}")
     if sum(operand is value for operand in main[0].operands) != 1:
-        raise DeclineError(f"{main[0].label} reads the scores twice")
+        raise Declined(f"{main[0].label} reads the scores twice")
     return main[0]

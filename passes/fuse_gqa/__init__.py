@@ -7,9 +7,9 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import producer
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, walk
+from ...ir.query import producer
 from ...ir.types import shape_of
 from ...rewrite.passes import Pass, Session
 from ..fuse_attention import FuseAttention

@@ -10,10 +10,11 @@ from xdsl.ir import SSAValue
 from ...base import dims
 from ...base.dims import Dim
 from ...dialects.tensor.factors.attention import has_positions
-from ...dialects.tensor.standard import ints_of, producer
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.op import Op
-from ...rewrite.rules import DeclineError, RuleSet
+from ...ir.query import ints_of, producer
+from ...rewrite.rules import RuleSet
 from ..fuse_attention.functions import is_number
 from ..fuse_attention.layout import reshaped, sizes, total
 
@@ -61,12 +62,12 @@ def distinct_heads(x: SSAValue, repeated: SSAValue, axis: int) -> Dim | None:
 def checked_past(attention: Op, past: SSAValue, new: SSAValue) -> SSAValue:
     """`past`, if Attention means the same when it appends `new` to it itself."""
     if has_positions(attention) and sizes(past)[2] != 0:
-        raise DeclineError("with a past operand, is_causal and windows would count from its end")
+        raise Declined("with a past operand, is_causal and windows would count from its end")
     length, queries = sizes(new)[2], sizes(attention.operands[0])[2]
     name = dims.as_symbol(length)
     empty_together = length == queries or (name and dims.substitute(queries, {name: 0}) == 0)
     if not empty_together and not dims.is_nonnegative(length - 1):
-        raise DeclineError("the new keys may be empty, which onnxruntime's Attention refuses")
+        raise Declined("the new keys may be empty, which onnxruntime's Attention refuses")
     return past
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError, Place
-from ...ir.graph import GraphOp
+from ...ir.graph import MAX_RANKS, GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.sharding import Cut
 from ...ir.types import shape_of
-from ...ir.values import name_of
-from ...ir.verifier import MAX_RANKS
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division
@@ -64,13 +63,13 @@ class Hints:
         if how.groups:
             if graph.mesh.ranks != ranks:
                 raise self.error("groups names one group, but the mesh has several axes")
-            graph.set_attr("devices", how.groups)
+            graph.devices = tuple(how.groups)
 
     def annotate(self, graph: GraphOp, mesh_axis: str, session: Session) -> None:
         """Apply context-parallel hints. Tensor-parallel ones say nothing about tensors."""
         if self.data.parallelism != "CP":
             return
-        ranks, returned = graph.mesh.axes[mesh_axis], graph.terminator
+        ranks, returned = graph.axes[mesh_axis], graph.terminator
         inputs = {name_of(value): value for value in graph.block.args}
         values = {name_of(v): v for op in graph.ops for v in op.results} | inputs
         facts = GraphFacts(graph, mesh_axis)

@@ -7,8 +7,8 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import users
 from ...ir.op import Op
+from ...ir.query import users
 from ..analysis.graph_facts import GraphFacts
 
 _FARTHEST: Final = 16

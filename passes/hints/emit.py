@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import producer
+from ...ir.names import name_of
+from ...ir.query import producer
 from ...ir.types import shape_of, type_of
-from ...ir.values import name_of
 from ..analysis.graph_facts import GraphFacts
 from ..sharding.sequence import find_sequence, held_cuts
 from .attention import Core, find_core
@@ -15,7 +15,7 @@ from .file import AttentionLayerHint, DistCollective, FusedAttention, ShardHints
 
 def describe(facts: GraphFacts, *, fused: bool) -> ShardHints:
     """`fused` asks for TensorRT's multi-device Attention in place of gathers."""
-    groups = facts.graph.attr("devices", ())
+    groups = facts.graph.devices or ()
     how = DistCollective(len(groups), nb_rank=facts.ranks, groups=groups)
     if facts.mesh_axis == "tp":
         return ShardHints("TP", dist_collectives=how, k_seq_len_idx=0, v_seq_len_idx=0)

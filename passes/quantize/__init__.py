@@ -8,6 +8,7 @@ from typing import Literal
 
 from ...base.errors import MeshwrightError
 from ...base.quant_formats import FORMATS, Format
+from ...base.wording import counted
 from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Pass, Session
@@ -98,11 +99,7 @@ class Quantize(Pass):
             "bytes_after": after,
         }
         session.summaries.append(
-            f"quantize: {_count(len(chosen), 'weight')} to {self.format}, "
+            f"quantize: {counted(len(chosen), 'weight')} to {self.format}, "
             f"{before:,} bytes to {after:,} ({after / before:.0%})"
-            + (f"; {_count(rounded, 'activation')}" if rounded else "")
+            + (f"; {counted(rounded, 'activation')}" if rounded else "")
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -13,12 +13,12 @@ from ...base.dtypes import Array, DType
 from ...base.errors import MeshwrightError
 from ...base.quant_formats import Format
 from ...dialects.quant.build import dynamic_quantize, largest_magnitude, round_blocks
-from ...dialects.tensor.standard import weight_of
 from ...ir.builder import Builder
 from ...ir.edit import erase, remove_dead
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.names import name_of
+from ...ir.query import weight_of
 from ...ir.types import dtype_of
-from ...ir.values import name_of
 from ...rewrite.passes import Session
 from .selection import Use
 
@@ -33,7 +33,7 @@ def calibrate(
     graph: GraphOp, session: Session, uses: Sequence[Use], feeds: Sequence[Path]
 ) -> dict[SSAValue, Array]:
     """The largest magnitude of each activation, over all feeds and all ranks."""
-    if session.run_graph is None:
+    if session.evaluator is None:
         raise MeshwrightError("quantize: calibration runs the model, so it needs meshwright.api")
     measured: dict[SSAValue, Use] = {}
     for use in uses:
@@ -46,7 +46,7 @@ def calibrate(
     if not measured:
         return {}
     names = {value: f"calibration/{index}" for index, value in enumerate(measured)}
-    runs = session.run_graph(_probe(graph, names), feeds)
+    runs = session.evaluator(_probe(graph, names), feeds)
     ranges = {value: np.max([run[name] for run in runs]) for value, name in names.items()}
     for value, amax in ranges.items():
         if not np.isfinite(amax):

@@ -14,12 +14,13 @@ from ...base.errors import MeshwrightError
 from ...base.quant_formats import COMPUTE_TYPES
 from ...base.weights import Weight
 from ...base.weights.views import Take
-from ...dialects.tensor.standard import ConstantOp, producer, users
+from ...ir.core_ops import ConstantOp
 from ...ir.factors import Layout, Role, factors_in, factors_of
 from ...ir.graph import GraphOp, walk
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...ir.types import dtype_of, shape_of
-from ...ir.values import name_of
 from ...rewrite.passes import Session
 
 _CARRIERS: Final = ("Cast", "Identity", "Transpose", "Split", "Slice", "Gather", "GatherND")

@@ -13,10 +13,10 @@ from ...base.weights import Weight
 from ...base.weights.quantized import Extreme, Quantized, Scales
 from ...base.weights.views import Reshape, Take
 from ...dialects.quant.build import dequantize_to
-from ...dialects.tensor.standard import ConstantOp
 from ...ir.builder import Builder
+from ...ir.core_ops import ConstantOp
 from ...ir.edit import replace
-from ...ir.values import name_of
+from ...ir.names import name_of
 from .selection import Chosen
 
 

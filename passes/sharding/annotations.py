@@ -9,14 +9,14 @@ from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import ShardOp
-from ...dialects.tensor.standard import producer, users
 from ...ir.builder import Builder
 from ...ir.edit import redirect
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...ir.sharding import Cut, Sharding
 from ...ir.types import shape_of, type_of
-from ...ir.values import name_of
 from ..analysis.cuts import Cuts, balanced, can_gather
 
 

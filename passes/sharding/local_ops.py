@@ -14,11 +14,11 @@ from ...base.dtypes import DType
 from ...dialects.collective.ops import AllReduceOp
 from ...dialects.tensor.factors.contraction import reduced_axes
 from ...dialects.tensor.factors.slicing import FAR
-from ...dialects.tensor.standard import dims_of, ints_of
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.factors import Role, Sum, ranked, size_of
 from ...ir.op import Op
+from ...ir.query import dims_of, ints_of
 from ...ir.types import dtype_of, shape_of
 from ..analysis.cuts import Cuts
 from ..analysis.division import REWRITTEN_KINDS, Division

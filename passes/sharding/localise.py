@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
 
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
+from ...base.plan import Split
 from ...base.weights.views import Take
 from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
-from ...dialects.tensor.standard import ConstantOp
 from ...ir.builder import Builder
+from ...ir.core_ops import ConstantOp
 from ...ir.edit import replace
 from ...ir.factors import FactorMap
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.sharding import Sharding
-from ...ir.types import TensorType, dtype_of, set_type, tensor, type_of
-from ...ir.values import name_of
+from ...ir.types import TensorType, dtype_of, tensor, type_of
+from ...ir.xdsl_internals import set_type
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
 from ..analysis.graph_facts import GraphFacts
@@ -95,12 +96,12 @@ def _transfer(op: Op, x: SSAValue, held: Cuts, need: Cuts, mesh_axis: str) -> SS
 
 def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
     """Note the divided inputs and outputs on the graph, for the plan."""
-    split: dict[str, Any] = dict(graph.attr("split", {}))
+    split = dict(graph.split)
     returned = graph.terminator
     named = [(name_of(value) or "", value) for value in graph.block.args]
     for name, value in (*named, *zip(returned.names, returned.operands, strict=True)):
         for axis, cut in cuts_of(value):
-            split[name] = {"axis": axis, "over": mesh_axis, "ranges": cut.element_ranges()}
+            split[name] = Split(axis, mesh_axis, cut.element_ranges() or ())
     types = list(returned.types)
     for index, (declared, value) in enumerate(zip(types, returned.operands, strict=True)):
         kind = type_of(value)
@@ -108,4 +109,4 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
             fits = len(declared.shape or ()) == len(kind.shape or ())
             types[index] = _local(declared if fits else kind, kind.sharding)
     returned.set_attr("types", types)
-    graph.set_attr("split", split or None)
+    graph.split = split

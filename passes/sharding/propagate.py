@@ -15,18 +15,21 @@ from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import ShardOp
-from ...dialects.tensor.standard import ConstantOp, producer
 from ...ir.builder import Builder
+from ...ir.core_ops import ConstantOp
+from ...ir.declined import Declined
 from ...ir.edit import redirect, replace
 from ...ir.factors import Role
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.sharding import Sharding
-from ...ir.types import NONE, TensorType, set_type, shape_of, tensor, type_of
-from ...ir.values import name_of, set_name
+from ...ir.types import NONE, TensorType, shape_of, tensor, type_of
+from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
-from ..analysis.division import LOCAL_ROLES, BlockedError, Division, narrowed
+from ..analysis.division import LOCAL_ROLES, Division, narrowed
 from ..analysis.graph_facts import GraphFacts, elements
 from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
@@ -70,7 +73,7 @@ class _Propagation:
         self.axis, self.ranks = facts.mesh_axis, facts.ranks
         self.divisions: dict[Op, Division] = {}
         self.held: dict[SSAValue, Cuts] = {}
-        self.blocked: dict[Op, BlockedError] = {}
+        self.blocked: dict[Op, Declined] = {}
         self.annotations = {
             op: requested(op, self.ranks) for op in facts.ops if is_annotation(op, self.axis)
         }
@@ -93,7 +96,7 @@ class _Propagation:
             return self.annotations[op]
         if op is self.facts.graph.terminator and isinstance(op, ReturnOp):
             cuts = self.held.get(value, ()) if annotation_of(value, self.axis) else ()
-            free = op.names[index] not in self.facts.graph.attr("split", {})
+            free = op.names[index] not in self.facts.graph.split
             return cuts if self.policy.divide_interface and free and can_leave_divided(cuts) else ()
         return ()
 
@@ -125,7 +128,7 @@ class _Propagation:
         for index, value in inputs:
             try:
                 found = self.facts.push(op, index, self.held[value], self.policy.roles)
-            except BlockedError as error:
+            except Declined as error:
                 self.blocked.setdefault(op, error)
                 continue
             # A value cut on two axes cannot be gathered again, so only needs may create one.
@@ -164,9 +167,9 @@ class _Propagation:
                 continue
             try:
                 self.decide(self.facts.pull(op, wanted, LOCAL_ROLES))
-            except BlockedError:
+            except Declined:
                 continue  # The op runs whole, and each rank takes its part of the result.
-        taken = self.facts.graph.attr("split", {})
+        taken = self.facts.graph.split
         for value in self.facts.graph.block.args if self.policy.divide_interface else ():
             if name_of(value) not in taken and can_leave_divided(cuts := self.demand(value)):
                 self.store(value, cuts)

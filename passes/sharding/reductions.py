@@ -10,15 +10,16 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import symbols
 from ...dialects.collective.ops import AllReduceOp
-from ...dialects.tensor.standard import array_of, producer, users
 from ...ir.builder import Builder
 from ...ir.edit import erase, redirect, replace
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, graph_of
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
+from ...ir.query import array_of, producer, users
 from ...ir.sharding import Sharding
-from ...ir.types import dtype_of, set_type, tensor, type_of
-from ...ir.values import name_of, set_name
+from ...ir.types import dtype_of, tensor, type_of
+from ...ir.xdsl_internals import set_type
 from ..analysis.graph_facts import elements
 
 _LATENCY: Final = 1 << 12

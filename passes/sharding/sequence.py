@@ -9,12 +9,13 @@ from contextlib import suppress
 from xdsl.ir import OpResult, SSAValue
 
 from ...dialects.collective.ops import ShardOp
-from ...dialects.tensor.standard import producer
+from ...ir.declined import Declined
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.sharding import Cut
 from ...ir.types import shape_of
 from ..analysis.cuts import Cuts, can_gather
-from ..analysis.division import LOCAL_ROLES, BlockedError, Division
+from ..analysis.division import LOCAL_ROLES, Division
 from ..analysis.graph_facts import GraphFacts
 from .annotations import annotation_of, is_annotation, requested
 
@@ -89,7 +90,7 @@ class _Flood:
         # A mask or a table of positions follows the activations that it meets, and never leads.
         if op.inputs[index] not in facts.projected and not facts.projected.isdisjoint(op.operands):
             return
-        with suppress(BlockedError):
+        with suppress(Declined):
             division = facts.push(op, index, cuts, LOCAL_ROLES)
             by_keys = division.factors.is_matmul and op not in facts.weight_index
             if division.needs[0] or not by_keys:
@@ -127,7 +128,7 @@ class _Flood:
                         self.enter(user, index, cuts)
             if op is not None and self.is_free(op) and not _is_auxiliary(facts, op, value):
                 wanted = {i: cuts for i, result in enumerate(op.results) if result is value}
-                with suppress(BlockedError):
+                with suppress(Declined):
                     self.add(facts.pull(op, wanted, LOCAL_ROLES))
 
 

@@ -23,10 +23,6 @@ def weight_bytes(graph: GraphOp) -> list[int]:
     return [size // 8 for size in sizes if isinstance(size, int)]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> tuple[list[str], dict[str, Any]]:
     """The closing lines of a summary, and the same as data."""
     sizes = weight_bytes(graph)
@@ -38,7 +34,7 @@ def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> tuple[list[str]
         f"weights per rank: {high if low == high else f'{low} to {high}'} ({share})",
         f"collectives: {', '.join(f'{n} {kind}' for kind, n in sorted(counts.items())) or 'none'}",
     ]
-    divided = [name for name, how in graph.attr("split", {}).items() if how["over"] == mesh_axis]
+    divided = [name for name, how in graph.split.items() if how.over == mesh_axis]
     if divided:
         more = f" and {len(divided) - 2} more" if len(divided) > 2 else ""
         lines.append(f"inputs and outputs held in parts: {', '.join(divided[:2])}{more}")

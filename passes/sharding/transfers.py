@@ -12,7 +12,8 @@ from ...base.dtypes import DType
 from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.sharding import Cut, Ranges, runs
-from ...ir.types import dtype_of, set_type, shape_of, tensor
+from ...ir.types import dtype_of, shape_of, tensor
+from ...ir.xdsl_internals import set_type
 from ..analysis.cuts import align, is_even
 
 

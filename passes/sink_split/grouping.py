@@ -10,11 +10,11 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
 from ...dialects.tensor.stacking import stack, stored_source
-from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES, array_of, users, weight_of
 from ...ir.builder import Builder
+from ...ir.declined import Declined
+from ...ir.names import name_of
+from ...ir.query import SMALL_CONSTANT_BYTES, array_of, users, weight_of
 from ...ir.types import dtype_of, shape_of
-from ...ir.values import name_of
-from ...rewrite.rules import DeclineError
 from ...rewrite.rules.builtins import single_use
 from ...rewrite.rules.operators import equal
 from .rule_set import RULES
@@ -50,14 +50,14 @@ def feeds_grouped_matmul(value: SSAValue) -> bool:
 @RULES.builder
 def stacked(builder: Builder, *values: SSAValue) -> SSAValue:
     if len({value.type for value in values}) != 1 or None in (shape_of(values[0]) or (None,)):
-        raise DeclineError("the weights are not known to have one shape")
+        raise Declined("the weights are not known to have one shape")
     for value in values:
         source = stored_source(value)
         weight = weight_of(source)
         is_large = weight is not None and weight.nbytes > SMALL_CONSTANT_BYTES
         if is_large and not (single_use(source) and single_use(value)):
             name = name_of(source) or "a weight"
-            raise DeclineError(f"{name} has other users, so a stack would store it twice")
+            raise Declined(f"{name} has other users, so a stack would store it twice")
     return stack(builder, values)
 
 
@@ -69,9 +69,9 @@ def stacked_vectors(builder: Builder, *values: SSAValue | None) -> SSAValue | No
         return None
     shape = shape_of(present[0])
     if len(present) != len(values) or len({value.type for value in present}) != 1:
-        raise DeclineError("the biases or zero points differ in shape")
+        raise Declined("the biases or zero points differ in shape")
     if shape is None or None in shape or any(size != 1 for size in shape[:-1]):
-        raise DeclineError("a bias or zero point is not known to be a vector")
+        raise Declined("a bias or zero point is not known to be a vector")
     return stack(builder, present, shape[-1:] or (1,))
 
 
@@ -88,11 +88,11 @@ def grouped_gemm(
 ) -> SSAValue:
     present = [bias for bias in biases if bias is not None]
     if alpha != 1 or (present and beta != 1):
-        raise DeclineError("the Gemm ops scale by alpha or beta")
+        raise Declined("the Gemm ops scale by alpha or beta")
     columns = (shape_of(weights[0]) or ())[0 if transposed else 1]
     vectors = all(shape_of(bias) in ((columns,), (1, columns)) for bias in present)
     if len(present) not in (0, len(biases)) or not vectors:
-        raise DeclineError("the Gemm ops do not all add one vector to every row")
+        raise Declined("the Gemm ops do not all add one vector to every row")
     if all_equal(*weights):
         y = builder.op("Gemm", x, weights[0], transB=transposed or None)
     else:
@@ -110,9 +110,9 @@ def per_row(builder: Builder, sizes: Sequence[Dim], *values: SSAValue | None) ->
         return None
     arrays = [array for array in map(array_of, values) if array is not None and array.size == 1]
     if len(arrays) != len(values) or len({array.dtype for array in arrays}) != 1:
-        raise DeclineError("the scales and zero points are not all constants of one type")
+        raise Declined("the scales and zero points are not all constants of one type")
     if not all(isinstance(size, int) for size in sizes):
-        raise DeclineError("the groups have scales of their own, and sizes that are not fixed")
+        raise Declined("the groups have scales of their own, and sizes that are not fixed")
     items = np.concatenate([array.reshape(1) for array in arrays])
     dtype = dtype_of(cast("SSAValue", values[0]))
     return builder.constant(np.repeat(items, cast("Sequence[int]", sizes)), dtype)

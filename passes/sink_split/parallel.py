@@ -14,8 +14,8 @@ from xdsl.ir import SSAValue
 from ...base import dims
 from ...base.dims import Dim
 from ...base.errors import MeshwrightError
-from ...dialects.tensor.standard import producer, weight_of
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.factors import (
     Axis,
     Factor,
@@ -28,9 +28,9 @@ from ...ir.factors import (
     size_of,
 )
 from ...ir.op import Op
+from ...ir.query import producer, weight_of
 from ...ir.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
-from ...ir.verifier import conflict
-from ...rewrite.rules import DeclineError
+from ...ir.validation import conflict
 from .pieces import axis_from_front, can_split, has_known_sizes, index_of, joined, sizes
 from .rule_set import RULES
 from .siblings import Group
@@ -46,14 +46,14 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
     columns = list(zip(*group.inputs, strict=True))
     divided = {i: column for i, column in enumerate(columns) if _is_divided(group, column)}
     inputs = [joined(builder, divided[i]) if i in divided else c[0] for i, c in enumerate(columns)]
+    types = _shaped_types(group) if kind in _SHAPED else len(group.members[0].results)
     try:
-        types = _shaped_types(group) if kind in _SHAPED else len(group.members[0].results)
         whole = builder.create(kind, inputs, group.members[0].attrs, types)
         factors = factors_of(whole)
     except MeshwrightError:
-        raise DeclineError(f"the other operands of {kind} fit a piece, but not the whole") from None
+        raise Declined(f"the other operands of {kind} fit a piece, but not the whole") from None
     if factors is None:
-        raise DeclineError(f"the op table does not say how {kind} divides")
+        raise Declined(f"the op table does not say how {kind} divides")
     factor, counts = _split_factor(group, whole, factors, divided)
     found: list[SSAValue] = []
     for index, result in enumerate(whole.results):
@@ -63,9 +63,9 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
             found += olds
             continue
         if (place := _locate(layout, factor)) is None:
-            raise DeclineError(f"a result of {kind} is not divided as its operand is")
+            raise Declined(f"a result of {kind} is not divided as its operand is")
         if not can_split(olds):
-            raise DeclineError(f"ONNX cannot split {dtype_of(result)}")
+            raise Declined(f"ONNX cannot split {dtype_of(result)}")
         found += _cut(builder, group, result, olds, place, counts)
     return found
 
@@ -77,11 +77,11 @@ def _is_divided(group: Group, column: Sequence[SSAValue | None]) -> bool:
     kind, splits = group.members[0].kind, {producer(value, "Split") for value in column}
     if len(splits) != 1 or None in splits:
         if kind in ("MatMul", "Gemm", "MatMulInteger") and not has_known_sizes(group.split):
-            raise DeclineError("its sizes are known only at run time, and grouping needs them")
-        raise DeclineError(f"the other operands of {kind} differ from piece to piece")
+            raise Declined("its sizes are known only at run time, and grouping needs them")
+        raise Declined(f"the other operands of {kind} differ from piece to piece")
     order = [index_of(cast("SSAValue", value)) for value in column]
     if order != sorted(set(order)):
-        raise DeclineError(f"the operands of {kind} are pieces that do not correspond")
+        raise Declined(f"the operands of {kind} are pieces that do not correspond")
     return True
 
 
@@ -109,22 +109,22 @@ def _split_factor(
         axis = axis_from_front(split)
         own = None if layout is None or axis is None else _outermost(layout[axis])
         if own is None or own.role is not Role.PARALLEL or axis is None:
-            raise DeclineError(f"{whole.kind} needs the whole of axis {axis}")
+            raise Declined(f"{whole.kind} needs the whole of axis {axis}")
         factor, place = factor or own, _locate(layout, own)
         if place is None or own is not factor or split.input(1) is not group.split.input(1):
-            raise DeclineError(f"the operands of {whole.kind} are split along different axes")
+            raise Declined(f"the operands of {whole.kind} are split along different axes")
         own_counts = _counts(whole.kind, split, pieces, *place)
         if position and own_counts != counts:
-            raise DeclineError(f"the operands of {whole.kind} are split into different sizes")
+            raise Declined(f"the operands of {whole.kind} are split into different sizes")
         counts = own_counts
     if factor is None:
-        raise DeclineError(f"{whole.kind} reads the same piece each time")
+        raise Declined(f"{whole.kind} reads the same piece each time")
     for index, value in enumerate(whole.inputs):
         axes = () if value is None or index in divided else layouts[index] or ()
         if any(factor in factors_in(axis) for axis in axes):
-            raise DeclineError(f"an operand of {whole.kind} spans the split axis of each piece")
+            raise Declined(f"an operand of {whole.kind} spans the split axis of each piece")
     if any(factor in factors_in(axis) for axis in factors.counts.values()):
-        raise DeclineError(f"an attribute of {whole.kind} counts along the split axis")
+        raise Declined(f"an attribute of {whole.kind} counts along the split axis")
     return factor, counts
 
 
@@ -133,11 +133,11 @@ def _counts(
 ) -> list[Dim] | None:
     if not has_known_sizes(split):
         if inner != 1 or split.input(1) is None:
-            raise DeclineError(f"the sizes of the pieces are unknown, and {kind} needs them")
+            raise Declined(f"the sizes of the pieces are unknown, and {kind} needs them")
         return None
     counts = [dims.exact_div(size, inner) for size in sizes(pieces, axis) or ()]
     if not counts or None in counts:
-        raise DeclineError(f"the pieces would cut the blocks of {inner} that {kind} works on")
+        raise Declined(f"the pieces would cut the blocks of {inner} that {kind} works on")
     return cast("list[Dim]", counts)
 
 
@@ -151,7 +151,7 @@ def _cut(
 ) -> Sequence[SSAValue]:
     axis, inner = place
     if any(old.type == NONE for old in olds) or (counts is None and inner != 1):
-        raise DeclineError(f"the results of {group.members[0].kind} differ from piece to piece")
+        raise Declined(f"the results of {group.members[0].kind} differ from piece to piece")
     if counts is None:
         inputs, types = [result, group.split.input(1)], list(map(value_type, olds))
         return builder.create("Split", inputs, {"axis": axis}, types).results
@@ -160,7 +160,7 @@ def _cut(
         # The members of a shaped op agree in kind and attributes, but their types may not.
         shaped = group.members[0].kind in _SHAPED
         if conflict(value_type(old), value_type(new)) or (shaped and old.type != new.type):
-            raise DeclineError(f"the results of {group.members[0].kind} differ from piece to piece")
+            raise Declined(f"the results of {group.members[0].kind} differ from piece to piece")
     return news
 
 
@@ -169,7 +169,7 @@ def _shaped_types(group: Group) -> list[ValueType]:
     axis = cast("int", axis_from_front(group.split))
     lengths = sizes(group.pieces, axis) if has_known_sizes(group.split) else None
     if lengths is None or len(group.members[0].operands) != 1:
-        raise DeclineError(f"the shape that {group.members[0].kind} gives is not proven")
+        raise Declined(f"the shape that {group.members[0].kind} gives is not proven")
     # A piece of size 0 or 1 does not show where its axis goes.
     member = group.members[max(range(len(lengths)), key=lambda i: lengths[i] not in (0, 1))]
     factors = factors_of(member)
@@ -182,9 +182,9 @@ def _shaped_types(group: Group) -> list[ValueType]:
         if not own and shape[axis : axis + 1] == [1]:
             axes = [axis]
         if len(own) > 1 or len(axes) != 1:
-            raise DeclineError(f"{member.kind} does not keep the split axis as it is")
+            raise Declined(f"{member.kind} does not keep the split axis as it is")
         shape[axes[0]] = sum(lengths)
         types.append(tensor(dtype_of(result), shape))
     if len(types) != len(member.results):
-        raise DeclineError(f"the op table does not say how {member.kind} divides")
+        raise Declined(f"the op table does not say how {member.kind} divides")
     return types

@@ -8,9 +8,9 @@ from typing import cast
 from xdsl.ir import OpResult, SSAValue
 
 from ...base.dims import Dim
-from ...dialects.tensor.standard import producer, users
 from ...ir.builder import Builder
 from ...ir.op import Op
+from ...ir.query import producer, users
 from ...ir.types import dtype_of
 from ...rewrite.rules.attributes import axis_rank
 from ...rewrite.rules.builtins import dim

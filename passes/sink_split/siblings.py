@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final, cast
+from typing import cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import producer, users, weight_of
-from ...ir.edit import is_repeatable
+from ...dialects.collective.ops import AllReduceOp
 from ...ir.op import Op
+from ...ir.query import producer, users, weight_of
+from ...ir.traits import Unary, is_repeatable
 from ...rewrite.rules.patterns import COMMUTATIVE
-from ...rewrite.rules.scope import OP_CLASSES
 from .pieces import axis_from_front
 from .rule_set import RULES
-
-_OWN_RULES: Final = {*(OP_CLASSES["Unary"] or ()), "collective.all_reduce"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,8 @@ def _identity(value: SSAValue | None) -> Hashable:
 def _candidates(piece: SSAValue) -> Iterator[tuple[Op, list[SSAValue | None]]]:
     for op in users(piece):
         local = op.parent is piece.owner.parent
-        if local and op.kind not in _OWN_RULES and is_repeatable(op):
+        has_own_rule = op.has_trait(Unary) or isinstance(op, AllReduceOp)
+        if local and not has_own_rule and is_repeatable(op):
             inputs = op.inputs
             swap = op.kind in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not piece
             yield op, inputs[::-1] if swap else inputs

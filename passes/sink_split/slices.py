@@ -9,9 +9,9 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, is_nonnegative
 from ...dialects.tensor.factors.slicing import slice_spans
-from ...dialects.tensor.standard import producer, users, weight_of
 from ...ir.builder import Builder
 from ...ir.op import Op
+from ...ir.query import producer, users, weight_of
 from ...ir.types import shape_of
 from .rule_set import RULES
 

@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
 from ...dialects.tensor.stacking import stored_source
-from ...dialects.tensor.standard import users, weight_of
 from ...ir.builder import Builder
+from ...ir.query import users, weight_of
 from ...ir.types import shape_of
 from ...rewrite.rules.builtins import dim, scalar
 from .pieces import axis_from_front

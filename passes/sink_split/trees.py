@@ -9,9 +9,9 @@ from typing import TypeAlias, cast
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
-from ...dialects.tensor.standard import producer
 from ...ir.builder import Builder
 from ...ir.op import Op
+from ...ir.query import producer
 from .pieces import axis_from_front, follows, has_known_sizes, is_whole, joined, sizes
 from .rule_set import RULES
 

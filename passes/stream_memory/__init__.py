@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from dataclasses import dataclass
 from typing import Final, Literal
 
 from ...base.amounts import parse_bytes
 from ...base.errors import MeshwrightError
-from ...ir.graph import GraphOp
-from ...ir.verifier import MAX_RANKS
+from ...base.wording import did_you_mean
+from ...ir.graph import MAX_RANKS, GraphOp
 from ...rewrite.passes import Pass, Session
 from .fitting import DEFAULT_LENGTH, default_sizes, fit, input_symbols
 from .locations import Location, Placement, Setting, parse_overrides
@@ -110,7 +109,7 @@ class StreamMemory(Pass):
     def run(self, graph: GraphOp, session: Session) -> None:
         if any(op.name == "memory.buffer" for op in graph.ops):
             raise graph.error("it has a memory schedule already; start from the model without one")
-        settings = self._settings(graph.attr("accumulation", 1) > 1)
+        settings = self._settings(graph.accumulation > 1)
         given = self._check_shapes(graph)
         work = graph.clone()  # A refusal leaves the caller's graph as it was.
         self._add_replicas(work, settings, session)
@@ -131,13 +130,12 @@ class StreamMemory(Pass):
     def _check_shapes(self, graph: GraphOp) -> dict[str, int]:
         given, known = self._given_shapes(), input_symbols(graph)
         for name in given.keys() - set(known):
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known) or 'none'}"
-            raise MeshwrightError(f'{self.name}: no input has a size named "{name}"; {hint}')
+            hint = did_you_mean(name, known, f"; it has {', '.join(known) or 'none'}")
+            raise MeshwrightError(f'{self.name}: no input has a size named "{name}"{hint}')
         return given
 
     def _add_replicas(self, graph: GraphOp, settings: Settings, session: Session) -> None:
-        axes, placement = graph.mesh.axes, settings.placement
+        axes, placement = graph.axes, settings.placement
         located = [*placement.classes.values(), Setting().updated(placement.overrides.values())]
         shards = any(setting.location.sharded for setting in located)
         replicas = self.replicas or (session.ranks if shards and not axes else None)

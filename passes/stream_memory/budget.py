@@ -9,10 +9,11 @@ from itertools import pairwise
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.memory import CONTEXTS, Slot, reads
-from ...dialects.tensor.standard import producer
+from ...base.plan import CONTEXTS
+from ...dialects.memory import Slot
 from ...ir.graph import GraphOp
 from ...ir.op import Op
+from ...ir.query import producer
 from ..analysis.footprint import Sizes, measure
 from .phases import Timeline, is_placed
 from .requests import Request
@@ -39,7 +40,7 @@ def divide(
 ) -> Timeline:
     """Consecutive phases in main, and parts of accumulate, each as long as the limits allow."""
     ops = [op for op in graph.ops if is_placed(op)]
-    last_read = {value: op for op in graph.ops for value in reads(op)}
+    last_read = {value: op for op in graph.ops for value in op.reads()}
     timeline = Timeline([], {})
     for context in CONTEXTS:
         members = [op for op in ops if requests[op].context == context]
@@ -66,7 +67,7 @@ def _runs(
     loaded = fed = alive = most = 0
 
     def arrivals(op: Op) -> tuple[int, int]:
-        new = set(reads(op)) - present
+        new = set(op.reads()) - present
         computed = (v for v in new - streamed if (p := producer(v)) and is_placed(p))
         return sum(map(sizes, new & streamed)), sum(map(sizes, computed))
 
@@ -83,10 +84,10 @@ def _runs(
         runs[-1].append(op)
         loaded, fed, alive = loaded + weights, fed + others, alive + made
         most = max(most, alive)
-        present.update(reads(op), op.results)
+        present.update(op.reads(), op.results)
         if op.name != "memory.update":
             own.update(op.results)
-        alive -= sum(sizes(v) for v in set(reads(op)) & own if last_read[v] is op)
+        alive -= sum(sizes(v) for v in set(op.reads()) & own if last_read[v] is op)
     return runs
 
 

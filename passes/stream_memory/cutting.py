@@ -17,9 +17,9 @@ from ...base.dims import Dim, PerRank, exact_div, symbols
 from ...base.dtypes import DType
 from ...base.weights.views import Take
 from ...dialects.collective.ops import MeshOp
-from ...dialects.tensor.standard import ConstantOp, producer
 from ...ir.builder import Builder
-from ...ir.edit import is_repeatable, remove_dead, replace
+from ...ir.core_ops import ConstantOp
+from ...ir.edit import remove_dead, replace
 from ...ir.factors import (
     Axis,
     Factor,
@@ -33,10 +33,11 @@ from ...ir.factors import (
     ranked,
 )
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.signature import SHAPE_OPERANDS
+from ...ir.query import producer
+from ...ir.traits import ShapeInType, is_repeatable
 from ...ir.types import TensorType, dtype_of, shape_of, tensor
-from ...ir.values import name_of
 from ..analysis.footprint import Sizes
 from .requests import merge_weights
 from .views import find_views
@@ -149,7 +150,7 @@ class _Cutter:
         option.units = math.gcd(option.units, _common_divisor(factor.size))
         places = [_axis_with(layout, factor) for layout in factors.results[: len(op.results)]]
         is_lost = factor.role is Role.PARALLEL and (None in places or len(places) < len(op.results))
-        if is_lost or len(op.operands) > SHAPE_OPERANDS.get(op.kind, len(op.operands)):
+        if is_lost or ((shape := op.get_trait(ShapeInType)) and len(op.operands) > shape.index):
             raise _CannotCut
         for value, layout in zip(op.inputs, factors.operands, strict=False):
             if value is None or (axis := _axis_with(layout, factor)) is None:

@@ -10,12 +10,13 @@ from typing import Final, NamedTuple
 from ...base.amounts import format_bytes
 from ...base.dims import as_symbol, symbols
 from ...base.errors import MeshwrightError
-from ...dialects.memory import Slot, reads
-from ...dialects.tensor.standard import producer
+from ...dialects.memory import Slot
 from ...ir.graph import GraphOp
+from ...ir.query import producer
 from ...ir.types import shape_of
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes, measure
+from ..decompose_contrib import decompose_contrib
 from .budget import Limits
 from .phases import is_placed
 from .scheduling import Scheduler, Settings, Strategy
@@ -62,7 +63,7 @@ class _Demand:
         stored.update(value for op in find_views(graph) for value in op.results)
         footprint = measure(graph, dict.fromkeys(graph.ops, Slot()), sizes)
         weights = [sizes(tensor.value) for tensor in tensors]
-        touched = ({*reads(op), *op.results} - stored for op in graph.ops if is_placed(op))
+        touched = ({*op.reads(), *op.results} - stored for op in graph.ops if is_placed(op))
         return _Demand(
             sizes,
             sum(weights),
@@ -164,10 +165,10 @@ def _has_phases(graph: GraphOp, settings: Settings) -> bool:
 def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:
     """The graph, and then the same in standard ops, which the op table knows how to cut."""
     yield graph
-    if session.decompose and any(op.kind.startswith("com.microsoft::") for op in graph.ops):
+    if any(op.kind.startswith("com.microsoft::") for op in graph.ops):
         plain = graph.clone()
         try:
-            session.decompose(plain)
+            decompose_contrib(plain)
         except MeshwrightError:
             return
         yield plain
@@ -205,7 +206,7 @@ def _refusal(budget: int, need: int, scheduler: Scheduler, has_phases: bool) -> 
     assert allocator is not None
     slot = timeline.slots[int(allocator.held.argmax())]
     ops = [op for op, found in timeline.of.items() if found == slot]
-    culprit = max(ops, key=lambda op: sum(map(sizes, {*reads(op), *op.results})), default=None)
+    culprit = max(ops, key=lambda op: sum(map(sizes, {*op.reads(), *op.results})), default=None)
     who = f"{slot}" if has_phases or culprit is None else culprit.label
     shapes = ", ".join(f"{name}={size}" for name, size in sizes.known.items())
     return MeshwrightError(

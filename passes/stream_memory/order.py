@@ -10,12 +10,11 @@ from typing import Any, Final
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
-from ...dialects.memory import reads
-from ...dialects.tensor.standard import producer
 from ...ir.edit import symbol_sources, used_symbols
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.types import shape_of
 from .views import readers
 
@@ -106,7 +105,7 @@ def predecessors(graph: GraphOp) -> dict[Op, list[Op]]:
     sized = {name: producer(value) for name, (value, _) in symbol_sources(graph).items()}
     sized = {name: op for name, op in sized.items() if op is not None}
     for op in ops:
-        before = [*map(producer, reads(op)), *(map(sized.get, used_symbols(op)) if sized else ())]
+        before = [*map(producer, op.reads()), *(map(sized.get, used_symbols(op)) if sized else ())]
         for old in _overwritten(op):
             for reader in readers(old):
                 before.append(reader)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 
-from ...dialects.memory import Slot, reads
-from ...dialects.tensor.standard import ConstantOp, producer
+from ...dialects.memory import Slot
 from ...ir.builder import Builder
-from ...ir.edit import is_repeatable
+from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.op import Op
+from ...ir.query import producer
+from ...ir.traits import is_repeatable
 from ..analysis.footprint import Sizes, exchanges
 from .order import arrange, predecessors
 from .requests import Request
@@ -95,7 +96,7 @@ class _Phases:
 
     def forward(self, ops: list[Op], count: int, sizes: Sizes) -> None:
         """Start a phase before the op that would take the running cost past an equal share."""
-        costs = [sum(sizes(v) for v in set(reads(op)) if _is_stored(v)) for op in ops]
+        costs = [sum(sizes(v) for v in set(op.reads()) if _is_stored(v)) for op in ops]
         target, phase, running = sum(costs) / count, 0, 0
         for op, cost in zip(ops, costs, strict=True):
             if running and running + cost > target and phase < count - 1:
@@ -110,11 +111,11 @@ class _Phases:
         """
         mirrors: dict[SSAValue, int] = {}
         for op, phase in self.of.items():
-            for value in (*reads(op), *op.results):
+            for value in (*op.reads(), *op.results):
                 mirrors[value] = min(mirrors.get(value, 2 * count), 2 * count - 2 - phase)
         floating: dict[Op, None] = {}
         for op in ops:
-            wishes = [mirrors[v] for v in reads(op) if v in mirrors and not _is_small(v)]
+            wishes = [mirrors[v] for v in op.reads() if v in mirrors and not _is_small(v)]
             self.settle(op, max([count - 1, *wishes]))
             if op in self.views and wishes:
                 mirrors.update(dict.fromkeys(op.results, max(wishes)))

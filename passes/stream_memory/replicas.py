@@ -19,8 +19,9 @@ from ...base.weights.views import Concat, Fill, Reshape, Take
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.graph import GraphOp
-from ...ir.types import TensorType, set_type, tensor, type_of
-from ...ir.values import name_of, set_name
+from ...ir.names import name_of, set_name
+from ...ir.types import TensorType, tensor, type_of
+from ...ir.xdsl_internals import set_type
 from .tensors import Tensor
 
 
@@ -40,7 +41,7 @@ def shard_tensors(graph: GraphOp, tensors: Sequence[Tensor], over: str) -> None:
     for item in tensors:
         if item.location.sharded is not None and item.op.attr("sharded") is None:
             try:
-                groups = Groups.parse(item.location.sharded, graph.mesh.axes[over])
+                groups = Groups.parse(item.location.sharded, graph.axes[over])
             except MeshwrightError as error:
                 raise item.op.error(f"cannot shard {item.name}: {error.message}") from None
             _check_domains(item, groups, over)

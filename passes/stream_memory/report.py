@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ...base.amounts import format_bytes
 from ...dialects.memory import Slot, slot_of_ops
-from ...dialects.tensor.standard import producer
+from ...ir.query import producer
 from ..analysis.footprint import bytes_moved, measure
 from .scheduling import Scheduler
 from .tensors import Tensor
@@ -47,7 +47,7 @@ def collect_facts(scheduler: Scheduler) -> dict[str, Any]:
         "activations": max(all_held - part for all_held, part in zip(total, weights, strict=True)),
         "weights": weight_bytes,
         "resident": sum(sizes(t.value) for t in persistent if _is_resident(t, scheduler)),
-        "moved": bytes_moved(slots, sizes, graph.attr("accumulation", 1)),
+        "moved": bytes_moved(slots, sizes, graph.accumulation),
         "lower_bound": None if budget is None else max(weight_bytes - budget, 0),
         "phases": sum(slot.context == "main" and slot.phase != -1 for slot in timeline),
         "shapes": dict(sizes.known),

@@ -10,12 +10,13 @@ from xdsl.ir import SSAValue
 from ...base.errors import MeshwrightError
 from ...base.weights import Weight
 from ...dialects.memory.slots import MARKERS, opened_by
-from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES, ConstantOp, producer
 from ...ir.builder import Builder
+from ...ir.core_ops import ConstantOp
 from ...ir.edit import erase, remove_dead, replace
 from ...ir.graph import GraphOp, walk
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
-from ...ir.values import name_of, set_name
+from ...ir.query import SMALL_CONSTANT_BYTES, producer
 from ...rewrite.passes import Session
 from .locations import Setting
 from .tensors import is_weight

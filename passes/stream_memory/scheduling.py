@@ -98,7 +98,7 @@ class Scheduler:
         return self.allocator.peak
 
     def _locate(self, tensors: list[Tensor]) -> list[Tensor]:
-        replicas = self.graph.mesh.axes.get(self.settings.over, 1)
+        replicas = self.graph.axes.get(self.settings.over, 1)
         placement, annotated = self.settings.placement, self.annotations.locations
         for tensor in tensors:
             locate(tensor, placement, annotated, self.sizes, replicas, self.session)

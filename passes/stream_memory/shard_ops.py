@@ -14,13 +14,14 @@ from ...base.dims import ceil_div, per_rank
 from ...base.groups import Groups
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import slot_of_ops
-from ...dialects.tensor.standard import producer, users
 from ...ir.builder import Builder
 from ...ir.edit import erase, replace
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
-from ...ir.types import TensorType, dtype_of, set_type, shape_of, tensor, type_of
+from ...ir.query import producer, users
+from ...ir.types import TensorType, dtype_of, shape_of, tensor, type_of
+from ...ir.xdsl_internals import set_type
 from .shard_plan import ShardPlan, elements, is_norm
 
 

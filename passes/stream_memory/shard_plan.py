@@ -14,14 +14,14 @@ from xdsl.ir import SSAValue
 from ...base.dims import product
 from ...base.groups import Groups
 from ...dialects.collective.ops import MeshOp
-from ...dialects.memory import reads, tensor_name
-from ...dialects.tensor.standard import producer
-from ...ir.edit import RANDOM_OPS
+from ...dialects.memory import tensor_name
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import producer
+from ...ir.traits import Random
 from ...ir.types import dtype_of, shape_of, type_of
-from ...ir.values import name_of
 
 MEAN_AND_LENGTH: Final = ("ReduceMean", "ReduceL2")
 _UNIFYING: Final = ("collective.all_reduce", "collective.all_gather", "collective.broadcast")
@@ -41,7 +41,7 @@ def declared_inputs(op: Op) -> list[SSAValue] | None:
     if len(op.results) != 1 or elements(op.results[0]) < 2 or isinstance(op, MeshOp):
         return None
     is_integer_division = op.kind in ("Div", "Mod") and not dtype_of(op.results[0]).is_float
-    if op.kind in RANDOM_OPS or is_integer_division:  # Padding would divide by zero.
+    if op.has_trait(Random) or is_integer_division:  # Padding would divide by zero.
         return None
     if (factors := factors_of(op)) is None or (result := factors.results[0]) is None:
         return None
@@ -99,7 +99,7 @@ class ShardPlan:
     def grouping(self, variable: Op, key: str = "sharded") -> Groups | None:
         if variable.attr("over") != self.over or variable.attr(key) is None:
             return None
-        return Groups.parse(variable.attr(key), self.graph.mesh.axes[self.over])
+        return Groups.parse(variable.attr(key), self.graph.axes[self.over])
 
     def shard_of(self, value: SSAValue, groups: Groups) -> SSAValue | None:
         """The variable's shard that `value` is gathered from."""
@@ -139,8 +139,8 @@ class _Planner:
 
     def _varying(self) -> set[SSAValue]:
         """The values that are known to differ within a group."""
-        plan, split = self.plan, self.plan.graph.attr("split", {})
-        divided = {name for name, entry in split.items() if entry.get("over") == plan.over}
+        plan, split = self.plan, self.plan.graph.split
+        divided = {name for name, entry in split.items() if entry.over == plan.over}
         found: set[SSAValue] = {v for v in plan.graph.block.args if name_of(v) in divided}
         for op in self.ops:
             if op.name == "memory.variable":
@@ -153,7 +153,7 @@ class _Planner:
             else:
                 is_part = op.name.startswith("collective.") and op.name not in _UNIFYING
                 differs = is_part and op.attr("over") == plan.over
-                differs |= op.kind in RANDOM_OPS or not found.isdisjoint(reads(op))
+                differs |= op.has_trait(Random) or not found.isdisjoint(op.reads())
             if differs and self.groups.size > 1:
                 found.update(op.results)
         return found

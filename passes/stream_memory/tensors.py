@@ -10,11 +10,12 @@ from xdsl.ir import SSAValue, Use
 
 from ...base.dtypes import DType
 from ...dialects.memory import tensor_name
-from ...dialects.tensor.standard import SMALL_CONSTANT_BYTES, ConstantOp, producer, users
+from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import SMALL_CONSTANT_BYTES, producer, users
 from ...ir.types import dtype_of, shape_of, type_of
-from ...ir.values import name_of
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes
 from .locations import Candidate, Location, Placement

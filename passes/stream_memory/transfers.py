@@ -9,13 +9,14 @@ from typing import Final, cast
 from xdsl.ir import SSAValue
 
 from ...dialects.memory import Slot, remote
-from ...dialects.tensor.standard import create_op, producer
 from ...ir.builder import Builder
 from ...ir.edit import erase
 from ...ir.graph import GraphOp
+from ...ir.lookup import create_op
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
+from ...ir.query import producer
 from ...ir.types import ValueType, type_of
-from ...ir.values import name_of, set_name
 from ..analysis.footprint import exchanges
 from .order import Work, arrange, optimizer_ops, predecessors, priority_table, respace, sort_ops
 from .phases import Timeline

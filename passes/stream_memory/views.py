@@ -10,14 +10,16 @@ from collections.abc import Callable, Iterable, Mapping
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
-from ...dialects.memory import Slot, reads
-from ...dialects.tensor.standard import ConstantOp, producer
-from ...ir.edit import erase, is_repeatable, replace
+from ...dialects.memory import Slot
+from ...ir.core_ops import ConstantOp
+from ...ir.edit import erase, replace
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
+from ...ir.query import producer
+from ...ir.traits import is_repeatable
 from ...ir.types import dtype_of
-from ...ir.values import name_of, set_name
 from .tensors import is_weight, top_level
 
 _LONGEST_CHAIN = 8
@@ -67,7 +69,7 @@ def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> l
     """
     made: list[tuple[Op, Op]] = []
     assert reader.parent is not None
-    pending = [op for op in _producers(reads(reader)) if wanted(op)][::-1]
+    pending = [op for op in _producers(reader.reads()) if wanted(op)][::-1]
     while pending:
         op = pending[-1]
         missing = [p for p in _producers(op.operands) if p not in copies and wanted(p)]

@@ -9,12 +9,14 @@ from typing import Final, Literal, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import ConstantOp, users
+from ...ir.core_ops import ConstantOp
+from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.op import Op
+from ...ir.query import users
 from ...ir.sharding import Sharding
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
-from ..analysis.division import ANY_ROLE, LOCAL_ROLES, BlockedError, Division, narrowed
+from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division, narrowed
 from ..analysis.graph_facts import GraphFacts, elements
 from ..sharding.annotations import (
     annotate,
@@ -31,7 +33,7 @@ _LONGEST_BRANCH: Final = 12
 """How many ops may lie between a divided value and the statistic that is taken of it."""
 
 
-class RefusedError(BlockedError):
+class RefusedError(Declined):
     """The trial fails outright: it goes against an annotation, or a weight cannot be cut so."""
 
 
@@ -48,7 +50,7 @@ class Region:
     outputs: dict[int, Cuts] = field(default_factory=dict[int, Cuts])
     refined: dict[Op, Cuts] = field(default_factory=dict[Op, Cuts])
     """The exact parts for annotations that name only an axis."""
-    stops: list[BlockedError] = field(default_factory=list[BlockedError])
+    stops: list[Declined] = field(default_factory=list[Declined])
     """Where the division ends early: what lies before runs whole, and ranks take their parts."""
 
     @property
@@ -105,7 +107,7 @@ class Trial:
                 self.visit(op)
             except RefusedError:
                 raise
-            except BlockedError as error:
+            except Declined as error:
                 self.region.stops.append(error)
         return self.region
 
@@ -133,7 +135,7 @@ class Trial:
                 [need, self.region.refined.get(annotation, need)]
             )
         elif not (cuts := requested(annotation, self.facts.ranks)) or not contains(cuts, need):
-            raise RefusedError(annotation, f"asks for {describe(annotation)}", final=not cuts)
+            raise RefusedError(f"asks for {describe(annotation)}", annotation, final=not cuts)
 
     def check_weight(self, value: SSAValue, need: Cuts, *, essential: bool) -> None:
         """Follow a need back to the stored constants, through transposes, dequantization..."""
@@ -145,9 +147,9 @@ class Trial:
         wanted = {index: need for index, result in enumerate(op.results) if result is value}
         try:
             division = self.facts.pull(op, wanted, LOCAL_ROLES)
-        except BlockedError as error:
+        except Declined as error:
             if essential:
-                raise RefusedError(op, error.reason, final=error.final) from None
+                raise RefusedError(error.reason, op, final=error.final) from None
             return
         for operand, cuts in zip(op.inputs, division.needs, strict=True):
             if operand is not None and cuts:
@@ -155,7 +157,7 @@ class Trial:
 
     def visit(self, op: Op) -> None:
         if op in self.taken:
-            raise BlockedError(op, "is already divided in another way", final=True)
+            raise Declined("is already divided in another way", op, final=True)
         side = _Side()
         needs = {i: self.demand(op, result, side) for i, result in enumerate(op.results)}
         wanted = {index: need for index, need in needs.items() if need is not None}
@@ -167,7 +169,7 @@ class Trial:
             given.update(zip(each.op.results, each.gives, strict=True))
         outputs = {index: given[value] for index, value in side.outputs.items() if given[value]}
         if not all(map(can_leave_divided, outputs.values())):
-            raise BlockedError(op, "gives an output that cannot be left in such parts")
+            raise Declined("gives an output that cannot be left in such parts", op)
         self.region.outputs.update(outputs)
         self.region.divisions.update(side.divisions)
         self.add(division)
@@ -194,9 +196,9 @@ class Trial:
             if differs_by_rank(wider):
                 need = wider
             elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
-                raise BlockedError(user, f"also reads {op.label}, and needs it whole", final=True)
+                raise Declined(f"also reads {op.label}, and needs it whole", user, final=True)
         if not differs_by_rank(need):
-            raise BlockedError(op, "has a result that every rank needs whole")
+            raise Declined("has a result that every rank needs whole", op)
         return need
 
     def branch(
@@ -210,7 +212,7 @@ class Trial:
             return False
         try:
             division = facts.push(op, index, held, ANY_ROLE)
-        except BlockedError:
+        except Declined:
             return False
         divided = (v for v, need in zip(op.inputs, division.needs, strict=True) if need)
         if any(v is not op.inputs[index] and v in facts.projected for v in divided):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...base.dims import on_rank
+from ...base.wording import counted
 from ...ir.factors import Role, factors_of
 from ...ir.graph import walk
 from ...ir.op import Op
@@ -13,7 +14,6 @@ from ...rewrite.passes import Session
 from ..analysis.graph_facts import GraphFacts
 from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotation_of
-from ..sharding.summary import counted
 from .region import Region, matmuls_behind
 
 

@@ -12,11 +12,12 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dims import estimate
+from ...ir.declined import Declined
 from ...ir.factors import Axis, Factor, Layout, Role, Sum, factors_in, size_of
 from ...ir.op import Op
 from ...ir.types import shape_of
 from ..analysis.cuts import Cuts
-from ..analysis.division import ANY_ROLE, BlockedError
+from ..analysis.division import ANY_ROLE
 from ..analysis.graph_facts import GraphFacts, elements
 from ..sharding.annotations import annotation_of, describe, open_axis, requested
 from .candidates import candidates
@@ -133,7 +134,7 @@ class _Chooser:
             try:
                 seed = facts.push(op, index, cuts, ANY_ROLE)
                 region = Trial(Region(facts, kind, seed), self.taken, statistics=statistics).run()
-            except BlockedError as error:
+            except Declined as error:
                 self.reasons[op] = str(error)
                 if error.final:
                     break

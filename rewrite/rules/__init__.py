@@ -2,6 +2,5 @@
 
 from .log import RuleLog
 from .rule_set import RuleSet, apply_rules, shipped_rule_sets
-from .scope import DeclineError
 
-__all__ = ["DeclineError", "RuleLog", "RuleSet", "apply_rules", "shipped_rule_sets"]
+__all__ = ["RuleLog", "RuleSet", "apply_rules", "shipped_rule_sets"]

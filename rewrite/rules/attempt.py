@@ -9,9 +9,9 @@ from typing import Any, Final, TypeAlias, cast
 from xdsl.ir import SSAValue
 
 from ...base.errors import Place
-from ...dialects.tensor.standard import producer
+from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.values import name_of
+from ...ir.query import producer
 from .evaluate import Bindings
 from .syntax import Node
 

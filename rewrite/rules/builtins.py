@@ -12,10 +12,10 @@ from ...base import dims
 from ...base.dims import Dim, Shape
 from ...base.dtypes import DType
 from ...dialects.collective.ops import MeshOp
-from ...dialects.tensor.standard import array_of, dims_of, producer, users, weight_of
 from ...ir.builder import Builder
 from ...ir.graph import ReturnOp
 from ...ir.op import Op
+from ...ir.query import array_of, dims_of, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of
 from .evaluate import as_value
 from .scope import Function

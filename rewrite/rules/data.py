@@ -9,11 +9,12 @@ from xdsl.ir import SSAValue
 
 from ...base import dims
 from ...base.dims import Expr
+from ...ir.declined import Declined
 from . import syntax as s
 from .attempt import Attempt, Matcher, Pending, describe
 from .evaluate import Bindings, Expressions
 from .operators import equal
-from .scope import DeclineError, Scope
+from .scope import Scope
 
 
 def variable(node: s.Name, unknown_differs: bool = False) -> Matcher:
@@ -97,7 +98,7 @@ def guard(scope: Scope, condition: s.Node) -> Matcher:
         try:
             if evaluate(bindings):
                 return (bindings,)
-        except DeclineError as reason:
+        except Declined as reason:
             return attempt.miss(condition, {**bindings, "#": 0}, "{}", reason)
         if not attempt.explains:
             return ()
@@ -165,7 +166,7 @@ def _equation(scope: Scope, node: s.Node) -> Matcher:
                 return attempt.miss(node, bindings, "no {} gives {}", min(unbound), subject)
             try:
                 expected = evaluate(solved)
-            except DeclineError as reason:
+            except Declined as reason:
                 return attempt.miss(node, bindings, "{}", reason)
             if (expected is not None or wants_none) and equal(expected, subject):
                 return (solved,)

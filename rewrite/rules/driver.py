@@ -8,17 +8,17 @@ from typing import Final, cast
 
 from ...base.errors import Diagnostic, MeshwrightError
 from ...ir.builder import Builder
-from ...ir.edit import erase
+from ...ir.declined import Declined
+from ...ir.edit import erase, is_unused
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
-from ...ir.verifier import verify_op
+from ...ir.validation import verify_op
 from .attempt import Attempt
-from .editor import Editor, is_dead
+from .editor import Editor
 from .evaluate import FAULTS, Bindings
 from .log import Miss, RuleLog
 from .patterns import Patterns
 from .replacement import Replacement
-from .scope import DeclineError
 from .search import Search
 from .syntax import RuleText
 
@@ -57,7 +57,7 @@ class Driver:
             while queue:
                 op = queue.popleft()
                 queued.remove(op)
-                if op.parent is not None and not is_dead(op):
+                if op.parent is not None and not is_unused(op):
                     touched = dict.fromkeys(self._visit(op))
                     news = [each for each in touched if each not in queued]
                     queue.extendleft(reversed(news))
@@ -97,10 +97,10 @@ class Driver:
             for op in new:
                 verify_op(op)
             return self.editor.commit(root, new, changes)
-        except (DeclineError, MeshwrightError, *FAULTS) as error:
+        except (MeshwrightError, *FAULTS) as error:
             for op in reversed(_between(previous, root)):
                 erase(op)
-            if isinstance(error, DeclineError):
+            if isinstance(error, Declined):
                 attempt.refuse(rule.text, str(error))
                 self.log.declined[root] = str(error)
                 return None

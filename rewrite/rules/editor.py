@@ -9,15 +9,16 @@ from typing import cast
 from xdsl.ir import Block, SSAValue
 
 from ...base.dims import Expr, symbols
-from ...dialects.tensor.standard import producer, users
-from ...ir.edit import erase, symbol_sources, used_symbols
+from ...ir.declined import Declined
+from ...ir.edit import erase, is_unused, symbol_sources, used_symbols
 from ...ir.graph import GraphOp, walk
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
+from ...ir.query import producer, users
+from ...ir.traits import Ordered
 from ...ir.types import shape_of, type_of, value_type
-from ...ir.values import name_of, set_name
-from ...ir.verifier import conflict
+from ...ir.validation import conflict
 from .attempt import describe
-from .scope import DeclineError
 
 
 class Editor:
@@ -36,18 +37,18 @@ class Editor:
         block = cast("Block", root.parent)
         for old, value in changes.items():
             if producer(old) is None or old.owner.parent is not block:
-                raise DeclineError(f"{describe(old)} is not defined by an op of this block")
+                raise Declined(f"{describe(old)} is not defined by an op of this block")
             held_alike = type_of(old).sharding == type_of(value).sharding
             if conflict(value_type(old), value_type(value)) or not held_alike:
-                raise DeclineError(f"{describe(old)} is {old.type}, but would become {value.type}")
+                raise Declined(f"{describe(old)} is {old.type}, but would become {value.type}")
             if value in changes:
-                raise DeclineError(f"{describe(value)} would both replace a value and be replaced")
+                raise Declined(f"{describe(value)} would both replace a value and be replaced")
         fresh = set(new)
         readers = [user for old in changes for user in users(old)]
         if not readers:
-            raise DeclineError("nothing would change")
+            raise Declined("nothing would change")
         if not fresh.isdisjoint(readers):
-            raise DeclineError("it would form a cycle: a new op reads a value that it replaces")
+            raise Declined("it would form a cycle: a new op reads a value that it replaces")
         first = min(root, *(_inside(block, op) for op in readers), key=self.position.__getitem__)
         wanted = [*new, *filter(None, map(producer, changes.values()))]
         self._move(self._needed(wanted, fresh, changes, first), fresh, first)
@@ -71,7 +72,7 @@ class Editor:
             return op in fresh or self.position[op] >= limit
 
         def sources(op: Op) -> Iterator[Op]:
-            found = (producer(changes.get(value, value)) for value in _reads(op))
+            found = (producer(changes.get(value, value)) for value in op.reads())
             return (source for source in found if source and late(source))
 
         done: dict[Op, None] = {}
@@ -83,12 +84,12 @@ class Editor:
                 del path[op]
                 done.update({op: None} if op else {})
             elif source in path:
-                raise DeclineError(f"it would form a cycle through {source.label}")
+                raise Declined(f"it would form a cycle through {source.label}")
             elif source not in done:
                 if source not in fresh and (
-                    source.has_effects or self._has_own_sizes(source, first)
+                    source.has_trait(Ordered) or self._has_own_sizes(source, first)
                 ):
-                    raise DeclineError(f"{source.label} would have to move, and cannot")
+                    raise Declined(f"{source.label} would have to move, and cannot")
                 path[source] = sources(source)
         return list(done)
 
@@ -126,7 +127,7 @@ class Editor:
             op = ops.pop()
             if op.parent is None:
                 continue
-            if not is_dead(op) or self._has_own_sizes(op, op, kept_symbols):
+            if not is_unused(op) or self._has_own_sizes(op, op, kept_symbols):
                 touched.append(op)
                 continue
             ops += filter(None, map(producer, op.operands))
@@ -134,20 +135,9 @@ class Editor:
         return touched
 
 
-def is_dead(op: Op) -> bool:
-    return not op.has_effects and not any(result.first_use for result in op.results)
-
-
 def _symbols(values: Iterable[SSAValue]) -> set[str]:
     sizes = (size for value in values for size in shape_of(value) or () if isinstance(size, Expr))
     return {name for size in sizes for name in symbols(size)}
-
-
-def _reads(op: Op) -> Iterator[SSAValue]:
-    yield from op.operands
-    for region in op.regions:
-        for inner in walk(region.block):
-            yield from inner.operands
 
 
 def _inside(block: Block, op: Op) -> Op:

@@ -11,13 +11,16 @@ from ...base.dims import Expr
 from ...base.dtypes import DType
 from ...base.weights import Weight
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.inference import infer
-from ...ir.op import find_op
-from ...ir.signature import SHAPE_OPERANDS, Signature, parameter_at
-from ...ir.types import NONE, UNKNOWN, ValueType, dtype_of, set_type, shape_of, tensor, type_of
+from ...ir.lookup import find_op, op_class
+from ...ir.signature import Signature, parameter_at
+from ...ir.traits import ShapeInType
+from ...ir.types import NONE, UNKNOWN, ValueType, dtype_of, shape_of, tensor, type_of
+from ...ir.xdsl_internals import set_type
 from . import syntax as s
 from .operators import OPERATORS
-from .scope import DeclineError, Scope
+from .scope import Scope
 
 Bindings: TypeAlias = dict[str, Any]
 """What each variable stands for. Keys that start with `#` are the engine's own."""
@@ -103,7 +106,7 @@ class Expressions:
 
         def known(bindings: Bindings) -> Any:
             if (found := evaluate(bindings)) is None:
-                raise DeclineError(
+                raise Declined(
                     f"the expression at {node.place.line}:{node.place.column} has no value here: "
                     "it needs something unknown, or divides whole numbers with a remainder"
                 )
@@ -147,7 +150,7 @@ class Expressions:
             if not all(isinstance(size, int | Expr | None) for size in sizes or ()):
                 raise node.error("a shape must be made of dims")
             if any(isinstance(size, int) and size < 0 for size in sizes or ()):
-                raise DeclineError(f"the shape {list(sizes)} has a negative dim")
+                raise Declined(f"the shape {list(sizes)} has a negative dim")
             return tensor(element, sizes)
 
         return evaluate
@@ -165,12 +168,13 @@ class Expressions:
             builder: Builder = bindings[BUILDER]
             kind: str | None = fixed or bindings.get(call.callee)
             if kind is None:
-                raise DeclineError(f"no op of the class {call.callee} was matched")
+                raise Declined(f"no op of the class {call.callee} was matched")
             given = [written(bindings) if written else types[0], *types[1:]]
             items = operands(bindings)
             values = _operands(builder, kind, items)
             op = builder.create(kind, values, attributes(bindings), [t or UNKNOWN for t in given])
-            if kind in SHAPE_OPERANDS and len(values) <= SHAPE_OPERANDS[kind] and not given[0]:
+            shape = op_class(kind).get_trait(ShapeInType)
+            if shape and len(values) <= shape.index and not given[0]:
                 raise call.error(f"{kind} needs its result type, as in {kind}(...): [B, S]")
             for result, inferred in zip(op.results, infer(op), strict=True):
                 if result.type is not NONE and not (dtype_of(result) and shape_of(result)):
@@ -223,7 +227,7 @@ def as_value(builder: Builder, item: Any, dtype: DType | None) -> SSAValue:
     items = cast("tuple[Any, ...]", item) if isinstance(item, tuple) else (item,)
     data = cast("Any", item)
     if None in items:
-        raise DeclineError("a size that the replacement needs is unknown")
+        raise Declined("a size that the replacement needs is unknown")
     if not all(isinstance(each, int | float | Expr) for each in items):
         raise TypeError("an operand must be a value, a number or a list of numbers")
     if any(isinstance(each, Expr) for each in items):
@@ -231,7 +235,7 @@ def as_value(builder: Builder, item: Any, dtype: DType | None) -> SSAValue:
         return builder.cast(sizes, dtype or DType.I64)
     fractional = any(isinstance(each, float) for each in items)
     if dtype and dtype.is_integer and any(each % 1 != 0 for each in items):
-        raise DeclineError(f"{data} is not of type {dtype}")
+        raise Declined(f"{data} is not of type {dtype}")
     return builder.constant(data, dtype or (DType.F32 if fractional else DType.I64))
 
 

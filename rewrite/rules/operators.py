@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 
 from ...base import dims
 from ...base.dims import Expr
-from ...dialects.tensor.standard import weight_of
-from ...ir.values import freeze
+from ...ir.attributes import freeze
+from ...ir.query import weight_of
 
 
 def equal(a: Any, b: Any) -> bool:

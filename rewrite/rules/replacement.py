@@ -8,10 +8,11 @@ from typing import Any, TypeAlias, cast
 from xdsl.ir import SSAValue
 
 from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.types import NONE, ValueType, dtype_of, value_type
 from . import syntax as s
 from .evaluate import BUILDER, Bindings, Expressions, as_value
-from .scope import DeclineError, Scope
+from .scope import Scope
 from .search import Search, mapped_packs, one_item, target_names
 
 Changes: TypeAlias = dict[SSAValue, SSAValue]
@@ -49,12 +50,12 @@ class Replacement:
             if not isinstance(olds, tuple):
                 olds, news = (olds,), (news,)
             if not isinstance(news, tuple) or len(cast("Any", news)) != len(cast("Any", olds)):
-                raise DeclineError(f"the new {name} does not have as many items as the old")
+                raise Declined(f"the new {name} does not have as many items as the old")
             for old, new in zip(cast("Any", olds), cast("Any", news), strict=True):
                 if old is None or old is new:
                     continue
                 if new is None or not isinstance(old, SSAValue):
-                    raise DeclineError(f"{name} is not a value on both sides")
+                    raise Declined(f"{name} is not a value on both sides")
                 old = cast("SSAValue", old)
                 if not isinstance(new, SSAValue):
                     new = as_value(builder, new, dtype_of(old))
@@ -132,7 +133,7 @@ class Replacement:
             lists = [*(bindings.get(name) for name in packs), *(matched[name] for name in olds)]
             lengths = {len(cast("Any", v)) if isinstance(v, tuple) else -1 for v in lists}
             if len(lengths) != 1 or -1 in lengths:
-                raise DeclineError("the packs differ in length")
+                raise Declined("the packs differ in length")
             items = [
                 step(
                     {**bindings, **{name: bindings[name][index] for name in packs}},

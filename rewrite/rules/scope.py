@@ -5,26 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, Final
 
-from ...dialects.tensor.factors.elementwise import BROADCASTING, UNARY
-from ...ir.op import OPS, find_op
+from ...base.wording import did_you_mean
+from ...ir.lookup import dialect_ops, find_op
 from ...ir.signature import Signature, parameter_at
+from ...ir.traits import Elementwise, Unary
 from .syntax import Call, Definition, Node, OpClassText, PatternText, RuleText, is_pack
 
-_UNARY: Final = UNARY | {"Cast", "Identity", "Neg"}
-_ARITHMETIC: Final = frozenset({"Add", "Div", "Mul", "Sub", "Sum", "Where"})
-OP_CLASSES: Final[Mapping[str, frozenset[str] | None]] = {
-    "Unary": _UNARY,
-    "Elementwise": _UNARY | BROADCASTING | _ARITHMETIC,
-    "AnyOp": None,
-}
-"""The op classes that every file has. None stands for all ops."""
-
-
-class DeclineError(Exception):
-    """Raised by a function to stop the rule from firing here. `--explain-rule` shows the text."""
+_OP_CLASSES: Final = {"Unary": Unary, "Elementwise": Elementwise}
+"""The op classes that every file has, beside AnyOp."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +26,16 @@ class Function:
     """Whether None means that the result is unknown, as against an omitted operand."""
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    spellings = {each.lower(): each for each in known}
-    close = get_close_matches(name.lower(), spellings, n=1)
-    return f"; did you mean {spellings[close[0]]}?" if close else ""
-
-
 class Scope:
     """The definitions of one file."""
 
     def __init__(self, definitions: Iterable[Definition], functions: Mapping[str, Function]):
         self.functions = functions
-        self.classes = dict(OP_CLASSES)
+        self.classes: dict[str, frozenset[str] | None] = {"AnyOp": None}
+        for name, trait in _OP_CLASSES.items():
+            self.classes[name] = frozenset(
+                c.kind for c in dialect_ops("onnx") if c.has_trait(trait)
+            )
         self.patterns: dict[str, PatternText] = {}
         self.rules: dict[str, RuleText] = {}
         for item in definitions:
@@ -80,10 +68,10 @@ class Scope:
             return frozenset({name})
         found = find_op(name)
         if found is None or name in ("onnx.graph", "onnx.custom", "graph", "custom"):
-            ops = (known.removeprefix("onnx.") for known in OPS)
-            hint = suggestion(name, [*ops, *self.classes, *self.patterns, *self.functions])
+            ops = (cls.kind for cls in dialect_ops())
+            hint = did_you_mean(name, [*ops, *self.classes, *self.patterns, *self.functions])
             raise node.error(f"{name} is not an op, an op class, a pattern or a function{hint}")
-        return frozenset({found.name.removeprefix("onnx.")})
+        return frozenset({found.kind})
 
     def check_op(self, call: Call) -> Signature | None:
         """Check the operands and attributes of an op. An op class has no one signature."""

@@ -7,14 +7,15 @@ from typing import Any, Final, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.tensor.standard import producer, users
+from ...ir.declined import Declined
 from ...ir.op import Op
+from ...ir.query import producer, users
 from . import syntax as s
 from .attempt import Attempt, Matcher, settle
 from .data import both, guard, match_all, sequence, variable
 from .evaluate import Bindings, Expressions
 from .patterns import Patterns, results_of
-from .scope import DeclineError, Scope
+from .scope import Scope
 
 _STRUCTURES: Final = (s.Typed, s.Bind, s.Choice, s.Guarded)
 
@@ -220,7 +221,7 @@ class Search:
             try:
                 found = evaluate(bindings)
                 options = list(cast("Any", found)) if isinstance(found, Iterator) else [found]
-            except DeclineError as reason:
+            except Declined as reason:
                 return attempt.miss(statement, {**bindings, "#": 0}, "{}", reason)
             if not options or (found is None and not optional):
                 return attempt.miss(statement, {**bindings, "#": 0}, "this has no value here")

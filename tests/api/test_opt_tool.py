@@ -16,7 +16,7 @@ import pytest
 from meshwright import api
 from meshwright.api import compilation, progress
 from meshwright.api.flags import FLAGS
-from meshwright.passes import PASSES
+from meshwright.base.registry import registry
 from support import export, opt_tool, run
 
 RELU = 'onnx.graph @main(%"é": f32[4]) {\n  %y = onnx.Relu %"é" : f32[4]\n  onnx.return %y\n}\n'
@@ -110,7 +110,7 @@ def test_wrong_expectations_fail_both_ways():
 
 def test_every_pass_is_listed():
     lines = opt_tool("--list-passes").out.splitlines()
-    assert [line.split()[0] for line in lines if line[0] != " "] == sorted(PASSES)
+    assert [line.split()[0] for line in lines if line[0] != " "] == sorted(registry().passes)
 
 
 def test_a_dry_run_needs_no_weights_and_predicts_the_files(tmp_path):

@@ -13,7 +13,7 @@ from meshwright.base.weights import quantized as views
 from meshwright.base.weights.packing import PackRows, Recentre, UnpackRows
 from meshwright.base.weights.quantized import Extreme, Quantized, Scales
 from meshwright.base.weights.views import Take, View
-from meshwright.ir.values import for_rank
+from meshwright.ir.per_rank import for_rank
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from meshwright.api import MeshwrightError
 from meshwright.base import quant_reference as reference
 from meshwright.base.dtypes import DType
-from meshwright.dialects.tensor.standard import CustomOp
+from meshwright.ir.core_ops import CustomOp
 from onnx import helper, numpy_helper
 from support.compiling import assert_close, compile_model
 from support.onnx_models import imported, onnx_model

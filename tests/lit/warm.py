@@ -53,7 +53,7 @@ def start(environment):
 def serve(listener, parent):
     scripts = metadata.entry_points(group="console_scripts")
     mains = {command: scripts[command].load() for command in COMMANDS}
-    for module in ("api.opt_tool", "ir.text.syntax", "passes.canonicalize"):
+    for module in ("api.opt_tool", "dialects.tensor", "passes.canonicalize"):
         import_module(f"meshwright.{module}")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener.settimeout(1)

@@ -2,9 +2,10 @@
 
 import pytest
 from meshwright.api import MeshwrightError, parse
+from meshwright.ir.declined import Declined
 from meshwright.ir.graph import graphs
 from meshwright.ir.verifier import verify
-from meshwright.rewrite.rules import DeclineError, RuleLog, RuleSet
+from meshwright.rewrite.rules import RuleLog, RuleSet
 
 
 def rewrite(rules, body, inputs="%x: f32[B, 4], %z: f32[B, 4]", log=None):
@@ -233,7 +234,7 @@ def test_python_functions_compute_build_and_decline():
         for _ in range(count - 1):
             y = builder.op("Mul", y, x)
         if count > 3:
-            raise DeclineError("too many")
+            raise Declined("too many")
         return y
 
     assert rewrite(rules, TWO + one("Pow %x, %c")).count("onnx.Mul") == 1

@@ -6,9 +6,10 @@ from typing import Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from meshwright.rewrite import pipeline
+from meshwright.base.errors import UsageError
+from meshwright.base.registry import registry
 from meshwright.rewrite.passes import Pass
-from meshwright.rewrite.pipeline import UsageError, format_pass, parse_pipeline
+from meshwright.rewrite.pipeline import format_pass, parse_pipeline
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,7 @@ class Sample(Pass):
 @pytest.fixture(autouse=True, scope="module")
 def _only_the_sample_pass():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "PASSES", {"sample": ""})
-        patch.setattr(pipeline, "find_pass", lambda _: Sample)
+        patch.setattr(registry(), "passes", {"sample": Sample})
         yield
 
 

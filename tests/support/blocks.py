@@ -6,9 +6,9 @@ from meshwright.base.dtypes import DType
 from meshwright.base.weights import Random
 from meshwright.ir.builder import Builder
 from meshwright.ir.graph import GraphOp, ReturnOp
+from meshwright.ir.names import set_name
 from meshwright.ir.text import print_module
 from meshwright.ir.types import shape_of, tensor
-from meshwright.ir.values import set_name
 from xdsl.dialects.builtin import ModuleOp
 
 B, S, P = map(dims.symbol, "BSP")

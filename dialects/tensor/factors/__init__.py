@@ -1,23 +1,7 @@
-"""The op table: one einsum-like rule per op, read by type inference, sharding and split sinking."""
+"""The op table: an einsum-like row for each op, read by inference, sharding and split sinking."""
 
 from importlib import import_module
+from pkgutil import iter_modules
 
-for _rows in (
-    "attention",
-    "contraction",
-    "contrib",
-    "contrib_attention",
-    "control",
-    "elementwise",
-    "grouped",
-    "indexing",
-    "layout",
-    "normalisation",
-    "plugin",
-    "resampling",
-    "slicing",
-    "window",
-):
-    import_module(f"{__name__}.{_rows}")
-import_module("meshwright.dialects.collective.factors")
-import_module("meshwright.dialects.quant.factors")
+for _rows in iter_modules(__path__):
+    import_module(f"{__name__}.{_rows.name}")

@@ -20,8 +20,8 @@ from ....ir.factors import (
     ranked,
 )
 from ....ir.op import Op
+from ....ir.query import dims_of
 from ....ir.types import dtype_of, type_of
-from ..standard import dims_of
 from .attention import quotient
 from .contrib import contrib, required
 

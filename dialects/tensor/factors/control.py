@@ -9,7 +9,7 @@ from xdsl.ir import Block
 from ....base.dims import Dim, same, symbols
 from ....ir.factors import axis_of
 from ....ir.graph import ReturnOp, walk
-from ....ir.inference import result_types
+from ....ir.inference import HasResultTypes
 from ....ir.op import Op
 from ....ir.types import UNKNOWN, TensorType, ValueType, container, shape_of, tensor, value_type
 
@@ -71,13 +71,13 @@ def _carried(first: ValueType, last: ValueType) -> ValueType:
     return last if is_optional else either(first, last)
 
 
-@result_types("If")
+@HasResultTypes.on("If")
 def _if(op: Op) -> list[ValueType]:
     branches = (_returned(op, name, len(op.results)) for name in ("then_branch", "else_branch"))
     return list(map(either, *branches))
 
 
-@result_types("Loop")
+@HasResultTypes.on("Loop")
 def _loop(op: Op) -> list[ValueType]:
     initial = [UNKNOWN if value is None else value_type(value) for value in op.inputs[2:]]
     if len(_body(op, "body").args) != len(initial) + 2:
@@ -98,7 +98,7 @@ def _scanned_axes(op: Op) -> list[int]:
     return list(cast("list[int]", axes))
 
 
-@result_types("Scan")
+@HasResultTypes.on("Scan")
 def _scan(op: Op) -> list[ValueType]:
     axes = _scanned_axes(op)
     states = len(op.operands) - len(axes)

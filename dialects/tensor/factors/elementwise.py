@@ -14,23 +14,26 @@ from ....ir.factors import (
     fresh,
     ranked,
 )
-from ....ir.inference import result_types
+from ....ir.inference import HasResultTypes
 from ....ir.op import Op
+from ....ir.query import array_of
+from ....ir.traits import Elementwise, Unary, attach
 from ....ir.types import ValueType, dtype_of, shape_of, tensor
-from ..standard import array_of
 
-UNARY: Final = frozenset(
+_UNARY: Final = frozenset(
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
     Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Not Reciprocal Relu Round Selu
     Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
 )
-BROADCASTING: Final = frozenset(
+_BROADCASTING: Final = frozenset(
     """And BitShift BitwiseAnd BitwiseOr BitwiseXor Clip Equal GeGLU Greater GreaterOrEqual Less
     LessOrEqual Max Mean Min Mod Or Pow PRelu SwiGLU Xor""".split()  # noqa: SIM905
 )
+attach(Unary(), *_UNARY, "Cast", "Identity", "Neg")
+attach(Elementwise(), *_BROADCASTING, "Add", "Div", "Mul", "Sub", "Sum", "Where")
 
 
-@factors_for(*UNARY, *BROADCASTING)
+@factors_for(*_UNARY, *_BROADCASTING)
 def elementwise(op: Op) -> FactorMap:
     shapes = [None if value is None else ranked(value) for value in op.inputs]
     result = fresh(broadcast_shapes(op, [shape for shape in shapes if shape is not None]))
@@ -96,7 +99,7 @@ def _dropout(op: Op) -> FactorMap:
     return FactorMap([layout], [layout, layout])
 
 
-@result_types("Shape")
+@HasResultTypes.on("Shape")
 def _shape(op: Op) -> list[ValueType]:
     shape = shape_of(op.operands[0])
     count = None if shape is None else len(shape[op.attr("start") : op.attr("end")])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from ....base.dims import Shape
 from ....base.dtypes import DType
 from ....ir.factors import (
@@ -16,6 +18,7 @@ from ....ir.factors import (
     unify,
 )
 from ....ir.op import Op
+from ..grouped import GroupedMatMulIntegerOp
 
 
 def _grouped(op: Op, stack_rank: int) -> tuple[list[Factor], Factor, Shape]:
@@ -49,7 +52,8 @@ def _grouped_matmul(op: Op) -> FactorMap:
 def _grouped_matmul_integer(op: Op) -> FactorMap:
     factors = _grouped_matmul(op)
     groups_and_columns = (factors.operands[1] or ())[::2]
-    zeros = None if op.input(3) is None else aligned(ranked(op.input(3)), groups_and_columns)
+    given = cast("GroupedMatMulIntegerOp", op).w_zeros
+    zeros = None if given is None else aligned(ranked(given), groups_and_columns)
     factors.operands, factors.dtypes, factors.linear = (
         [*factors.operands, None, zeros],
         [DType.I32],

@@ -16,8 +16,8 @@ from ....ir.factors import (
     ranked,
 )
 from ....ir.op import Op
+from ....ir.query import dims_of, ints_of
 from ....ir.types import dtype_of
-from ..standard import dims_of, ints_of
 
 
 @factors_for("Gather")

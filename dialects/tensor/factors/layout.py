@@ -24,8 +24,8 @@ from ....ir.factors import (
     unify,
 )
 from ....ir.op import Op
+from ....ir.query import dims_of, ints_of
 from ....ir.types import shape_of
-from ..standard import dims_of, ints_of
 
 _LINEAR: Final = ((0,),)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from ....base import dims
 from ....base.dims import Dim
 from ....ir.factors import axis_of
-from ....ir.inference import result_types
+from ....ir.inference import HasResultTypes
 from ....ir.op import Op
+from ....ir.query import array_of, dims_of
 from ....ir.types import ValueType, dtype_of, shape_of, tensor
 from ..onnx_inference import infer_with_onnx
-from ..standard import array_of, dims_of
 
 
 def _scaled(size: Dim | None, scale: float) -> Dim | None:
@@ -19,7 +19,7 @@ def _scaled(size: Dim | None, scale: float) -> Dim | None:
     return size * int(scale * 64) // 64
 
 
-@result_types("Resize")
+@HasResultTypes.on("Resize")
 def _resize(op: Op) -> list[ValueType]:
     source, dtype = shape_of(op.operands[0]), dtype_of(op.operands[0])
     if source is None:
@@ -38,7 +38,7 @@ def _resize(op: Op) -> list[ValueType]:
     return [tensor(dtype, [resized.get(axis, size) for axis, size in enumerate(source)])]
 
 
-@result_types("ConvTranspose")
+@HasResultTypes.on("ConvTranspose")
 def _conv_transpose(op: Op) -> list[ValueType]:
     x, w, dtype = shape_of(op.operands[0]), shape_of(op.operands[1]), dtype_of(op.operands[0])
     if x is None or w is None or op.attr("output_shape") or op.attr("auto_pad") != "NOTSET":

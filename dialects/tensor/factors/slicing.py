@@ -9,8 +9,8 @@ from ....base import dims
 from ....base.dims import Dim
 from ....ir.factors import Axis, Factor, FactorMap, Role, Sum, axis_of, factors_for, fresh, ranked
 from ....ir.op import Op
+from ....ir.query import dims_of, ints_of
 from ....ir.types import shape_of
-from ..standard import dims_of, ints_of
 
 FAR: Final = (1 << 31) - 1
 """Slice bounds from here on mean "to the end"; exporters write INT32_MAX or INT64_MAX."""

@@ -5,7 +5,10 @@ Frontends fold each op as they make it, and `canonicalize` folds what other rewr
 
 from __future__ import annotations
 
+from typing import cast
+
 from xdsl.ir import SSAValue
+from xdsl.traits import HasFolder
 
 from ....base.dtypes import DType
 from ....ir.builder import Builder
@@ -13,7 +16,7 @@ from ....ir.op import Op
 from ....ir.types import dtype_of
 from .equalities import apply_equalities
 from .evaluate import evaluate
-from .forms import FORMS
+from .forms import HasPlainerForm
 from .shapes import proven_types, without_shape
 
 __all__ = ["apply_equalities", "fold"]
@@ -26,7 +29,9 @@ def fold(op: Op) -> list[SSAValue] | None:
     """
     if op.kind in ("Constant", "dims"):
         return None
-    if (form := FORMS.get(op.kind)) and (values := form(op)) is not None:
+    if (folder := op.get_trait(HasFolder)) and (kept := folder.fold(op)) is not None:
+        return cast("list[SSAValue]", kept)
+    if (form := op.get_trait(HasPlainerForm)) and (values := form.function(op)) is not None:
         return values
     if (values := _as_constants(op)) is not None:
         return values

@@ -13,7 +13,8 @@ from ....base import dims
 from ....base.dims import Atom, Dim, Polynomial
 from ....ir.graph import GraphOp, ReturnOp, walk
 from ....ir.op import Op
-from ....ir.types import TensorType, ValueType, set_type, shape_of, tensor, value_type
+from ....ir.types import TensorType, ValueType, shape_of, tensor, value_type
+from ....ir.xdsl_internals import set_type
 
 _MAX_ROUNDS: Final = 8
 

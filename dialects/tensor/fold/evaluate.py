@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final, TypeAlias, cast
+from typing import Any, Final, cast
 
 import numpy as np
 from xdsl.ir import OpResult, SSAValue
@@ -19,10 +19,11 @@ from ....base import dims
 from ....base.dims import Expr
 from ....base.dtypes import Array, DType
 from ....ir.op import Op
+from ....ir.query import array_of, producer
+from ....ir.traits import Hook, attach
 from ....ir.types import dtype_of, shape_of, type_of
 from ..factors.layout import permutation
 from ..factors.slicing import slice_spans
-from ..standard import array_of, producer
 from .scalars import FLOAT_OPS, INTEGER_OPS, Ratio, UnprovenError, to_integer
 
 MAX_ELEMENTS: Final = 64
@@ -35,13 +36,14 @@ _WIDE_FLOATS: Final = (DType.F32, DType.F64)
 # Narrower types hold quantized values, whose arithmetic must stay visible.
 _DTYPES: Final = frozenset({*_SIZES, *_WIDE_FLOATS, DType.F16, DType.BF16, DType.BOOL})
 
-Kernel: TypeAlias = Callable[[Op, Sequence[Array]], Any]
-_KERNELS: Final[dict[str, Kernel]] = {}
+
+class Evaluable(Hook[Callable[[Op, Sequence[Array]], Any]]):
+    """Computes the op's result from the arrays of its operands."""
 
 
 def evaluate(op: Op) -> list[Array] | None:
     """The results of `op`, if they are small and follow from constants and sizes."""
-    if op.kind not in _KERNELS or not all(map(_is_small, op.results)):
+    if not op.has_trait(Evaluable) or not all(map(_is_small, op.results)):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -71,7 +73,7 @@ def _value(value: SSAValue, known: dict[Op, list[Array]], depth: int) -> Array:
         return _settle(np.array(op.attr("values"), object).reshape(_shape(value)), value)
     if (array := array_of(value)) is not None:
         return array
-    if depth == 0 or op.kind not in _KERNELS or not all(map(_is_small, op.results)):
+    if depth == 0 or not op.has_trait(Evaluable) or not all(map(_is_small, op.results)):
         raise UnprovenError
     if op not in known:
         known[op] = _results(op, known, depth - 1)
@@ -82,7 +84,7 @@ def _results(op: Op, known: dict[Op, list[Array]], depth: int) -> list[Array]:
     read = () if op.kind in ("Shape", "Size") else op.operands
     arrays = [_value(value, known, depth) for value in read]
     try:
-        found = _KERNELS[op.kind](op, arrays)
+        found = cast("Evaluable", op.get_trait(Evaluable)).function(op, arrays)
     except (IndexError, ValueError, OverflowError):  # The op fails when it runs, if it ever does.
         raise UnprovenError from None
     parts = found if op.kind == "Split" else [found]
@@ -105,14 +107,6 @@ def _settle(array: Array, result: SSAValue) -> Array:
         raise UnprovenError from None
 
 
-def _kernel(*kinds: str) -> Callable[[Kernel], Kernel]:
-    def register(kernel: Kernel) -> Kernel:
-        _KERNELS.update(dict.fromkeys(kinds, kernel))
-        return kernel
-
-    return register
-
-
 def _constant(array: Array) -> Array:
     if array.dtype == object:
         raise UnprovenError
@@ -124,7 +118,7 @@ def _each(function: Callable[..., Any], *arrays: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*objects), object)
 
 
-@_kernel("Shape", "Size")
+@Evaluable.on("Shape", "Size")
 def _sizes(op: Op, _: Sequence[Array]) -> Array:
     shape = shape_of(op.operands[0])
     if shape is None or None in (shape := shape[op.attr("start") : op.attr("end")]):
@@ -132,12 +126,12 @@ def _sizes(op: Op, _: Sequence[Array]) -> Array:
     return np.array(shape if op.kind == "Shape" else dims.product(shape), object)
 
 
-@_kernel("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+@Evaluable.on("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 def _reshape(op: Op, arrays: Sequence[Array]) -> Array:
     return arrays[0].reshape(_shape(op.results[0]))
 
 
-@_kernel("Expand", "ConstantOfShape")
+@Evaluable.on("Expand", "ConstantOfShape")
 def _broadcast(op: Op, arrays: Sequence[Array]) -> Array:
     if op.kind == "Expand":
         return np.broadcast_to(arrays[0], _shape(op.results[0]))
@@ -147,7 +141,7 @@ def _broadcast(op: Op, arrays: Sequence[Array]) -> Array:
     return np.broadcast_to(0 if fill is None else fill.array().reshape(()), _shape(op.results[0]))
 
 
-@_kernel("Slice")
+@Evaluable.on("Slice")
 def _slice(op: Op, arrays: Sequence[Array]) -> Array:
     data, spans = arrays[0], slice_spans(op)
     if spans is None:
@@ -159,14 +153,14 @@ def _slice(op: Op, arrays: Sequence[Array]) -> Array:
     return data
 
 
-@_kernel("Split")
+@Evaluable.on("Split")
 def _split(op: Op, arrays: Sequence[Array]) -> list[Array]:
     axis: int = op.attr("axis")
     ends = list(itertools.accumulate(_shape(result)[axis] for result in op.results))
     return np.split(arrays[0], ends[:-1], axis)
 
 
-@_kernel("Range")
+@Evaluable.on("Range")
 def _range(op: Op, arrays: Sequence[Array]) -> Array:
     if dtype_of(op.results[0]) not in _SIZES:
         raise UnprovenError
@@ -174,7 +168,7 @@ def _range(op: Op, arrays: Sequence[Array]) -> Array:
     return np.array([start + i * step for i in range(_shape(op.results[0])[0])], object)
 
 
-@_kernel("ReduceProd", "ReduceSum")
+@Evaluable.on("ReduceProd", "ReduceSum")
 def _reduce(op: Op, arrays: Sequence[Array]) -> Any:
     axes = tuple(_constant(arrays[1]).reshape(-1).tolist()) if len(arrays) > 1 else ()
     if dtype_of(op.results[0]) not in _SIZES or (not axes and op.attr("noop_with_empty_axes")):
@@ -183,7 +177,7 @@ def _reduce(op: Op, arrays: Sequence[Array]) -> Any:
     return reduce(arrays[0].astype(object), axes or None, keepdims=bool(op.attr("keepdims")))
 
 
-@_kernel("ScatterElements")
+@Evaluable.on("ScatterElements")
 def _scatter(op: Op, arrays: Sequence[Array]) -> Array:
     """Changes entries of a shape."""
     data, indices, updates = arrays
@@ -194,16 +188,14 @@ def _scatter(op: Op, arrays: Sequence[Array]) -> Array:
     return changed
 
 
-_KERNELS.update(
-    Gather=lambda op, xs: xs[0].take(_constant(xs[1]), op.attr("axis")),
-    Concat=lambda op, xs: np.concatenate(xs, op.attr("axis")),
-    Transpose=lambda op, xs: xs[0].transpose(permutation(op)),
-    Tile=lambda op, xs: np.tile(xs[0], _constant(xs[1])),
-    Where=lambda op, xs: np.where(_constant(xs[0]), xs[1], xs[2]),
-)
+attach(Evaluable(lambda op, xs: xs[0].take(_constant(xs[1]), op.attr("axis"))), "Gather")
+attach(Evaluable(lambda op, xs: np.concatenate(xs, op.attr("axis"))), "Concat")
+attach(Evaluable(lambda op, xs: xs[0].transpose(permutation(op))), "Transpose")
+attach(Evaluable(lambda op, xs: np.tile(xs[0], _constant(xs[1]))), "Tile")
+attach(Evaluable(lambda op, xs: np.where(_constant(xs[0]), xs[1], xs[2])), "Where")
 
 
-@_kernel("Cast")
+@Evaluable.on("Cast")
 def _cast(op: Op, arrays: Sequence[Array]) -> Array:
     [x], source, to = arrays, dtype_of(op.operands[0]), dtype_of(op.results[0])
     if x.dtype != object:
@@ -249,7 +241,7 @@ _UFUNCS: Final[Mapping[str, Callable[..., Any]]] = {
 }
 
 
-@_kernel(*_UFUNCS, "Mod", "Relu")
+@Evaluable.on(*_UFUNCS, "Mod", "Relu")
 def _elementwise(op: Op, arrays: Sequence[Array]) -> Array:
     kind = "fmod" if op.attr("fmod") else op.kind
     if all(dtype_of(value) in _SIZES for value in op.operands) and kind in INTEGER_OPS:

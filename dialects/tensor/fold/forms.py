@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Final
+from collections.abc import Callable
+from typing import cast
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import HasFolder
 
 from ....base.dims import Dim
 from ....ir.builder import Builder
 from ....ir.op import Op
+from ....ir.query import dims_of, ints_of, known_shape, producer
+from ....ir.traits import Hook, attach
 from ....ir.types import dtype_of, shape_of
-from ..standard import dims_of, ints_of, producer
 
 
-def _identity(op: Op) -> list[SSAValue] | None:
-    return [op.operands[0]]
+class HasPlainerForm(Hook[Callable[[Op], list[SSAValue] | None]]):
+    """Builds simpler ops for the results, if there are any. xDSL's `HasFolder` may build none."""
 
 
-def _cast(op: Op) -> list[SSAValue] | None:
-    [x] = op.operands
-    # Saturation changes the infinities of an 8-bit float even when it is cast to its own type.
-    same = dtype_of(x) == op.attr("to") and not dtype_of(x).name.startswith("F8")
-    return [x] if same and dtype_of(x) else None
+class _KeepsOperand(HasFolder):
+    """An Identity, or a Cast to the type that the operand has."""
+
+    @classmethod
+    def fold(cls, op: Operation) -> list[SSAValue] | None:
+        [x], to = op.operands, cast("Op", op).attr("to")
+        # Saturation changes the infinities of an 8-bit float even when it is cast to its own type.
+        is_kept = to is None or (to and to == dtype_of(x) and not to.name.startswith("F8"))
+        return [x] if is_kept else None
+
+    def verify(self, op: Operation) -> None:
+        pass
 
 
+attach(_KeepsOperand(), "Identity", "Cast")
+
+
+@HasPlainerForm.on("CastLike")
 def _cast_like(op: Op) -> list[SSAValue] | None:
     x, like = op.operands
     if not dtype_of(like):
@@ -32,6 +45,7 @@ def _cast_like(op: Op) -> list[SSAValue] | None:
     return [Builder(op).op("Cast", x, to=dtype_of(like), **op.attrs)]
 
 
+@HasPlainerForm.on("SequenceAt")
 def _sequence_at(op: Op) -> list[SSAValue] | None:
     source, position = producer(op.operands[0]), ints_of(op.operands[1])
     if source is None or position is None or len(position) != 1:
@@ -44,7 +58,7 @@ def _sequence_at(op: Op) -> list[SSAValue] | None:
     if sizes is None or not -len(sizes) <= index < len(sizes):
         return None
     x, builder = source.operands[0], Builder(op)
-    axis, start = source.attr("axis") % len(shape_of(x) or ()), sum(sizes[: index % len(sizes)])
+    axis, start = source.attr("axis") % len(known_shape(x)), sum(sizes[: index % len(sizes)])
     piece = builder.slice(x, axis, start, start + sizes[index])
     keep = source.input(1) is not None or source.attr("keepdims")
     return [piece if keep else builder.op("Squeeze", piece, [axis])]
@@ -62,11 +76,3 @@ def _piece_sizes(op: Op) -> list[Dim] | None:
     if not isinstance(total, int) or not isinstance(chunk, int) or not 0 < total <= 4096 * chunk:
         return None
     return [min(chunk, total - start) for start in range(0, total, chunk)]
-
-
-FORMS: Final[Mapping[str, Callable[[Op], list[SSAValue] | None]]] = {
-    "Identity": _identity,
-    "Cast": _cast,
-    "CastLike": _cast_like,
-    "SequenceAt": _sequence_at,
-}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any, cast
 
 from xdsl.ir import SSAValue
 
@@ -11,19 +11,17 @@ from ....base import dims
 from ....base.dims import Dim
 from ....ir.inference import infer
 from ....ir.op import Op
-from ....ir.signature import SHAPE_OPERANDS
+from ....ir.query import dims_of
+from ....ir.traits import OperandInTypes
 from ....ir.types import TensorType, ValueType, dtype_of, shape_of, tensor
 from ..factors.layout import reshape_target
-from ..standard import dims_of
-
-SHAPE_OPERAND: Final = {**SHAPE_OPERANDS, "Split": 1}
 
 
 def proven_types(op: Op) -> list[ValueType] | None:
     """Result types that say all that the op's shape operand or `num_outputs` does."""
-    if op.kind not in SHAPE_OPERAND:
+    if (implied := op.get_trait(OperandInTypes)) is None:
         return None
-    written = dims_of(op.input(SHAPE_OPERAND[op.kind]))
+    written = dims_of(op.input(implied.index))
     if written is None and "num_outputs" not in op.attributes:
         return None
     if op.kind == "Reshape":
@@ -39,7 +37,7 @@ def proven_types(op: Op) -> list[ValueType] | None:
 def without_shape(op: Op) -> tuple[list[SSAValue | None], dict[str, Any]]:
     """The operands and attributes that remain once the result types are proven."""
     kept = {k: v for k, v in op.attrs.items() if k not in ("allowzero", "num_outputs")}
-    return op.inputs[: SHAPE_OPERAND[op.kind]], kept
+    return op.inputs[: cast("OperandInTypes", op.get_trait(OperandInTypes)).index], kept
 
 
 def _reshape_target(op: Op, written: Sequence[Dim]) -> list[Dim | None] | None:

@@ -19,7 +19,7 @@ def _over(c: Call, group: str, size: int | None = None) -> str:
     if group not in mesh or size not in (None, mesh[group]):
         wanted = f"{group!r}: {size or 'its size'}"
         raise c.refuse(f"the mesh {mesh} does not match its process group; it needs {wanted}")
-    graph.set_attr("mesh", {f"group_{name}": count for name, count in mesh.items()})
+    graph.axes = {f"group_{name}": count for name, count in mesh.items()}
     return f"group_{group}"
 
 

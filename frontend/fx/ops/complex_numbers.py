@@ -11,10 +11,8 @@ from typing import Any, Final
 
 from ..call import Call, Operand, Value, rank, shape
 from ..registry import CONVERTERS, Alias, Converter, register_converter
-from . import (
-    creation,
-    slicing,
-)
+from . import creation, slicing
+from . import layout as layout  # Its converters are wrapped below.
 
 _AXIS_ARGUMENTS: Final = {
     **dict.fromkeys(("view", "reshape", "flatten", "squeeze", "expand"), ()),

@@ -15,9 +15,9 @@ from ....base.dims import Dim, estimate, product
 from ....base.dtypes import DType
 from ....base.weights import Leaf, views
 from ....base.weights.quantized import Extreme, Quantized, Scales
-from ....dialects.tensor.standard import weight_of
+from ....ir.names import name_of
+from ....ir.query import weight_of
 from ....ir.types import dtype_of, type_of
-from ....ir.values import name_of
 from ..call import Call, Value, rank, shape
 from ..registry import register_converter
 from .matmul import linear

@@ -11,8 +11,8 @@ import pytest
 import torch
 from meshwright.api import MeshwrightError, VerificationError, load, parse, register_converter
 from meshwright.base.weights import File
-from meshwright.dialects.tensor.standard import ConstantOp
 from meshwright.frontend.fx.registry import CONVERTERS
+from meshwright.ir.core_ops import ConstantOp
 from meshwright.ir.graph import graphs
 from support.torch_models import Function, assert_matches, randn, saved
 from torch import nn

@@ -5,9 +5,9 @@ import random
 
 import pytest
 from meshwright.api import MeshwrightError, parse
+from meshwright.ir.names import set_name
 from meshwright.ir.sharding import divisors
 from meshwright.ir.types import shape_of
-from meshwright.ir.values import set_name
 from support import compile_model
 from support.blocks import B, Net, S, collectives
 

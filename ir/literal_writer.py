@@ -1,59 +1,27 @@
-"""Writes types, shardings, weights and attribute values. `grammar` reads them."""
+"""Writes weights and attribute values as text."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final, cast
 
 import numpy as np
 
-from ...base.dims import Expr, PerRank
-from ...base.dtypes import DTYPE_NAMES, DType
-from ...base.strings import quote
-from ...base.weights import WEIGHT_KINDS, Dense, Leaf, Weight
-from ..sharding import Cut, Sharding
-from ..types import ContainerType, TensorType, ValueType
+from ..base.dims import Expr, PerRank
+from ..base.dtypes import DTYPE_NAMES, DType
+from ..base.registry import registry
+from ..base.strings import quote
+from ..base.weights import Dense, Leaf, Weight
+from .sharding import Sharding
+from .sharding_text import format_sharding
+from .tokens import IDENTIFIER, format_key
+from .types import CONTAINERS, ContainerType, TensorType, format_type
 
-CONTAINERS: Final = ("seq", "optional", "sparse", "map", "remote", "none")
 KEYWORDS: Final = frozenset({*DTYPE_NAMES, *CONTAINERS, "inf", "nan", "true", "false", "shard"})
 
-_IDENTIFIER: Final = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _LISTED_ELEMENTS: Final = 64
-
-
-def format_key(name: str) -> str:
-    return name if _IDENTIFIER.fullmatch(name) else quote(name)
-
-
-@lru_cache(maxsize=1 << 12)
-def format_type(kind: ValueType) -> str:
-    if isinstance(kind, ContainerType):
-        name, elements = kind.data
-        return f"{name}<{', '.join(map(format_type, elements))}>" if elements else name
-    dims = (
-        "*" if kind.shape is None else ", ".join("?" if d is None else str(d) for d in kind.shape)
-    )
-    return f"{kind.dtype}[{dims}]" + (f" {format_sharding(kind.sharding)}" if kind.sharding else "")
-
-
-def format_sharding(sharding: Sharding) -> str:
-    """`shard<tp, 2 = [0:1 | 1:2] of 2 x 64>`, `shard<cp, 0 = B x [2 chunks] of S>`."""
-    words = [format_key(sharding.mesh_axis)]
-    words += [f"{axis} = {_format_cut(cut)}" for axis, cut in sharding.cuts]
-    words += [f"partial {sharding.partial}"] if sharding.partial else []
-    return f"shard<{', '.join(words)}>"
-
-
-def _format_cut(cut: Cut) -> str:
-    parts = f"{cut.ranks} chunks"
-    if cut.parts is not None:
-        parts = " | ".join(", ".join(f"{a}:{b}" for a, b in ranges) for ranges in cut.parts)
-    outer = "" if cut.outer == 1 else f"{cut.outer} x "
-    return f"{outer}[{parts}] of {cut.extent}" + ("" if cut.inner == 1 else f" x {cut.inner}")
 
 
 def format_float(value: float, dtype: DType = DType.F32) -> str:
@@ -77,8 +45,10 @@ def format_literal(value: Any, folder: Path | None = None) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(format_literal(v, folder) for v in cast('tuple[Any, ...]', value))}]"
     if isinstance(value, Expr):
-        start = _IDENTIFIER.match(str(value).lstrip("-"))
-        plain = str(value)[0] != '"' and not (start and start[0] in {*KEYWORDS, *WEIGHT_KINDS})
+        start = IDENTIFIER.match(str(value).lstrip("-"))
+        plain = str(value)[0] != '"' and not (
+            start and start[0] in {*KEYWORDS, *registry().weights}
+        )
         return str(value) if plain else f"({value})"
     if isinstance(value, Path):
         inside = folder is not None and value.is_relative_to(folder)

@@ -1,0 +1,45 @@
+"""Registers Meshwright's own parts. Each is imported only when it is used."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from ..base.registry import Registry
+
+_DIALECTS: Final = {
+    "onnx": "tensor.standard:ONNX",
+    "tensor": "tensor.grouped:TENSOR",
+    "collective": "collective.ops:COLLECTIVE",
+    "quant": "quant.ops:QUANT",
+    "memory": "memory.ops:MEMORY",
+}
+
+_PASSES: Final = {
+    "canonicalize": "passes.canonicalize:Canonicalize",
+    "cp-shard": "passes.cp_shard:CpShard",
+    "fuse-attention": "passes.fuse_attention:FuseAttention",
+    "fuse-gqa": "passes.fuse_gqa:FuseGqa",
+    "quantize": "passes.quantize:Quantize",
+    "sink-split": "passes.sink_split:SinkSplit",
+    "stream-memory": "passes.stream_memory:StreamMemory",
+    "tp-shard": "passes.tp_shard:TpShard",
+}
+
+_WEIGHTS: Final = {
+    "weights": ("dense", "file", "random"),
+    "weights.packing": ("copy", "pack_rows", "recentre", "reinterpret", "unpack_rows"),
+    "weights.quantized": ("extreme", "quantized", "scales"),
+    "weights.varints": ("varints",),
+    "weights.views": ("cast", "concat", "fill", "reshape", "strided", "take", "transpose"),
+}
+"""The kinds in each module. The class of `pack_rows` is `PackRows`."""
+
+
+def register(registry: Registry) -> None:
+    for prefix, dialect in _DIALECTS.items():
+        registry.dialects.add(prefix, f"meshwright.dialects.{dialect}")
+    for name, cls in _PASSES.items():
+        registry.passes.add(name, f"meshwright.{cls}")
+    for module, kinds in _WEIGHTS.items():
+        for kind in kinds:
+            registry.weights.add(kind, f"meshwright.base.{module}:{kind.title().replace('_', '')}")

@@ -1,0 +1,18 @@
+"""Phrases that messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 op`, `3 ops`."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The end of a message about an unknown word: `; did you mean Add?`, or else `otherwise`."""
+    spellings = {each.lower(): each for each in known}
+    close = get_close_matches(word.lower(), spellings, n=1)
+    return f"; did you mean {spellings[close[0]]}?" if close else otherwise

@@ -1,0 +1,36 @@
+"""Attribute values, weights and types that differ from rank to rank."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from ..base import dims
+from ..base.weights import Leaf, Weight
+from .types import TensorType, tensor
+
+
+def depends_on_rank(value: Any) -> bool:
+    """Whether `for_rank` would change an attribute value, weight or type."""
+    if isinstance(value, tuple):
+        return any(map(depends_on_rank, cast("tuple[Any, ...]", value)))
+    if isinstance(value, Weight):
+        return not isinstance(value, Leaf) and depends_on_rank(value.arguments)
+    if isinstance(value, TensorType):
+        return depends_on_rank(value.shape)
+    return isinstance(value, dims.PerRank)
+
+
+def for_rank(value: Any, position: Mapping[str, int]) -> Any:
+    """An attribute value, weight or type with its rank-dependent dims resolved."""
+    if isinstance(value, dims.PerRank):
+        return dims.on_rank(value, position)
+    if isinstance(value, tuple):
+        return tuple(for_rank(item, position) for item in cast("tuple[Any, ...]", value))
+    if isinstance(value, Weight) and not isinstance(value, Leaf):
+        arguments = for_rank(value.arguments, position)
+        # A view that is the same on all ranks keeps what it has cached.
+        return value if arguments == value.arguments else type(value)(*arguments)
+    if isinstance(value, TensorType) and value.shape is not None:
+        return tensor(value.dtype, for_rank(value.shape, position), value.sharding)
+    return value

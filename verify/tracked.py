@@ -1,0 +1,66 @@
+"""A module with its source and the passes that ran on it, so that they can be run again."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..frontend.sources import Source
+from ..ir.verifier import verify
+from ..ir.weight_files import WeightFiles
+from ..rewrite.passes import Pass, Session
+from .probing import run_graph
+
+
+class TrackedModule:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.warnings: list[Diagnostic] = []
+        """What reading the source had to say."""
+        with self.placing_errors():
+            self.module: ModuleOp = source.read(self.warnings)
+        self.files = WeightFiles(self.module)
+        self.history: list[tuple[Pass, Session]] = []
+        """The passes that have run, with their settings."""
+        self._unfinished: str | None = None
+
+    def apply(self, instance: Pass, session: Session) -> None:
+        """Run one pass, and check what it leaves."""
+        self.check_usable()
+        self.history.append((instance, session))
+        session.evaluator = partial(run_graph, self.files)
+        self._unfinished = instance.name
+        with self.placing_errors():
+            instance.apply(session, self.module)
+            try:
+                verify(self.module)
+            except MeshwrightError as error:
+                message = f"{instance.name} left invalid IR: {error.message}"
+                raise MeshwrightError(message, error.place) from None
+        self._unfinished = None
+
+    def check_usable(self) -> None:
+        self.files.check_unchanged()
+        if self._unfinished is not None:
+            message = (
+                f"{self._unfinished} failed and may have left half its work; load the model again"
+            )
+            raise MeshwrightError(message, Place(self.source.name))
+
+    def placed(self, diagnostic: Diagnostic) -> Diagnostic:
+        """The diagnostic, with the source's name where it has no file."""
+        place = replace(diagnostic.place, file=diagnostic.place.file or self.source.name)
+        return replace(diagnostic, place=place)
+
+    @contextmanager
+    def placing_errors(self) -> Generator[None]:
+        try:
+            yield
+        except MeshwrightError as error:
+            error.place = self.placed(error.diagnostic).place
+            raise
