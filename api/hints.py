@@ -12,7 +12,7 @@ from ..rewrite.passes import Pass, find_pass
 
 def with_hints(passes: Sequence[Pass], path: Path) -> list[Pass]:
     """Give the hints to their sharding pass, which runs first if it is not listed."""
-    from ..passes.hints.file import read_hints
+    from ..passes.sharding.hints.file import read_hints
 
     name = read_hints(path).pass_name
     listed = passes if any(each.name == name for each in passes) else [find_pass(name)(), *passes]

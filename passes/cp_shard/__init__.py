@@ -9,9 +9,9 @@ from ...ir.graph import GraphOp
 from ...rewrite.passes import Session, find_pass
 from ..analysis.division import LOCAL_ROLES
 from ..analysis.graph_facts import GraphFacts
-from ..shard_pipeline import Seeds, ShardingPass
-from ..sharding.propagate import Policy
+from ..sharding.pipeline import Seeds, ShardingPass
 from ..sharding.sequence import find_sequence
+from ..sharding.shard_propagate import Policy
 from .strategies import annotate_sequence, fuse_gathers
 
 

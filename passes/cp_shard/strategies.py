@@ -19,8 +19,8 @@ from ...ir.types import value_type
 from ...rewrite.passes import Session
 from ..analysis.division import LOCAL_ROLES, Division
 from ..analysis.graph_facts import GraphFacts
-from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotate, annotate_result, annotation_of, requested
+from ..sharding.pipeline import Seeds
 
 
 def annotate_sequence(

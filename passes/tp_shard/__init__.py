@@ -8,8 +8,8 @@ from ...ir.graph import GraphOp
 from ...rewrite.passes import Session
 from ..analysis.division import ANY_ROLE
 from ..analysis.graph_facts import GraphFacts
-from ..shard_pipeline import Seeds, ShardingPass
-from ..sharding.propagate import Policy
+from ..sharding.pipeline import Seeds, ShardingPass
+from ..sharding.shard_propagate import Policy
 from .report import explain, summarise
 from .seeds import choose_regions
 

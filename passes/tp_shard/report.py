@@ -12,8 +12,8 @@ from ...ir.op import Op
 from ...ir.types import shape_of
 from ...rewrite.passes import Session
 from ..analysis.graph_facts import GraphFacts
-from ..shard_pipeline import Seeds
 from ..sharding.annotations import annotation_of
+from ..sharding.pipeline import Seeds
 from .region import Region, matmuls_behind
 
 

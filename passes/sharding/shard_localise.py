@@ -23,8 +23,8 @@ from ...ir.xdsl_internals import set_type
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
 from ..analysis.graph_facts import GraphFacts
-from .insert import cuts_of
 from .local_ops import LOCAL_FORMS, Site
+from .shard_collectives import cuts_of
 from .transfers import Transfers, rank_ranges
 
 

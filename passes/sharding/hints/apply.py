@@ -7,18 +7,18 @@ from pathlib import Path
 
 from xdsl.ir import SSAValue
 
-from ...base.errors import MeshwrightError, Place
-from ...ir.graph import MAX_RANKS, GraphOp
-from ...ir.names import name_of
-from ...ir.op import Op
-from ...ir.sharding import Cut
-from ...ir.types import shape_of
-from ...rewrite.passes import Session
-from ..analysis.cuts import Cuts
-from ..analysis.division import Division
-from ..analysis.graph_facts import GraphFacts
-from ..sharding.annotations import annotate, annotate_result
-from ..sharding.sequence import find_sequence, held_cuts
+from ....base.errors import MeshwrightError, Place
+from ....ir.graph import MAX_RANKS, GraphOp
+from ....ir.names import name_of
+from ....ir.op import Op
+from ....ir.sharding import Cut
+from ....ir.types import shape_of
+from ....rewrite.passes import Session
+from ...analysis.cuts import Cuts
+from ...analysis.division import Division
+from ...analysis.graph_facts import GraphFacts
+from ..annotations import annotate, annotate_result
+from ..sequence import find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, ShardTensor, read_hints
 

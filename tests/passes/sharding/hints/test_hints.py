@@ -6,7 +6,7 @@ import random
 import pytest
 from meshwright.api import MeshwrightError
 from meshwright.ir.names import set_name
-from meshwright.passes.hints.file import read_hints
+from meshwright.passes.sharding.hints.file import read_hints
 from support import opt_tool
 from support.blocks import B, Net
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...ir.names import name_of
-from ...ir.query import producer
-from ...ir.types import shape_of, type_of
-from ..analysis.graph_facts import GraphFacts
-from ..sharding.sequence import find_sequence, held_cuts
+from ....ir.names import name_of
+from ....ir.query import producer
+from ....ir.types import shape_of, type_of
+from ...analysis.graph_facts import GraphFacts
+from ..sequence import find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, DistCollective, FusedAttention, ShardHints, ShardTensor
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..base.errors import MeshwrightError
-from ..dialects.collective.ops import MeshOp
-from ..ir.edit import merge_duplicates, remove_dead, replace
-from ..ir.graph import MAX_RANKS, GraphOp, walk
-from ..rewrite.passes import Pass, Session
-from .analysis.graph_facts import GraphFacts
-from .canonicalize import Canonicalize
+from ...base.errors import MeshwrightError
+from ...dialects.collective.ops import MeshOp
+from ...ir.edit import merge_duplicates, remove_dead, replace
+from ...ir.graph import MAX_RANKS, GraphOp, walk
+from ...rewrite.passes import Pass, Session
+from ..analysis.graph_facts import GraphFacts
+from ..canonicalize import Canonicalize
+from .annotations import annotate_by_name, is_annotation
 from .hints.apply import Hints
 from .hints.emit import describe
 from .hints.file import format_hints
-from .sharding.annotations import annotate_by_name, is_annotation
-from .sharding.insert import cuts_of, insert_collectives
-from .sharding.localise import localise
-from .sharding.propagate import Policy, check_annotations, propagate
-from .sharding.randomness import share_random_values
-from .sharding.summary import totals, weight_bytes
+from .randomness import share_random_values
+from .shard_collectives import cuts_of, insert_collectives
+from .shard_localise import localise
+from .shard_propagate import Policy, check_annotations, propagate
+from .summary import totals, weight_bytes
 
 
 @dataclass

@@ -7,9 +7,9 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...ir.op import Op
-from ...ir.query import users
-from ..analysis.graph_facts import GraphFacts
+from ....ir.op import Op
+from ....ir.query import users
+from ...analysis.graph_facts import GraphFacts
 
 _FARTHEST: Final = 16
 """How many scalings, masks and casts may lie between the ops of one attention."""

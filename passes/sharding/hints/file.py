@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Final, Literal, cast, get_args, get_origin, get_type_hints
 
-from ...base.errors import MeshwrightError, Place
+from ....base.errors import MeshwrightError, Place
 
 # Each class and field is named as in the file.
 
