@@ -1,4 +1,4 @@
-"""Transformer blocks as IR text, with random weights."""
+"""Builds IR text with inferred types and random weights, from single ops to whole blocks."""
 
 import numpy as np
 from meshwright.base import dims
@@ -14,21 +14,36 @@ from xdsl.dialects.builtin import ModuleOp
 B, S, P = map(dims.symbol, "BSP")
 
 
+def _type(given):
+    dtype, shape = given if isinstance(given, tuple) else (DType.F32, given)
+    return tensor(dtype, [dims.symbol(d) if isinstance(d, str) else d for d in shape])
+
+
 class Net(Builder):
-    """A builder of one graph. Inputs are shapes of f32 tensors, or `(dtype, shape)`."""
+    """Builds one graph: `net = Net(x=[4, "S"])`, then `net.text(net.op("Relu", net.x))`.
 
-    def __init__(self, **inputs):
-        kinds = [
-            tensor(*v) if isinstance(v, tuple) else tensor(DType.F32, v) for v in inputs.values()
-        ]
-        self.graph = GraphOp.empty("main", list(zip(inputs, kinds, strict=True)))
-        self.inputs = list(self.graph.block.args)
-        self.seed = 0
+    An input is the shape of an f32 tensor, or `(dtype, shape)`. A string in a shape is a symbol.
+    """
+
+    def __init__(self, mesh=None, **inputs):
+        self.graph = GraphOp.empty("main", [(name, _type(given)) for name, given in inputs.items()])
+        self.graph.set_attr("mesh", mesh)
+        self.inputs, self.seed = list(self.graph.block.args), 0
         super().__init__(self.graph.block)
+        vars(self).update(zip(inputs, self.inputs, strict=True))
 
-    def weight(self, *shape, name=None):
+    def weight(self, *shape, dtype=DType.F32, name=None):
         self.seed += 1
-        return self.constant(Random(DType.F32, shape, self.seed), name=name)
+        return self.constant(Random(dtype, shape, self.seed), name=name or f"w{self.seed}")
+
+    def number(self, value):
+        return self.constant(value, DType.F32)
+
+    def text(self, *unnamed, **named):
+        """Finish the graph with these outputs. Those without a name are y0, y1 and so on."""
+        outputs = {f"y{index}": value for index, value in enumerate(unnamed)} | named
+        self.insert(ReturnOp.of(list(outputs.values()), list(outputs)))
+        return print_module(ModuleOp([self.graph]))
 
     def linear(self, x, width, name=None, bias=False):
         y = self.op("MatMul", x, self.weight(shape_of(x)[-1], width, name=name))
@@ -60,10 +75,6 @@ class Net(Builder):
 
     def mlp(self, x, width):
         return self.linear(self.op("Relu", self.linear(x, width, "up")), shape_of(x)[-1], "down")
-
-    def text(self, **outputs):
-        self.insert(ReturnOp.of(list(outputs.values()), list(outputs)))
-        return print_module(ModuleOp([self.graph]))
 
 
 def stored(compiled, name):

@@ -13,8 +13,8 @@ from meshwright.base.weights import Dense
 from meshwright.dialects.quant.build import round_blocks
 from meshwright.ir.literal_writer import format_weight
 from meshwright.verify import tensorrt
+from support.blocks import Net
 from support.compiling import assert_close, compile_model, run
-from support.ir import Sketch
 from support.onnx_models import onnx_model
 
 FP8, FP4, E8M0 = DType.F8E4M3FN, DType.F4E2M1, DType.F8E8M0
@@ -252,7 +252,7 @@ def test_blocks_of_a_vector_and_a_single_block(shape, target, tmp_path):
 
 @pytest.mark.parametrize(("name", "width"), [("mxfp4", 32), ("int4", 64)])
 def test_rounded_activations_that_are_split(name, width, target, tmp_path):
-    g = Sketch(x=[4, width])
+    g = Net(x=[4, width])
     pieces = g.split(round_blocks(g, g.x, FORMATS[name], 1), 0, [3, 1])
     text = g.text(*(g.op("MatMul", piece, g.weight(width, 64)) for piece in pieces))
     compiled = compile_model(text, tmp_path, f"quantize{{format={name}}}", target=target)

@@ -2,10 +2,11 @@
 
 import pytest
 from support import compile_model
-from support.ir import Sketch, kinds
+from support.blocks import Net
+from support.ir import kinds
 
 
-class Ranks(Sketch):
+class Ranks(Net):
     def __init__(self):
         super().__init__(mesh={"tp": 2, "dp": 1}, x=[4, 8], z=[4, 8])
         self.a, self.b = (self.on("slice", value, axis=1) for value in (self.x, self.z))

@@ -6,7 +6,8 @@ from meshwright.base.dims import symbol
 from meshwright.base.dtypes import DType
 from meshwright.ir.types import tensor
 from support import compile_model
-from support.ir import Sketch, kinds
+from support.blocks import Net
+from support.ir import kinds
 from support.onnx_models import onnx_model
 
 S = symbol("S")
@@ -76,7 +77,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_simplification(tmp_path, case):
     build, left = CASES[case]
-    g = Sketch(x=["S", 1, 4])
+    g = Net(x=["S", 1, 4])
     compiled = compile_model(g.text(build(g)), tmp_path, "canonicalize")
     assert kinds(compiled.model) == left
     compiled.check(tolerance=0, S=3)
@@ -91,7 +92,7 @@ def test_a_tied_table_is_stored_once(tmp_path):
 
 
 def test_a_constant_concat_that_feeds_two_reshapes(tmp_path):
-    g = Sketch(x=[6], z=[3, 2])
+    g = Net(x=[6], z=[3, 2])
     shape = g.concat([g.dims([2]), g.dims([3])], 0)
     reshaped = [
         g.create("Reshape", [v, shape], results=[tensor(DType.F32, [2, 3])]) for v in (g.x, g.z)

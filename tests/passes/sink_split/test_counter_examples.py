@@ -5,7 +5,8 @@ import pytest
 from meshwright.base.dtypes import DType
 from meshwright.dialects.quant.build import dynamic_quantize
 from support import compile_model
-from support.ir import Sketch, kinds
+from support.blocks import Net
+from support.ir import kinds
 from support.onnx_models import onnx_model
 
 X = [1, 2, 3, 4]
@@ -25,7 +26,7 @@ def sunk(tmp_path):
 
 
 def halves(sizes=(2, 2)):
-    g = Sketch(x=[sum(sizes)])
+    g = Net(x=[sum(sizes)])
     return g, *g.split(g.x, 0, sizes)
 
 
@@ -91,21 +92,21 @@ def test_broadcasting_moves_the_axis(sunk):
 
 
 def test_crossed_pieces_of_two_splits(sunk):
-    g = Sketch(x=[4], y=[4])
+    g = Net(x=[4], y=[4])
     (a, b), (c, d) = g.split(g.x, 0, [2, 2]), g.split(g.y, 0, [2, 2])
     text = g.text(g.op("Mul", a, d), g.op("Mul", b, c))
     sunk(text, [[30, 80], [30, 80]], x=X, y=[10, 20, 30, 40])
 
 
 def test_two_splits_with_different_sizes(sunk):
-    g = Sketch(x=[3], y=[3])
+    g = Net(x=[3], y=[3])
     (a, b), (c, d) = g.split(g.x, 0, [1, 2]), g.split(g.y, 0, [2, 1])
     text = g.text(g.op("Mul", a, c), g.op("Mul", b, d))
     sunk(text, [[10, 20], [60, 90]], x=[1, 2, 3], y=[10, 20, 30])
 
 
 def test_two_splits_on_different_axes(sunk):
-    g = Sketch(x=[2, 2], y=[2, 2])
+    g = Net(x=[2, 2], y=[2, 2])
     (a, b), (c, d) = g.split(g.x, 0, [1, 1]), g.split(g.y, 1, [1, 1])
     assert sunk(g.text(g.op("Mul", a, c), g.op("Mul", b, d))).kinds["Mul"] == 2
 
@@ -125,7 +126,7 @@ def test_onnx_dynamic_quantize_is_not_merged(sunk):
 
 @pytest.mark.parametrize(("reduced", "left"), [(0, 2), (1, 1)])
 def test_dynamic_scales_sink_only_along_other_axes(sunk, reduced, left):
-    g = Sketch(x=[2, 1])
+    g = Net(x=[2, 1])
     data = [dynamic_quantize(g, v, DType.I8, [reduced])[0] for v in g.split(g.x, 0, [1, 1])]
     compiled = sunk(g.text(*data), [[[127]], [[127]]], x=[[1], [1000]])
     assert compiled.kinds["ReduceMax"] == left
@@ -140,7 +141,7 @@ def quantize_blocks(g, x):
     ("axis", "sizes", "left"), [(0, [1, 1], 1), (1, [32, 64], 1), (1, [16, 80], 2)], ids=str
 )
 def test_block_scales_are_split_again_and_no_block_is_cut(sunk, axis, sizes, left):
-    g = Sketch(x=[2, 96])
+    g = Net(x=[2, 96])
     pairs = [quantize_blocks(g, piece) for piece in g.split(g.x, axis, sizes)]
     restored = [g.op("quant.dequantize", *pair, axis=1, block=32) for pair in pairs]
     x = np.random.default_rng(0).standard_normal((2, 96)) * np.arange(1, 97) * [[1], [100]]
@@ -149,7 +150,7 @@ def test_block_scales_are_split_again_and_no_block_is_cut(sunk, axis, sizes, lef
 
 
 def test_a_column_split_is_not_grouped(sunk):
-    g = Sketch(x=[1, 2])
+    g = Net(x=[1, 2])
     a, b = g.split(g.x, 1, [1, 1])
     text = g.text(g.op("MatMul", a, g.number([[3, 4]])), g.op("MatMul", b, g.number([[5, 6]])))
     assert sunk(text, [[[3, 4]], [[10, 12]]], x=[[1, 2]]).kinds["MatMul"] == 2
@@ -157,7 +158,7 @@ def test_a_column_split_is_not_grouped(sunk):
 
 @pytest.mark.parametrize(("unused", "expected"), [(2, [[[10]], [[200]]]), (1, [[[10]], [[300]]])])
 def test_matmuls_beside_an_unused_piece(sunk, unused, expected):
-    g = Sketch(x=[4, 1])
+    g = Net(x=[4, 1])
     pieces = g.split(g.x, 0, [1, 1, 2] if unused == 2 else [1, 1, 1, 1])
     a, b = pieces[0], pieces[3 - unused]
     text = g.text(g.op("MatMul", a, g.number([[10]])), g.op("MatMul", b, g.number([[100]])))
@@ -165,14 +166,14 @@ def test_matmuls_beside_an_unused_piece(sunk, unused, expected):
 
 
 def test_alpha_and_beta_are_kept(sunk):
-    g = Sketch(x=[2, 1])
+    g = Net(x=[2, 1])
     pairs = zip(g.split(g.x, 0, [1, 1]), (3, 5), strict=True)
     rows = [g.op("Gemm", v, g.number([[w]]), g.number([1]), alpha=2.0, beta=0.0) for v, w in pairs]
     sunk(g.text(*rows), [[[6]], [[10]]], x=[[1], [1]])
 
 
 def test_row_and_column_scales_are_not_swapped(sunk):
-    g = Sketch(x=[4, 2])
+    g = Net(x=[4, 2])
     data = g.split(g.op("quant.quantize", g.x, g.number(1), to=DType.F8E4M3FN), 0, [2, 2])
     rows = []
     for q, scale, columns in zip(
@@ -212,7 +213,7 @@ def test_axes_are_normalised(sunk):
 
 
 def test_a_member_that_depends_on_another(sunk):
-    g = Sketch(x=[2, 1])
+    g = Net(x=[2, 1])
     a, b = g.split(g.x, 0, [1, 1])
     p = g.op("MatMul", a, g.number([[5]]))
     compiled = sunk(g.text(p, g.op("MatMul", b, p)), [[[10]], [[30]]], x=[[2], [3]])
@@ -220,7 +221,7 @@ def test_a_member_that_depends_on_another(sunk):
 
 
 def test_a_member_that_depends_on_another_through_other_ops(sunk):
-    g = Sketch(x=[2, 1])
+    g = Net(x=[2, 1])
     a, b = g.split(g.x, 0, [1, 1])
     p = g.op("MatMul", a, g.number([[5]]))
     q = g.op("MatMul", b, g.op("Abs", g.op("Neg", p)))
@@ -228,20 +229,20 @@ def test_a_member_that_depends_on_another_through_other_ops(sunk):
 
 
 def test_an_unused_scale_result(sunk):
-    g = Sketch(x=[2, 32])
+    g = Net(x=[2, 32])
     data = [quantize_blocks(g, piece)[0] for piece in g.split(g.x, 0, [1, 1])]
     restored = [g.op("quant.dequantize", q, g.number(1)) for q in data]
     assert sunk(g.text(*restored)).kinds["quant.quantize_blocks"] == 1
 
 
 def test_inner_splits_that_use_different_pieces(sunk):
-    g = Sketch(x=[2, 2])
+    g = Net(x=[2, 2])
     top, bottom = (g.split(row, 1, [1, 1]) for row in g.split(g.x, 0, [1, 1]))
     sunk(g.text(top[0], bottom[1]), [[[1]], [[4]]], x=[[1, 2], [3, 4]])
 
 
 def test_inner_splits_with_different_sizes(sunk):
-    g = Sketch(x=[2, 3])
+    g = Net(x=[2, 3])
     top, bottom = g.split(g.x, 0, [1, 1])
     text = g.text(*g.split(top, 1, [1, 2]), *g.split(bottom, 1, [2, 1]))
     sunk(text, [[[1]], [[2, 3]], [[4, 5]], [[6]]], x=[[1, 2, 3], [4, 5, 6]])
@@ -254,7 +255,7 @@ def test_concats_nested_three_deep(sunk):
 
 
 def test_a_split_right_operand(sunk):
-    g = Sketch(x=[1, 2])
+    g = Net(x=[1, 2])
     products = [g.op("MatMul", g.number([[3], [5]]), v) for v in g.split(g.x, 1, [1, 1])]
     sunk(g.text(*products), [[[3], [5]], [[6], [10]]], x=[[1, 2]])
 
@@ -274,7 +275,7 @@ def test_an_unused_piece_is_not_computed(sunk):
 
 @pytest.mark.parametrize(("second", "left"), [({}, 1), ({"reduce": "max"}, 2), ({"over": "b"}, 2)])
 def test_all_reduces_merge_only_with_one_group_and_reduction(sunk, second, left):
-    g = Sketch(mesh={"a": 2, "b": 3}, x=[4])
+    g = Net(mesh={"a": 2, "b": 3}, x=[4])
     a, b = g.split(g.x, 0, [2, 2])
     first = g.op("collective.all_reduce", a, over="a")
     text = g.text(first, g.op("collective.all_reduce", b, **{"over": "a", **second}))

@@ -7,7 +7,8 @@ from meshwright.base.dims import symbol
 from meshwright.base.dtypes import DType
 from meshwright.dialects.quant.build import dynamic_quantize
 from support import compile_model
-from support.ir import Sketch, kinds, mixture_of_experts
+from support.blocks import Net
+from support.ir import kinds, mixture_of_experts
 from support.onnx_models import onnx_model
 
 FUSED = {"tensor.grouped_matmul": 2, "Split": 1, "SwiGLU": 1}
@@ -61,7 +62,7 @@ def test_composes_with_tensor_parallelism(tmp_path, pipeline, sizes, hidden, lin
 
 
 def test_separate_gate_and_up_projections(tmp_path):
-    g = Sketch(x=[6, 8])
+    g = Net(x=[6, 8])
     results = []
     for rows in g.split(g.x, 0, [1, 2, 3]):
         gate, up = (g.op("MatMul", rows, g.weight(8, 16)) for _ in range(2))
@@ -74,7 +75,7 @@ def test_separate_gate_and_up_projections(tmp_path):
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("sizes", [[2, 2], [1, 3]], ids=str)
 def test_groups_along_any_axis_but_the_last(tmp_path, axis, sizes):
-    g = Sketch(x=[4, "B", 8] if axis == 0 else ["B", 4, 8])
+    g = Net(x=[4, "B", 8] if axis == 0 else ["B", 4, 8])
     rows = [with_bias(g, piece, 8, 5) for piece in g.split(g.x, axis, sizes)]
     compiled = compile_model(g.text(g.concat(rows, axis)), tmp_path, "sink-split")
     assert kinds(compiled.model) == {"tensor.grouped_matmul": 1, "tensor.grouped_bias": 1}
@@ -82,7 +83,7 @@ def test_groups_along_any_axis_but_the_last(tmp_path, axis, sizes):
 
 
 def test_symbolic_group_sizes(tmp_path):
-    g = Sketch(a=["S", 8], b=["P", 8])
+    g = Net(a=["S", 8], b=["P", 8])
     x = g.op("Relu", g.concat([g.a, g.b], 0))
     pieces = g.split(x, 0, [symbol("S"), symbol("P")])
     rows = [g.op("MatMul", piece, g.weight(8, 4)) for piece in pieces]
@@ -94,7 +95,7 @@ def test_symbolic_group_sizes(tmp_path):
 @pytest.mark.parametrize("sizes", [[2, 2], [1, 3]], ids=str)
 @pytest.mark.parametrize("source", ["inputs", "one table"])
 def test_weights_that_are_not_separate_constants(tmp_path, source, sizes):
-    g = Sketch(x=[4, 8], u=[8, 3], v=[8, 3])
+    g = Net(x=[4, 8], u=[8, 3], v=[8, 3])
     table = g.weight(2, 8, 3)
     weights = (
         [g.u, g.v] if source == "inputs" else [g.op("Gather", table, g.dims(i)) for i in (0, 1)]
@@ -130,7 +131,7 @@ def test_stacked_weights_stay_lazy():
 
 
 def test_a_weight_with_other_users_is_not_stored_twice(tmp_path):
-    g = Sketch(x=[4, 32])
+    g = Net(x=[4, 32])
     weights = [g.weight(32, 32), g.weight(32, 32)]
     rows = [g.op("MatMul", *pair) for pair in zip(g.split(g.x, 0, [2, 2]), weights, strict=True)]
     compiled = compile_model(g.text(*rows, g.op("MatMul", g.x, weights[0])), tmp_path, "sink-split")
@@ -252,7 +253,7 @@ def test_matmul_nbits_comes_back_as_matmul_nbits(tmp_path):
 @pytest.mark.parametrize("sizes", [[2, 2], [1, 3]], ids=str)
 @pytest.mark.parametrize("zeros", [None, (), (5,)], ids=str)
 def test_integer_matmuls_are_grouped(tmp_path, sizes, zeros):
-    g = Sketch(x=[4, 8])
+    g = Net(x=[4, 8])
     zero = g.constant(128, DType.U8)
     q = g.op("quant.quantize", g.x, g.number(0.02), zero, to=DType.U8)
     rows = []

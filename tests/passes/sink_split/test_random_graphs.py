@@ -6,7 +6,7 @@ import pytest
 from meshwright.base.dtypes import DType
 from meshwright.ir.types import shape_of
 from support import compile_model
-from support.ir import Sketch
+from support.blocks import Net
 
 
 class RandomGraph:
@@ -15,7 +15,7 @@ class RandomGraph:
     def __init__(self, seed):
         self.random = random.Random(seed)
         shape = [self.random.choice([2, 4, 6]) for _ in range(self.random.choice([2, 2, 3]))]
-        self.g = Sketch(x=shape, y=shape)
+        self.g = Net(x=shape, y=shape)
         self.rows = [[self.g.x], [self.g.y]]
         steps = [self.split, self.split, self.concat, self.unary, self.with_constant]
         steps += [self.with_row, self.matmul, self.along_axis, self.layout, self.rounded]
