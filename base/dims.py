@@ -368,11 +368,11 @@ def differ(a: Dim | None, b: Dim | None) -> bool:
 def symbols(dim: Dim | None) -> frozenset[str]:
     if isinstance(dim, PerRank):
         return frozenset[str]().union(*map(symbols, dim.values))
-    found: set[str] = set()
+    names: set[str] = set()
     for atoms in dim.terms if isinstance(dim, Polynomial) else ():
         for atom in atoms:
-            found.update(*map(symbols, atom.args)) if atom.args else found.add(atom.name)
-    return frozenset(found)
+            names.update(*map(symbols, atom.args)) if atom.args else names.add(atom.name)
+    return frozenset(names)
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:

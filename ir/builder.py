@@ -63,8 +63,8 @@ class Builder:
         types = [UNKNOWN] * results if isinstance(results, int) else results
         op = self.insert(create_op(kind, values, types, attributes, regions))
         if isinstance(results, int):
-            for result, found in zip(op.results, infer(op), strict=True):
-                set_type(result, found)
+            for result, inferred in zip(op.results, infer(op), strict=True):
+                set_type(result, inferred)
         return op
 
     def op(self, kind: str, /, *inputs: Operand, **attributes: Any) -> SSAValue:

@@ -49,11 +49,11 @@ def is_unused(op: Op) -> bool:
 
 def used_symbols(op: Op) -> Iterator[str]:
     """The symbols in an op's result types and in its lists of sizes, such as `onnx.dims` has."""
-    found = [dim for result in op.results for dim in stated_dims(result)]
+    sizes = [dim for result in op.results for dim in stated_dims(result)]
     for name in ("values", "sizes"):
         if name in op.attributes and isinstance(listed := op.attr(name), tuple):
-            found += cast("tuple[Any, ...]", listed)
-    for dim in found:
+            sizes += cast("tuple[Any, ...]", listed)
+    for dim in sizes:
         if isinstance(dim, Expr):
             yield from symbols(dim)
 

@@ -36,10 +36,10 @@ class Mesh:
         return math.prod(self.axes.values())
 
     def position(self, rank: int) -> dict[str, int]:
-        found: dict[str, int] = {}
+        position: dict[str, int] = {}
         for axis, size in self.axes.items():
-            rank, found[axis] = divmod(rank, size)
-        return found
+            rank, position[axis] = divmod(rank, size)
+        return position
 
     def group(self, rank: int, axis: str) -> list[int]:
         """The ranks that differ from `rank` on `axis` alone, in order along it."""

@@ -19,16 +19,16 @@ class HasResultTypes(Hook[Callable[[Op], list[ValueType]]]):
 def infer(op: Op) -> list[ValueType]:
     """What the operands and attributes prove about each result. Raises if the op is invalid."""
     if (own := op.get_trait(HasResultTypes)) is not None:
-        found = own.function(op)
+        types = own.function(op)
     elif (factors := factors_of(op)) is not None:
-        found = [
+        types = [
             tensor(_dtype(op, factors, index), None if layout is None else map(size_of, layout))
             for index, layout in enumerate(factors.results[: len(op.results)])
         ]
-    elif (found := op.fallback_types()) is None:
-        found = [tensor(_dtype(op, None, 0), None)]
-    found = [*found, *[UNKNOWN] * len(op.results)]
-    return [NONE if r.type is NONE else t for r, t in zip(op.results, found, strict=False)]
+    elif (types := op.fallback_types()) is None:
+        types = [tensor(_dtype(op, None, 0), None)]
+    types = [*types, *[UNKNOWN] * len(op.results)]
+    return [NONE if r.type is NONE else t for r, t in zip(op.results, types, strict=False)]
 
 
 def _dtype(op: Op, factors: FactorMap | None, index: int) -> DType:

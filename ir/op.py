@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Operation, OpTraits, Region, SSAValue
@@ -59,7 +59,12 @@ class Op(Operation, metaclass=Nominal):
 
     @classmethod
     def get_trait(cls, trait: type[T] | T) -> T | None:
-        return cast("T | None", _find_trait(cls.traits.traits, trait))
+        """As xDSL's, but remembered: passes ask this of every op."""
+        return _find_trait(cls.traits.traits, trait)
+
+    @classmethod
+    def has_trait(cls, trait: type[OpTrait] | OpTrait, **_: bool) -> bool:
+        return _find_trait(cls.traits.traits, trait) is not None
 
     @classmethod
     def make(
@@ -105,14 +110,14 @@ class Op(Operation, metaclass=Nominal):
                 self.properties["absent"] = ValueAttr(absent)
 
     def prop(self, name: str, default: Any = None) -> Any:
-        found = self.properties.get(name)
-        return found.data if type(found) is ValueAttr else default
+        stored = self.properties.get(name)
+        return stored.data if type(stored) is ValueAttr else default
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute's value, else the signature's default for it, else `default`."""
-        found = self.attributes.get(name)
-        if type(found) is ValueAttr:
-            return found.data
+        stored = self.attributes.get(name)
+        if type(stored) is ValueAttr:
+            return stored.data
         spec = self.signature().attributes.get(name)
         return default if spec is None or spec.default is None else spec.default
 
@@ -185,7 +190,7 @@ class OpParser(Parser):
 
 
 @cache
-def _find_trait(traits: frozenset[OpTrait], wanted: type[OpTrait] | OpTrait) -> OpTrait | None:
+def _find_trait(traits: frozenset[OpTrait], wanted: type[OpTrait] | OpTrait) -> Any:
     if isinstance(wanted, type):
         return next((trait for trait in traits if isinstance(trait, wanted)), None)
     return wanted if wanted in traits else None

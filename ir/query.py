@@ -65,10 +65,10 @@ def dims_of(value: SSAValue | None) -> tuple[Dim, ...] | None:
 
 def ints_of(value: SSAValue | None) -> tuple[int, ...] | None:
     """As `dims_of`, if every element is static."""
-    found = dims_of(value)
-    if found is None or not all(isinstance(dim, int) for dim in found):
+    sizes = dims_of(value)
+    if sizes is None or not all(isinstance(dim, int) for dim in sizes):
         return None
-    return cast("tuple[int, ...]", found)
+    return cast("tuple[int, ...]", sizes)
 
 
 def _is_list_of_sizes(weight: Weight) -> bool:

@@ -122,8 +122,8 @@ class Tokens(TokenStream):
         return dims.FUNCTIONS[name](a, b)
 
     def _arguments(self, token: MLIRToken, count: int) -> list[Dim]:
-        found = self.sequence("()", self.dim)
-        return found if len(found) == count else self.fail(f"expected {count} sizes", token)
+        sizes = self.sequence("()", self.dim)
+        return sizes if len(sizes) == count else self.fail(f"expected {count} sizes", token)
 
 
 def unquote(token: MLIRToken, skip: int = 0) -> str:

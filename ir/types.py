@@ -123,19 +123,19 @@ NONE: Final = container("none")
 
 
 def value_type(value: SSAValue) -> ValueType:
-    found = value.type
-    return found if isinstance(found, TensorType | ContainerType) else UNKNOWN
+    kind = value.type
+    return kind if isinstance(kind, TensorType | ContainerType) else UNKNOWN
 
 
 def type_of(value: SSAValue) -> TensorType:
     """A value's tensor type; `UNKNOWN` for sequences and other containers."""
-    found = value.type
-    return found if type(found) is TensorType else UNKNOWN
+    kind = value.type
+    return kind if type(kind) is TensorType else UNKNOWN
 
 
 def shape_of(value: SSAValue) -> Shape | None:
-    found = value.type
-    return found.data.shape if type(found) is TensorType else None
+    kind = value.type
+    return kind.data.shape if type(kind) is TensorType else None
 
 
 def dtype_of(value: SSAValue) -> DType:

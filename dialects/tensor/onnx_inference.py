@@ -32,12 +32,12 @@ def infer_with_onnx(op: Op) -> list[ValueType] | None:
         for name, value in op.attrs.items():
             kind: Any = schema.attributes[name].type
             node.attribute.append(helper.make_attribute(name, _plain(value), attr_type=kind.value))
-        found = shape_inference.infer_node_outputs(schema, node, types, data)
+        inferred = shape_inference.infer_node_outputs(schema, node, types, data)
     except (shape_inference.InferenceError, onnx.checker.ValidationError):
         return None
     except (AssertionError, TypeError, ValueError, KeyError, RuntimeError, IndexError):
         return None
-    return [_from_proto(found[name], sizes) if name in found else UNKNOWN for name in outputs]
+    return [_from_proto(inferred[name], sizes) if name in inferred else UNKNOWN for name in outputs]
 
 
 def _plain(value: Any) -> Any:

@@ -17,7 +17,7 @@ from ...base.weights import Weight, views
 from ...ir.builder import Builder
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import ints_of, producer, weight_of
+from ...ir.query import ints_of, known_shape, producer, weight_of
 from ...ir.types import shape_of
 from .factors.layout import permutation
 
@@ -38,10 +38,6 @@ def dequantize_of(value: SSAValue) -> Op | None:
     return op
 
 
-def _shape(value: SSAValue) -> Shape:
-    return shape_of(value) or ()
-
-
 def _reshaped(weight: Weight, shape: Shape) -> Weight:
     source = weight.source if isinstance(weight, views.Reshape) else weight
     known = tuple(size for size in shape if size is not None)
@@ -50,15 +46,15 @@ def _reshaped(weight: Weight, shape: Shape) -> Weight:
 
 def stack(builder: Builder, values: Sequence[SSAValue], shape: Shape | None = None) -> SSAValue:
     """`values`, which have one type, as a tensor `[len(values), *shape]`."""
-    shape = _shape(values[0]) if shape is None else shape
+    shape = known_shape(values[0]) if shape is None else shape
     weights = [weight for weight in map(weight_of, values) if weight is not None]
     if len(weights) == len(values):
         joined = views.Concat(tuple(_reshaped(weight, (1, *shape)) for weight in weights), 0)
         stem = commonprefix([name_of(value) or "" for value in values]).rstrip("._/")  # noqa: RUF071
         return builder.constant(joined, name=stem and f"{stem}.stacked")
-    found = _picked_from(values) or _stack_operands(builder, values)
-    if found is not None:
-        return builder.reshape(found, (len(values), *shape))
+    stacked = _picked_from(values) or _stack_operands(builder, values)
+    if stacked is not None:
+        return builder.reshape(stacked, (len(values), *shape))
     return builder.concat([builder.reshape(value, (1, *shape)) for value in values], 0)
 
 
@@ -68,9 +64,10 @@ def _picked_from(values: Sequence[SSAValue]) -> SSAValue | None:
     if len(picks) != len(values):
         return None
     source = picks[0].operands[0]
-    found = [(op.operands[0], ints_of(op.operands[1])) for op in picks]
-    in_order = found == [(source, (index,)) for index in range(len(values))]
-    return source if in_order and shape_of(source) == (len(values), *_shape(values[0])) else None
+    picked = [(op.operands[0], ints_of(op.operands[1])) for op in picks]
+    in_order = picked == [(source, (index,)) for index in range(len(values))]
+    is_all = shape_of(source) == (len(values), *known_shape(values[0]))
+    return source if in_order and is_all else None
 
 
 def _stack_operands(builder: Builder, values: Sequence[SSAValue]) -> SSAValue | None:
@@ -79,7 +76,7 @@ def _stack_operands(builder: Builder, values: Sequence[SSAValue]) -> SSAValue | 
     if len(ops) != len(values) or len(forms) != 1:
         return None
     first = ops[0]
-    if any(shape_of(value) is None or None in _shape(value) for value in first.operands):
+    if any(shape_of(value) is None or None in known_shape(value) for value in first.operands):
         return None
     data, attributes = stack(builder, [op.operands[0] for op in ops]), first.attrs
     if first.kind == "Transpose":
@@ -89,14 +86,14 @@ def _stack_operands(builder: Builder, values: Sequence[SSAValue]) -> SSAValue | 
         for index in range(1, len(first.operands))
     ]
     if first.kind == "quant.dequantize":
-        axis = first.attr("block") and first.attr("axis") % len(_shape(values[0])) + 1
+        axis = first.attr("block") and first.attr("axis") % len(known_shape(values[0])) + 1
         attributes["axis"] = axis
     return builder.op(first.kind, data, *parameters, **attributes)
 
 
 def _full_rank(dequantize: Op, index: int) -> Shape:
     """The shape of a scale or zero point, with a dim for each dim of the data."""
-    rank, shape = len(_shape(dequantize.operands[0])), _shape(dequantize.operands[index])
+    rank, shape = len(known_shape(dequantize.operands[0])), known_shape(dequantize.operands[index])
     axis = dequantize.attr("axis")
     if axis is None or dequantize.attr("block") or not shape:
         return (*[1] * (rank - len(shape)), *shape)
@@ -105,15 +102,18 @@ def _full_rank(dequantize: Op, index: int) -> Shape:
 
 def unstack(builder: Builder, value: SSAValue, index: int, shape: Shape | None = None) -> SSAValue:
     """Item `index` of a stack, in the form that it had before `stack`."""
-    shape = _shape(value)[1:] if shape is None else shape
     if (weight := weight_of(value)) is not None:
+        sizes = weight.shape[1:] if shape is None else shape
         name = name_of(value) and f"{name_of(value)}.{index}"
-        return builder.constant(_reshaped(_item(weight, index), shape), name=name)
+        return builder.constant(_reshaped(_item(weight, index), sizes), name=name)
     op = producer(value)
-    found = op and _unstack_operands(builder, op, index)
-    if found is None:
-        found = builder.op("Gather", value, builder.dims(index), axis=0)
-    return found if shape == _shape(value)[1:] else builder.reshape(found, shape)
+    is_ranked = op and None not in map(shape_of, (*op.operands, value))
+    item = _unstack_operands(builder, op, index) if op and is_ranked else None
+    if item is None:
+        item = builder.op("Gather", value, builder.dims(index), axis=0)
+    return (
+        item if shape is None or shape == known_shape(value)[1:] else builder.reshape(item, shape)
+    )
 
 
 def _item(weight: Weight, index: int) -> Weight:
@@ -125,11 +125,11 @@ def _item(weight: Weight, index: int) -> Weight:
 
 
 def _unstack_operands(builder: Builder, op: Op, index: int) -> SSAValue | None:
-    rank = len(_shape(op.results[0]))
+    rank = len(known_shape(op.results[0]))
     if op.kind == "Concat" and op.attr("axis") % rank == 0:
-        if any(_shape(value)[:1] != (1,) for value in op.operands):
+        if any(known_shape(value)[:1] != (1,) for value in op.operands):
             return None
-        item, shape = op.operands[index], _shape(op.results[0])[1:]
+        item, shape = op.operands[index], known_shape(op.results[0])[1:]
         widened = producer(item, "Reshape", "Unsqueeze")
         if widened and shape_of(widened.operands[0]) == shape:
             return widened.operands[0]
@@ -143,8 +143,8 @@ def _unstack_operands(builder: Builder, op: Op, index: int) -> SSAValue | None:
 
 
 def _unstack_dequantize(builder: Builder, op: Op, index: int) -> SSAValue | None:
-    data, attributes = _shape(op.operands[0]), op.attrs
-    shapes = {_shape(value) for value in op.operands[1:]}
+    data, attributes = known_shape(op.operands[0]), op.attrs
+    shapes = {known_shape(value) for value in op.operands[1:]}
     [scales, *others] = shapes
     if others or len(scales) != len(data) or scales[0] != data[0] or None in scales:
         return None

@@ -101,13 +101,13 @@ class GenericParser(OpParser):
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         is_op = "." in name and "::" not in name
-        found = ModuleOp if name in ("module", ModuleOp.name) else is_op and find_op(name)
-        if not found:
+        cls = ModuleOp if name in ("module", ModuleOp.name) else is_op and find_op(name)
+        if not cls:
             known = [cls.spelling() for cls in dialect_ops()]
             hint = did_you_mean(name if "." in name else f"onnx.{name}", known)
             start = max(self._text.rfind(name, 0, self.pos), 0)
             self.raise_error(f"unknown op {name}{hint}", start)
-        return found
+        return cls
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
         if name in self.ssa_values:
@@ -148,10 +148,10 @@ class GenericParser(OpParser):
         if match and match[0] in self._types:
             self._resume_from(match.end())
             return self._types[match[0]]
-        found = read_type(Tokens(self))
-        if match and isinstance(found, TensorType) and found.sharding is None:
-            self._types[match[0]] = found
-        return found
+        kind = read_type(Tokens(self))
+        if match and isinstance(kind, TensorType) and kind.sharding is None:
+            self._types[match[0]] = kind
+        return kind
 
     def symbol_name(self) -> str:
         if self._current_token.kind is not MLIRTokenKind.AT_IDENT:

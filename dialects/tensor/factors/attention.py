@@ -17,14 +17,15 @@ from ....ir.factors import (
     unify,
 )
 from ....ir.op import Op
+from ..standard import AttentionOp
 
 
 def quotient(a: Dim | None, b: Dim | None) -> Dim:
     """`a / b`, for a row that cannot go on unless it is exact."""
-    found = None if a is None or b is None else dims.exact_div(a, b)
-    if found is None:
+    exact = None if a is None or b is None else dims.exact_div(a, b)
+    if exact is None:
         raise NoFactorsError
-    return found
+    return exact
 
 
 def has_positions(op: Op) -> bool:
@@ -44,14 +45,15 @@ def _heads(op: Op, shape: Shape, attribute: str) -> tuple[Dim | None, Dim | None
 
 @factors_for("Attention")
 def _attention(op: Op) -> FactorMap:
-    q, k, v = (ranked(value) for value in op.inputs[:3])
+    assert isinstance(op, AttentionOp)
+    q, k, v = map(ranked, (op.query, op.key, op.value))
     q_heads, q_length, head_size = _heads(op, q, "q_num_heads")
     kv_heads, new_length, _ = _heads(op, k, "kv_num_heads")
     batch, kv, group = fresh([unify(op, q[0], k[0]), kv_heads, quotient(q_heads, kv_heads)])
     rows = Factor(q_length, Role.POSITIONAL if has_positions(op) else Role.PARALLEL)
-    if has_positions(op) and (op.input(6) is not None or len(op.results) > 3):
+    if has_positions(op) and (op.key_lengths is not None or len(op.results) > 3):
         rows.role = Role.WHOLE
-    past_length = 0 if op.input(4) is None else (ranked(op.input(4))[2:3] or (None,))[0]
+    past_length = 0 if op.past_key is None else (ranked(op.past_key)[2:3] or (None,))[0]
     total_length = None if past_length is None or new_length is None else past_length + new_length
     new, past, total, depth, value_depth = fresh(
         [new_length, past_length, total_length, head_size, _heads(op, v, "kv_num_heads")[2]],
@@ -62,8 +64,8 @@ def _attention(op: Op) -> FactorMap:
         return [batch, heads, length, size] if rank == 4 else [batch, length, (*heads, size)]
 
     scores: list[Axis] = [batch, (kv, group), rows, total]
-    mask = None if op.input(3) is None else aligned(ranked(op.input(3)), scores)
-    if mask and rows.role is Role.POSITIONAL and dims.differ(ranked(op.input(3))[-1], total_length):
+    mask = None if op.mask is None else aligned(ranked(op.mask), scores)
+    if mask and rows.role is Role.POSITIONAL and dims.differ(ranked(op.mask)[-1], total_length):
         rows.role = Role.WHOLE  # A short mask is padded by the op, and cannot be combined.
     counts = {"q_num_heads": (kv, group), "kv_num_heads": (kv,)}
     return FactorMap(

@@ -29,7 +29,7 @@ _BILINEAR: Final = ((0,), (1,))
 
 
 def matmul(op: Op, a: Shape, b: Shape) -> FactorMap:
-    """The rule of numpy's matmul on two shapes."""
+    """The factors of numpy's matmul on two shapes."""
     if not a or not b:
         raise op.error("cannot multiply scalars")
     inner = Factor(unify(op, a[-1], b[-2 if len(b) > 1 else 0]), Role.REDUCED)
@@ -97,14 +97,15 @@ def _einsum(op: Op) -> FactorMap:
     if not set(output) <= set("".join(terms)):
         raise op.error(f'"{equation}" has an output label that no operand has')
     pairs = [list(zip(term, shape, strict=True)) for term, shape in zip(terms, shapes, strict=True)]
-    found: dict[str, Factor] = {}
+    by_label: dict[str, Factor] = {}
     for label in dict.fromkeys("".join(terms)):
         [size] = broadcast_shapes(op, [(d,) for term in pairs for c, d in term if c == label])
         role = Role.PARALLEL if label in output else Role.REDUCED
-        found[label] = Factor(size, Role.WHOLE if any(t.count(label) > 1 for t in terms) else role)
+        is_diagonal = any(term.count(label) > 1 for term in terms)
+        by_label[label] = Factor(size, Role.WHOLE if is_diagonal else role)
     return FactorMap(
-        [[aligned((dim,), [found[label]])[0] for label, dim in term] for term in pairs],
-        [[found[label] for label in output]],
+        [[aligned((dim,), [by_label[label]])[0] for label, dim in term] for term in pairs],
+        [[by_label[label] for label in output]],
         linear=tuple((index,) for index in range(len(terms))),
         is_matmul=len(terms) == 2,
     )
@@ -142,10 +143,8 @@ _REDUCTIONS: Final = {
 @factors_for(*_REDUCTIONS)
 def _combinable_reduction(op: Op) -> FactorMap:
     factors = _reduce(op, reduced_axes(op), Role.REDUCED)
-    factors.reduction, factors.linear = (
-        _REDUCTIONS[op.kind],
-        ((0,),) if op.kind == "ReduceSum" else (),
-    )
+    factors.reduction = _REDUCTIONS[op.kind]
+    factors.linear = ((0,),) if op.kind == "ReduceSum" else ()
     return factors
 
 

@@ -11,7 +11,16 @@ from ....ir.factors import axis_of
 from ....ir.graph import ReturnOp, walk
 from ....ir.inference import HasResultTypes
 from ....ir.op import Op
-from ....ir.types import UNKNOWN, TensorType, ValueType, container, shape_of, tensor, value_type
+from ....ir.types import (
+    UNKNOWN,
+    TensorType,
+    ValueType,
+    container,
+    shape_of,
+    stated_dims,
+    tensor,
+    value_type,
+)
 
 
 def either(a: ValueType, b: ValueType) -> ValueType:
@@ -43,7 +52,7 @@ def _returned(op: Op, name: str, count: int) -> list[ValueType]:
     inside = {*block.args, *(result for inner in ops for result in inner.results)}
     inside.update(arg for inner in ops for region in inner.regions for arg in region.block.args)
     outside = {value for inner in (op, *ops) for value in inner.operands} - inside
-    visible = {name for value in outside for dim in shape_of(value) or () for name in symbols(dim)}
+    visible = {name for value in outside for dim in stated_dims(value) for name in symbols(dim)}
 
     def exported(kind: ValueType) -> ValueType:
         if not isinstance(kind, TensorType):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import cast
 
 from ....base.dims import Shape
@@ -54,12 +55,9 @@ def _grouped_matmul_integer(op: Op) -> FactorMap:
     groups_and_columns = (factors.operands[1] or ())[::2]
     given = cast("GroupedMatMulIntegerOp", op).w_zeros
     zeros = None if given is None else aligned(ranked(given), groups_and_columns)
-    factors.operands, factors.dtypes, factors.linear = (
-        [*factors.operands, None, zeros],
-        [DType.I32],
-        (),
+    return replace(
+        factors, operands=[*factors.operands, None, zeros], dtypes=[DType.I32], linear=()
     )
-    return factors
 
 
 @factors_for("tensor.grouped_bias")

@@ -31,11 +31,11 @@ _LINEAR: Final = ((0,),)
 
 
 def regroup(source: Shape, target: Sequence[Dim | None]) -> FactorMap:
-    """The rule of a reshape: the common refinement of two shapes with equally many elements."""
+    """The factors of a reshape: the common refinement of two shapes with equally many elements."""
     if 0 in source or 0 in target:
         return FactorMap([None], [fresh(target, Role.WHOLE)])
     left = [list(source), list(target)]
-    found: list[list[list[Factor]]] = [[[] for _ in shape] for shape in left]
+    layouts: list[list[list[Factor]]] = [[[] for _ in shape] for shape in left]
     for backwards in (True, False):
         ends: list[list[list[Factor]]] = [[[] for _ in shape] for shape in left]
         while True:
@@ -56,11 +56,11 @@ def regroup(source: Shape, target: Sequence[Dim | None]) -> FactorMap:
         for side, shape in enumerate(left):
             for axis, dim in enumerate(shape):
                 if backwards:
-                    found[side][axis] = ends[side][axis][::-1]
+                    layouts[side][axis] = ends[side][axis][::-1]
                 else:
                     middle = [] if dim == 1 else [Factor(dim, Role.WHOLE)]
-                    found[side][axis][:0] = [*ends[side][axis], *middle]
-    return FactorMap([[*map(tuple, found[0])]], [[*map(tuple, found[1])]], linear=_LINEAR)
+                    layouts[side][axis][:0] = [*ends[side][axis], *middle]
+    return FactorMap([[*map(tuple, layouts[0])]], [[*map(tuple, layouts[1])]], linear=_LINEAR)
 
 
 def _declared(op: Op) -> Shape:
@@ -71,7 +71,7 @@ def _declared(op: Op) -> Shape:
 
 
 def _unproven(op: Op, index: int, shape: Sequence[Dim | None] | None = None) -> FactorMap:
-    """The rule of an op that still reads its shape operand, and so cannot be divided."""
+    """The factors of an op that still reads its shape operand, and so cannot be divided."""
     if shape is None:
         length = ranked(op.inputs[index])
         if len(length) != 1 or not isinstance(length[0], int):
@@ -128,10 +128,10 @@ def _flatten(op: Op) -> FactorMap:
 
 
 def static_ints(op: Op, index: int) -> tuple[int, ...]:
-    found = ints_of(op.input(index))
-    if found is None:
+    values = ints_of(op.input(index))
+    if values is None:
         raise NoFactorsError
-    return found
+    return values
 
 
 @factors_for("Unsqueeze")
@@ -240,8 +240,8 @@ def split_sizes(op: Op) -> list[Dim | None]:
     if op.input(1) is not None:
         return list(dims_of(op.input(1)) or [None] * count)
     if op.attr("num_outputs") is None:
-        found = [shape_of(result) for result in op.results]
-        return [piece[axis] if piece and len(piece) == len(shape) else None for piece in found]
+        pieces = [shape_of(result) for result in op.results]
+        return [piece[axis] if piece and len(piece) == len(shape) else None for piece in pieces]
     if total is None:
         return [None] * count
     chunk = dims.ceil_div(total, count)

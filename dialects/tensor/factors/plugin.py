@@ -32,7 +32,8 @@ from .contrib_attention import head_count, of_rank
 
 @factors_for("trt::AttentionPlugin", "trt_edgellm::AttentionPlugin", "::AttentionPlugin")
 def _attention_plugin(op: Op) -> FactorMap:
-    ranks = [0 if value is None else len(shape_of(value) or ()) for value in op.inputs]
+    shapes = [value and shape_of(value) for value in op.inputs]
+    ranks = [None if shape is None else len(shape) for shape in shapes]
     position = ranks.index(5) if 5 in ranks else None
     if position not in (1, 3):
         raise NoFactorsError

@@ -26,15 +26,15 @@ def _resize(op: Op) -> list[ValueType]:
         return [tensor(dtype, None)]
     axes = [axis_of(op, axis, len(source)) for axis in op.attr("axes", range(len(source)))]
     sizes, scales = dims_of(op.input(3)), array_of(op.input(2))
-    found: list[Dim | None] = [None] * len(axes)
+    targets: list[Dim | None] = [None] * len(axes)
     if sizes is not None and op.attr("keep_aspect_ratio_policy") == "stretch":
-        found = list(sizes)
+        targets = list(sizes)
     elif scales is not None and op.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
         pairs = zip(axes, scales.reshape(-1).tolist(), strict=False)
-        found = [_scaled(source[axis], scale) for axis, scale in pairs]
-    if len(found) != len(axes):
+        targets = [_scaled(source[axis], scale) for axis, scale in pairs]
+    if len(targets) != len(axes):
         raise op.error(f"needs a size or a scale for each of {len(axes)} axes")
-    resized = dict(zip(axes, found, strict=True))
+    resized = dict(zip(axes, targets, strict=True))
     return [tensor(dtype, [resized.get(axis, size) for axis, size in enumerate(source)])]
 
 

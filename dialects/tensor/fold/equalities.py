@@ -13,7 +13,7 @@ from ....base import dims
 from ....base.dims import Atom, Dim, Polynomial
 from ....ir.graph import GraphOp, ReturnOp, walk
 from ....ir.op import Op
-from ....ir.types import TensorType, ValueType, shape_of, tensor, value_type
+from ....ir.types import TensorType, ValueType, shape_of, stated_dims, tensor, value_type
 from ....ir.xdsl_internals import set_type
 
 _MAX_ROUNDS: Final = 8
@@ -50,8 +50,8 @@ class Facts:
         # The shorter of two sizes can win a broadcast only by being empty.
         if atom.name == "broadcast" and (dims.is_nonnegative(a - b) or dims.is_nonnegative(b - a)):
             return dims.maximum(a, b)
-        found = dims.FUNCTIONS[atom.name](a, b)
-        return found if (a, b) == atom.args else self.dim(found)
+        applied = dims.FUNCTIONS[atom.name](a, b)
+        return applied if (a, b) == atom.args else self.dim(applied)
 
     def type(self, kind: ValueType) -> ValueType:
         if not isinstance(kind, TensorType) or kind.shape is None:
@@ -70,7 +70,7 @@ def apply_equalities(graph: GraphOp) -> None:
     gaps = dict.fromkeys(a - b for a, b in pairs if a is not None and b is not None and a != b)
     if not gaps:
         return
-    shapes = (shape_of(argument) or () for argument in graph.block.args)
+    shapes = (stated_dims(argument) for argument in graph.block.args)
     names = dict.fromkeys(n for shape in shapes for dim in shape for n in dims.symbols(dim))
     inputs, facts = {name: index for index, name in enumerate(names)}, Facts()
     for _ in range(_MAX_ROUNDS):

@@ -84,10 +84,10 @@ def _results(op: Op, known: dict[Op, list[Array]], depth: int) -> list[Array]:
     read = () if op.kind in ("Shape", "Size") else op.operands
     arrays = [_value(value, known, depth) for value in read]
     try:
-        found = cast("Evaluable", op.get_trait(Evaluable)).function(op, arrays)
+        computed = cast("Evaluable", op.get_trait(Evaluable)).function(op, arrays)
     except (IndexError, ValueError, OverflowError):  # The op fails when it runs, if it ever does.
         raise UnprovenError from None
-    parts = found if op.kind == "Split" else [found]
+    parts = computed if op.kind == "Split" else [computed]
     return [_settle(np.asarray(a), result) for a, result in zip(parts, op.results, strict=True)]
 
 

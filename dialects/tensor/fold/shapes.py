@@ -28,8 +28,8 @@ def proven_types(op: Op) -> list[ValueType] | None:
         target = _reshape_target(op, written or ())
         return None if target is None else [tensor(dtype_of(op.operands[0]), target)]
     types = infer(op)
-    for found in types:
-        if not isinstance(found, TensorType) or found.shape is None or None in found.shape:
+    for kind in types:
+        if not isinstance(kind, TensorType) or kind.shape is None or None in kind.shape:
             return None
     return types
 
