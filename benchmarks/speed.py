@@ -19,6 +19,7 @@ from typing import NamedTuple
 HERE, BIN = Path(__file__).parent, Path(sys.executable).parent
 OPT_TOOL, POLYGRAPHY = BIN / "opt-tool", BIN / "polygraphy"
 SMALL = "onnx.graph @main(%x: f32[B, 4]) {\n  %y = onnx.Relu %x : f32[B, 4]\n  onnx.return %y\n}\n"
+SECTIONS = ("weights", "large", "depth", "scaling", "dry-run", "start-up")
 SETTLE_SECONDS = 6.0
 PASSES = (
     "canonicalize",
@@ -62,6 +63,12 @@ class Bench:
         self.folder, self.repeats = folder, repeats
         self.output = folder / "out" / "m.onnx"
         self.pause = 0.0
+
+    def run(self, sections: list[str]) -> None:
+        if unknown := set(sections) - set(SECTIONS):
+            sys.exit(f"no section {', '.join(unknown)}")
+        for section in sections or SECTIONS:
+            getattr(self, section.replace("-", "_"))()
 
     def once(self, *command: object) -> Cost:
         time.sleep(self.pause)
@@ -171,20 +178,17 @@ class Bench:
         row("the same with `--pass=canonicalize`", *self.small("--pass=canonicalize").cells())
 
 
-def main() -> None:
-    sections = ["weights", "large", "depth", "scaling", "dry-run", "start-up"]
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")
+def flag_parser(doc: str, *positionals: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=doc.partition("\n")[0])
+    for name in positionals:
+        parser.add_argument(name)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
     parser.add_argument("--repeats", type=int, default=3, help="the best run of these is reported")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to use")
-    flags = parser.parse_args()
-    if unknown := set(flags.sections) - set(sections):
-        parser.error(f"no section {', '.join(unknown)}")
-    with tempfile.TemporaryDirectory(dir=flags.scratch) as folder:
-        bench = Bench(Path(folder), flags.repeats)
-        for section in flags.sections or sections:
-            getattr(bench, section.replace("-", "_"))()
+    return parser
 
 
 if __name__ == "__main__":
-    main()
+    flags = flag_parser(__doc__).parse_args()
+    with tempfile.TemporaryDirectory(dir=flags.scratch) as folder:
+        Bench(Path(folder), flags.repeats).run(flags.sections)
