@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Final, NoReturn
 
 from ..base.errors import UsageError
-from ..frontend.sources import Source, decode
+from ..frontend.sources import Source, decode_ir
 from ..lowering.saving import check_suffix
 from ..passes.user_rules import UserRules
 from ..rewrite.pipeline import check_rule_names, parse_pipeline
@@ -88,7 +88,9 @@ def _read_source(flags: Namespace) -> Source:
         return Source.of_file(Path(flags.input), folders)
     if sys.stdin.isatty():
         print("(reading IR from standard input; end it with Ctrl-D)", file=sys.stderr)
-    return Source("<stdin>", text=decode(sys.stdin.buffer.read(), "<stdin>"), weights_dirs=folders)
+    return Source(
+        "<stdin>", text=decode_ir(sys.stdin.buffer.read(), "<stdin>"), weights_dirs=folders
+    )
 
 
 def _split(source: Source) -> Iterator[Source]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..base.files import decode
 from ..ir.text import parse_module
 from ..ir.verifier import verify
 from ..ir.weight_files import check_references
@@ -45,7 +46,7 @@ class Source:
         is_text = path.suffix.lower() not in MODEL_SUFFIXES
         try:
             with path.open("rb") as file:
-                text = decode(file.read(), str(path)) if is_text else None
+                text = decode_ir(file.read(), str(path)) if is_text else None
         except OSError as error:
             raise MeshwrightError(f"cannot read: {error.strerror}", Place(str(path))) from None
         return cls(str(path), path, text, weights_dirs=weights_dirs)
@@ -89,10 +90,11 @@ class Source:
         )
 
 
-def decode(data: bytes, name: str) -> str:
+def decode_ir(data: bytes, name: str) -> str:
+    """The text of the input that messages call `name`."""
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode(data)
     except UnicodeDecodeError as error:
-        place = Place(name, data.count(b"\n", 0, error.start) + 1)
+        place = Place(name, error.object.count(b"\n", 0, error.start) + 1)
         message = "this is not UTF-8 text; the name of a model file must end in .onnx or .pt2"
         raise MeshwrightError(message, place) from None

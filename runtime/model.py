@@ -13,14 +13,12 @@ from onnx import helper, numpy_helper
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
+from ..base.files import read_bytes
 
 
 def read_model(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-    except OSError as error:
-        message = f"cannot read the model: {error.strerror}"
-        raise MeshwrightError(message, Place(str(path))) from None
+        model = onnx.ModelProto.FromString(read_bytes(path, "the model"))
     except DecodeError:
         model = onnx.ModelProto()
     if not model.HasField("graph"):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from ...base.errors import MeshwrightError, Place
+from ...base.files import check_not_pointer
 from ...base.weights import Dense, File, Weight, views
 from .program import MALFORMED, Program, Ref, TensorMeta, named_outputs, range_guards
 from .serialized import GraphReader
@@ -48,8 +49,7 @@ def read_archive(path: Path) -> Program:
         raise MeshwrightError(f"cannot read it: {error.strerror}", place) from None
     except _DAMAGED as error:
         with path.open("rb") as file:
-            if file.read(23) == b"version https://git-lfs":
-                raise MeshwrightError("it is a git-lfs pointer; run git lfs pull", place) from None
+            check_not_pointer(file.read(64), "it", place)
         message = f"it is not a whole .pt2 archive ({error}); copy or export it again"
         raise MeshwrightError(message, place) from None
     except (*MALFORMED, RuntimeError) as error:

@@ -9,11 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...base.errors import MeshwrightError
-
-
-def check_not_pointer(head: bytes, what: str) -> None:
-    if head.startswith(b"version https://git-lfs"):
-        raise MeshwrightError(f"{what} is a git-lfs pointer, not the data; run `git lfs pull`")
+from ...base.files import check_not_pointer
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from ...base.errors import MeshwrightError
+from ...base.files import check_not_pointer
 from ...ir.query import SMALL_CONSTANT_BYTES
 from .limits import MAX_NESTING
-from .side_files import check_not_pointer
 
 _CHILDREN: Final[dict[str, dict[int, str]]] = {
     "model": {7: "graph", 25: "function"},

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable, Set
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
-from ...base.errors import MeshwrightError, Place
+from ...base.files import decode, read_bytes
 from ...ir.graph import GraphOp
 from .cache import cached_parse
 from .log import RuleLog
@@ -89,11 +88,5 @@ def shipped_rule_sets() -> list[RuleSet]:
 
 
 def _read(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise MeshwrightError(f"cannot read rules: {error.strerror}", Place(str(path))) from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # The language is ASCII, so a comment in some other encoding does no harm.
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode(read_bytes(path, "rules"), errors="replace")

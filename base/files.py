@@ -1,0 +1,30 @@
+"""Reading the files that users give: their bytes, and the text in those."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from .errors import MeshwrightError, Place
+
+
+def read_bytes(path: Path, what: str) -> bytes:
+    """The whole file, which messages call `what`."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise MeshwrightError(f"cannot read {what}: {error.strerror}", Place(str(path))) from None
+    check_not_pointer(data, "it", Place(str(path)))
+    return data
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32 with any line ends, as text whose lines end in a line feed."""
+    return data.decode(json.detect_encoding(data), errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_not_pointer(head: bytes, what: str, place: Place | None = None) -> None:
+    """Refuse the stub that a clone without git-lfs leaves in place of a large file."""
+    if head.startswith(b"version https://git-lfs"):
+        message = f"{what} is a git-lfs pointer, not the data; run `git lfs pull`"
+        raise MeshwrightError(message, place)
