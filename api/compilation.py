@@ -71,8 +71,7 @@ class Compilation:
     def run(self, passes: Sequence[Pass]) -> bool:
         """Whether it went well, or with --verify-diagnostics as expected."""
         try:
-            with self.session.rules.in_use():
-                self._compile(passes)
+            self._compile(passes)
         except MeshwrightError as error:
             if isinstance(error, UsageError) or os.environ.get(TRACEBACK_VARIABLE):
                 raise
@@ -124,8 +123,7 @@ class Compilation:
         if flags.lower:
             with self.timings.measure("lower"):
                 for graph in graphs(module):
-                    remarks = legalize(graph, flags.target, self.session.on_stage)
-                    self.session.diagnostics += remarks
+                    legalize(graph, flags.target, self.session)
             self._flush_session()
         with self.timings.measure("print"):
             if flags.output == "-":
@@ -161,8 +159,7 @@ class Compilation:
             verifier = Verifier(
                 self.model, self.flags.target, self.flags.inputs, self.flags.tolerance
             )
-            # The reference is lowered with every rule, and counts for none.
-            with self._step("verify"), RuleLog().in_use():
+            with self._step("verify"):
                 outcome = verifier.check_files(entry) if entry else verifier.check_module()
             _say(str(outcome))
 

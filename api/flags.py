@@ -13,7 +13,6 @@ from typing import Any, Final, NoReturn
 from ..base.errors import UsageError
 from ..base.registry import registry
 from ..ir.graph import MAX_RANKS
-from ..lowering.legalize import STEPS
 from ..rewrite.passes import find_pass
 from ..rewrite.pipeline import describe_type, format_value, option_types
 
@@ -88,7 +87,7 @@ FLAGS: Final = {
         _flag(
             "--target",
             "who will read the ONNX output (default: onnx)",
-            choices=list(STEPS),
+            choices=(),
             default="onnx",
         ),
         _flag(
@@ -187,7 +186,9 @@ def make_parser() -> argparse.ArgumentParser:
     for heading, flags in FLAGS.items():
         group = parser.add_argument_group(heading)
         for names, settings in flags:
-            group.add_argument(*names, **settings)
+            action = group.add_argument(*names, **settings)
+            if action.dest == "target":  # Plugins may add some, so they are listed this late.
+                action.choices = list(registry().targets)
     return parser
 
 

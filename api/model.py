@@ -11,7 +11,6 @@ from typing import Any, TypeAlias, TypeVar, cast
 from ..base.errors import Diagnostic, UsageError
 from ..frontend.sources import Source
 from ..ir.text import print_module
-from ..lowering.legalize import Target
 from ..lowering.saving import check_suffix, onnx_writer, write_text
 from ..lowering.staging import staged
 from ..passes.user_rules import UserRules
@@ -59,7 +58,7 @@ class Model(TrackedModule):
 
     __str__ = text
 
-    def save(self, path: PathLike, *, target: Target = "onnx") -> Path:
+    def save(self, path: PathLike, *, target: str = "onnx") -> Path:
         """Write `.onnx` or `.mlir`, all of it or nothing. The model itself does not change.
 
         Returns the file to use: the plan if one was written, and otherwise `path`.
@@ -82,7 +81,7 @@ class Model(TrackedModule):
         self,
         path: PathLike | None = None,
         *,
-        target: Target = "onnx",
+        target: str = "onnx",
         inputs: PathLike | Mapping[str, Any] | None = None,
         tolerance: float | None = None,
     ) -> Verification:

@@ -17,8 +17,15 @@ _DIALECTS: Final = {
 _PASSES: Final = {
     "canonicalize": "passes.canonicalize:Canonicalize",
     "cp-shard": "passes.cp_shard:CpShard",
+    "decompose-contrib": "passes.decompose_contrib:DecomposeContrib",
     "fuse-attention": "passes.fuse_attention:FuseAttention",
     "fuse-gqa": "passes.fuse_gqa:FuseGqa",
+    "lower-collectives": "lowering.collectives:LowerCollectives",
+    "lower-for-tensorrt": "lowering.tensorrt:LowerForTensorRT",
+    "lower-fused": "lowering.fused:LowerFused",
+    "lower-memory": "lowering.memory:LowerMemory",
+    "lower-multi-device": "lowering.multi_device:LowerMultiDevice",
+    "lower-quant": "lowering.quant:LowerQuant",
     "quantize": "passes.quantize:Quantize",
     "sink-split": "passes.sink_split:SinkSplit",
     "stream-memory": "passes.stream_memory:StreamMemory",
@@ -40,6 +47,8 @@ def register(registry: Registry) -> None:
         registry.dialects.add(prefix, f"meshwright.dialects.{dialect}")
     for name, cls in _PASSES.items():
         registry.passes.add(name, f"meshwright.{cls}")
+    registry.targets.add("onnx", "meshwright.lowering.targets:ONNX")
+    registry.targets.add("tensorrt", "meshwright.lowering.targets:TENSORRT")
     for module, kinds in _WEIGHTS.items():
         for kind in kinds:
             registry.weights.add(kind, f"meshwright.base.{module}:{kind.title().replace('_', '')}")

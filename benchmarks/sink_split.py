@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from meshwright.api import parse
+from meshwright.lowering.fused import LowerFused
+from meshwright.rewrite.passes import Session
 from meshwright.rewrite.rules import RuleLog
 
 ROUNDS = 100
@@ -45,8 +47,8 @@ def measure(sizes, width, hidden, folder):
     paths = [model.save(folder / "before.onnx")]
     model.run("sink-split")
     paths.append(model.save(folder / "after.onnx"))
-    with RuleLog(disabled=frozenset({"batch_grouped_matmul"})).in_use():
-        paths.append(model.save(folder / "unbatched.onnx"))
+    model.apply(LowerFused(), Session(rules=RuleLog(frozenset({"batch_grouped_matmul"}))))
+    paths.append(model.save(folder / "unbatched.onnx"))
     sessions = [onnxruntime.InferenceSession(path, options) for path in paths]
     feeds = {"x": np.random.default_rng(0).standard_normal((sum(sizes), width), np.float32)}
     expected, *results = (session.run(None, feeds)[0] for session in sessions)

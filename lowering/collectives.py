@@ -1,7 +1,8 @@
-"""Collectives as TensorRT's `DistCollective`, which divides and joins along axis 0 only."""
+"""The `lower-collectives` pass."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -12,17 +13,29 @@ from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, walk
 from ..ir.types import dtype_of, shape_of, tensor, type_of, value_type
+from ..rewrite.passes import Pass, Session
 
 
-def lower_collectives(graph: GraphOp) -> None:
-    for op in walk(graph.block):
-        if isinstance(op, MeshOp | ShardOp):
-            if any(type_of(value).sharding for value in (*op.operands, *op.results)):
-                continue  # The writer refuses it, and says why.
-            if isinstance(op, MeshOp) and op.ranks > 1:
-                replace(op, [_lower(op, graph)])
-            else:
-                replace(op, op.operands)
+@dataclass(frozen=True)
+class LowerCollectives(Pass):
+    """Lowers collectives to TensorRT's `DistCollective`, which the runtime runs too.
+
+    That op divides and joins along axis 0 only, so other axes are transposed there and back.
+    `collective.slice` becomes a Slice. Annotations, and collectives of one rank, are removed.
+    """
+
+    name = "lower-collectives"
+    lowers = True
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        for op in walk(graph.block):
+            if isinstance(op, MeshOp | ShardOp):
+                if any(type_of(value).sharding for value in (*op.operands, *op.results)):
+                    continue  # The writer refuses it, and says why.
+                if isinstance(op, MeshOp) and op.ranks > 1:
+                    replace(op, [_lower(op, graph)])
+                else:
+                    replace(op, op.operands)
 
 
 def _lower(op: MeshOp, graph: GraphOp) -> SSAValue:

@@ -1,8 +1,9 @@
-"""Lowers grouped ops and SwiGLU by the rules in `fused.rules`."""
+"""The `lower-fused` pass, and what `fused.rules` calls."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,19 +18,32 @@ from ..ir.graph import GraphOp
 from ..ir.names import name_of
 from ..ir.query import weight_of
 from ..ir.types import shape_of, tensor
+from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleSet
 from ..rewrite.rules.builtins import single_use
 from .row_groups import cut_into_groups
+from .targets import TargetOption
 
 RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
 
 
-def lower_fused(graph: GraphOp) -> None:
-    RULES.apply(graph)
+@dataclass(frozen=True)
+class LowerFused(Pass):
+    """Lowers grouped ops, SwiGLU and Splits of narrow types to ops that the target runs.
 
+    Equal groups become one batched op, and unequal ones an op for each group.
 
-def lower_fused_for_tensorrt(graph: GraphOp) -> None:
-    RULES.apply(graph, without={"batch_quantized_matmul"})
+    target: `tensorrt` never batches quantized matmuls.
+    """
+
+    name = "lower-fused"
+    lowers = True
+
+    target: TargetOption = "onnx"
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        without = {"batch_quantized_matmul"} if self.target == "tensorrt" else set[str]()
+        RULES.apply(graph, session.rules, without)
 
 
 @RULES.function

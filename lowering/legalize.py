@@ -1,82 +1,46 @@
-"""Rewrites a graph, step by step, until it holds only what a target's files can express."""
+"""What a target is, and how its passes take a graph to what the target's files can express."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, Final, Literal, TypeAlias
 
-from ..base.errors import Diagnostic, MeshwrightError
+from ..base.errors import MeshwrightError
+from ..base.registry import registry
 from ..ir.edit import remove_dead
 from ..ir.graph import GraphOp, walk
-
-Target: TypeAlias = Literal["onnx", "tensorrt"]
+from ..rewrite.passes import Session
+from ..rewrite.pipeline import parse_pipeline
 
 
 @dataclass(frozen=True)
-class Step:
-    """A function that edits a graph in place, and may return remarks. It is imported on use."""
+class Target:
+    """A reader of the written files. `--target` names one in `registry().targets`."""
 
-    name: str
-    function: str
-    """`module:function`, relative to this package."""
-    ops: tuple[str, ...] = ("",)
-    """The step runs if the kind of some op starts with one of these."""
+    reader: str
+    """What messages call it."""
+    pipeline: Mapping[str, tuple[str, ...]]
+    """Its passes in order, as `--pass` spells them, each with prefixes of the op kinds it lowers.
 
-
-_QUANT_OPS: Final = (
-    *("quant.", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger"),
-    *("com.microsoft::MatMulNBits", "trt::TRT_", "::TRT_"),
-)
-_FUSED_OPS: Final = ("tensor.", "SwiGLU", "Split")
-_FUSED: Final = Step("lower-fused", "fused:lower_fused", _FUSED_OPS)
-_TENSORRT_FUSED: Final = Step("lower-fused", "fused:lower_fused_for_tensorrt", _FUSED_OPS)
-_ONNX_QUANT: Final = Step("lower-quant", "quant.onnxruntime:lower_quant", _QUANT_OPS)
-_TENSORRT_QUANT: Final = Step("lower-quant", "quant.tensorrt:lower_quant", _QUANT_OPS)
-_MULTI_DEVICE: Final = Step(
-    "lower-multi-device", "multi_device:gather_keys_and_values", ("trt::Attention",)
-)
-_COLLECTIVES: Final = Step("lower-collectives", "collectives:lower_collectives", ("collective.",))
-_CONTRIB: Final = Step(
-    "decompose-contrib", ".passes.decompose_contrib:decompose_contrib", ("com.microsoft::", "::")
-)
-_TENSORRT: Final = Step("lower-for-tensorrt", "tensorrt:lower_for_tensorrt")
-_MEMORY: Final = Step("lower-memory", "memory:lower_memory", ("memory.",))
-_TENSORRT_MEMORY: Final = Step("lower-memory", "memory:lower_memory_for_tensorrt", ("memory.",))
-
-STEPS: Final[Mapping[str, tuple[Step, ...]]] = {
-    "onnx": (_MEMORY, _FUSED, _ONNX_QUANT, _MULTI_DEVICE, _COLLECTIVES),
-    "tensorrt": (
-        _TENSORRT_MEMORY,
-        _TENSORRT_FUSED,
-        _TENSORRT_QUANT,
-        _COLLECTIVES,
-        _CONTRIB,
-        _TENSORRT,
-    ),
-}
-"""Each target's steps, in order. They may leave `onnx.dims` and implied shapes to the writer."""
+    A pass is imported and run only if the graph has such an op.
+    """
+    highest_opset: int | None = None
+    builds_with_tensorrt: bool = False
+    """Whether verification also has TensorRT build each rank."""
 
 
-def find_function(reference: str) -> Callable[..., Any]:
-    module, _, function = reference.partition(":")
-    return getattr(import_module(f".{module}", __package__), function)
+def find_target(name: str) -> Target:
+    if name not in (targets := registry().targets):
+        raise MeshwrightError(f'no target "{name}"; choose {" or ".join(targets)}')
+    return targets[name]
 
 
-def legalize(
-    graph: GraphOp, target: Target, on_stage: Callable[[str, GraphOp], None] | None = None
-) -> list[Diagnostic]:
-    """Lower `graph` in place, and return the remarks. It stays one program for all ranks."""
-    if target not in STEPS:
-        raise MeshwrightError(f'no target "{target}"; choose {" or ".join(STEPS)}')
+def legalize(graph: GraphOp, target: str, session: Session) -> None:
+    """Lower `graph` in place. It stays one program for all ranks, with `onnx.dims` still in it."""
     kinds = {op.kind for op in walk(graph.block)}
-    remarks: list[Diagnostic] = []
-    for step in STEPS[target]:
-        if any(kind.startswith(step.ops) for kind in kinds):
-            remarks += find_function(step.function)(graph) or []
+    for text, prefixes in find_target(target).pipeline.items():
+        if any(kind.startswith(prefixes) for kind in kinds):
+            for stage in parse_pipeline(text):
+                session.run_stage(stage, graph)
             kinds = {op.kind for op in walk(graph.block)}
-            if on_stage is not None:
-                on_stage(step.name, graph)
     remove_dead(graph)
-    return remarks

@@ -1,8 +1,4 @@
-"""Lowers the memory dialect to an ordinary graph, with events where the schedule acts.
-
-Buffers become constants again. A variable that is updated becomes an input, whose default is its
-initial value, and an output. `schedule` reads the events once the other steps have run.
-"""
+"""The `lower-memory` pass."""
 
 from __future__ import annotations
 
@@ -16,6 +12,7 @@ from ..base.weights import Weight
 from ..base.weights.views import Fill
 from ..dialects.collective.ops import MeshOp
 from ..dialects.memory import Slot, is_memory_op, slot_of_ops, stored_type, tensor_name
+from ..dialects.memory.ops import EventOp, UpdateOp
 from ..dialects.memory.slots import MARKERS
 from ..ir.builder import Builder
 from ..ir.edit import replace
@@ -26,7 +23,9 @@ from ..ir.query import producer
 from ..ir.types import TensorType, shape_of, type_of, value_type
 from ..ir.types import tensor as tensor_type
 from ..passes.analysis.footprint import Sizes, measure
+from ..rewrite.passes import Pass, Session
 from .names import Namer
+from .targets import TargetOption
 
 _SAME_TENSOR: Final = ("memory.load", "memory.store", "memory.update", "memory.place")
 
@@ -47,17 +46,27 @@ class _Stored:
         return self.op.attr("value") or Fill(self.kind.dtype, shape, 0)
 
 
-def lower_memory(graph: GraphOp) -> None:
-    if any(op.name == "memory.event" for op in graph.ops):
-        return
-    _Lowering(graph).run()
+@dataclass(frozen=True)
+class LowerMemory(Pass):
+    """Lowers the memory dialect to an ordinary graph, with events where the schedule acts.
 
+    Buffers become constants again. A variable that is updated becomes an input, whose default is
+    its initial value, and an output. The plan's schedule is read from the `memory.event` ops.
 
-def lower_memory_for_tensorrt(graph: GraphOp) -> None:
-    for op in graph.ops:
-        if op.name == "memory.update":
-            raise op.error("TensorRT engines keep no training state; use --target onnx")
-    lower_memory(graph)
+    target: `tensorrt` refuses updates, since an engine keeps no training state.
+    """
+
+    name = "lower-memory"
+    lowers = True
+
+    target: TargetOption = "onnx"
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        for op in graph.ops:
+            if isinstance(op, UpdateOp) and self.target == "tensorrt":
+                raise op.error("TensorRT engines keep no training state; use --target onnx")
+        if not any(isinstance(op, EventOp) for op in graph.ops):
+            _Lowering(graph).run()
 
 
 class _Lowering:

@@ -17,7 +17,7 @@ from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import dtype_of
 from .header import model_header
 from .legalize import Target
-from .opset import BASE_OPSET, needed_opset, opset_of_types
+from .opset import needed_opset, opset_of_types
 from .plan import make_plan, needs_plan
 from .program import Program
 from .protos import external_tensor, inline_tensor
@@ -141,9 +141,9 @@ def _choose_opset(graph: GraphOp, target: Target) -> int:
     opset = opset_of_types(map(dtype_of, graph.block.args))
     for op in walk(graph.block):
         needed = needed_opset(op)
-        if needed > BASE_OPSET and target == "tensorrt":
+        if (limit := target.highest_opset) is not None and needed > limit:
             raise op.error(
-                f"needs opset {needed}, and TensorRT reads up to {BASE_OPSET}; use --target onnx"
+                f"needs opset {needed}, and {target.reader} reads up to {limit}; use --target onnx"
             )
         opset = max(opset, needed)
     return opset

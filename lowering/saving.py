@@ -13,7 +13,7 @@ from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
 from ..ir.weight_files import WeightFiles, module_leaves, replace_leaves
 from ..rewrite.passes import Session
-from .legalize import Target, legalize
+from .legalize import find_target, legalize
 from .names import writable
 from .onnx_writer import OnnxWriter
 from .side_file import SideFile, stays_inline, write_side_files
@@ -30,16 +30,15 @@ def check_suffix(output: Path) -> None:
 
 
 def only_graph(module: ModuleOp) -> GraphOp:
-    found = graphs(module)
-    if len(found) != 1:
-        raise MeshwrightError(f"an ONNX model is one graph, and the module has {len(found)}")
-    return found[0]
+    if len(every := graphs(module)) != 1:
+        raise MeshwrightError(f"an ONNX model is one graph, and the module has {len(every)}")
+    return every[0]
 
 
 def onnx_writer(
     module: ModuleOp,
     output: Path,
-    target: Target,
+    target: str,
     files: WeightFiles,
     source: Path | None,
     session: Session | None = None,
@@ -63,13 +62,12 @@ def onnx_writer(
         return files.spare_name(output.parent, model)
 
     graph = only_graph(module)
-    session = session or Session()
-    session.diagnostics += legalize(graph, target, session.on_stage)
-    return OnnxWriter(graph, output, target, side_name)
+    legalize(graph, target, session or Session())
+    return OnnxWriter(graph, output, find_target(target), side_name)
 
 
 def save_onnx(
-    module: ModuleOp, output: Path, target: Target, files: WeightFiles, source: Path | None = None
+    module: ModuleOp, output: Path, target: str, files: WeightFiles, source: Path | None = None
 ) -> Path:
     """Lower `module` in place, write all its files or none, and return the plan or the model."""
     writer = onnx_writer(module, output, target, files, source)

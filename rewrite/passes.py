@@ -82,11 +82,13 @@ class Pass(ModulePass):
     """Whether a pipeline holds the pass back until the others have run."""
     is_local: ClassVar[bool] = False
     """Whether the pass only makes small rewrites, which a memory schedule survives."""
+    lowers: ClassVar[bool] = False
+    """Whether the pass is a step of lowering, which follows a memory schedule and is not moved."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         session = ctx if isinstance(ctx, Session) else Session()
         for graph in graphs(op):
-            if graph.memory is not None and not self.is_local:
+            if graph.memory is not None and not (self.is_local or self.lowers):
                 raise graph.error(
                     f"{self.name} cannot change a graph that has a memory schedule; "
                     "start from the model without one, and end with stream-memory"

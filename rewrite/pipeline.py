@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from enum import Enum
+from itertools import groupby
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Final, Literal, Union, cast, get_args, get_origin, get_type_hints
@@ -38,7 +39,8 @@ def parse_pipeline(text: str) -> list[Pass]:
             )
         passes.append(_make_pass(match[1].replace("_", "-"), (match[2] or "").strip()))
         position = match.end()
-    return sorted(passes, key=lambda instance: instance.runs_last)
+    runs = (run for _, run in groupby(passes, lambda each: each.lowers))
+    return [each for run in runs for each in sorted(run, key=lambda each: each.runs_last)]
 
 
 def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:

@@ -21,7 +21,6 @@ from ..ir.names import name_of
 from ..ir.op import Op
 from ..ir.query import producer
 from ..ir.types import dtype_of
-from ..lowering.legalize import Target
 from ..lowering.saving import only_graph, save_onnx, write_text
 from ..lowering.staging import staged
 from ..passes.user_rules import UserRules
@@ -38,7 +37,7 @@ from .tracked import TrackedModule
 _COMPARABLE: Final = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I64, DType.I32, DType.BOOL)
 
 
-def explain(model: TrackedModule, target: Target, check: Check) -> list[str]:
+def explain(model: TrackedModule, target: str, check: Check) -> list[str]:
     """Run the passes again, one at a time, on the feeds that failed. Returns lines to show."""
     replay = TrackedModule(model.source)
     search = _Search(replay, check)
@@ -74,12 +73,12 @@ class _Search:
     model: TrackedModule
     check: Check
 
-    def runner(self, module: ModuleOp, target: Target, folder: str) -> Runner:
+    def runner(self, module: ModuleOp, target: str, folder: str) -> Runner:
         """The module is used up."""
         entry = save_onnx(module, Path(folder, "model.onnx"), target, self.model.files)
         return Runner(Plan.read(entry), prepack=False, use_mpi=False)
 
-    def agrees(self, module: ModuleOp, target: Target) -> bool:
+    def agrees(self, module: ModuleOp, target: str) -> bool:
         with (
             tempfile.TemporaryDirectory(prefix="meshwright-") as folder,
             self.runner(module.clone(), target, folder) as runner,

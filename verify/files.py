@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
+from ..lowering.legalize import find_target
 from ..runtime.archive import read_arrays
 from ..runtime.on_demand import with_schedule
 from ..runtime.plan import Plan
@@ -118,7 +119,8 @@ def verify_files(
             found = Check(sample, tolerance, exact_integers, lossy).run(runner)
             errors = {name: max(error, errors.get(name, 0)) for name, error in found.items()}
     feeds = tuple(sample.description for sample in samples)
-    notes = [check_builds(written, [s.feeds for s in samples])] if target == "tensorrt" else []
+    builds = find_target(target).builds_with_tensorrt
+    notes = [check_builds(written, [s.feeds for s in samples])] if builds else []
     return Verification(errors, tolerance, len(written.ranks), feeds, tuple(notes))
 
 

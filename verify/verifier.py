@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError
 from ..ir.graph import graphs
-from ..lowering.legalize import Target
 from ..lowering.saving import save_onnx
 from ..runtime.model import read_model
 from ..runtime.plan import Plan
@@ -29,7 +28,7 @@ class Verifier:
     """Checks what was made of `model` against the source that it was read from."""
 
     model: TrackedModule
-    target: Target = "onnx"
+    target: str = "onnx"
     inputs: Path | Mapping[str, Any] | None = None
     tolerance: float | None = None
 
@@ -129,5 +128,5 @@ class Verifier:
             reason = f"torch lacks {missing} here"
         return None, [f"against the source as imported, without passes: {reason}"]
 
-    def _write(self, module: ModuleOp, output: Path, target: Target) -> Path:
+    def _write(self, module: ModuleOp, output: Path, target: str) -> Path:
         return save_onnx(module, output, target, self.model.files, self.model.source.path)

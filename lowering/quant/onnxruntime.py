@@ -11,12 +11,12 @@ from ...base.dims import ceil_div
 from ...base.quant_formats import SIGNED, UNSIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import PackRows, recentre
-from ...frontend.quant_spellings import recognise_all
 from ...ir.builder import Builder
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.query import weight_of
 from ...ir.types import dtype_of
+from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
 from .scales import expand_scales
@@ -26,9 +26,8 @@ from .support import ONNXRUNTIME
 RULES: Final = RuleSet(Path(__file__).with_name("onnxruntime.rules"))
 
 
-def lower_quant(graph: GraphOp) -> None:
-    recognise_all(graph)
-    RULES.apply(graph)
+def lower(graph: GraphOp, session: Session) -> None:
+    RULES.apply(graph, session.rules)
     arithmetic = Arithmetic(ONNXRUNTIME)
     expand_scales(graph, arithmetic)
     compute_unsupported(graph, arithmetic)

@@ -8,11 +8,9 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...base.errors import Diagnostic
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import Reinterpret, recentre
-from ...frontend.quant_spellings import recognise_all
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.graph import GraphOp
@@ -20,6 +18,7 @@ from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import producer, users, weight_of
 from ...ir.types import dtype_of, shape_of
+from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
 from .inspect import is_positive, is_zero
@@ -33,13 +32,12 @@ RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 _EXACT_IN_F32: Final = 1 << 24
 
 
-def lower_quant(graph: GraphOp) -> list[Diagnostic]:
-    recognise_all(graph)
+def lower(graph: GraphOp, session: Session) -> None:
     separate_shared_weights(graph)
-    RULES.apply(graph)
+    RULES.apply(graph, session.rules)
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)
-    remarks = _without_kernels(graph)
+    _remark_on_missing_kernels(graph, session)
     for op in ops_of(graph, "MatMulInteger"):
         _multiply_codes(op, arithmetic)
     for op in ops_of(graph, "MatMul", "Gemm"):
@@ -51,10 +49,9 @@ def lower_quant(graph: GraphOp) -> list[Diagnostic]:
     compute_unsupported(graph, arithmetic)
     for op in reversed(ops_of(graph, "quant.quantize", "quant.dequantize")):
         _spell(op)
-    return remarks
 
 
-def _without_kernels(graph: GraphOp) -> list[Diagnostic]:
+def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
     ops = [op for op in ops_of(graph, "quant.dequantize") if not TENSORRT.runs(op)]
     ops = [op for op in (*ops, *ops_of(graph, "MatMulInteger")) if op.results[0].first_use]
     others = f" and {len(ops) - 1} more ops" if len(ops) > 1 else ""
@@ -62,7 +59,8 @@ def _without_kernels(graph: GraphOp) -> list[Diagnostic]:
         f"TensorRT has no quantized form for this op{others} (it needs signed, symmetric values in "
         "full blocks); the same results are computed in f32, without its narrow kernels"
     )
-    return [Diagnostic("remark", message, op.place) for op in ops[:1]]
+    if ops:
+        session.remark(ops[0], message)
 
 
 def _weight(value: SSAValue) -> Weight:

@@ -16,7 +16,7 @@ from ...ir.query import producer
 from ...ir.types import shape_of
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes, measure
-from ..decompose_contrib import decompose_contrib
+from ..decompose_contrib import DecomposeContrib
 from .budget import Limits
 from .phases import is_placed
 from .scheduling import Scheduler, Settings, Strategy
@@ -168,7 +168,7 @@ def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:
     if any(op.kind.startswith("com.microsoft::") for op in graph.ops):
         plain = graph.clone()
         try:
-            decompose_contrib(plain)
+            DecomposeContrib().run(plain, session)
         except MeshwrightError:
             return
         yield plain

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Generator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
@@ -17,7 +14,6 @@ from ...ir.op import Op
 COVERAGE_VARIABLE: Final = "MESHWRIGHT_RULE_COVERAGE"
 """Names a file to which every process appends the rules that fire in it."""
 _SHOWN_MISSES: Final = 3
-_CURRENT: Final[ContextVar[RuleLog | None]] = ContextVar("rule log", default=None)
 
 
 @dataclass(frozen=True)
@@ -41,19 +37,6 @@ class RuleLog:
     """For each rule that built an invalid op, and so did not fire there, the first such fault."""
     declined: dict[Op, str] = field(default_factory=dict[Op, str])
     """Why a rule that had matched at an op was refused, the last time that the op was tried."""
-
-    @contextmanager
-    def in_use(self) -> Generator[None]:
-        """Makes this the log of the rules that are applied without one, as in lowering."""
-        token = _CURRENT.set(self)
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
-
-    @staticmethod
-    def current() -> RuleLog:
-        return _CURRENT.get() or RuleLog()
 
     def count(self, name: str, place: Place) -> None:
         if name not in self.fired and (path := os.environ.get(COVERAGE_VARIABLE)):

@@ -64,21 +64,19 @@ class RuleSet:
         patterns = Patterns(scope)
         return [CompiledRule(patterns, text) for text in scope.rules.values()]
 
-    def apply(
-        self, graph: GraphOp, log: RuleLog | None = None, without: Set[str] = frozenset()
-    ) -> int:
+    def apply(self, graph: GraphOp, log: RuleLog, without: Set[str] = frozenset()) -> int:
         """Rewrite until no rule fires, and return how many did."""
         return apply_rules([self], graph, log, without)
 
 
 def apply_rules(
-    sets: list[RuleSet], graph: GraphOp, log: RuleLog | None = None, without: Set[str] = frozenset()
+    sets: list[RuleSet], graph: GraphOp, log: RuleLog, without: Set[str] = frozenset()
 ) -> int:
     """Apply several files together, to one fixed point."""
     from .driver import Driver
 
     rules = [rule for each in sets for rule in each.rules if rule.name not in without]
-    return Driver(rules, graph, log or RuleLog.current()).run()
+    return Driver(rules, graph, log).run()
 
 
 def shipped_rule_sets() -> list[RuleSet]:

@@ -9,7 +9,7 @@ from meshwright.base import weights
 from meshwright.base.registry import registry
 
 
-@pytest.mark.parametrize("sort", ["dialects", "passes", "weights"])
+@pytest.mark.parametrize("sort", ["dialects", "passes", "targets", "weights"])
 def test_a_name_cannot_be_registered_twice(sort):
     table = getattr(registry(), sort)
     name = next(iter(table))

@@ -8,7 +8,7 @@ import pytest
 from meshwright.api import MeshwrightError, parse
 from meshwright.ir.graph import graphs
 from meshwright.ir.verifier import verify
-from meshwright.rewrite.rules import RuleSet, shipped_rule_sets
+from meshwright.rewrite.rules import RuleLog, RuleSet, shipped_rule_sets
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "rule-language.md").read_text(encoding="utf-8")
 SAMPLES = re.findall(r"```rules\n(.*?)```", MANUAL, re.DOTALL)
@@ -124,7 +124,7 @@ def test_mutated_files_run_or_raise_our_error():
             rules = RuleSet("my.rules", text)
             _ = rules.rules
             module = parse(GRAPH).module
-            rules.apply(graphs(module)[0])
+            rules.apply(graphs(module)[0], RuleLog())
         except MeshwrightError as error:
             place = error.place
         if place is None:

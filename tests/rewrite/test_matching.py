@@ -13,7 +13,7 @@ def rewrite(rules, body, inputs="%x: f32[B, 4], %z: f32[B, 4]", log=None):
     model = parse(f"onnx.graph @main({inputs}) {{\n{body}\n}}")
     before = model.text()
     rules = RuleSet("test.rules", rules) if isinstance(rules, str) else rules
-    fired = rules.apply(graphs(model.module)[0], log)
+    fired = rules.apply(graphs(model.module)[0], log or RuleLog())
     verify(model.module)
     assert fired or model.text() == before
     return model.text() if fired else None

@@ -1,4 +1,5 @@
 // RUN: opt-tool --lower %s | filecheck %s
+// RUN: opt-tool --pass=lower-collectives %s | filecheck %s
 
 // CHECK-LABEL: @all_reduce_needs_no_transpose
 // CHECK-NEXT:  "trt::DistCollective" %x {collective_operation = "all_reduce", nb_rank = 2, reduce_op = "sum", root = -1}

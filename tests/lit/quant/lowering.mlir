@@ -1,5 +1,7 @@
 // RUN: opt-tool --lower %s | filecheck %s --check-prefixes=CHECK,ONNX
 // RUN: opt-tool --lower --target tensorrt %s | filecheck %s --check-prefixes=CHECK,TRT
+// RUN: opt-tool --pass=lower-quant %s | filecheck %s --check-prefixes=CHECK,ONNX
+// RUN: opt-tool --pass='lower-quant{target=tensorrt}' %s | filecheck %s --check-prefixes=CHECK,TRT
 
 // CHECK-LABEL: @dynamic_u8
 // ONNX-NEXT:   onnx.DynamicQuantizeLinear %x

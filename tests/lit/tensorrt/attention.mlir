@@ -1,4 +1,5 @@
 // RUN: opt-tool --target tensorrt --lower --no-locations %s | filecheck %s
+// RUN: opt-tool --pass=lower-for-tensorrt --no-locations %s | filecheck %s
 
 // CHECK-LABEL: @causal_alone_stays_an_attribute
 // CHECK-NEXT:  "trt::Attention" %q, %k, %v {TRT_decomposable = 1, is_causal = 1}

@@ -1,0 +1,42 @@
+"""The targets that Meshwright ships."""
+
+from __future__ import annotations
+
+from typing import Final, Literal, TypeAlias
+
+from .legalize import Target
+from .opset import BASE_OPSET
+
+TargetOption: TypeAlias = Literal["onnx", "tensorrt"]
+"""The option of a pass that lowers in one way for each of them."""
+
+_FUSED_OPS: Final = ("tensor.", "SwiGLU", "Split")
+_QUANT_OPS: Final = (
+    *("quant.", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger"),
+    *("com.microsoft::MatMulNBits", "trt::TRT_", "::TRT_"),
+)
+
+ONNX: Final = Target(
+    "onnxruntime",
+    {
+        "lower-memory": ("memory.",),
+        "lower-fused": _FUSED_OPS,
+        "lower-quant": _QUANT_OPS,
+        "lower-multi-device": ("trt::Attention",),
+        "lower-collectives": ("collective.",),
+    },
+)
+
+TENSORRT: Final = Target(
+    "TensorRT",
+    {
+        "lower-memory{target=tensorrt}": ("memory.",),
+        "lower-fused{target=tensorrt}": _FUSED_OPS,
+        "lower-quant{target=tensorrt}": _QUANT_OPS,
+        "lower-collectives": ("collective.",),
+        "decompose-contrib": ("com.microsoft::", "::"),
+        "lower-for-tensorrt": ("",),
+    },
+    highest_opset=BASE_OPSET,
+    builds_with_tensorrt=True,
+)
