@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any
 
+from msgspec import to_builtins
+
+from ..base.plan import FORMAT, PlanFile, RankSplit
 from ..ir.graph import GraphOp
 from .program import Program
 from .schedule import memory_section
-
-FORMAT: Final = 1
 
 
 def needs_plan(graph: GraphOp) -> bool:
@@ -17,22 +18,20 @@ def needs_plan(graph: GraphOp) -> bool:
 
 
 def make_plan(graph: GraphOp, program: Program, ranks: Sequence[str]) -> dict[str, Any]:
-    plan: dict[str, Any] = {"format": FORMAT, "ranks": list(ranks), "mesh": dict(graph.axes)}
-    if graph.devices is not None:
-        plan["devices"] = graph.devices
-    plan["split"] = _split(graph, {*map(program.names.get, graph.block.args)})
-    if graph.memory is not None:
-        plan["memory"] = memory_section(graph, program)
-    return plan
+    """The content of the file, as JSON values."""
+    split = _split(graph, {*map(program.names.get, graph.block.args)})
+    memory = memory_section(graph, program)
+    plan = PlanFile(FORMAT, list(ranks), dict(graph.axes), graph.devices, split, memory)
+    return to_builtins(plan)
 
 
-def _split(graph: GraphOp, inputs: set[str | None]) -> dict[str, Any]:
+def _split(graph: GraphOp, inputs: set[str | None]) -> dict[str, RankSplit]:
     positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
     ports = inputs | set(graph.terminator.names)
-    entries: dict[str, Any] = {}
+    entries: dict[str, RankSplit] = {}
     for name, split in graph.split.items():
         if name not in ports:
             raise graph.error(f'split names "{name}", which is neither an input nor an output')
-        ranges = [split.ranges[position[split.over]] for position in positions]
-        entries[name] = {"axis": split.axis, "over": split.over, "ranges": ranges}
+        ranges = tuple(split.ranges[position[split.over]] for position in positions)
+        entries[name] = RankSplit(axis=split.axis, over=split.over, ranges=ranges)
     return entries

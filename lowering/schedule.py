@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
+
+from msgspec import structs
 
 from ..base.dims import Expr
+from ..base.plan import MemorySection, ScheduleEntry, StateEntry
 from ..base.weights import Leaf, Weight
 from ..dialects.tensor.standard import OnnxOp
 from ..ir.core_ops import CustomOp
@@ -17,34 +18,22 @@ from .program import Program
 from .side_file import stays_inline
 
 
-@dataclass
-class _Entry:
-    """Start the loads, run the nodes through the one that computes `until`, then store."""
-
-    context: str
-    phase: int | None = None
-    activations: int | None = None
-    load: list[str] = field(default_factory=list[str])
-    until: str | None = None
-    store: list[str] = field(default_factory=list[str])
-
-
 class _Load(NamedTuple):
     name: str
     weight: Weight
-    entry: _Entry
+    entry: ScheduleEntry
     readers: tuple[int, ...]
     event: int
 
 
-class _Schedule:
+class _ScheduleBuilder:
     def __init__(self, graph: GraphOp, program: Program) -> None:
         self.names = program.names
         events = (op for op in graph.ops if op.name == "memory.event")
         self.variables = {op.operands[0] for op in events if op.attr("action") == "variable"}
-        self.upload = _Entry("upload")
-        self.entries = [self.upload, _Entry("main")]
-        self.state: dict[str, Any] = {}
+        self.upload = ScheduleEntry("upload")
+        self.entries = [self.upload, ScheduleEntry("main")]
+        self.state: dict[str, StateEntry] = {}
         self.events = 0
         self.loads: dict[Leaf, list[_Load]] = {}
         self.served: dict[str, int] = {}
@@ -61,10 +50,10 @@ class _Schedule:
             entry = self._open(not self.entries[-1].store)
             entry.until = next((self.names[v] for v in op.results if v in self.names), entry.until)
 
-    def _open(self, can_continue: bool) -> _Entry:
+    def _open(self, can_continue: bool) -> ScheduleEntry:
         if not can_continue:
             last = self.entries[-1]
-            self.entries.append(_Entry(last.context, last.phase, last.activations))
+            self.entries.append(ScheduleEntry(last.context, last.phase, last.activations))
         return self.entries[-1]
 
     def _act(self, op: Op, action: str) -> None:
@@ -77,7 +66,7 @@ class _Schedule:
         names = [self.names[value] for value in moving]
         if action == "enter":
             self.entries.append(
-                _Entry(op.attr("context"), op.attr("phase"), op.attr("activations"))
+                ScheduleEntry(op.attr("context"), op.attr("phase"), op.attr("activations"))
             )
         elif action == "store":
             self.entries[-1].store += names
@@ -85,7 +74,9 @@ class _Schedule:
             facts = {**op.attr("facts"), "versions": names[1:]}
             if facts.pop("resident"):
                 self.upload.load.append(names[0])
-            self.state[names[0]] = facts
+            if "shape" in facts:
+                facts["shape"] = [str(d) if isinstance(d, Expr) else d for d in facts["shape"]]
+            self.state[names[0]] = StateEntry(**facts)
         else:
             entry = self._open(self.entries[-1].until is None and not self.entries[-1].store)
             entry.load += names
@@ -115,27 +106,16 @@ class _Schedule:
             load.entry.load.append(name)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in cast("Mapping[str, Any]", value).items()}
-    if isinstance(value, tuple | list):
-        return [*map(_plain, cast("list[Any]", value))]
-    return str(value) if isinstance(value, Expr) else value
-
-
-def memory_section(graph: GraphOp, program: Program) -> dict[str, Any]:
-    schedule = _Schedule(graph, program)
+def memory_section(graph: GraphOp, program: Program) -> MemorySection | None:
+    if graph.memory is None:
+        return None
+    builder = _ScheduleBuilder(graph, program)
     for op in graph.ops:
-        schedule.add(op)
-    section: dict[str, Any] = _plain(graph.attr("memory"))
-    if "resident" in section:
-        section["tensorrt_weight_streaming_budget"] = section["resident"]
-    if schedule.state:
-        section["accumulation"] = graph.accumulation
-        section["state"] = _plain(schedule.state)
-    section["schedule"] = [
-        {key: value for key, value in vars(entry).items() if value not in (None, [])}
-        for entry in schedule.entries
-        if entry.load or entry.until or entry.store
-    ]
-    return section
+        builder.add(op)
+    return MemorySection(
+        **structs.asdict(graph.memory),
+        tensorrt_weight_streaming_budget=graph.memory.resident,
+        accumulation=graph.accumulation if builder.state else None,
+        state=builder.state,
+        schedule=[entry for entry in builder.entries if entry.load or entry.until or entry.store],
+    )

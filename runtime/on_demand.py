@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final
 
 import onnx
 
+from ..base.plan import MemorySection, ScheduleEntry
 from .model import read_model, reads
 from .plan import Plan
 
 _STAGE_BYTES: Final = 64 << 20
+_SMALL_STAGES: Final = 4
+"""Weights that fill no more stages than this may as well be held all at once."""
+_FEW_CONVERSIONS: Final = 16
 
 
 def _external_bytes(tensor: onnx.TensorProto) -> int:
@@ -24,32 +28,35 @@ def with_schedule(plan: Plan, stage_bytes: int = _STAGE_BYTES) -> Plan:
     It is left as it is if it is small, or if it converts its weights long before it uses them:
     onnxruntime's own order then holds less than the order written.
     """
-    if len(plan.ranks) != 1 or "memory" in plan.document:
+    if len(plan.ranks) != 1 or plan.memory is not None:
         return plan
     graph = read_model(plan.ranks[0]).graph
     inputs = {value.name for value in graph.input}
     stored = {t.name: _external_bytes(t) for t in graph.initializer if t.name not in inputs}
-    entries: list[dict[str, Any]] = [{"context": "main", "load": []}]
+    entries = [ScheduleEntry("main")]
     converted: dict[str, int] = {}
     loaded = 0
     for node in graph.node:
         names = reads(node)
-        weights = [
-            n for n in dict.fromkeys(names) if stored.get(n) and n not in entries[-1]["load"]
-        ]
+        weights = [n for n in dict.fromkeys(names) if stored.get(n) and n not in entries[-1].load]
         size = sum(stored[name] for name in weights)
         if loaded and size and loaded + size > stage_bytes:
-            entries.append({"context": "main", "load": []})
+            entries.append(ScheduleEntry("main"))
             weights, loaded = [name for name in dict.fromkeys(names) if stored.get(name)], 0
-        entries[-1]["load"] += weights
-        entries[-1]["until"] = next(filter(None, node.output), entries[-1].get("until"))
+        entries[-1].load += weights
+        entries[-1].until = next(filter(None, node.output), entries[-1].until)
         loaded += size
         for name in names:
             converted.pop(name, None)
         if size and node.output and all(name in stored for name in names):
             converted[node.output[0]] = size
-            if len(converted) > 16 and sum(converted.values()) > 4 * stage_bytes:
+            if (
+                len(converted) > _FEW_CONVERSIONS
+                and sum(converted.values()) > _SMALL_STAGES * stage_bytes
+            ):
                 return plan
-    if sum(stored.values()) <= 4 * stage_bytes or any(v.name in stored for v in graph.output):
+    if sum(stored.values()) <= _SMALL_STAGES * stage_bytes or any(
+        v.name in stored for v in graph.output
+    ):
         return plan
-    return replace(plan, document={**plan.document, "memory": {"schedule": entries}})
+    return replace(plan, memory=MemorySection(schedule=entries))

@@ -1,61 +1,23 @@
-"""The plan file: one model per rank, and which inputs and outputs are divided."""
+"""Reads a plan: one model per rank, and which inputs and outputs are divided."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import numpy as np
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
+from ..base.plan import CONTEXTS, FORMAT, MemorySection, PlanFile, RankSplit
+from ..base.typed_json import read_json, typed
 
-FORMAT: Final = 1
 _MAX_SIZE: Final = 1 << 62
-
-
-@dataclass(frozen=True)
-class Split:
-    """Each rank holds its half-open `ranges` along `axis`, concatenated in order."""
-
-    axis: int
-    ranges: tuple[tuple[tuple[int, int], ...], ...]
-
-    @property
-    def size(self) -> int:
-        """The length of the whole axis."""
-        return max((stop for spans in self.ranges for _, stop in spans), default=0)
-
-    def local_size(self, rank: int) -> int:
-        return sum(stop - start for start, stop in self.ranges[rank])
-
-    def first_gap(self) -> int | None:
-        """The first index that no rank holds."""
-        covered = 0
-        for start, stop in sorted(span for spans in self.ranges for span in spans):
-            if start > covered:
-                return covered
-            covered = max(covered, stop)
-        return None
-
-    def part(self, whole: Array, rank: int) -> Array:
-        return np.take(whole, self._indices(rank), self.axis)
-
-    def join(self, parts: Sequence[Array]) -> Array:
-        """The whole array. Where ranks overlap, the lowest rank's copy is kept."""
-        shape = list(parts[0].shape)
-        shape[self.axis] = self.size
-        whole = np.empty(shape, parts[0].dtype)
-        for rank in reversed(range(len(parts))):
-            rows = np.moveaxis(parts[rank], self.axis, 0)
-            np.moveaxis(whole, self.axis, 0)[self._indices(rank)] = rows
-        return whole
-
-    def _indices(self, rank: int) -> Array:
-        return np.concatenate([np.arange(*span) for span in ((0, 0), *self.ranges[rank])])
+_NOT_A_PLAN: Final = "this is not a plan; give a .plan.json or an .onnx file"
 
 
 @dataclass(frozen=True)
@@ -64,116 +26,112 @@ class Plan:
 
     path: Path
     ranks: tuple[Path, ...]
-    split: Mapping[str, Split] = field(default_factory=dict[str, Split])
+    devices: Sequence[int]
+    """Each rank's number in the communicator, which `groups` of a collective refers to."""
+    split: Mapping[str, RankSplit] = field(default_factory=dict[str, RankSplit])
+    memory: MemorySection | None = None
     document: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """The file as it was read, for its further keys."""
 
     @staticmethod
     def read(path: Path) -> Plan:
         """Read a `.plan.json`, a model, or the plan that `opt-tool -o path` wrote."""
-        beside = path.parent / f"{path.stem}.plan.json"
-        if path.suffix.lower() == ".onnx" and beside.is_file():
-            plan = Plan.read(beside)
+        if path.suffix.lower() != ".onnx":
+            return _read_file(path)
+        if (beside := path.parent / f"{path.stem}.plan.json").is_file():
+            plan = _read_file(beside)
             if not path.exists() or plan.ranks == (path,):
                 return plan
-        if path.suffix.lower() == ".onnx":
-            return Plan.of_model(path)
-        try:
-            return _parse(path, json.loads(path.read_bytes(), object_pairs_hook=_unique_keys))
-        except OSError as error:
-            raise _error(path, f"cannot read the plan: {error.strerror}") from None
-        except json.JSONDecodeError as error:
-            place = Place(str(path), error.lineno, error.colno)
-            raise MeshwrightError(f"the plan is not valid JSON: {error.msg}", place) from None
-        except (UnicodeError, RecursionError):
-            raise _error(path, "this is not a plan; give a .plan.json or an .onnx file") from None
-        except ValueError as error:
-            raise _error(path, str(error)) from None
+        return Plan.of_model(path)
 
     @staticmethod
     def of_model(path: Path) -> Plan:
-        return Plan(path, (path,))
+        return Plan(path, (path,), range(1))
 
     @property
-    def devices(self) -> Sequence[int]:
-        """Each rank's number in the communicator, which `groups` of a collective refers to."""
-        return self.document.get("devices", range(len(self.ranks)))
+    def trains(self) -> bool:
+        """Whether a run updates variables."""
+        return self.memory is not None and bool(self.memory.state)
 
     def part(self, name: str, whole: Any, rank: int) -> Any:
         """What `rank` holds of an input or output."""
-        return self.split[name].part(whole, rank) if name in self.split else whole
+        split = self.split.get(name)
+        return whole if split is None else np.take(whole, _indices(split, rank), split.axis)
+
+    def join(self, name: str, parts: Sequence[Array]) -> Array:
+        """The whole of a divided output. Where ranks overlap, the lowest rank's copy is kept."""
+        split, shape = self.split[name], list(parts[0].shape)
+        shape[split.axis] = split.size
+        for rank, part in enumerate(parts):
+            if (size := part.shape[split.axis]) != split.local_size(rank):
+                raise self.error(
+                    f'"split" gives rank {rank} {split.local_size(rank)} of {name} '
+                    f"along axis {split.axis}, but it computed {size}"
+                )
+        whole = np.empty(shape, parts[0].dtype)
+        for rank in reversed(range(len(parts))):
+            rows = np.moveaxis(parts[rank], split.axis, 0)
+            np.moveaxis(whole, split.axis, 0)[_indices(split, rank)] = rows
+        return whole
+
+    def divides_alike(self, *names: str) -> bool:
+        splits = map(self.split.get, names)
+        return len({split and (split.axis, split.ranges) for split in splits}) == 1
 
     def error(self, message: str) -> MeshwrightError:
-        return _error(self.path, message)
+        return MeshwrightError(message, Place(str(self.path)))
 
 
-def _error(path: Path, message: str) -> MeshwrightError:
-    return MeshwrightError(message, Place(str(path)))
+def _indices(split: RankSplit, rank: int) -> Array:
+    return np.concatenate([np.arange(*span) for span in ((0, 0), *split.ranges[rank])])
+
+
+def _read_file(path: Path) -> Plan:
+    document = read_json(path, "the plan", _NOT_A_PLAN, object_pairs_hook=_unique_keys)
+    # The format comes first, since another one may give the other keys other types.
+    version = typed(document, dict[str, Any], path).get("format")
+    if type(version) is not int or version != FORMAT:
+        fault = f'"format" is {json.dumps(version)}, but this version reads {FORMAT}'
+        message = 'this is not a plan: it has no "format"' if version is None else fault
+        raise MeshwrightError(message, Place(str(path)))
+    file = typed(document, PlanFile, path)
+    ranks = tuple(path.parent / name for name in file.ranks)
+    devices = range(len(ranks)) if file.devices is None else file.devices
+    plan = Plan(path, ranks, devices, file.split or {}, file.memory, document)
+    for fault in _faults(plan, file.ranks):
+        raise plan.error(fault)
+    return plan
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    entries: dict[str, Any] = {}
     for key, value in pairs:
-        if key in found:
+        if key in entries:
             raise ValueError(f'the key "{key}" appears twice in one object')
-        found[key] = value
-    return found
+        entries[key] = value
+    return entries
 
 
-def _object(value: object, what: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"{what} must be a JSON object")
-    return cast("dict[str, Any]", value)
-
-
-def _list(value: object, what: str) -> list[Any]:
-    if not isinstance(value, list):
-        raise ValueError(f"{what} must be a list")
-    return cast("list[Any]", value)
-
-
-def _parse(path: Path, content: object) -> Plan:
-    document = _object(content, "the plan")
-    version = document.get("format")
-    if version is None:
-        raise ValueError('this is not a plan: it has no "format"')
-    if type(version) is not int or version != FORMAT:
-        raise ValueError(f'"format" is {json.dumps(version)}, but this version reads {FORMAT}')
-    names = _list(document.get("ranks"), '"ranks"')
-    if not names or not all(isinstance(name, str) and name for name in names):
-        raise ValueError('"ranks" must name one model file for each rank')
-    for rank, name in enumerate(names):
-        if not (path.parent / name).is_file():
-            raise ValueError(f"the model of rank {rank}, {name}, is not beside the plan")
-    devices = _list(document.get("devices", list(range(len(names)))), '"devices"')
-    if not len({d for d in devices if type(d) is int}) == len(devices) == len(names):
-        raise ValueError('"devices" must give each rank a different integer')
-    split = {
-        name: _parse_split(f'the split of "{name}"', entry, len(names))
-        for name, entry in _object(document.get("split", {}), '"split"').items()
-    }
-    return Plan(path, tuple(path.parent / name for name in names), split, document)
-
-
-def _parse_split(what: str, content: object, ranks: int) -> Split:
-    entry = _object(content, what)
-    if type(entry.get("axis")) is not int:
-        raise ValueError(f'{what} needs an integer "axis"')
-    ranges = _list(entry.get("ranges"), f'"ranges" in {what}')
-    if len(ranges) != ranks:
-        raise ValueError(f"{what} has ranges for {len(ranges)} ranks, but the plan has {ranks}")
-
-    def span(item: object) -> tuple[int, int]:
-        match item:
-            case [int(start), int(stop)] if 0 <= start <= stop < _MAX_SIZE:
-                if type(start) is int and type(stop) is int:
-                    return start, stop
-            case _:
-                pass
-        raise ValueError(f"{what} has the range {json.dumps(item)}; write [start, stop]")
-
-    per_rank = (_list(spans, f"each rank's ranges in {what}") for spans in ranges)
-    split = Split(entry["axis"], tuple(tuple(map(span, spans)) for spans in per_rank))
-    if (gap := split.first_gap()) is not None:
-        raise ValueError(f"{what} gives index {gap} to no rank")
-    return split
+def _faults(plan: Plan, models: Sequence[str]) -> Iterator[str]:
+    """What is wrong with a plan whose keys all have the right types."""
+    ranks = len(models)
+    if not models or not all(models):
+        yield '"ranks" must name one model file for each rank'
+    for rank, path in enumerate(plan.ranks):
+        if not os.path.isfile(path):  # Unlike `Path.is_file`, it takes a name that is too long.
+            yield f"the model of rank {rank}, {models[rank]}, is not beside the plan"
+    if not len(set(plan.devices)) == len(plan.devices) == ranks:
+        yield '"devices" must give each rank a different integer'
+    for name, split in plan.split.items():
+        what, covered = f'the split of "{name}"', 0
+        if len(split.ranges) != ranks:
+            yield f"{what} has ranges for {len(split.ranges)} ranks, but the plan has {ranks}"
+        for start, stop in sorted(span for spans in split.ranges for span in spans):
+            if not start <= stop < _MAX_SIZE:
+                yield f"{what} has the range {[start, stop]}; write [start, stop]"
+            if start > covered:
+                yield f"{what} gives index {covered} to no rank"
+            covered = max(covered, stop)
+    order = [CONTEXTS.index(entry.context) for entry in plan.memory.schedule] if plan.memory else []
+    if order != sorted(order):
+        yield f"in the memory schedule, the contexts must come in the order {', '.join(CONTEXTS)}"

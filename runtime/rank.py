@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -12,18 +11,17 @@ from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .collectives import Collective, Execution, Request
 from .model import all_nodes, label, read_model, reads, subgraphs
+from .plan import Plan
 from .references import expand, find_kernel
 from .session import Settings
 from .steps import Exchange, HostOp, Segment, Source, Step, Values
 
 
 class Rank:
-    """Runs one model file as rank `index` of `ranks`."""
+    """Runs the model file of rank `index` of a plan."""
 
-    def __init__(self, path: Path, index: int, ranks: int, settings: Settings) -> None:
-        self.index, self.ranks = index, ranks
-        self.devices: Sequence[int] = range(ranks)
-        """The number by which collectives name each rank."""
+    def __init__(self, plan: Plan, index: int, settings: Settings) -> None:
+        self.plan, self.index, path = plan, index, plan.ranks[index]
         model = read_model(path)
         self.graph = graph = model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -81,7 +79,7 @@ class Rank:
         self.steps = []
 
     def located(self, error: MeshwrightError) -> MeshwrightError:
-        rank = f"rank {self.index}: " if self.ranks > 1 else ""
+        rank = f"rank {self.index}: " if len(self.plan.ranks) > 1 else ""
         place = Place(error.place.file or str(self.source.path), node=error.place.node)
         return type(error)(rank + error.message, place)
 
@@ -99,7 +97,7 @@ class Rank:
             rewritten |= spelled is not None
             for node in spelled or [original]:
                 if node.op_type == "DistCollective":
-                    collective = Collective.of(node, self.index, self.devices)
+                    collective = Collective.of(node, self.index, self.plan.devices)
                     steps.append(Exchange(position, [node], collective=collective))
                     segment = None
                 elif kernel := find_kernel(node, dtypes):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..base.errors import MeshwrightError
+from ..base.wording import counted
 from . import mpi
 from .collectives import InProcess, Transport
 from .interface import Interface, Port, some
@@ -50,7 +51,6 @@ class Runner:
         self._closed = False
         self._held: dict[int, Values] = {index: {} for index in self.ranks}
         for rank in self.ranks.values():
-            rank.devices = plan.devices
             rank.prepare()
 
     @property
@@ -129,17 +129,8 @@ class Runner:
         local = next(iter(results.values()))
         divided = [name for name in names if name in self.plan.split]
         parts = self._transport.share({i: {n: v[n] for n in divided} for i, v in results.items()})
-        whole = {name: local[name] for name in names}
-        for name in divided:
-            split = self.plan.split[name]
-            for rank, part in enumerate(parts):
-                if (size := part[name].shape[split.axis]) != split.local_size(rank):
-                    raise self.plan.error(
-                        f'"split" gives rank {rank} {split.local_size(rank)} of {name} '
-                        f"along axis {split.axis}, but it computed {size}"
-                    )
-            whole[name] = split.join([part[name] for part in parts])
-        return whole
+        joined = {name: self.plan.join(name, [part[name] for part in parts]) for name in divided}
+        return {name: local[name] for name in names} | joined
 
     def _check_carry(self) -> None:
         for name, target in self._carry.items():
@@ -151,7 +142,7 @@ class Runner:
                 fault = "another output is carried to it too"
             elif self.outputs[name].dtype != self.inputs[target].dtype:
                 fault = "their element types differ"
-            elif self.plan.split.get(name) != self.plan.split.get(target):
+            elif not self.plan.divides_alike(name, target):
                 fault = "the plan divides them differently"
             else:
                 continue
@@ -159,9 +150,9 @@ class Runner:
 
 
 def _open_rank(plan: Plan, index: int, settings: Settings) -> Rank:
-    if "memory" in plan.document:
-        return StreamedRank(plan, index, settings)
-    return Rank(plan.ranks[index], index, len(plan.ranks), settings)
+    if plan.memory is not None:
+        return StreamedRank(plan, plan.memory, index, settings)
+    return Rank(plan, index, settings)
 
 
 def _transport(plan: Plan, use_mpi: bool) -> Transport:
@@ -171,7 +162,7 @@ def _transport(plan: Plan, use_mpi: bool) -> Transport:
     transport = mpi.OverMpi()
     if transport.ranks != ranks:
         raise plan.error(
-            f"the plan has {ranks} rank{'s' * (ranks > 1)}, but MPI started {transport.ranks} "
+            f"the plan has {counted(ranks, 'rank')}, but MPI started {transport.ranks} "
             f"process{'es' * (transport.ranks > 1)}; use mpiexec -n {ranks}"
         )
     return transport

@@ -1,95 +1,21 @@
-"""The `memory` section of a plan: reading it, and turning it into instructions for one rank."""
+"""Turns the `memory` section of a plan into instructions for one rank, and checks them."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple, cast
+from typing import NamedTuple
 
 from ..base.errors import MeshwrightError
+from ..base.plan import MemorySection, ScheduleEntry
 from .steps import Step
-
-CONTEXTS: Final = ("upload", "main", "accumulate", "download")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """Start the loads, run the nodes through the one that computes `until`, then store."""
-
-    context: str
-    activations: int | None
-    """The most bytes that the compiler expects meanwhile, beside loaded tensors."""
-    load: tuple[str, ...]
-    until: str | None
-    store: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    entries: tuple[Entry, ...]
-    budget: int | None
-    peak: int | None
-    accumulation: int
-    state: Mapping[str, Mapping[str, Any]]
-    """Each variable by the name of its input. `versions` names its later values, in order."""
-
-    @staticmethod
-    def parse(content: object) -> Schedule:
-        section = _typed(content, dict, '"memory"')
-        state = _typed(section.get("state", {}), dict, '"state"')
-        for name, facts in state.items():
-            if not _names(_typed(facts, dict, f'the state "{name}"'), "versions"):
-                raise MeshwrightError(f'the state "{name}" needs "versions"')
-        entries = tuple(map(_entry, _typed(section.get("schedule"), list, '"schedule"')))
-        order = [CONTEXTS.index(entry.context) for entry in entries]
-        if order != sorted(order):
-            raise MeshwrightError(f"the contexts must come in the order {', '.join(CONTEXTS)}")
-        accumulation = _count(section, "accumulation")
-        if accumulation == 0:
-            raise MeshwrightError('"accumulation" must be 1 or more')
-        budget, peak = _count(section, "budget"), _count(section, "peak")
-        return Schedule(entries, budget, peak, accumulation or 1, state)
-
-
-def _typed(value: object, kind: type, what: str) -> Any:
-    if type(value) is not kind:
-        noun = {dict: "a JSON object", list: "a list", str: "a string"}[kind]
-        raise MeshwrightError(f"{what} must be {noun}")
-    return value
-
-
-def _count(owner: Mapping[str, Any], key: str) -> int | None:
-    value = owner.get(key)
-    if value is not None and (type(value) is not int or value < 0):
-        raise MeshwrightError(f'"{key}" must be a whole number, not {json.dumps(value)}')
-    return value
-
-
-def _names(owner: Mapping[str, Any], key: str) -> tuple[str, ...]:
-    items = _typed(owner.get(key, []), list, f'"{key}"')
-    return tuple(_typed(item, str, f'each name in "{key}"') for item in items)
-
-
-def _entry(content: object) -> Entry:
-    entry = cast("dict[str, Any]", _typed(content, dict, 'each entry of "schedule"'))
-    if entry.get("context") not in CONTEXTS:
-        raise MeshwrightError(f'each entry needs a "context": one of {", ".join(CONTEXTS)}')
-    until = None if entry.get("until") is None else _typed(entry["until"], str, '"until"')
-    return Entry(
-        entry["context"],
-        _count(entry, "activations"),
-        _names(entry, "load"),
-        until,
-        _names(entry, "store"),
-    )
 
 
 @dataclass
 class Stage:
     """An entry, with its nodes as steps. Tensors go by the name of their first version."""
 
-    entry: Entry
+    entry: ScheduleEntry
     steps: list[Step]
     loads: list[str] = field(default_factory=list[str])
     drops: list[list[str]] = field(default_factory=list[list[str]])
@@ -105,11 +31,11 @@ class Tracked(NamedTuple):
     """Those that are loaded in upload, and stay."""
 
     @staticmethod
-    def of(schedule: Schedule) -> Tracked:
-        names = {n: n for entry in schedule.entries for n in (*entry.load, *entry.store)}
-        for name, facts in schedule.state.items():
-            names.update(dict.fromkeys([name, *facts["versions"]], name))
-        uploads = (entry for entry in schedule.entries if entry.context == "upload")
+    def of(memory: MemorySection) -> Tracked:
+        names = {n: n for entry in memory.schedule for n in (*entry.load, *entry.store)}
+        for name, variable in memory.state.items():
+            names.update(dict.fromkeys([name, *variable.versions], name))
+        uploads = (entry for entry in memory.schedule if entry.context == "upload")
         return Tracked(names, {name for entry in uploads for name in entry.load})
 
     def among(self, names: Sequence[str]) -> list[str]:

@@ -13,13 +13,14 @@ import numpy as np
 from ..base.amounts import format_bytes
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
+from ..base.plan import CONTEXTS, MemorySection, ScheduleEntry
 from .buffers import Pool
 from .collectives import Execution
 from .heap import HeapTrimmer
 from .plan import Plan
 from .rank import Rank
 from .remote import Extent, Remote
-from .schedule import CONTEXTS, Entry, Schedule, Stage, Tracked, check_by_simulation, plan_drops
+from .schedule import Stage, Tracked, check_by_simulation, plan_drops
 from .session import Packed, Settings
 from .steps import Segment, Step, Values
 from .twins import share_sessions
@@ -53,17 +54,13 @@ class Usage:
 class StreamedRank(Rank):
     """Each run is one micro-batch. Variables stay with the rank, and are not among its ports."""
 
-    def __init__(self, plan: Plan, index: int, settings: Settings) -> None:
+    def __init__(self, plan: Plan, memory: MemorySection, index: int, settings: Settings) -> None:
         settings = replace(settings, prepack=False, in_order=True)
-        super().__init__(plan.ranks[index], index, len(plan.ranks), settings)
-        self._plan = plan
-        try:
-            self.schedule = Schedule.parse(plan.document["memory"])
-        except MeshwrightError as error:
-            raise plan.error(f"in the memory schedule, {error.message}") from None
-        self._tracked = tracked = Tracked.of(self.schedule)
-        state = self.schedule.state
-        final = {facts["versions"][-1] for facts in state.values()}
+        super().__init__(plan, index, settings)
+        self._memory = memory
+        self._tracked = tracked = Tracked.of(memory)
+        state = memory.state
+        final = {variable.versions[-1] for variable in state.values()}
         for ports, hidden in ((self.graph.input, state), (self.graph.output, final)):
             for position in reversed(range(len(ports))):
                 if ports[position].name in hidden:
@@ -90,23 +87,23 @@ class StreamedRank(Rank):
         self._updated_bytes = sum(self._remote.extents[name].size for name in staying)
         """Variables that stay on the device, which leave the pool at their first update."""
         self.micro_batches = 0
-        self.usage = Usage(self.schedule.budget)
+        self.usage = Usage(memory.budget)
 
     def prepare(self) -> None:
         try:
             stages = self._cut_into_stages()
             plan_drops(stages, self._tracked, self._results)
-            check_by_simulation(stages, self._tracked, self.source.stored, self.schedule.state)
+            check_by_simulation(stages, self._tracked, self.source.stored, self._memory.state)
         except MeshwrightError as error:
             if error.place.file is not None:
                 raise
             message = f"the memory schedule does not fit {self.source.path.name}: {error.message}"
-            raise self._plan.error(message) from None
+            raise self.plan.error(message) from None
         for stage in stages:
             self._stages[stage.entry.context].append(stage)
 
     def _cut_into_stages(self) -> list[Stage]:
-        entries, nodes = self.schedule.entries, self.graph.node
+        entries, nodes = self._memory.schedule, self.graph.node
         after = {name: index + 1 for index, node in enumerate(nodes) for name in node.output}
         ends = [0]
         for entry in entries:
@@ -116,9 +113,9 @@ class StreamedRank(Rank):
         # What only renames or copies outputs comes after the last node that an entry names.
         ends = [len(nodes) if end == ends[-1] and end else end for end in ends]
         if nodes and not ends[-1]:
-            entries, ends = (*entries, Entry("main", None, (), None, ())), [*ends, len(nodes)]
+            entries, ends = [*entries, ScheduleEntry("main")], [*ends, len(nodes)]
         stored = [name for entry in entries for name in entry.store if name in after]
-        versions = [v for facts in self.schedule.state.values() for v in facts["versions"]]
+        versions = [name for each in self._memory.state.values() for name in each.versions]
         self.outputs = [*self._results, *stored, *versions]
         self.steps = share_sessions(self.cut({-1, *ends}), self.source, self._tracked.tensor_of)
         stages = [Stage(entry, []) for entry in entries]
@@ -130,7 +127,7 @@ class StreamedRank(Rank):
         """Outputs of the accumulate context are None unless this micro-batch ends a step."""
         yield from self._upload()
         self.usage.moved = 0
-        ends_step = (self.micro_batches + 1) % self.schedule.accumulation == 0
+        ends_step = (self.micro_batches + 1) % (self._memory.accumulation or 1) == 0
         results = yield from self._run(["main", "accumulate"][: 1 + ends_step], feeds)
         self.micro_batches += 1
         return results
@@ -195,7 +192,7 @@ class StreamedRank(Rank):
 
     def _room(self, stage: Stage) -> int:
         """The bytes that the pool may have, idle buffers included."""
-        limit, planned = self.schedule.budget or self.schedule.peak, stage.entry.activations
+        limit, planned = self._memory.budget or self._memory.peak, stage.entry.activations
         if limit is None or planned is None:
             return 0
         return limit - max(planned + self._updated_bytes, self._outside_pool)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
 from typing import Any, Final
 
 import ml_dtypes
 import numpy as np
+from msgspec import convert
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError
 from ..base.groups import Groups
+from ..base.plan import StateEntry
 from .plan import Plan
 from .runner import Runner
 from .steps import Values
@@ -30,11 +31,11 @@ class Trainer(Runner):
     def __init__(self, plan: str | os.PathLike[str] | Plan, **options: Any) -> None:
         super().__init__(plan, **options)
         self._replicas = {i: r for i, r in self.ranks.items() if isinstance(r, StreamedRank)}
-        schedules = [replica.schedule for replica in self._replicas.values()]
-        if not schedules or not schedules[0].state:
+        memory = self.plan.memory
+        if memory is None or not memory.state:
             self.close()
             raise self.plan.error("it updates no variables, so it cannot train; use a Runner")
-        self.accumulation, self._variables = schedules[0].accumulation, schedules[0].state
+        self.accumulation, self._variables = memory.accumulation or 1, memory.state
         self._is_within_step = False
 
     def step(self, /, *arrays: Any, **named: Any) -> Values:
@@ -82,7 +83,7 @@ class Trainer(Runner):
 
     def weights(self) -> Values:
         """The trained weights and updated buffers, whole, by module path."""
-        return self._download([n for n, f in self._variables.items() if f.get("role") == "weight"])
+        return self._download([n for n, each in self._variables.items() if each.role == "weight"])
 
     def state(self) -> Values:
         """Every variable, whole: weights, optimizer state and accumulators."""
@@ -92,8 +93,8 @@ class Trainer(Runner):
         """For each replica in this process, the bytes of the variables that it keeps, by role."""
         found: dict[int, dict[str, int]] = {index: {} for index in self._replicas}
         for index, replica in self._replicas.items():
-            for name, facts in self._variables.items():
-                role = facts.get("role", "weight")
+            for name, variable in self._variables.items():
+                role = variable.role or "weight"
                 found[index][role] = found[index].get(role, 0) + replica.variable(name).nbytes
         return found
 
@@ -109,14 +110,15 @@ class Trainer(Runner):
             found[name] = self._join(name, copies, self._variables[name])
         return found
 
-    def _join(self, name: str, copies: list[Array], facts: Mapping[str, Any]) -> Array:
-        if facts.get("sharded") is None:
+    def _join(self, name: str, copies: list[Array], variable: StateEntry) -> Array:
+        if variable.sharded is None:
             return copies[0]
         try:
-            members = Groups.parse(facts["sharded"], len(copies)).members(0)
+            members = Groups.parse(variable.sharded, len(copies)).members(0)
             flat = np.concatenate([copies[member] for member in members])
-            return flat[: math.prod(facts["shape"])].reshape(facts["shape"])
-        except (KeyError, TypeError, ValueError):
+            shape = convert(variable.shape, list[int])
+            return flat[: math.prod(shape)].reshape(shape)
+        except (TypeError, ValueError):
             raise self.plan.error(f'the "shape" of {name} does not fit its shards') from None
 
 

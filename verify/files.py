@@ -21,7 +21,7 @@ from ..runtime.steps import Values
 from . import comparison
 from .feeds import Sample, made_up_samples
 from .tensorrt import check_builds
-from .training import WholeSteps, successive_steps, trains
+from .training import WholeSteps, successive_steps
 
 Eager: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 """Runs a source that is not ONNX. Arrays are in the order of the graph's inputs and outputs."""
@@ -102,12 +102,12 @@ def verify_files(
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance}")
     exact_integers = tolerance is None and not lossy
-    if "memory" in written.document:
+    if written.memory is not None:
         source = with_schedule(source)
-    open_plan = WholeSteps if trains(source) else Runner
+    open_plan = WholeSteps if source.trains else Runner
     with open_plan(source, prepack=False, use_mpi=False) as runner:
         samples = _samples(runner, inputs, eager)
-        if trains(source):
+        if source.trains:
             samples = successive_steps(source, samples[0])
         if tolerance is None and not lossy:
             tolerance = comparison.default_tolerance(runner.ranks[0].graph)

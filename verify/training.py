@@ -13,14 +13,6 @@ from .feeds import Sample
 STEPS: Final = 3
 
 
-def trains(plan: Plan) -> bool:
-    match plan.document.get("memory"):
-        case {"state": dict()}:
-            return True
-        case _:
-            return False
-
-
 class WholeSteps(Trainer):
     """A run is a whole step, in which every micro-batch is the same."""
 

@@ -24,6 +24,15 @@ def test_as_windows_editors_save_it(plan, encoding):
     assert run(plan, FEEDS)["y"].tolist() == EXPECTED
 
 
+def test_keys_that_running_does_not_need_may_hold_anything(plan):
+    content = json.loads(plan.read_text()) | {"mesh": [2], "later": float("nan")}
+    content["split"]["x"] |= {"over": 0, "later": None}
+    entry = {"context": "main", "phase": "first", "until": None, "later": {}}
+    content["memory"] = {"budget": None, "moved": "4 MB", "later": [], "schedule": [entry]}
+    plan.write_text(json.dumps(content))
+    assert run(plan, FEEDS)["y"].tolist() == EXPECTED
+
+
 def test_the_name_given_to_opt_tool_finds_the_plan(plan):
     assert run(plan.with_name("m.onnx"), FEEDS)["y"].tolist() == EXPECTED
 
@@ -39,14 +48,26 @@ def divided(name="x", axis=0, ranges=([[0, 2]], [[2, 4]])):
         ({"format": True}, '"format" is true'),
         ({"format": None}, "this is not a plan"),
         ({"ranks": []}, "one model file for each rank"),
-        ({"ranks": "r0.onnx"}, '"ranks" must be a list'),
+        ({"ranks": "r0.onnx"}, 'ranks must be a list, not "r0.onnx"'),
         ({"ranks": ["r0.onnx", "gone.onnx"]}, "rank 1, gone.onnx, is not beside the plan"),
         ({"ranks": ["r0.onnx", "m.plan.json"]}, "not an ONNX model"),
+        ({"devices": [0, True]}, r"m.plan.json: error: devices\[1\] must be an integer, not true"),
+        ({"devices": [3, 3]}, "must give each rank a different integer"),
+        ({"split": {"x": {"axis": 0}}}, r'split\["x"\].ranges is missing'),
+        ({"memory": {"schedule": [{"context": "later"}]}}, "context must be one of upload, main"),
+        ({"memory": {"schedule": [], "accumulation": 0}}, "accumulation must be 1 or more, not 0"),
+        (
+            {"memory": {"schedule": [], "state": {"w": {"versions": []}}}},
+            r'memory.state\["w"\].versions must be a list of one or more names',
+        ),
         (divided("z"), "names z, which is neither"),
-        (divided(axis="0"), 'needs an integer "axis"'),
+        (divided(axis="0"), r'split\["x"\].axis must be an integer, not "0"'),
         (divided(axis=1), "divides axis 1 of x"),
         (divided(ranges=[[[0, 4]]]), "ranges for 1 ranks, but the plan has 2"),
-        (divided(ranges=[[0, 2], [2, 4]]), r"has the range 0; write \[start, stop\]"),
+        (
+            divided(ranges=[[0, 2], [2, 4]]),
+            r"ranges\[0\]\[0\] must be a range, \[start, stop\], not 0",
+        ),
         (divided(ranges=[[[2, 0]], [[2, 4]]]), r"has the range \[2, 0\]"),
         (divided(ranges=[[[0, 2]], [[3, 5]]]), "gives index 2 to no rank"),
         (divided(ranges=[[[0, 1]], [[1, 4]]]), "gives rank 0 1 along axis 0"),

@@ -114,9 +114,9 @@ def late_load(memory):
         (lambda m: m["schedule"][0].update(store=["h4"]), "stores h4, which is not on the device"),
         (lambda m: m["schedule"].reverse(), "no node after the previous entry computes"),
         (lambda m: m["schedule"][0].update(context="download"), "must come in the order"),
-        (lambda m: m["schedule"][0].update(load="w1"), '"load" must be a list'),
-        (lambda m: m.update(budget=-1), '"budget" must be a whole number'),
-        (lambda m: m.pop("schedule"), '"schedule" must be a list'),
+        (lambda m: m["schedule"][0].update(load="w1"), r"schedule\[0\].load must be a list"),
+        (lambda m: m.update(budget=-1), "memory.budget must be a whole number, not -1"),
+        (lambda m: m.pop("schedule"), "memory.schedule is missing"),
     ],
 )
 def test_a_broken_schedule_is_refused(tmp_path, edit, message):
