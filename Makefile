@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint tensorrt clean
+.PHONY: demo test test-commands lint tensorrt clean
 
 demo: $(VENV)/.base
 	$(BIN)/opt-tool examples/tiny_llama.onnx --pass=tp-shard --ranks 2 --verify -o out/tiny_llama.onnx
@@ -16,6 +16,10 @@ test: $(VENV)/.dev
 	$(BIN)/lit --succinct --verbose tests/lit
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
 	$(BIN)/python tests/rule_coverage.py
+
+# `make test` forks lit's commands from one process, to be quick. This starts the installed ones.
+test-commands: $(VENV)/.dev
+	$(BIN)/lit --succinct --verbose -Dcold tests/lit
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .

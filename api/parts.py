@@ -49,6 +49,8 @@ def register(registry: Registry) -> None:
         registry.passes.add(name, f"meshwright.{cls}")
     registry.targets.add("onnx", "meshwright.lowering.targets:ONNX")
     registry.targets.add("tensorrt", "meshwright.lowering.targets:TENSORRT")
+    for package in ("meshwright.lowering", "meshwright.passes"):
+        registry.rules.add(package, package)
     for module, kinds in _WEIGHTS.items():
         for kind in kinds:
             registry.weights.add(kind, f"meshwright.base.{module}:{kind.title().replace('_', '')}")

@@ -48,6 +48,8 @@ class Registry:
         """xDSL `Dialect`s, by the prefix that their ops have in the text."""
         self.passes = Table("pass")
         self.targets = Table("target")
+        self.rules = Table("rule package")
+        """Packages that hold `.rules` files, whose rules a user can disable or have explained."""
         self.weights = Table("kind of weight")
 
 

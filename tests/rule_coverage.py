@@ -1,6 +1,7 @@
 """Fails if a shipped rule fired in no test. `make test` runs it last.
 
-Every process that has MESHWRIGHT_RULE_COVERAGE set appends the rules that fire to that file.
+pytest's workers and lit's server call `record`, and so list the rules that fire in the file that
+MESHWRIGHT_RULE_COVERAGE names.
 """
 
 import os
@@ -8,7 +9,25 @@ import sys
 from pathlib import Path
 
 from meshwright.rewrite.rules import shipped_rule_sets
-from meshwright.rewrite.rules.log import COVERAGE_VARIABLE
+from meshwright.rewrite.rules.driver import Driver
+
+COVERAGE_VARIABLE = "MESHWRIGHT_RULE_COVERAGE"
+
+
+def record():
+    """Make this process and its forks append each rule to the file when it first fires."""
+    if not (path := os.environ.get(COVERAGE_VARIABLE)):
+        return
+    count, written = Driver._count, set()
+
+    def count_and_record(driver, rule, root):
+        if (line := f"{rule.name} {rule.text.place.file}\n") not in written:
+            written.add(line)
+            with open(path, "a", encoding="utf-8") as file:
+                file.write(line)
+        count(driver, rule, root)
+
+    Driver._count = count_and_record
 
 
 def main():

@@ -115,7 +115,7 @@ class Driver:
             return None
 
     def _count(self, rule: CompiledRule, root: Op) -> None:
-        self.log.count(rule.name, rule.text.place)
+        self.log.fired[rule.name] += 1
         self.log.misses.get(rule.name, {}).pop(root, None)
         self.history.append(rule)
         if len(self.history) > self.limit:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Final
 
 from ...base.errors import Diagnostic, Place
 from ...ir.op import Op
 
-COVERAGE_VARIABLE: Final = "MESHWRIGHT_RULE_COVERAGE"
-"""Names a file to which every process appends the rules that fire in it."""
 _SHOWN_MISSES: Final = 3
 
 
@@ -37,12 +33,6 @@ class RuleLog:
     """For each rule that built an invalid op, and so did not fire there, the first such fault."""
     declined: dict[Op, str] = field(default_factory=dict[Op, str])
     """Why a rule that had matched at an op was refused, the last time that the op was tried."""
-
-    def count(self, name: str, place: Place) -> None:
-        if name not in self.fired and (path := os.environ.get(COVERAGE_VARIABLE)):
-            with Path(path).open("a", encoding="utf-8") as file:
-                file.write(f"{name} {place.file}\n")
-        self.fired[name] += 1
 
     def table(self) -> str:
         """How often each rule fired."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Set
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...base.files import decode, read_bytes
+from ...base.registry import registry
 from ...ir.graph import GraphOp
-from .cache import cached_parse
 from .log import RuleLog
 from .scope import Function, Scope
 from .syntax import Definition, RuleText
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from .driver import CompiledRule
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_SHIPPED_FOLDERS: Final = tuple(Path(__file__).parents[2] / name for name in ("lowering", "passes"))
 
 
 class RuleSet:
@@ -40,15 +39,10 @@ class RuleSet:
 
     @cached_property
     def _definitions(self) -> list[Definition]:
+        from .parser import parse_rules
+
         text = _read(self.path) if self._text is None else self._text
-
-        def parse() -> list[Definition]:
-            from .parser import parse_rules
-
-            return parse_rules(text, str(self.path))
-
-        is_shipped = any(self.path.is_relative_to(folder) for folder in _SHIPPED_FOLDERS)
-        return cached_parse(self.path, text, parse) if is_shipped else parse()
+        return parse_rules(text, str(self.path))
 
     @property
     def names(self) -> list[str]:
@@ -80,9 +74,9 @@ def apply_rules(
 
 
 def shipped_rule_sets() -> list[RuleSet]:
-    """Every rule file of the package, for its names: their functions are not registered."""
-    paths = (path for folder in _SHIPPED_FOLDERS for path in sorted(folder.rglob("*.rules")))
-    return [RuleSet(path) for path in paths]
+    """The files of the registered rule packages, for their names: their functions are not set."""
+    folders = (Path(each) for package in registry().rules.values() for each in package.__path__)
+    return [RuleSet(path) for folder in folders for path in sorted(folder.rglob("*.rules"))]
 
 
 def _read(path: Path) -> str:

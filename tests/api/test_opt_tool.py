@@ -164,7 +164,7 @@ def test_heavy_libraries_are_imported_only_when_used():
     script = (
         "import sys; from meshwright.api import *; from meshwright.api.opt_tool import opt_tool\n"
         "opt_tool([])\n"
-        "print(*{'torch', 'onnxruntime', 'mpi4py', 'lark', 'rich'} & {*sys.modules}, end='')"
+        "print(*{'torch', 'onnxruntime', 'mpi4py', 'rich'} & {*sys.modules}, end='')"
     )
     done = subprocess.run([sys.executable, "-c", script], input=RELU.encode(), capture_output=True)
     assert (done.returncode, done.stdout.decode()) == (0, RELU)

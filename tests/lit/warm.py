@@ -7,6 +7,7 @@ which hand their arguments, environment and standard streams to that process.
 import atexit
 import json
 import os
+import runpy
 import shutil
 import signal
 import socket
@@ -55,6 +56,7 @@ def serve(listener, parent):
     mains = {command: scripts[command].load() for command in COMMANDS}
     for module in ("api.opt_tool", "dialects.tensor", "passes.canonicalize"):
         import_module(f"meshwright.{module}")
+    runpy.run_path(str(Path(__file__).parents[1] / "rule_coverage.py"))["record"]()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener.settimeout(1)
     while os.getppid() == parent:

@@ -9,6 +9,8 @@ from meshwright.api import MeshwrightError, parse
 from meshwright.ir.graph import graphs
 from meshwright.ir.verifier import verify
 from meshwright.rewrite.rules import RuleLog, RuleSet, shipped_rule_sets
+from meshwright.rewrite.rules.parser import parse_rules
+from meshwright.rewrite.rules.syntax import Name, Operator
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "rule-language.md").read_text(encoding="utf-8")
 SAMPLES = re.findall(r"```rules\n(.*?)```", MANUAL, re.DOTALL)
@@ -19,6 +21,10 @@ SAMPLES = re.findall(r"```rules\n(.*?)```", MANUAL, re.DOTALL)
     [
         ("y = Relu(x) => y = x;", 13, "expected .*';'.*, found '=>'"),
         ("y = Relu(x); => y = $;", 21, "unexpected character '\\$'"),
+        ("y = Relu(Neg(x); => y = x;", 16, "expected '\\)' or ',', found ';'"),
+        ("y = Relu(x); where 1 < 2 < 3; => y = x;", 26, "expected .*';', found '<'"),
+        ("y = Max(x inf); => y = x;", 11, "found 'inf'"),
+        ("y = Elu(alpha=1, x); => y = x;", 18, "operands must come before attributes"),
         ("y = Rleu(x); => y = x;", 5, "did you mean Relu"),
         ("y = relu(x); => y = x;", 5, "did you mean Relu"),
         ("y = Relu(x: float16); => y = x;", 13, "float16 is not an element type"),
@@ -78,6 +84,25 @@ def test_files_as_editors_save_them(tmp_path, encoding, newline):
 @pytest.mark.parametrize("index", range(len(SAMPLES)))
 def test_the_manuals_samples_load(index):
     assert RuleSet("manual", SAMPLES[index]).rules
+
+
+@pytest.mark.parametrize(
+    ("text", "grouped"),
+    [
+        ("a or b and not c == d", "(a or (b and (not (c == d))))"),
+        ("a - b - c * -d % e", "((a - b) - ((c * (0 - d)) % e))"),
+        ("not a + 1 in b or (c or d) and e", "((not ((a + 1) in b)) or ((c or d) and e))"),
+    ],
+)
+def test_precedence(text, grouped):
+    def spelled(node):
+        if not isinstance(node, Operator):
+            return str(node.name if isinstance(node, Name) else node.value)
+        *left, right = map(spelled, node.operands)
+        return f"({' '.join([*left, node.symbol, right])})"
+
+    [pattern] = parse_rules(f"pattern p() = {text};", "my.rules")
+    assert spelled(pattern.body) == grouped
 
 
 def test_shipped_rules_have_distinct_names():

@@ -1,0 +1,5 @@
+import rule_coverage
+
+
+def pytest_configure():
+    rule_coverage.record()
