@@ -14,7 +14,7 @@ from . import ops as ops
 from .archive import read_archive
 from .call import Call
 from .importer import UPDATED, Importer
-from .program import MALFORMED, Program
+from .program import Program
 from .registry import register_converter
 
 __all__ = ["Call", "Program", "import_program", "read_program", "register_converter"]
@@ -42,12 +42,8 @@ def import_program(
     warnings: list[Diagnostic] | None = None,
 ) -> ModuleOp:
     """Convert a program. `mesh` gives each process group's size, consecutive ranks first."""
-    try:
-        importer = Importer(program, dict(mesh or {}))
-        graph = importer.run()
-    except MALFORMED as error:
-        message = f"the program is malformed ({type(error).__name__}: {error}); export it again"
-        raise MeshwrightError(message) from error
+    importer = Importer(program, dict(mesh or {}))
+    graph = importer.run()
     if warnings is not None:
         warnings += _cautions(importer)
     return ModuleOp([graph])

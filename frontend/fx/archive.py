@@ -15,10 +15,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from ...base.errors import MeshwrightError, Place
+from ...base.errors import BAD_DATA, MeshwrightError, Place
 from ...base.files import check_not_pointer
 from ...base.weights import Dense, File, Weight, views
-from .program import MALFORMED, Program, Ref, TensorMeta, named_outputs, range_guards
+from .program import Program, Ref, TensorMeta, range_guards
 from .serialized import GraphReader
 
 SCHEMA_MAJOR: Final = 8
@@ -52,7 +52,7 @@ def read_archive(path: Path) -> Program:
             check_not_pointer(file.read(64), "it", place)
         message = f"it is not a whole .pt2 archive ({error}); copy or export it again"
         raise MeshwrightError(message, place) from None
-    except (*MALFORMED, RuntimeError) as error:
+    except (*BAD_DATA, RuntimeError) as error:
         message = f"its program is malformed ({type(error).__name__}: {error}); {_SAVE_AGAIN}"
         raise MeshwrightError(message, place) from None
 
@@ -101,6 +101,7 @@ class _Archive:
             program.guards += range_guards(symbol, bounds["min_val"], bounds["max_val"])
         program.hints = self.reader.hints
         self.read_signature(program, model["graph_module"]["signature"], stored)
+        _check_interface(program)
         return program
 
     def read_signature(
@@ -110,22 +111,22 @@ class _Archive:
             [(kind, fields)] = spec.items()
             if kind in _WEIGHT_SPECS:
                 path = fields[_WEIGHT_SPECS[kind]]
-                program.weights[fields["arg"]["name"]] = (path, self.weight(path, *stored[path]))
+                program.weights[str(fields["arg"]["name"])] = (
+                    path,
+                    self.weight(path, *stored[path]),
+                )
             elif kind == "user_input":
                 if isinstance(value := self.reader.argument(fields["arg"]), Ref):
                     program.inputs.append(value.name)
             elif kind != "constant_input":
                 raise MeshwrightError(f"an input of kind {kind} has no form in ONNX")
-        placeholders = {path: name for name, (path, _) in program.weights.items()}
-        outputs: list[Any] = []
-        for spec, value in zip(signature["output_specs"], program.graph.outputs, strict=True):
-            [(kind, fields)] = spec.items()
-            if kind in _MUTATION_SPECS:
-                target = fields[_MUTATION_SPECS[kind]]
-                program.updates[target if "user" in kind else placeholders[target]] = value
-            else:
-                outputs.append(value)
-        program.outputs = named_outputs(outputs)
+        targets = [
+            (str(fields[_MUTATION_SPECS[kind]]), "user" in kind)
+            if kind in _MUTATION_SPECS
+            else None
+            for [(kind, fields)] in (spec.items() for spec in signature["output_specs"])
+        ]
+        program.sort_outputs(targets)
 
     def weight(self, path: str, folder: str, entry: Any) -> Weight:
         if entry["use_pickle"]:
@@ -173,3 +174,11 @@ class _Archive:
             raise MeshwrightError(f"{path} has a negative stride")
         span = 1 + sum((n - 1) * stride for n, stride in zip(sizes, strides, strict=True))
         return views.Strided(File(meta.dtype, (span,), self.path, offset), sizes, strides)
+
+
+def _check_interface(program: Program) -> None:
+    """The importer takes for granted that torch recorded the type of each input and output."""
+    results = [*dict(program.outputs).values(), *program.updates.values()]
+    for name in (*program.inputs, *(result.name for result in results)):
+        if name not in program.graph.meta:
+            raise ValueError(f"{name} has no type")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final, TypeAlias, cast
+from collections.abc import Sequence, Set
+from typing import Any, Final, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -17,9 +17,7 @@ from ...base.errors import MeshwrightError
 from ...ir.builder import Builder
 from ...ir.types import TensorType, dtype_of, shape_of, tensor
 from .program import Node
-
-if TYPE_CHECKING:
-    from .importer import Importer
+from .sizes import Sizes
 
 Value: TypeAlias = SSAValue
 Number: TypeAlias = Dim | float | bool
@@ -27,6 +25,7 @@ Operand: TypeAlias = Value | Number
 """A tensor or a Python number. A number that depends on data is a value too."""
 
 _NUMBER_TYPES: Final[dict[type, DType]] = {bool: DType.BOOL, float: DType.F32}
+_NORMAL_HALF_RANGE: Final = (6.2e-5, 65504)
 
 
 def shape(x: Value) -> tuple[Dim, ...]:
@@ -80,14 +79,15 @@ class Call(Builder):
 
     def __init__(
         self,
-        importer: Importer,
         block: Block,
         location: LocationAttr | None,
         node: Node,
         types: Sequence[TensorType | None],
+        sizes: Sizes,
+        numbers: Set[SSAValue],
     ) -> None:
         super().__init__(block, location)
-        self.importer, self.node, self.types = importer, node, types
+        self.node, self.types, self.sizes, self.numbers = node, types, sizes, numbers
 
     @property
     def dtype(self) -> DType:
@@ -121,7 +121,7 @@ class Call(Builder):
         """torch's type promotion: scalar tensors, then numbers, count only for a higher kind."""
         tiers: dict[int, DType] = {}
         for x in operands:
-            if isinstance(x, SSAValue) and x not in self.importer.numbers:
+            if isinstance(x, SSAValue) and x not in self.numbers:
                 tier, dtype = int(rank(x) == 0), dtype_of(x)
             elif isinstance(x, SSAValue):
                 tier, dtype = 2, DType.F32 if dtype_of(x).is_float else dtype_of(x)
@@ -178,8 +178,7 @@ class Call(Builder):
 
     def iota(self, size: Dim) -> Value:
         """0, 1, ... `size - 1`."""
-        bounds = [self.dims(bound) for bound in (0, size, 1)]
-        return self.typed("Range", bounds, DType.I64, [size])
+        return self.range(0, size)
 
     def typed(
         self, kind: str, inputs: Sequence[Any], dtype: DType, dims: Sequence[Dim], **attrs: Any
@@ -196,7 +195,7 @@ class Call(Builder):
 
     def as_size(self, number: Value, symbol: Dim | None = None) -> Dim:
         """A symbol for a computed number. Lowering reads symbols from shapes, so it gets one."""
-        symbol = self.importer.sizes.fresh() if symbol is None else symbol
+        symbol = self.sizes.fresh() if symbol is None else symbol
         self.typed("ConstantOfShape", [self.vector([number, 0])], DType.F32, [symbol, 0])
         return symbol
 
@@ -216,4 +215,5 @@ class Call(Builder):
 def _fits_half(x: Operand) -> bool:
     if isinstance(x, SSAValue):
         return True
-    return not isinstance(x, Expr) and (x == 0 or not math.isfinite(x) or 6.2e-5 < abs(x) <= 65504)
+    low, high = _NORMAL_HALF_RANGE
+    return not isinstance(x, Expr) and (x == 0 or not math.isfinite(x) or low < abs(x) <= high)

@@ -25,7 +25,6 @@ from .program import (
     Program,
     Ref,
     TensorMeta,
-    named_outputs,
     range_guards,
     source_line,
 )
@@ -141,16 +140,13 @@ class _Capture:
             elif spec.kind != InputKind.USER_INPUT:
                 raise MeshwrightError(f"{name}: an input of kind {spec.kind.name} has no ONNX form")
         program.inputs = [name for name in program.inputs if name not in program.weights]
-        placeholders = {path: name for name, (path, _) in program.weights.items()}
-        outputs: list[Any] = []
-        specs = exported.graph_signature.output_specs
-        for spec, value in zip(specs, program.graph.outputs, strict=True):
-            if spec.kind in _MUTATIONS and spec.target:
-                fed = spec.kind == OutputKind.USER_INPUT_MUTATION
-                program.updates[spec.target if fed else placeholders[spec.target]] = value
-            else:
-                outputs.append(value)
-        program.outputs = named_outputs(outputs)
+        targets = [
+            (spec.target, spec.kind == OutputKind.USER_INPUT_MUTATION)
+            if spec.kind in _MUTATIONS and spec.target
+            else None
+            for spec in exported.graph_signature.output_specs
+        ]
+        program.sort_outputs(targets)
         program.guards = list(getattr(exported, "_guards_code", ()))
         for symbol, bounds in cast("Any", exported).range_constraints.items():
             low, high = (
@@ -161,7 +157,7 @@ class _Capture:
 
     def graph_module(self, module: fx.GraphModule) -> Program:
         program = self.program(module)
-        program.outputs = named_outputs(program.graph.outputs)
+        program.sort_outputs([None] * len(program.graph.outputs))
         return program
 
     def program(self, module: fx.GraphModule) -> Program:

@@ -14,7 +14,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 from ...base import dims
 from ...base.dims import Dim
 from ...base.dtypes import DType
-from ...base.errors import MeshwrightError
+from ...base.errors import BAD_DATA, MeshwrightError
 from ...base.weights import File, Leaf, Weight
 from ...ir.builder import Builder
 from ...ir.edit import merge_duplicates, remove_dead
@@ -28,7 +28,6 @@ from .call import Call
 from .liveness import check_supported, live_nodes
 from .program import (
     COMPLEX_PARTS,
-    MALFORMED,
     Graph,
     Node,
     NumberMeta,
@@ -45,6 +44,18 @@ UPDATED: Final = ".updated"
 """The ending of the output that holds the new value of a buffer or input."""
 
 _PLACEMENT: Final = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
+
+
+class ImporterCall(Call):
+    """The `Call` that converters get. A few need the importer's scope, strides or mesh too."""
+
+    def __init__(self, importer: Importer, node: Node, types: Sequence[TensorType | None]) -> None:
+        position = NoneAttr()
+        if node.file is not None:
+            position = FileLineColLoc(StringAttr(node.file), IntAttr(node.line or 0), IntAttr(0))
+        location = NameLoc(StringAttr(node.label), position)
+        super().__init__(importer.block, location, node, types, importer.sizes, importer.numbers)
+        self.importer = importer
 
 
 class Importer:
@@ -132,9 +143,9 @@ class Importer:
             try:
                 if not self.bind_size(node) and converter is not None:
                     self.convert(node, converter)
-            except MALFORMED as error:
+            except BAD_DATA as error:
                 reason = f"its arguments are not supported ({type(error).__name__}: {error})"
-                raise self.call(node, ()).refuse(reason) from error
+                raise ImporterCall(self, node, ()).refuse(reason) from error
 
     def inline(self, graph: Graph, arguments: Sequence[Any], block: Block) -> list[Cell | Dim]:
         """Convert a graph that a node takes, at the end of `block`. `arguments` are unconverted."""
@@ -165,15 +176,9 @@ class Importer:
         self.scope[name] = size
         return True
 
-    def call(self, node: Node, types: Sequence[TensorType | None]) -> Call:
-        position = NoneAttr()
-        if node.file is not None:
-            position = FileLineColLoc(StringAttr(node.file), IntAttr(node.line or 0), IntAttr(0))
-        return Call(self, self.block, NameLoc(StringAttr(node.label), position), node, types)
-
     def convert(self, node: Node, converter: Converter) -> None:
         metas = [None if name is None else self.meta[name] for name in node.results]
-        call = self.call(node, [meta and self.type(meta) for meta in metas])
+        call = ImporterCall(self, node, [meta and self.type(meta) for meta in metas])
         args = map_references(node.args, self.read)
         kwargs = {
             k: v for k, v in map_references(node.kwargs, self.read).items() if k not in _PLACEMENT
@@ -213,7 +218,7 @@ class Importer:
     def check_not_bytes(self, names: Iterable[str], node: Node | None = None) -> None:
         """Transformer Engine's uint8 tensors are FP8 here, so they cannot be used as integers."""
         for name in names:
-            cell = self.scope[name]
+            cell = self.scope.get(name)
             if isinstance(cell, Cell) and self.meta[name].dtype is DType.U8 and _is_fp8(cell.value):
                 message = f"{name} is FP8 data labelled uint8; dequantize it before any other use"
                 raise MeshwrightError(message, node.place if node else None)
@@ -237,7 +242,9 @@ class Importer:
 
     def view(self, call: Call, converter: Converter, index: int, args: Any, kwargs: Any) -> View:
         def here() -> Call:
-            return Call(self, self.block, call.location, call.node, call.types)
+            again = ImporterCall(self, call.node, call.types)
+            again.location = call.location  # `_conform` knows a node's ops by this object.
+            return again
 
         def select(base: SSAValue) -> SSAValue:
             if converter.alias is Alias.IF_UNCHANGED:

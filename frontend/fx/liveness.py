@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from ...base.errors import MeshwrightError
+from ...base.wording import counted
 from .program import Graph, Node, Program, Ref
 from .registry import find_converter, pure_twin
 
@@ -50,7 +51,7 @@ def check_supported(program: Program) -> None:
     _unsupported(program.graph, found)
     if not found:
         return
-    lines = [f"no converter for {len(found)} torch op{'s' * (len(found) > 1)}:"]
+    lines = [f"no converter for {counted(len(found), 'torch op')}:"]
     for target, (first, *others) in found.items():
         source = f" at {first.file}:{first.line}" if first.file else ""
         more = f", and {len(others)} more" if others else ""

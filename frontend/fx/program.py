@@ -10,37 +10,31 @@ from ...base.dtypes import DType
 from ...base.errors import Place
 from ...base.weights import Weight
 
-TORCH_DTYPES: Final = {
-    "uint8": DType.U8,
-    "int8": DType.I8,
-    "int16": DType.I16,
-    "int32": DType.I32,
-    "int64": DType.I64,
-    "uint16": DType.U16,
-    "uint32": DType.U32,
-    "uint64": DType.U64,
-    "float16": DType.F16,
-    "float32": DType.F32,
-    "float64": DType.F64,
-    "bfloat16": DType.BF16,
-    "complex64": DType.C64,
-    "complex128": DType.C128,
-    "bool": DType.BOOL,
-    "float8_e4m3fn": DType.F8E4M3FN,
-    "float8_e5m2": DType.F8E5M2,
-    "float8_e4m3fnuz": DType.F8E4M3FNUZ,
-    "float8_e5m2fnuz": DType.F8E5M2FNUZ,
-    "float8_e8m0fnu": DType.F8E8M0,
+SCALAR_TYPES: Final = {
+    1: DType.U8,
+    2: DType.I8,
+    3: DType.I16,
+    4: DType.I32,
+    5: DType.I64,
+    6: DType.F16,
+    7: DType.F32,
+    8: DType.F64,
+    10: DType.C64,
+    11: DType.C128,
+    12: DType.BOOL,
+    13: DType.BF16,
+    28: DType.U16,
+    29: DType.F8E4M3FN,
+    30: DType.F8E5M2,
+    31: DType.F8E4M3FNUZ,
+    32: DType.F8E5M2FNUZ,
+    33: DType.F8E8M0,
+    34: DType.U32,
+    35: DType.U64,
 }
-MALFORMED: Final = (
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    ArithmeticError,
-    AssertionError,
-)
-"""What Python raises on data of an unexpected form."""
+"""The element types, by the numbers that archives give them."""
+TORCH_DTYPES: Final = {dtype.numpy.name: dtype for dtype in SCALAR_TYPES.values()}
+"""The same by torch's names, which are numpy's."""
 COMPLEX_PARTS: Final = {DType.C64: DType.F32, DType.C128: DType.F64}
 
 
@@ -143,6 +137,19 @@ class Program:
     hints: dict[str, int] = field(default_factory=dict[str, int])
     """The value of each symbol in the example that was traced."""
 
+    def sort_outputs(self, targets: Sequence[tuple[str, bool] | None]) -> None:
+        """Divide the graph's outputs into `updates` and `outputs`, which are given names.
+
+        The target of an update is `(name, True)` for an input, and `(path, False)` for a weight.
+        """
+        placeholders = {path: name for name, (path, _) in self.weights.items()}
+        for target, value in zip(targets, self.graph.outputs, strict=True):
+            if target is not None:
+                name, is_input = target
+                self.updates[name if is_input else placeholders[name]] = value
+            elif isinstance(value, Ref):
+                self.outputs.append((f"output_{len(self.outputs)}", value))
+
     @property
     def communicates(self) -> bool:
         return any(node.target.startswith("_c10d_functional.") for _, node in self.graph.walk())
@@ -158,12 +165,6 @@ def map_references(argument: Any, function: Callable[[Ref], Any]) -> Any:
         items = cast("Mapping[str, Any]", argument).items()
         return {key: map_references(item, function) for key, item in items}
     return argument
-
-
-def named_outputs(values: Sequence[Any]) -> list[tuple[str, Ref]]:
-    """The tensors and sizes among a graph's outputs, each under a name of its own."""
-    references = [value for value in values if isinstance(value, Ref)]
-    return [(f"output_{index}", value) for index, value in enumerate(references)]
 
 
 def range_guards(size: str, low: int | None, high: int | None) -> list[str]:

@@ -7,30 +7,8 @@ from typing import Any, Final, cast
 
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
-from .program import TORCH_DTYPES, Graph, Node, NumberMeta, Option, Ref, TensorMeta, source_line
+from .program import SCALAR_TYPES, Graph, Node, NumberMeta, Option, Ref, TensorMeta, source_line
 
-_SCALAR_TYPES: Final = {
-    1: "uint8",
-    2: "int8",
-    3: "int16",
-    4: "int32",
-    5: "int64",
-    6: "float16",
-    7: "float32",
-    8: "float64",
-    10: "complex64",
-    11: "complex128",
-    12: "bool",
-    13: "bfloat16",
-    28: "uint16",
-    29: "float8_e4m3fn",
-    30: "float8_e5m2",
-    31: "float8_e4m3fnuz",
-    32: "float8_e5m2fnuz",
-    33: "float8_e8m0fnu",
-    34: "uint32",
-    35: "uint64",
-}
 _MEMORY_FORMATS: Final = {
     1: "contiguous_format",
     2: "channels_last",
@@ -43,9 +21,9 @@ _SYMBOL: Final = re.compile(r"Symbol\('(\w+)'[^()]*\)")
 
 
 def _dtype(number: int) -> DType:
-    if number not in _SCALAR_TYPES:
+    if number not in SCALAR_TYPES:
         raise MeshwrightError(f"torch's element type number {number} has no form in ONNX")
-    return TORCH_DTYPES[_SCALAR_TYPES[number]]
+    return SCALAR_TYPES[number]
 
 
 class GraphReader:

@@ -6,28 +6,16 @@ Expressions and guards are parsed as Python syntax and interpreted here; they ar
 from __future__ import annotations
 
 import ast
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from typing import Final
+from typing import Any, Final
 
 from ...base import dims
 from ...base.dims import Dim
 from ...base.errors import MeshwrightError
 from .program import Graph, Node, Program, Ref, TensorMeta
-
-
-def _add(a: Dim, b: Dim) -> Dim:
-    return a + b
-
-
-def _mul(a: Dim, b: Dim) -> Dim:
-    return a * b
-
-
-def _mod(a: Dim, b: Dim) -> Dim:
-    return a % b
-
 
 _RELATIONS: Final[Mapping[type, str]] = {
     ast.Eq: "==",
@@ -38,21 +26,22 @@ _RELATIONS: Final[Mapping[type, str]] = {
     ast.GtE: ">=",
 }
 _MAX_POWER: Final = 16
-_OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {
-    ast.Add: _add,
-    ast.Sub: lambda a, b: a - b,
-    ast.Mult: _mul,
+_SEVERAL: Final = 7
+_OPERATORS: Final[Mapping[type, Callable[[Any, Any], Dim]]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
     ast.FloorDiv: dims.floor_div,
-    ast.Mod: _mod,
+    ast.Mod: operator.mod,
 }
-_FUNCTIONS: Final[Mapping[str, Callable[[Dim, Dim], Dim]]] = {
-    "add": _add,
-    "mul": _mul,
+_FUNCTIONS: Final[Mapping[str, Callable[[Any, Any], Dim]]] = {
+    "add": operator.add,
+    "mul": operator.mul,
     "floordiv": dims.floor_div,
     "cleandiv": dims.floor_div,
     "ceildiv": dims.ceil_div,
-    "mod": _mod,
-    "pythonmod": _mod,
+    "mod": operator.mod,
+    "pythonmod": operator.mod,
     "min": dims.minimum,
     "max": dims.maximum,
 }
@@ -102,7 +91,7 @@ class Sizes:
 
     def example(self, size: int | str) -> int:
         """The size in the traced example; a size that depends on data is taken to be several."""
-        return dims.estimate(dims.substitute(self.dim(size), self.hints), 7)
+        return dims.estimate(dims.substitute(self.dim(size), self.hints), _SEVERAL)
 
     def _name(self, key: str) -> Dim:
         if key not in self._anonymous:

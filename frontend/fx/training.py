@@ -17,7 +17,8 @@ from ...ir.builder import Builder
 from ...ir.edit import erase, merge_duplicates, remove_dead
 from ...ir.graph import MAX_RANKS, GraphOp, ReturnOp
 from ...ir.names import name_of, set_name
-from ...ir.types import dtype_of, shape_of, tensor, type_of
+from ...ir.query import known_shape
+from ...ir.types import dtype_of, tensor, type_of
 from .call import shape, widened
 from .capture import borrow, split_arguments
 from .gradients import Traced, trace_gradients
@@ -218,7 +219,7 @@ class _Step:
     def clear(self, total: SSAValue | None) -> None:
         if total is not None:
             zero = self.builder.like(0, total)
-            self.updates.write(total, self.builder.expand(zero, shape_of(total) or ()))
+            self.updates.write(total, self.builder.expand(zero, known_shape(total)))
 
     def wide(self, value: SSAValue) -> SSAValue:
         return self.builder.cast(value, widened(dtype_of(value)))

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Final, cast
 
-from ...base.errors import Diagnostic, MeshwrightError
+from ...base.errors import BAD_DATA, Diagnostic, MeshwrightError
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.edit import erase, is_unused
@@ -15,7 +15,7 @@ from ...ir.op import Op
 from ...ir.validation import verify_op
 from .attempt import Attempt
 from .editor import Editor
-from .evaluate import FAULTS, Bindings
+from .evaluate import Bindings
 from .log import Miss, RuleLog
 from .patterns import Patterns
 from .replacement import Replacement
@@ -97,7 +97,7 @@ class Driver:
             for op in new:
                 verify_op(op)
             return self.editor.commit(root, new, changes)
-        except (MeshwrightError, *FAULTS) as error:
+        except (MeshwrightError, *BAD_DATA) as error:
             for op in reversed(_between(previous, root)):
                 erase(op)
             if isinstance(error, Declined):

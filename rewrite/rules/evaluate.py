@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Expr
 from ...base.dtypes import DType
+from ...base.errors import BAD_DATA
 from ...base.weights import Weight
 from ...ir.builder import Builder
 from ...ir.declined import Declined
@@ -28,15 +29,6 @@ Evaluator: TypeAlias = Callable[[Bindings], Any]
 OpMaker: TypeAlias = Callable[[Bindings, Sequence[ValueType | None]], Sequence[SSAValue]]
 
 BUILDER: Final = "#builder"
-FAULTS: Final = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)
-"""What Python raises when a rule gives a function or an operator the wrong kind of thing."""
 
 
 class Expressions:
@@ -245,7 +237,7 @@ def _placed(node: s.Node, function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         try:
             return function(*arguments)
-        except FAULTS as error:
+        except BAD_DATA as error:
             raise node.error(f"this cannot be computed: {error}") from error
 
     return run

@@ -5,31 +5,7 @@ not cast its result: the importer does, to the type that torch recorded.
 """
 
 from importlib import import_module
+from pkgutil import iter_modules
 
-for _family in (
-    "activation",
-    "arithmetic",
-    "attention",
-    "backward",
-    "collective",
-    "complex_numbers",
-    "control",
-    "convolution",
-    "creation",
-    "indexing",
-    "layout",
-    "loss",
-    "matmul",
-    "normalisation",
-    "numbers",
-    "pooling",
-    "random",
-    "recurrent",
-    "reduction",
-    "resampling",
-    "scatter",
-    "slicing",
-    "transformer_engine",
-    "unary",
-):
-    import_module(f"{__name__}.{_family}")
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

@@ -7,12 +7,13 @@ from typing import Any, Final
 
 from ....base.dims import Dim
 from ..call import Call, Value
+from ..importer import ImporterCall
 from ..registry import register_converter
 
 _PREFIX: Final = "_c10d_functional."
 
 
-def _over(c: Call, group: str, size: int | None = None) -> str:
+def _over(c: ImporterCall, group: str, size: int | None = None) -> str:
     """Put a group on the mesh, and return the name of its axis."""
     importer, graph = c.importer, c.importer.graph
     mesh = importer.mesh or _mesh_of_one_group(c, group)
@@ -23,7 +24,7 @@ def _over(c: Call, group: str, size: int | None = None) -> str:
     return f"group_{group}"
 
 
-def _mesh_of_one_group(c: Call, group: str) -> dict[str, int]:
+def _mesh_of_one_group(c: ImporterCall, group: str) -> dict[str, int]:
     """Only some collectives state the size of their group, and none says who is in it."""
     nodes = [node for _, node in c.importer.program.graph.walk() if node.target.startswith(_PREFIX)]
     groups = {node.args[-1] for node in nodes if isinstance(node.args[-1], str)}
@@ -50,24 +51,24 @@ def wait(c: Call, x: Value) -> Value:
 
 
 @register_converter(_PREFIX + "all_reduce")
-def all_reduce(c: Call, x: Value, reduce_op: str, group: str) -> Value:
+def all_reduce(c: ImporterCall, x: Value, reduce_op: str, group: str) -> Value:
     return c.op("collective.all_reduce", x, over=_over(c, group), reduce=_reduction(c, reduce_op))
 
 
 @register_converter(_PREFIX + "all_gather_into_tensor")
-def all_gather(c: Call, x: Value, size: int, group: str) -> Value:
+def all_gather(c: ImporterCall, x: Value, size: int, group: str) -> Value:
     return c.op("collective.all_gather", x, over=_over(c, group, size), axis=0)
 
 
 @register_converter(_PREFIX + "reduce_scatter_tensor")
-def reduce_scatter(c: Call, x: Value, reduce_op: str, size: int, group: str) -> Value:
+def reduce_scatter(c: ImporterCall, x: Value, reduce_op: str, size: int, group: str) -> Value:
     options: dict[str, Any] = {"over": _over(c, group, size), "reduce": _reduction(c, reduce_op)}
     return c.op("collective.reduce_scatter", x, axis=0, **options)
 
 
 @register_converter(_PREFIX + "all_to_all_single")
 def all_to_all(
-    c: Call, x: Value, received: Sequence[Dim], sent: Sequence[Dim], group: str
+    c: ImporterCall, x: Value, received: Sequence[Dim], sent: Sequence[Dim], group: str
 ) -> Value:
     if len({*received, *sent}) > 1:
         raise c.refuse("pieces of unequal size are not supported")
@@ -76,5 +77,5 @@ def all_to_all(
 
 
 @register_converter(_PREFIX + "broadcast")
-def broadcast(c: Call, x: Value, source: int, group: str) -> Value:
+def broadcast(c: ImporterCall, x: Value, source: int, group: str) -> Value:
     return c.op("collective.broadcast", x, over=_over(c, group), root=source)

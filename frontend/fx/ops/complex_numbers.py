@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Final
 
 from ..call import Call, Operand, Value, rank, shape
+from ..importer import ImporterCall
 from ..registry import CONVERTERS, Alias, Converter, register_converter
 from . import creation, slicing
 from . import layout as layout  # Its converters are wrapped below.
@@ -27,7 +28,7 @@ def _parts(c: Call, x: Value) -> list[Value]:
     return [c.reshape(part, shape(x)[:-1]) for part in c.split(x, -1, [1, 1])]
 
 
-def _is_complex(c: Call, position: int) -> bool:
+def _is_complex(c: ImporterCall, position: int) -> bool:
     return c.importer.is_complex(c.node.args[position])
 
 
@@ -43,7 +44,7 @@ def polar(c: Call, length: Value, angle: Value) -> Value:
 
 
 @register_converter("complex.mul")
-def multiply(c: Call, x: Operand, y: Operand) -> Value:
+def multiply(c: ImporterCall, x: Operand, y: Operand) -> Value:
     if isinstance(y, complex):
         raise c.refuse("complex constants are not supported")
     if isinstance(x, Value) and isinstance(y, Value) and _is_complex(c, 0) and _is_complex(c, 1):
@@ -53,7 +54,7 @@ def multiply(c: Call, x: Operand, y: Operand) -> Value:
     return c.mul(pairs, c.unsqueeze(factor, rank(factor)) if isinstance(factor, Value) else factor)
 
 
-def _convert(c: Call, x: Value, *_: Any, **__: Any) -> Value:
+def _convert(c: ImporterCall, x: Value, *_: Any, **__: Any) -> Value:
     if not _is_complex(c, 0) or shape(x) != c.shape:
         raise c.refuse("converting between real and complex is not supported")
     return x

@@ -10,13 +10,14 @@ from ....base.dtypes import DType
 from ....ir.builder import Builder
 from ....ir.graph import ReturnOp
 from ..aliases import Cell
-from ..call import Call, Operand, Value
+from ..call import Operand, Value
+from ..importer import ImporterCall
 from ..program import Graph
 from ..registry import register_converter
 
 
 @register_converter("higher_order.wrap_with_set_grad_enabled", "higher_order.wrap_with_autocast")
-def inline(c: Call, *arguments: Any) -> None:
+def inline(c: ImporterCall, *arguments: Any) -> None:
     """Autocast needs nothing more: the types that it chose are recorded in the body."""
     position = next(i for i, argument in enumerate(arguments) if isinstance(argument, Graph))
     importer = c.importer
@@ -28,7 +29,7 @@ def inline(c: Call, *arguments: Any) -> None:
 
 @register_converter("higher_order.cond")
 def cond(
-    c: Call, predicate: Operand, if_true: Graph, if_false: Graph, operands: Any
+    c: ImporterCall, predicate: Operand, if_true: Graph, if_false: Graph, operands: Any
 ) -> list[Value]:
     regions: dict[str, Region] = {}
     for name, graph in (("then_branch", if_true), ("else_branch", if_false)):

@@ -12,6 +12,7 @@ from ....base.dims import Dim
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
+from ..importer import ImporterCall
 from ..registry import Alias, aten
 
 
@@ -49,7 +50,7 @@ def flatten(c: Call, x: Value) -> Value:
 
 def _true_positions(c: Call, mask: Value, count: Dim | None = None) -> Value:
     """One row for each axis, one column for each true element."""
-    count = c.importer.sizes.fresh() if count is None else count
+    count = c.sizes.fresh() if count is None else count
     return c.typed("NonZero", [c.cast(mask, DType.BOOL)], DType.I64, [rank(mask), count])
 
 
@@ -149,7 +150,7 @@ def diagonal(c: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -
 
 @aten("as_strided", alias=Alias.ALWAYS)
 def as_strided(
-    c: Call, x: Value, size: Any, stride: Sequence[Dim], storage_offset: Dim | None = None
+    c: ImporterCall, x: Value, size: Any, stride: Sequence[Dim], storage_offset: Dim | None = None
 ) -> Value:
     order = c.importer.memory_order(c.node.args[0])
     if order is None:

@@ -116,7 +116,7 @@ def repeat_interleave(
 def repeated_positions(c: Call, repeats: Value, output_size: Any = None) -> Value:
     ends = c.op("CumSum", c.cast(repeats, DType.I64), c.dims(0))
     total = c.reduce("ReduceSum", c.cast(repeats, DType.I64), [0], keep=False)
-    size = c.shape[0] if len(c.shape) == 1 else c.importer.sizes.fresh()
+    size = c.shape[0] if len(c.shape) == 1 else c.sizes.fresh()
     positions = c.typed("Range", [c.dims(0), total, c.dims(1)], DType.I64, [size])
     passed = c.op("GreaterOrEqual", c.unsqueeze(positions, 1), ends)
     return c.reduce("ReduceSum", c.cast(passed, DType.I64), [1], keep=False)

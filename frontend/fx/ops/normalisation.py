@@ -9,6 +9,7 @@ from ....base.dims import Dim, product
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
 from ..call import Call, Value, rank, shape
+from ..importer import ImporterCall
 from ..registry import aten
 from .reduction import moments
 from .unary import rsqrt
@@ -98,7 +99,7 @@ def native_group_norm(
 
 @aten("instance_norm")
 def instance_norm(
-    c: Call,
+    c: ImporterCall,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -119,7 +120,7 @@ def instance_norm(
 @aten("batch_norm", "native_batch_norm", "_native_batch_norm_legit.default")
 @aten("_native_batch_norm_legit_functional")
 def batch_norm(
-    c: Call,
+    c: ImporterCall,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -157,13 +158,13 @@ def batch_norm(
 
 
 @aten("_native_batch_norm_legit_no_training")
-def frozen_batch_norm(c: Call, x: Value, *arguments: Any) -> list[Value]:
+def frozen_batch_norm(c: ImporterCall, x: Value, *arguments: Any) -> list[Value]:
     weight, bias, mean, variance, momentum, eps = arguments
     return batch_norm(c, x, weight, bias, mean, variance, False, momentum, eps)
 
 
 @aten("_native_batch_norm_legit.no_stats")
-def stateless_batch_norm(c: Call, x: Value, *arguments: Any) -> list[Value]:
+def stateless_batch_norm(c: ImporterCall, x: Value, *arguments: Any) -> list[Value]:
     weight, bias, training, momentum, eps = arguments
     return batch_norm(c, x, weight, bias, None, None, training, momentum, eps)
 

@@ -204,6 +204,11 @@ def rewritten(path, ending, change):
         ("model.json", lambda data: data[:99], "malformed"),
         (
             "model.json",
+            lambda data: data.replace(b'"name": "ids"', b'"name": "?"'),
+            "\\? has no type",
+        ),
+        (
+            "model.json",
             lambda data: json.dumps({"schema_version": {"major": 3}}),
             "schema version 3",
         ),
@@ -240,6 +245,26 @@ def test_a_mangled_program_imports_or_is_refused(tmp_path):
         except MeshwrightError:
             refused += 1
     assert 0 < refused < 150  # Much of the JSON is metadata, which may be anything.
+
+
+def test_a_fault_in_the_importer_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    def broken(graph):
+        raise TypeError("a bug of ours")
+
+    path = saved(Tied(), (IDS,), tmp_path)
+    monkeypatch.setattr("meshwright.frontend.fx.importer.remove_dead", broken)
+    with pytest.raises(TypeError, match="a bug of ours"):
+        load(path)
+
+
+def test_an_output_that_no_node_gives_is_named(tmp_path):
+    def without_last_node(data):
+        document = json.loads(data)
+        document["graph_module"]["graph"]["nodes"].pop()
+        return json.dumps(document)
+
+    with pytest.raises(MeshwrightError, match="used before its definition"):
+        load(rewritten(saved(Tied(), (IDS,), tmp_path), "model.json", without_last_node))
 
 
 def test_a_truncated_archive_is_refused(tmp_path):
