@@ -82,6 +82,14 @@ def known_shape(value: SSAValue) -> Shape:
     return shape
 
 
+def known_dims(value: SSAValue) -> list[Dim]:
+    """The shape of a value whose every dim is needed."""
+    shape = shape_of(value)
+    if shape is None or None in shape:
+        raise Declined(f"the shape of an operand is not known ({value.type})")
+    return [dim for dim in shape if dim is not None]
+
+
 def content_of(value: SSAValue) -> Hashable:
     """A key for all that `array_of` and `dims_of` can tell of a value; None if that is nothing."""
     op = value.owner

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial, reduce
 from pathlib import Path
 from typing import Final
 
@@ -10,24 +11,18 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, differ, exact_div, same
 from ...base.dtypes import DType
+from ...dialects.tensor.masks import position_tests
+from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
 from ...ir.declined import Declined
-from ...ir.op import Op
-from ...ir.query import producer
+from ...ir.query import known_dims, producer
 from ...ir.types import dtype_of, shape_of
 from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("attention.rules"))
 
-_MASK, _PAST_KEY, _LENGTHS, _SCORES = 3, 4, 6, 3
+_SCORES: Final = 3
 _KERNEL_TYPES: Final = (DType.F32, DType.F16, DType.BF16)
-
-
-def _sizes(value: SSAValue) -> list[Dim]:
-    shape = shape_of(value)
-    if shape is None or None in shape:
-        raise Declined(f"{value.type} has unknown dims")
-    return [dim for dim in shape if dim is not None]
 
 
 def _dim(value: SSAValue | None, axis: int) -> Dim | None:
@@ -35,32 +30,31 @@ def _dim(value: SSAValue | None, axis: int) -> Dim | None:
     return shape[axis] if shape else None
 
 
-def _past_length(op: Op) -> Dim:
-    past = op.input(_PAST_KEY)
-    return 0 if past is None else _sizes(past)[2]
+def _past_length(op: AttentionOp) -> Dim:
+    return 0 if op.past_key is None else known_dims(op.past_key)[2]
 
 
-def _windows(op: Op) -> tuple[int, int]:
+def _windows(op: AttentionOp) -> tuple[int, int]:
     return op.attr("left_window_size"), op.attr("right_window_size")
 
 
-def _uses_scores(op: Op) -> bool:
+def _uses_scores(op: AttentionOp) -> bool:
     return len(op.results) > _SCORES and op.results[_SCORES].first_use is not None
 
 
 @RULES.function
-def needs_explicit_mask(op: Op) -> bool:
-    mask, has_past = op.input(_MASK), op.input(_PAST_KEY) is not None
-    if op.input(_LENGTHS) is not None or _windows(op) != (-1, -1):
+def needs_explicit_mask(op: AttentionOp) -> bool:
+    mask, has_past = op.mask, op.past_key is not None
+    if op.key_lengths is not None or _windows(op) != (-1, -1):
         return True
     if op.attr("is_causal") and (mask is not None or has_past or needs_plain_ops(op)):
         return True
-    return not has_past and differ(_dim(mask, -1), _dim(op.operands[1], 2))
+    return not has_past and differ(_dim(mask, -1), _dim(op.key, 2))
 
 
 @RULES.function
-def needs_plain_ops(op: Op) -> bool:
-    q, k, v = op.operands[:3]
+def needs_plain_ops(op: AttentionOp) -> bool:
+    q, k, v = op.query, op.key, op.value
     return (
         op.attr("softcap") != 0
         or op.attr("softmax_precision", dtype_of(q)) != dtype_of(q)
@@ -73,55 +67,43 @@ def needs_plain_ops(op: Op) -> bool:
 
 
 @RULES.builder
-def explicit_mask(b: Builder, op: Op) -> SSAValue:
+def explicit_mask(b: Builder, op: AttentionOp) -> SSAValue:
     """The op's mask at full width, with what its attributes and lengths forbid masked out too."""
-    q, k = op.operands[:2]
-    rows, columns = _sizes(q)[2], _past_length(op) + _sizes(k)[2]
-    mask, allowed = op.input(_MASK), _allowed_by_position(b, op, rows, columns)
+    rows, columns = known_dims(op.query)[2], _past_length(op) + known_dims(op.key)[2]
+    mask, allowed = op.mask, _allowed_by_position(b, op, rows, columns)
     if mask is None:
         assert allowed is not None
         return allowed
     is_boolean = dtype_of(mask) is DType.BOOL
-    mask = mask if is_boolean else b.cast(mask, dtype_of(q))
+    mask = mask if is_boolean else b.cast(mask, dtype_of(op.query))
     blocked = b.like(False if is_boolean else -math.inf, mask)
-    *outer, width = _sizes(mask)
-    if differ(width, columns) or (op.input(_LENGTHS) is not None and width != columns):
+    *outer, width = known_dims(mask)
+    if differ(width, columns) or (op.key_lengths is not None and width != columns):
         mask = b.concat([mask, b.expand(blocked, [*outer, columns - width])], len(outer))
     if allowed is None:
         return mask
     return b.op("And", allowed, mask) if is_boolean else b.op("Where", allowed, mask, blocked)
 
 
-def _allowed_by_position(b: Builder, op: Op, rows: Dim, columns: Dim) -> SSAValue | None:
-    def count(start: Dim, stop: Dim) -> SSAValue:
-        return b.op("Range", b.dims(start), b.dims(stop), b.dims(1))
-
-    keys, lengths = count(0, columns), op.input(_LENGTHS)
+def _allowed_by_position(b: Builder, op: AttentionOp, rows: Dim, columns: Dim) -> SSAValue | None:
+    keys, lengths = b.range(0, columns), op.key_lengths
     start = _past_length(op) if lengths is None else -rows
-    queries = b.reshape(count(start, start + rows), [rows, 1])
+    queries = b.reshape(b.range(start, start + rows), [rows, 1])
     tests: list[SSAValue] = []
     if lengths is not None:
-        batch = _sizes(lengths)[0]
+        batch = known_dims(lengths)[0]
         lengths = b.reshape(lengths, [batch, 1, 1, 1])
         queries = b.op("Add", queries, lengths)
         tests.append(b.expand(b.op("Less", keys, lengths), [batch, 1, rows, columns]))
-    left, right = _windows(op)
-    if op.attr("is_causal"):
-        tests.append(b.op("LessOrEqual", keys, queries))
-    elif right >= 0:
-        tests.append(b.op("LessOrEqual", keys, b.op("Add", queries, b.dims(right))))
-    if left >= 0:
-        tests.append(b.op("GreaterOrEqual", keys, b.op("Sub", queries, b.dims(left))))
-    while len(tests) > 1:
-        tests.append(b.op("And", tests.pop(), tests.pop()))
-    return tests[0] if tests else None
+    tests += position_tests(b, keys, queries, op.attr("is_causal"), *_windows(op))
+    return reduce(partial(b.op, "And"), reversed(tests)) if tests else None
 
 
 @RULES.builder
-def plain_attention(b: Builder, op: Op) -> list[SSAValue]:
+def plain_attention(b: Builder, op: AttentionOp) -> list[SSAValue]:
     """The result, and the scores at the stage that `qk_matmul_output_mode` asks for."""
-    q, k, v = op.operands[:3]
-    dtype, (_, heads, _, head_size) = dtype_of(q), _sizes(q)
+    q, k, v = op.query, op.key, op.value
+    dtype, (_, heads, _, head_size) = dtype_of(q), known_dims(q)
     scale = op.attr("scale")
     if scale is None:
         if not isinstance(head_size, int):
@@ -135,7 +117,7 @@ def plain_attention(b: Builder, op: Op) -> list[SSAValue]:
         limit = b.like(cap, raw)
         capped = b.op("Mul", b.op("Tanh", b.op("Div", raw, limit)), limit)
 
-    biased, bias, blocked = capped, op.input(_MASK), b.like(-math.inf, q)
+    biased, bias, blocked = capped, op.mask, b.like(-math.inf, q)
     if bias is not None:
         if dtype_of(bias) is DType.BOOL:
             bias = b.op("Where", bias, b.like(0, q), blocked)
@@ -150,7 +132,7 @@ def plain_attention(b: Builder, op: Op) -> list[SSAValue]:
 
 
 def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
-    batch, own, length, size = _sizes(x)
+    batch, own, length, size = known_dims(x)
     if own in (1, heads):
         return x
     if (group := exact_div(heads, own)) is None:

@@ -74,8 +74,7 @@ def scatter_indices(b: Builder, op: Op) -> SSAValue:
     if length is None or capacity is None or None in shape:
         raise Declined("the cache or the update has unknown dims")
     ones = [1] * (len(shape) - 1)
-    steps = b.op("Range", b.dims(0), b.dims(length), b.dims(1))
-    indices = b.reshape(steps, [*ones[:axis], length, *ones[axis:]])
+    indices = b.reshape(b.range(0, length), [*ones[:axis], length, *ones[axis:]])
     if starts is not None:
         indices = b.op("Add", indices, b.reshape(b.cast(starts, DType.I64), [shape[0], *ones]))
     if op.attr("mode") == "circular":

@@ -13,23 +13,11 @@ from ...base.dtypes import DType
 from ...dialects.tensor.factors.contrib import matmul_order, required
 from ...dialects.tensor.factors.contrib_attention import rotary_heads
 from ...ir.builder import Builder
-from ...ir.declined import Declined
 from ...ir.op import Op
-from ...ir.types import shape_of
+from ...ir.query import known_dims
 from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("contrib.rules"))
-
-
-def sizes(value: SSAValue) -> list[Dim]:
-    shape = shape_of(value)
-    if shape is None or None in shape:
-        raise Declined(f"{value.type} has unknown dims")
-    return [dim for dim in shape if dim is not None]
-
-
-def count(b: Builder, start: Dim, stop: Dim) -> SSAValue:
-    return b.op("Range", b.dims(start), b.dims(stop), b.dims(1))
 
 
 @RULES.function
@@ -55,13 +43,13 @@ def times(b: Builder, x: SSAValue, factor: float) -> SSAValue:
 @RULES.builder
 def turned(b: Builder, op: Op, side: str) -> SSAValue:
     x = op.operands["AB".index(side)]
-    return b.transpose(x, matmul_order(op, side, len(sizes(x))))
+    return b.transpose(x, matmul_order(op, side, len(known_dims(x))))
 
 
 @RULES.builder
 def embedding_sum(b: Builder, op: Op) -> SSAValue:
     ids = required(op, 0)
-    positions = op.input(8) or count(b, 0, sizes(ids)[1])
+    positions = op.input(8) or b.range(0, known_dims(ids)[1])
     total = b.op("Add", b.op("Gather", op.input(2), ids), b.op("Gather", op.input(3), positions))
     if op.input(1) is None:
         return total
@@ -79,9 +67,9 @@ def mask_lengths(b: Builder, mask: SSAValue | None, batch: Dim) -> SSAValue:
 @RULES.builder
 def rotary_embedding(b: Builder, op: Op) -> SSAValue:
     x, positions, cos, sin = op.operands
-    shape = sizes(x)
-    if len(sizes(positions)) < 2:  # It is the position of the first token.
-        positions = b.op("Add", count(b, 0, shape[-2]), positions)
+    shape = known_dims(x)
+    if len(known_dims(positions)) < 2:  # It is the position of the first token.
+        positions = b.op("Add", b.range(0, shape[-2]), positions)
     positions = b.expand(positions, [shape[0], shape[-2]])
     attributes = {
         "num_heads": rotary_heads(op)[0] if len(shape) == 3 else None,

@@ -5,7 +5,6 @@ Each sequence has a length of its own, and the cache may be longer than any of t
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -13,12 +12,13 @@ from xdsl.ir import SSAValue
 from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...dialects.tensor.factors.contrib import required
+from ...dialects.tensor.masks import position_tests, restricted
 from ...ir.builder import Builder
 from ...ir.op import Op
-from ...ir.query import dims_of
+from ...ir.query import dims_of, known_dims
 from ...ir.types import tensor
 from .attention import merge_heads, split_heads
-from .builders import RULES, count, sizes
+from .builders import RULES
 
 _PAST, _LENGTHS, _TOTAL, _COS, _POSITIONS, _BIAS, _NORMS = 3, 5, 6, 7, 9, 10, 14
 
@@ -49,7 +49,7 @@ def group_query_attention(b: Builder, op: Op) -> list[SSAValue]:
 def _heads(b: Builder, op: Op) -> list[SSAValue]:
     counts: list[Dim] = [op.attr(name) for name in ("num_heads", "kv_num_heads", "kv_num_heads")]
     if op.input(1) is None:
-        size = sizes(op.operands[0])[2] // sum(counts)
+        size = known_dims(op.operands[0])[2] // sum(counts)
         qkv = b.split(op.operands[0], 2, [heads * size for heads in counts])
     else:
         qkv = [required(op, index) for index in range(3)]
@@ -57,16 +57,16 @@ def _heads(b: Builder, op: Op) -> list[SSAValue]:
 
 
 def _places(b: Builder, op: Op, q: SSAValue) -> _Places:
-    batch, _, rows, _ = sizes(q)
-    past = 0 if op.input(_PAST) is None else sizes(required(op, _PAST))[2]
+    batch, _, rows, _ = known_dims(q)
+    past = 0 if op.input(_PAST) is None else known_dims(required(op, _PAST))[2]
     total = b.reshape(b.cast(required(op, _TOTAL), DType.I64), [])
     last = b.reshape(b.cast(required(op, _LENGTHS), DType.I64), [batch, 1, 1, 1])
     lengths, is_prompt = b.op("Add", last, b.dims(1)), b.op("Equal", total, b.dims(rows))
     # Only a first prompt may be padded; it starts at 0 whatever its length.
     pasts = b.op("Where", is_prompt, b.dims(0), b.op("Sub", lengths, b.dims(rows)))
-    queries = b.op("Add", pasts, b.reshape(count(b, 0, rows), [rows, 1]))
+    queries = b.op("Add", pasts, b.reshape(b.range(0, rows), [rows, 1]))
     # The cache's length may be a symbol that only this op defines, so it is computed afresh.
-    kind = tensor(DType.I64, [sizes(op.results[1])[2]])
+    kind = tensor(DType.I64, [known_dims(op.results[1])[2]])
     bounds = [b.dims(0), b.op("Max", total, b.dims(past)), b.dims(1)]
     [slots] = b.create("Range", bounds, results=[kind]).results
     known = {dims_of(op.input(_LENGTHS)), tuple(n - 1 for n in dims_of(op.input(_TOTAL)) or ())}
@@ -80,10 +80,13 @@ def _embedded(b: Builder, op: Op, x: SSAValue, index: int, places: _Places) -> S
         x = b.op("RMSNormalization", x, weight, epsilon=epsilon)
     if not op.attr("do_rotary"):
         return x
-    batch, _, rows, _ = sizes(x)
+    batch, _, rows, _ = known_dims(x)
     positions = op.input(_POSITIONS) or b.reshape(places.queries, [batch, rows])
     cos, sin = required(op, _COS), required(op, _COS + 1)
-    how = {"interleaved": op.attr("rotary_interleaved"), "rotary_embedding_dim": 2 * sizes(cos)[1]}
+    how = {
+        "interleaved": op.attr("rotary_interleaved"),
+        "rotary_embedding_dim": 2 * known_dims(cos)[1],
+    }
     return b.op("RotaryEmbedding", x, cos, sin, positions, **how)
 
 
@@ -92,8 +95,8 @@ def _cached(b: Builder, past: SSAValue | None, new: SSAValue, places: _Places) -
     joined = new if past is None else b.concat([past, new], 2)
     if places.is_append:
         return joined
-    (batch, heads, rows, size), [length] = sizes(new), sizes(places.slots)
-    slots, stored = b.reshape(places.slots, [length, 1]), sizes(joined)[2]
+    (batch, heads, rows, size), [length] = known_dims(new), known_dims(places.slots)
+    slots, stored = b.reshape(places.slots, [length, 1]), known_dims(joined)[2]
     fresh = b.op("Sub", slots, places.pasts)
     moved = b.op("Min", b.op("Add", fresh, b.dims(stored - rows)), b.dims(stored - 1))
     source = b.op("Where", b.op("Less", slots, places.pasts), slots, moved)
@@ -102,16 +105,12 @@ def _cached(b: Builder, past: SSAValue | None, new: SSAValue, places: _Places) -
 
 
 def _mask(b: Builder, op: Op, q: SSAValue, places: _Places) -> SSAValue:
-    (batch, _, rows, _), [length] = sizes(q), sizes(places.slots)
+    (batch, _, rows, _), [length] = known_dims(q), known_dims(places.slots)
     visible = b.op("Less", places.slots, places.lengths)
-    if op.attr("causal", 1):
-        visible = b.op("And", visible, b.op("LessOrEqual", places.slots, places.queries))
-    if (window := op.attr("local_window_size", -1)) >= 0:
-        oldest = b.op("Sub", places.queries, b.dims(window))
-        visible = b.op("And", visible, b.op("Greater", places.slots, oldest))
+    limits = op.attr("causal", 1), op.attr("local_window_size", -1)
+    for test in position_tests(b, places.slots, places.queries, *limits, left_is_open=True):
+        visible = b.op("And", visible, test)
     visible = b.expand(visible, [batch, 1, rows, length])
-    if (bias := op.input(_BIAS)) is None:
-        return visible
-    if (width := sizes(bias)[3]) != length:
+    if (bias := op.input(_BIAS)) is not None and (width := known_dims(bias)[3]) != length:
         bias = b.op("Gather", bias, b.op("Min", places.slots, b.dims(width - 1)), axis=3)
-    return b.op("Where", visible, bias, b.like(-math.inf, q))
+    return restricted(b, bias, visible)

@@ -14,6 +14,7 @@ from ...base.dtypes import DType
 from ...dialects.collective.ops import AllReduceOp
 from ...dialects.tensor.factors.contraction import reduced_axes
 from ...dialects.tensor.factors.slicing import FAR
+from ...dialects.tensor.masks import position_tests, restricted
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.factors import Role, Sum, ranked, size_of
@@ -171,19 +172,10 @@ def _attention(site: Site) -> None:
     new = ranked(op.operands[1])[-2]
     assert past is not None and new is not None
     queries = b.op("Unsqueeze", Transfers(b, site.mesh_axis).positions(rows[0]), [1])
-    ahead = b.op("Sub", b.op("Range", b.dims(-past), b.dims(new), b.dims(1)), queries)
-    left, right = op.attr("left_window_size"), op.attr("right_window_size")
-    limits = [("LessOrEqual", 0 if op.attr("is_causal") else right), ("GreaterOrEqual", left)]
-    tests = [
-        b.op(kind, ahead, b.dims(limit if kind == "LessOrEqual" else -limit))
-        for kind, limit in limits
-        if limit >= 0
-    ]
-    allowed, mask = tests[0] if len(tests) == 1 else b.op("And", *tests), op.input(3)
-    if mask is not None and dtype_of(mask) is DType.BOOL:
-        allowed = b.op("And", mask, allowed)
-    elif mask is not None:
-        allowed = b.op("Where", allowed, mask, b.like(-np.inf, mask))
+    ahead = b.op("Sub", b.range(-past, new), queries)
+    windows = op.attr("left_window_size"), op.attr("right_window_size")
+    first, *rest = position_tests(b, ahead, 0, op.attr("is_causal"), *windows)
+    allowed = restricted(b, op.input(3), b.op("And", first, *rest) if rest else first)
     op.set_inputs([*op.inputs[:3], allowed, *op.inputs[4:]])
     for name in ("is_causal", "left_window_size", "right_window_size"):
         op.set_attr(name, None)
