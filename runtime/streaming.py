@@ -22,8 +22,8 @@ from .rank import Rank
 from .remote import Extent, Remote
 from .schedule import Stage, Tracked, check_by_simulation, plan_drops
 from .session import Packed, Settings
+from .shared_session import share_sessions
 from .steps import Segment, Step, Values
-from .twins import share_sessions
 
 _WORTH_A_THREAD: Final = 64 << 10
 
