@@ -1,17 +1,45 @@
-"""Meshwright from Python. The names are listed in `public`, which is imported on first use."""
+"""Meshwright from Python. Each name is imported on first use, so that running needs no compiler."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+__all__ = [
+    "Diagnostic",
+    "MeshwrightError",
+    "Model",
+    "Place",
+    "Report",
+    "Runner",
+    "Trainer",
+    "Verification",
+    "VerificationError",
+    "load",
+    "parse",
+    "register_converter",
+    "training_step",
+]
+
 if TYPE_CHECKING:
-    from .public import *  # noqa: F403
+    from ..base.errors import Diagnostic, MeshwrightError, Place
+    from ..runtime.runner import Runner
+    from ..runtime.trainer import Trainer
+    from ..verify.files import Verification, VerificationError
+    from .model import Model, Report, load, parse, register_converter
+    from .training import training_step
 else:
+    _LIGHTEST_FIRST = (
+        "..base.errors",
+        "..runtime.trainer",
+        ".model",
+        ".training",
+        "..verify.files",
+    )
 
     def __getattr__(name):
-        public = import_module(f"{__name__}.public")
-        if name == "__all__" or name in public.__all__:
-            return getattr(public, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        modules = (import_module(module, __name__) for module in _LIGHTEST_FIRST)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__():
-        return __getattr__("__all__")
+        return __all__
