@@ -38,8 +38,8 @@ class _Expectation:
     place: Place
 
     def matches(self, diagnostic: Diagnostic) -> bool:
-        found = (diagnostic.severity, diagnostic.place.line)
-        return found == (self.severity, self.line) and bool(self.pattern.search(diagnostic.message))
+        given = (diagnostic.severity, diagnostic.place.line)
+        return given == (self.severity, self.line) and bool(self.pattern.search(diagnostic.message))
 
 
 def check_expected(source: Source, diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:

@@ -111,8 +111,8 @@ def load(
     `mesh` gives the size of each process group of a torch program, consecutive ranks first.
     """
     if isinstance(source, str | os.PathLike):
-        found = Source.of_file(Path(cast("PathLike", source)), tuple(map(Path, weights_dirs)))
-        return Model(replace(found, mesh=mesh))
+        on_disk = Source.of_file(Path(cast("PathLike", source)), tuple(map(Path, weights_dirs)))
+        return Model(replace(on_disk, mesh=mesh))
     from ..frontend.fx import read_program
 
     program = read_program(source, example_inputs, dynamic_shapes)

@@ -105,7 +105,7 @@ class Offer(NamedTuple):
         return f"{self.collective.kind} of {self.dtype}{list(self.shape)} at {self.collective.name}"
 
 
-class Request(NamedTuple):
+class CollectiveCall(NamedTuple):
     collective: Collective
     value: Array
 
@@ -128,7 +128,7 @@ def check_agreement(offers: Sequence[Offer]) -> None:
         raise MeshwrightError(f"{first}: axis 0 does not divide by {len(offers)} ranks", place)
 
 
-Execution: TypeAlias = Generator[Request, Array, dict[str, Any]]
+Execution: TypeAlias = Generator[CollectiveCall, Array, dict[str, Any]]
 """A running rank. It pauses at each collective for the result, and returns its outputs."""
 
 
@@ -164,7 +164,7 @@ class InProcess:
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         finished: dict[int, dict[str, Any]] = {}
-        waiting: dict[int, Request] = {}
+        waiting: dict[int, CollectiveCall] = {}
         ready: dict[int, Array | None] = dict.fromkeys(executions)
         while ready:
             rank = min(ready)
@@ -177,13 +177,13 @@ class InProcess:
             collective = waiting[rank].collective
             group = collective.group
             if all(r in waiting and waiting[r].collective.group == group for r in group):
-                requests = [waiting.pop(member) for member in group]
-                check_agreement([request.offer for request in requests])
-                results = collective.results([request.value for request in requests])
+                calls = [waiting.pop(member) for member in group]
+                check_agreement([call.offer for call in calls])
+                results = collective.results([call.value for call in calls])
                 ready.update(zip(group, results, strict=True))
-        for rank, request in waiting.items():
-            group = list(request.collective.group)
+        for rank, call in waiting.items():
+            group = list(call.collective.group)
             raise MeshwrightError(
-                f"rank {rank} waits for ever at {request.offer}: not all of {group} get there"
+                f"rank {rank} waits for ever at {call.offer}: not all of {group} get there"
             )
         return finished

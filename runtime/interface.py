@@ -56,9 +56,9 @@ class Interface:
     @staticmethod
     def of(plan: Plan, graphs: Mapping[int, onnx.GraphProto]) -> Interface:
         """The interface that the given ranks' graphs agree on."""
-        found = [Interface._of_rank(plan, rank, graph) for rank, graph in graphs.items()]
-        first = found[0]
-        for rank, other in zip(graphs, found, strict=True):
+        interfaces = [Interface._of_rank(plan, rank, graph) for rank, graph in graphs.items()]
+        first = interfaces[0]
+        for rank, other in zip(graphs, interfaces, strict=True):
             if other.inputs != first.inputs or list(other.outputs) != list(first.outputs):
                 raise plan.error(
                     f"rank {rank} has other inputs or outputs than rank 0; "

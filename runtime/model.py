@@ -69,12 +69,12 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     """A node's attributes as Python values, with strings decoded."""
-    found: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for attribute in node.attribute:
         is_text = attribute.type == onnx.AttributeProto.STRING
         text = attribute.s.decode(errors="replace")
-        found[attribute.name] = text if is_text else helper.get_attribute_value(attribute)
-    return found
+        values[attribute.name] = text if is_text else helper.get_attribute_value(attribute)
+    return values
 
 
 def label(node: onnx.NodeProto) -> str:

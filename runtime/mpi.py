@@ -15,7 +15,7 @@ import numpy as np
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError
-from .collectives import Collective, Execution, Offer, Request, check_agreement
+from .collectives import Collective, CollectiveCall, Execution, Offer, check_agreement
 
 T = TypeVar("T")
 
@@ -93,9 +93,9 @@ class OverMpi:
         if _LEFT in self._world.allgather(None):
             raise MeshwrightError("another rank has exited")
         try:
-            request = next(execution)
+            call = next(execution)
             while True:
-                request = execution.send(self._exchange(request))
+                call = execution.send(self._exchange(call))
         except StopIteration as end:
             self._world.allgather(None)  # Meets, and so exposes, a rank that is still at work.
             return {rank: end.value}
@@ -105,13 +105,13 @@ class OverMpi:
             self._groups[group] = self._world.Create_group(self._world.group.Incl(group))
         return self._groups[group]
 
-    def _exchange(self, request: Request) -> Array:
-        collective, value = request
+    def _exchange(self, call: CollectiveCall) -> Array:
+        collective, value = call
         comm = self._communicator(collective.group)
-        answers: list[object] = comm.allgather(request.offer)
+        answers: list[object] = comm.allgather(call.offer)
         offers = [answer for answer in answers if isinstance(answer, Offer)]
         if len(offers) != len(answers):
-            raise MeshwrightError(f"another rank has finished while this one runs {request.offer}")
+            raise MeshwrightError(f"another rank has finished while this one runs {call.offer}")
         check_agreement(offers)
         if collective.kind == "all_reduce":
             return _all_reduce(comm, collective, value)

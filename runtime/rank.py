@@ -9,33 +9,33 @@ import onnx
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
-from .collectives import Collective, Execution, Request
+from .collectives import Collective, CollectiveCall, Execution
 from .model import all_nodes, label, read_model, reads, subgraphs
 from .plan import Plan
 from .references import expand, find_kernel
-from .session import Settings
-from .steps import Exchange, HostOp, Segment, Source, Step, Values
+from .session import SessionSettings
+from .steps import Exchange, HostOp, ModelFile, RankStep, Segment, Values
 
 
 class Rank:
     """Runs the model file of rank `index` of a plan."""
 
-    def __init__(self, plan: Plan, index: int, settings: Settings) -> None:
+    def __init__(self, plan: Plan, index: int, settings: SessionSettings) -> None:
         self.plan, self.index, path = plan, index, plan.ranks[index]
         model = read_model(path)
         self.graph = graph = model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
         stored.update({n.output[0]: n.attribute[0].t for n in graph.node if _is_stored(n)})
         containers = {v.name: v.type for v in graph.input if not v.type.HasField("tensor_type")}
-        self.source = Source(path, model, settings, stored, containers)
+        self.file = ModelFile(path, model, settings, stored, containers)
         self.outputs = [value.name for value in graph.output]
-        self.steps: list[Step] = []
+        self.steps: list[RankStep] = []
 
     def prepare(self) -> None:
         """Cut the graph. This precedes the first run."""
         self.steps = self.cut()
 
-    def cut(self, boundaries: Collection[int] = ()) -> list[Step]:
+    def cut(self, boundaries: Collection[int] = ()) -> list[RankStep]:
         """Steps that end at collectives, at reference ops, and before the nodes at `boundaries`.
 
         Without boundaries, a model that needs no cut is left for onnxruntime to read by path.
@@ -61,18 +61,18 @@ class Rank:
                 yield from self.run_step(step, values)
                 for name in step.frees:
                     values.pop(name, None)
-            return {name: self.source.value(name, values) for name in self.outputs}
+            return {name: self.file.value(name, values) for name in self.outputs}
         except MeshwrightError as error:
             raise self.located(error) from None
 
-    def run_step(self, step: Step, values: Values) -> Execution:
+    def run_step(self, step: RankStep, values: Values) -> Execution:
         """Add the results of one step to `values`."""
         if isinstance(step, Exchange):
             [node] = step.nodes
-            operand = self.source.value(node.input[0], values)
-            values[node.output[0]] = yield Request(step.collective, operand)
+            operand = self.file.value(node.input[0], values)
+            values[node.output[0]] = yield CollectiveCall(step.collective, operand)
         else:
-            values.update(step.run(self.source, values))
+            values.update(step.run(self.file, values))
         return values
 
     def close(self) -> None:
@@ -80,11 +80,11 @@ class Rank:
 
     def located(self, error: MeshwrightError) -> MeshwrightError:
         rank = f"rank {self.index}: " if len(self.plan.ranks) > 1 else ""
-        place = Place(error.place.file or str(self.source.path), node=error.place.node)
+        place = Place(error.place.file or str(self.file.path), node=error.place.node)
         return type(error)(rank + error.message, place)
 
-    def _group(self, boundaries: Collection[int]) -> tuple[list[Step], bool]:
-        steps: list[Step] = []
+    def _group(self, boundaries: Collection[int]) -> tuple[list[RankStep], bool]:
+        steps: list[RankStep] = []
         dtypes, rewritten = self._stated_dtypes(), False
         segment: Segment | None = None
         for position, original in enumerate(self.graph.node):
@@ -114,10 +114,10 @@ class Rank:
         graph = self.graph
         declared = (*graph.input, *graph.value_info, *graph.output)
         numbers = {value.name: value.type.tensor_type.elem_type for value in declared}
-        numbers.update({name: tensor.data_type for name, tensor in self.source.stored.items()})
+        numbers.update({name: tensor.data_type for name, tensor in self.file.stored.items()})
         return {name: DType(n) for name, n in numbers.items() if 0 < n < len(DType)}
 
-    def _connect(self, steps: list[Step]) -> None:
+    def _connect(self, steps: list[RankStep]) -> None:
         needed = set(self.outputs)
         for step in reversed(steps):
             made = dict.fromkeys(name for node in step.nodes for name in node.output if name)
@@ -131,7 +131,7 @@ class Rank:
             raise self.located(MeshwrightError(f"{name} is used before any node computes it"))
 
     def _given(self) -> Iterator[str]:
-        yield from self.source.stored
+        yield from self.file.stored
         yield from (value.name for value in self.graph.input)
         yield from (tensor.values.name for tensor in self.graph.sparse_initializer)
 

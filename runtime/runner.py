@@ -14,7 +14,7 @@ from .collectives import InProcess, Transport
 from .interface import Interface, Port, some
 from .plan import Plan
 from .rank import Rank
-from .session import Settings, find_provider
+from .session import SessionSettings, find_provider
 from .steps import Values
 from .streaming import StreamedRank, Usage
 
@@ -42,7 +42,7 @@ class Runner:
     ) -> None:
         self.plan = plan = plan if isinstance(plan, Plan) else Plan.read(Path(plan))
         self._transport = _transport(plan, mpi.launched() if use_mpi is None else use_mpi)
-        settings = Settings(find_provider(provider), optimize, threads, prepack)
+        settings = SessionSettings(find_provider(provider), optimize, threads, prepack)
         self.ranks = {index: _open_rank(plan, index, settings) for index in self._transport.local}
         """The ranks that this process runs."""
         self.interface = Interface.of(plan, {i: rank.graph for i, rank in self.ranks.items()})
@@ -149,7 +149,7 @@ class Runner:
             raise MeshwrightError(f"cannot carry {name} to {target}: {fault}")
 
 
-def _open_rank(plan: Plan, index: int, settings: Settings) -> Rank:
+def _open_rank(plan: Plan, index: int, settings: SessionSettings) -> Rank:
     if plan.memory is not None:
         return StreamedRank(plan, plan.memory, index, settings)
     return Rank(plan, index, settings)

@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 from ..base.errors import MeshwrightError
 from ..base.plan import MemorySection, ScheduleEntry
-from .steps import Step
+from .steps import RankStep
 
 
 @dataclass
-class Stage:
+class EntrySteps:
     """An entry, with its nodes as steps. Tensors go by the name of their first version."""
 
     entry: ScheduleEntry
-    steps: list[Step]
+    steps: list[RankStep]
     loads: list[str] = field(default_factory=list[str])
     drops: list[list[str]] = field(default_factory=list[list[str]])
     """What can leave the device after each step, and lastly after the stores."""
 
 
-class Tracked(NamedTuple):
+class MovedTensors(NamedTuple):
     """The tensors that the schedule moves."""
 
     tensor_of: Mapping[str, str]
@@ -31,48 +31,51 @@ class Tracked(NamedTuple):
     """Those that are loaded in upload, and stay."""
 
     @staticmethod
-    def of(memory: MemorySection) -> Tracked:
+    def of(memory: MemorySection) -> MovedTensors:
         names = {n: n for entry in memory.schedule for n in (*entry.load, *entry.store)}
         for name, variable in memory.state.items():
             names.update(dict.fromkeys([name, *variable.versions], name))
         uploads = (entry for entry in memory.schedule if entry.context == "upload")
-        return Tracked(names, {name for entry in uploads for name in entry.load})
+        return MovedTensors(names, {name for entry in uploads for name in entry.load})
 
     def among(self, names: Sequence[str]) -> list[str]:
         return [self.tensor_of[name] for name in names if name in self.tensor_of]
 
 
-def plan_drops(stages: Sequence[Stage], tracked: Tracked, outputs: Sequence[str]) -> None:
+def plan_drops(parts: Sequence[EntrySteps], tracked: MovedTensors, outputs: Sequence[str]) -> None:
     """A copy goes after its last use before the next load. A load that nothing uses is left out."""
     needed = {*tracked.among(outputs), *tracked.lasting}
 
     def finished(names: Sequence[str]) -> list[str]:
         return [name for name in dict.fromkeys(names) if name not in needed]
 
-    for stage in reversed(stages):
-        drops = [finished(stage.entry.store)]
-        needed.update(stage.entry.store)
-        for step in reversed(stage.steps):
+    for part in reversed(parts):
+        drops = [finished(part.entry.store)]
+        needed.update(part.entry.store)
+        for step in reversed(part.steps):
             read, written = tracked.among(step.reads), tracked.among(step.writes)
             plain = [name for name in step.frees if name not in tracked.tensor_of]
             drops.append(finished(read + written) + plain)
             needed.difference_update(name for name in written if name not in tracked.lasting)
             needed.update(read)
-        stage.drops = drops[::-1]
-        stage.loads = [name for name in dict.fromkeys(stage.entry.load) if name in needed]
-        needed.difference_update(name for name in stage.loads if name not in tracked.lasting)
+        part.drops = drops[::-1]
+        part.loads = [name for name in dict.fromkeys(part.entry.load) if name in needed]
+        needed.difference_update(name for name in part.loads if name not in tracked.lasting)
 
 
 def check_by_simulation(
-    stages: Sequence[Stage], tracked: Tracked, stored: Collection[str], state: Collection[str]
+    parts: Sequence[EntrySteps],
+    tracked: MovedTensors,
+    stored: Collection[str],
+    state: Collection[str],
 ) -> None:
     """Every read must find the newest value on the device, and no update may be lost."""
     remote = {name for name in tracked.tensor_of.values() if name in stored}
     present: set[str] = set()
     newest: dict[str, str] = {}
-    for index, stage in enumerate(stages):
+    for index, part in enumerate(parts):
         where = f'entry {index} of "schedule"'
-        for name in stage.entry.load:
+        for name in part.entry.load:
             if name not in remote:
                 reason = (
                     "has no stored value"
@@ -80,10 +83,10 @@ def check_by_simulation(
                     else "is not stored since its update"
                 )
                 raise MeshwrightError(f"{where} loads {name}, which {reason}")
-            if name in tracked.lasting and stage.entry.context != "upload":
+            if name in tracked.lasting and part.entry.context != "upload":
                 raise MeshwrightError(f"{where} loads {name}, which stays loaded since upload")
-        present.update(stage.loads)
-        for step, drops in zip(stage.steps, stage.drops, strict=False):
+        present.update(part.loads)
+        for step, drops in zip(part.steps, part.drops, strict=False):
             for name in filter(tracked.tensor_of.__contains__, step.reads):
                 tensor = tracked.tensor_of[name]
                 if tensor not in present or newest.get(tensor, tensor) != name:
@@ -94,11 +97,11 @@ def check_by_simulation(
                 present.add(tracked.tensor_of[name])
                 remote.discard(tracked.tensor_of[name])
             present.difference_update(drops)
-        for name in stage.entry.store:
+        for name in part.entry.store:
             if name not in present:
                 raise MeshwrightError(f"{where} stores {name}, which is not on the device")
             remote.add(name)
-        present.difference_update(stage.drops[-1])
+        present.difference_update(part.drops[-1])
     for name in state:
         if name not in remote and name not in tracked.lasting:
             raise MeshwrightError(f"the update of {name} is never stored")

@@ -33,7 +33,7 @@ def _ort() -> Any:
 
 
 @dataclass(frozen=True)
-class Settings:
+class SessionSettings:
     """How onnxruntime runs the pieces of a model."""
 
     provider: str = CPU
@@ -89,7 +89,9 @@ class MissingKernel(LoadError):
 class OrtSession:
     """`model` is a file, or a message whose external weights lie in `folder`."""
 
-    def __init__(self, model: onnx.ModelProto | Path, folder: Path, settings: Settings) -> None:
+    def __init__(
+        self, model: onnx.ModelProto | Path, folder: Path, settings: SessionSettings
+    ) -> None:
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
         providers = list(dict.fromkeys([settings.provider, CPU]))
         options = _options(settings, None if isinstance(model, Path) else folder)
@@ -121,7 +123,7 @@ class OrtSession:
             raise MeshwrightError(f"onnxruntime failed: {_reason(error)}") from None
 
 
-def _options(settings: Settings, folder: Path | None) -> Any:
+def _options(settings: SessionSettings, folder: Path | None) -> Any:
     options = _ort().SessionOptions()
     if not settings.optimize:
         options.graph_optimization_level = _ort().GraphOptimizationLevel.ORT_DISABLE_ALL

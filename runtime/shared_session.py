@@ -11,7 +11,7 @@ from typing import Any
 
 from ..base.errors import MeshwrightError
 from .model import subgraphs
-from .steps import Segment, Source, Step, Values
+from .steps import ModelFile, RankStep, Segment, Values
 
 
 @dataclass(kw_only=True)
@@ -20,23 +20,23 @@ class SharedSession(Segment):
 
     first: Segment
 
-    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
-        if any(name in source.containers for name in (*self.reads, *self.first.reads)):
-            return super().run(source, values)
+    def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
+        if any(name in file.containers for name in (*self.reads, *self.first.reads)):
+            return super().run(file, values)
         pairs = zip(self.reads, self.first.reads, strict=True)
         try:
-            found = self.first.run(
-                source, {old: values[new] for new, old in pairs if new in values}
+            results = self.first.run(
+                file, {old: values[new] for new, old in pairs if new in values}
             )
         except MeshwrightError:
-            return super().run(source, values)  # The message then names this segment's own node.
+            return super().run(file, values)  # The message then names this segment's own node.
         for new, old in zip(self.writes, self.first.writes, strict=True):
-            if old in source.containers:
-                source.containers[new] = source.containers[old]
-        return {new: found[old] for new, old in zip(self.writes, self.first.writes, strict=True)}
+            if old in file.containers:
+                file.containers[new] = file.containers[old]
+        return {new: results[old] for new, old in zip(self.writes, self.first.writes, strict=True)}
 
 
-def _structure(segment: Segment, source: Source, moved: Collection[str]) -> object:
+def _structure(segment: Segment, file: ModelFile, moved: Collection[str]) -> object:
     """Equal for segments that compute the same function of their feeds."""
     numbers: dict[str, int] = {"": 0}
 
@@ -44,10 +44,10 @@ def _structure(segment: Segment, source: Source, moved: Collection[str]) -> obje
         return tuple(numbers.setdefault(name, len(numbers)) for name in names)
 
     def operand(name: str) -> object:
-        tensor = source.stored.get(name)
+        tensor = file.stored.get(name)
         if tensor is None:
             return None
-        if name in source.overridable or not (name in moved or tensor.raw_data):
+        if name in file.overridable or not (name in moved or tensor.raw_data):
             return name
         return tensor.data_type, tuple(tensor.dims), None if name in moved else tensor.raw_data
 
@@ -69,15 +69,17 @@ def _is_shareable(segment: Segment) -> bool:
     return not any(n.op_type.startswith(random) or any(subgraphs(n)) for n in segment.nodes)
 
 
-def share_sessions(steps: Sequence[Step], source: Source, moved: Collection[str]) -> list[Step]:
+def share_sessions(
+    steps: Sequence[RankStep], file: ModelFile, moved: Collection[str]
+) -> list[RankStep]:
     """`moved` are the stored tensors that are fed to sessions instead of being part of them."""
-    if source.model.graph.sparse_initializer:
+    if file.model.graph.sparse_initializer:
         return list(steps)
     firsts: dict[object, Segment] = {}
-    shared: list[Step] = []
+    shared: list[RankStep] = []
     for step in steps:
         if isinstance(step, Segment) and _is_shareable(step):
-            first = firsts.setdefault(_structure(step, source, moved), step)
+            first = firsts.setdefault(_structure(step, file, moved), step)
             if first is not step:
                 step = SharedSession(
                     step.position, step.nodes, step.reads, step.writes, step.frees, first=first

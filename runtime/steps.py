@@ -17,19 +17,19 @@ from ..base.errors import MeshwrightError, Place
 from .collectives import Collective
 from .model import attributes, label, read_tensor
 from .references import Kernel
-from .session import MissingKernel, OrtSession, Settings
+from .session import MissingKernel, OrtSession, SessionSettings
 from .widening import widen
 
 Values: TypeAlias = dict[str, Any]
 
 
 @dataclass
-class Source:
-    """What the steps of one model share."""
+class ModelFile:
+    """A rank's model as it was read, with what all its steps share."""
 
     path: Path
     model: onnx.ModelProto
-    settings: Settings
+    settings: SessionSettings
     stored: dict[str, onnx.TensorProto]
     """Initializers and Constant nodes, by name."""
     containers: dict[str, onnx.TypeProto]
@@ -48,7 +48,7 @@ class Source:
 
 
 @dataclass
-class Step:
+class RankStep:
     """Consecutive nodes that run as one."""
 
     position: int
@@ -61,37 +61,37 @@ class Step:
     frees: list[str] = field(default_factory=list[str])
     """The names that no later step needs."""
 
-    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
+    def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
         raise NotImplementedError
 
 
 @dataclass(kw_only=True)
-class Exchange(Step):
+class Exchange(RankStep):
     """A collective, which the transport runs."""
 
     collective: Collective
 
 
 @dataclass(kw_only=True)
-class HostOp(Step):
+class HostOp(RankStep):
     """One node that a numpy reference runs."""
 
     kernel: Kernel
 
-    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
+    def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
         [node] = self.nodes
-        operands = [source.value(name, values) for name in node.input]
+        operands = [file.value(name, values) for name in node.input]
         try:
-            found = self.kernel(attributes(node), *operands)
+            returned = self.kernel(attributes(node), *operands)
         except (ValueError, TypeError, LookupError) as error:
             message = f"{node.op_type} cannot run on these operands: {error}"
             raise MeshwrightError(message, Place(node=label(node))) from None
-        results = found if isinstance(found, Sequence) else [found]
+        results = returned if isinstance(returned, Sequence) else [returned]
         return {name: np.asarray(a) for name, a in zip(node.output, results, strict=False) if name}
 
 
 @dataclass
-class Segment(Step):
+class Segment(RankStep):
     """Nodes that onnxruntime runs.
 
     A stored tensor stays in its file for onnxruntime to map, unless `values` has one of that
@@ -102,7 +102,7 @@ class Segment(Step):
     """Whether this is the entire model, which onnxruntime then reads as it lies on disk."""
     sessions: dict[object, OrtSession] = field(default_factory=dict[object, OrtSession])
 
-    def run(self, source: Source, values: Mapping[str, Any]) -> Values:
+    def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
         if not self.writes:
             return {}
         feeds = {name: values[name] for name in self.reads if name in values}
@@ -111,39 +111,39 @@ class Segment(Step):
             for name, value in feeds.items()
         )
         if key not in self.sessions:
-            self.sessions[key] = self._open(source, feeds)
-            source.containers.update(self.sessions[key].container_types())
+            self.sessions[key] = self._open(file, feeds)
+            file.containers.update(self.sessions[key].container_types())
         return self.sessions[key].run(feeds)
 
-    def _open(self, source: Source, feeds: Mapping[str, Any]) -> OrtSession:
-        folder, settings = source.path.parent, source.settings
+    def _open(self, file: ModelFile, feeds: Mapping[str, Any]) -> OrtSession:
+        folder, settings = file.path.parent, file.settings
         try:
-            model = source.path if self.whole_file else self._model(source, feeds)
+            model = file.path if self.whole_file else self._model(file, feeds)
             return OrtSession(model, folder, settings)
         except MissingKernel:
-            if (wider := widen(self._model(source, feeds))) is None:
+            if (wider := widen(self._model(file, feeds))) is None:
                 raise
             return OrtSession(wider, folder, settings)
 
-    def _model(self, source: Source, feeds: Mapping[str, Any]) -> onnx.ModelProto:
-        model = onnx.ModelProto(ir_version=max(source.model.ir_version, 4))
-        model.opset_import.extend(source.model.opset_import)
-        model.functions.extend(source.model.functions)
+    def _model(self, file: ModelFile, feeds: Mapping[str, Any]) -> onnx.ModelProto:
+        model = onnx.ModelProto(ir_version=max(file.model.ir_version, 4))
+        model.opset_import.extend(file.model.opset_import)
+        model.functions.extend(file.model.functions)
         graph = model.graph
         graph.name = f"from_node_{self.position}"
         graph.node.extend(self.nodes)
         for name in self.reads:
-            if name in source.containers:
-                graph.input.add(name=name, type=source.containers[name])
+            if name in file.containers:
+                graph.input.add(name=name, type=file.containers[name])
             elif name in feeds:
                 dtype, shape = DType.of(feeds[name].dtype), [None] * feeds[name].ndim
-                if name in source.stored and name not in source.overridable:
-                    shape = list(source.stored[name].dims)  # Some ops need a weight's shape.
+                if name in file.stored and name not in file.overridable:
+                    shape = list(file.stored[name].dims)  # Some ops need a weight's shape.
                 graph.input.append(helper.make_tensor_value_info(name, int(dtype), shape))
-            elif name in source.stored:
-                graph.initializer.append(source.stored[name])
+            elif name in file.stored:
+                graph.initializer.append(file.stored[name])
                 graph.initializer[-1].name = name
-        sparse = source.model.graph.sparse_initializer
+        sparse = file.model.graph.sparse_initializer
         graph.sparse_initializer.extend(t for t in sparse if t.values.name in self.reads)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.writes)
         return model

@@ -20,10 +20,10 @@ from .heap import HeapTrimmer
 from .plan import Plan
 from .rank import Rank
 from .remote import Extent, Remote
-from .schedule import Stage, Tracked, check_by_simulation, plan_drops
-from .session import Packed, Settings
+from .schedule import EntrySteps, MovedTensors, check_by_simulation, plan_drops
+from .session import Packed, SessionSettings
 from .shared_session import share_sessions
-from .steps import Segment, Step, Values
+from .steps import RankStep, Segment, Values
 
 _WORTH_A_THREAD: Final = 64 << 10
 
@@ -54,11 +54,13 @@ class Usage:
 class StreamedRank(Rank):
     """Each run is one micro-batch. Variables stay with the rank, and are not among its ports."""
 
-    def __init__(self, plan: Plan, memory: MemorySection, index: int, settings: Settings) -> None:
+    def __init__(
+        self, plan: Plan, memory: MemorySection, index: int, settings: SessionSettings
+    ) -> None:
         settings = replace(settings, prepack=False, in_order=True)
         super().__init__(plan, index, settings)
         self._memory = memory
-        self._tracked = tracked = Tracked.of(memory)
+        self._tracked = tracked = MovedTensors.of(memory)
         state = memory.state
         final = {variable.versions[-1] for variable in state.values()}
         for ports, hidden in ((self.graph.input, state), (self.graph.output, final)):
@@ -66,15 +68,15 @@ class StreamedRank(Rank):
                 if ports[position].name in hidden:
                     del ports[position]
         self._results = [value.name for value in self.graph.output]
-        stored = self.source.stored
+        stored = self.file.stored
         moved = {name: stored[name] for name in tracked.tensor_of if name in stored}
-        self._remote = Remote(self.source.path.parent, moved)
+        self._remote = Remote(self.file.path.parent, moved)
         self._constant_bytes = sum(
             Extent(DType(tensor.data_type), tuple(tensor.dims), tensor).size
             for name, tensor in stored.items()
             if name not in moved
         )
-        self._stages: dict[str, list[Stage]] = {context: [] for context in CONTEXTS}
+        self._parts: dict[str, list[EntrySteps]] = {context: [] for context in CONTEXTS}
         self._pool, self._loader = Pool(), ThreadPoolExecutor(1, "meshwright-prefetch")
         self._heap = HeapTrimmer()
         self._lasting: Values | None = None
@@ -91,18 +93,18 @@ class StreamedRank(Rank):
 
     def prepare(self) -> None:
         try:
-            stages = self._cut_into_stages()
-            plan_drops(stages, self._tracked, self._results)
-            check_by_simulation(stages, self._tracked, self.source.stored, self._memory.state)
+            parts = self._cut_at_entries()
+            plan_drops(parts, self._tracked, self._results)
+            check_by_simulation(parts, self._tracked, self.file.stored, self._memory.state)
         except MeshwrightError as error:
             if error.place.file is not None:
                 raise
-            message = f"the memory schedule does not fit {self.source.path.name}: {error.message}"
+            message = f"the memory schedule does not fit {self.file.path.name}: {error.message}"
             raise self.plan.error(message) from None
-        for stage in stages:
-            self._stages[stage.entry.context].append(stage)
+        for part in parts:
+            self._parts[part.entry.context].append(part)
 
-    def _cut_into_stages(self) -> list[Stage]:
+    def _cut_at_entries(self) -> list[EntrySteps]:
         entries, nodes = self._memory.schedule, self.graph.node
         after = {name: index + 1 for index, node in enumerate(nodes) for name in node.output}
         ends = [0]
@@ -117,11 +119,11 @@ class StreamedRank(Rank):
         stored = [name for entry in entries for name in entry.store if name in after]
         versions = [name for each in self._memory.state.values() for name in each.versions]
         self.outputs = [*self._results, *stored, *versions]
-        self.steps = share_sessions(self.cut({-1, *ends}), self.source, self._tracked.tensor_of)
-        stages = [Stage(entry, []) for entry in entries]
+        self.steps = share_sessions(self.cut({-1, *ends}), self.file, self._tracked.tensor_of)
+        parts = [EntrySteps(entry, []) for entry in entries]
         for step in self.steps:
-            stages[bisect_right(ends, step.position) - 1].steps.append(step)
-        return stages
+            parts[bisect_right(ends, step.position) - 1].steps.append(step)
+        return parts
 
     def execute(self, feeds: Mapping[str, Any]) -> Execution:
         """Outputs of the accumulate context are None unless this micro-batch ends a step."""
@@ -148,7 +150,7 @@ class StreamedRank(Rank):
     def close(self) -> None:
         super().close()
         self._loader.shutdown(cancel_futures=True)
-        self._stages.clear()
+        self._parts.clear()
         self._lasting, self._values = None, {}
         self._pool.trim(0)
         self._remote.close()
@@ -164,12 +166,12 @@ class StreamedRank(Rank):
         values.update(feeds)
         self._fed_bytes = sum(map(_bytes_of, feeds.values()))
         try:
-            for stage in (stage for context in contexts for stage in self._stages[context]):
-                yield from self._run_stage(stage, staying)
+            for part in (part for context in contexts for part in self._parts[context]):
+                yield from self._run_entry(part, staying)
             if self._lasting is None:
                 self._lasting = {name: self._get(name) for name in values}
                 staying = set(values)
-            return {name: self.source.value(name, self._gather([name])) for name in self._results}
+            return {name: self.file.value(name, self._gather([name])) for name in self._results}
         except MeshwrightError as error:
             raise self.located(error) from None
         finally:
@@ -177,22 +179,22 @@ class StreamedRank(Rank):
             wait(pending)
             self._drop(values.keys() - staying)
 
-    def _run_stage(self, stage: Stage, staying: set[str]) -> Execution:
-        self._load(stage.loads, self._room(stage))
-        for step, drops in zip(stage.steps, stage.drops, strict=False):
-            self._pool.trim(self._room(stage))
+    def _run_entry(self, part: EntrySteps, staying: set[str]) -> Execution:
+        self._load(part.loads, self._room(part))
+        for step, drops in zip(part.steps, part.drops, strict=False):
+            self._pool.trim(self._room(part))
             self._heap.trim_if_grown(self._pool.size)
             yield from self._run_step(step)
             self._drop(name for name in drops if name not in staying)
-        for name in stage.entry.store:
+        for name in part.entry.store:
             self._remote.write(name, self._get(name))
             self.usage.moved += self._remote.extents[name].size
-        self._drop(name for name in stage.drops[-1] if name not in staying)
+        self._drop(name for name in part.drops[-1] if name not in staying)
         return {}
 
-    def _room(self, stage: Stage) -> int:
+    def _room(self, part: EntrySteps) -> int:
         """The bytes that the pool may have, idle buffers included."""
-        limit, planned = self._memory.budget or self._memory.peak, stage.entry.activations
+        limit, planned = self._memory.budget or self._memory.peak, part.entry.activations
         if limit is None or planned is None:
             return 0
         return limit - max(planned + self._updated_bytes, self._outside_pool)
@@ -222,7 +224,7 @@ class StreamedRank(Rank):
         # The executor keeps its arguments a moment longer, which would keep the buffer lent.
         return self._remote.read(name, buffer.pop())
 
-    def _run_step(self, step: Step) -> Execution:
+    def _run_step(self, step: RankStep) -> Execution:
         local = self._gather(step.reads)
         if not isinstance(step, Segment):
             local = {n: v.array() if isinstance(v, Packed) else v for n, v in local.items()}

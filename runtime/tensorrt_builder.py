@@ -52,6 +52,6 @@ def build(request: dict[str, Any]) -> list[str]:
 
 
 if __name__ == "__main__":
-    found = build(json.load(sys.stdin))
-    print("\n" + json.dumps(found))
-    sys.exit(bool(found))
+    reasons = build(json.load(sys.stdin))
+    print("\n" + json.dumps(reasons))
+    sys.exit(bool(reasons))

@@ -91,24 +91,24 @@ class Trainer(Runner):
 
     def state_bytes(self) -> dict[int, dict[str, int]]:
         """For each replica in this process, the bytes of the variables that it keeps, by role."""
-        found: dict[int, dict[str, int]] = {index: {} for index in self._replicas}
+        totals: dict[int, dict[str, int]] = {index: {} for index in self._replicas}
         for index, replica in self._replicas.items():
             for name, variable in self._variables.items():
                 role = variable.role or "weight"
-                found[index][role] = found[index].get(role, 0) + replica.variable(name).nbytes
-        return found
+                totals[index][role] = totals[index].get(role, 0) + replica.variable(name).nbytes
+        return totals
 
     def _download(self, names: list[str]) -> Values:
         """Where replicas differ, as in running statistics, the first one's value is taken."""
         if sum(size > 1 for size in self.plan.document.get("mesh", {}).values()) > 1:
             raise self.plan.error("variables cannot be joined over a mesh of several axes")
         self._transport.drive({index: rank.download() for index, rank in self._replicas.items()})
-        found: Values = {}
+        wholes: Values = {}
         for name in names:
             local = {index: {name: rank.variable(name)} for index, rank in self._replicas.items()}
             copies = [values[name] for values in self._transport.share(local)]
-            found[name] = self._join(name, copies, self._variables[name])
-        return found
+            wholes[name] = self._join(name, copies, self._variables[name])
+        return wholes
 
     def _join(self, name: str, copies: list[Array], variable: StateEntry) -> Array:
         if variable.sharded is None:

@@ -35,10 +35,10 @@ def default_tolerance(graph: onnx.GraphProto) -> float:
     numbers = {tensor.data_type for tensor in graph.initializer if tensor.name not in widened}
     numbers.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
     numbers.update(a.i for node in nodes for a in node.attribute if a.name == "to")
-    found = [tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in numbers]
+    tolerances = [tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in numbers]
     if rounds_activations(graph):
-        found.append(_ROUNDED_ACTIVATIONS)
-    return max(found, default=_TOLERANCES[DType.F32])
+        tolerances.append(_ROUNDED_ACTIVATIONS)
+    return max(tolerances, default=_TOLERANCES[DType.F32])
 
 
 def rounds_activations(graph: onnx.GraphProto) -> bool:
@@ -81,19 +81,19 @@ def scale_of(array: Array, lossy: bool = False) -> float:
     return _size(sizes[sizes < _sentinel(array)], lossy) or 1
 
 
-def difference(found: Array, expected: Array, scale: float, lossy: bool = False) -> float:
+def difference(actual: Array, expected: Array, scale: float, lossy: bool = False) -> float:
     """The size of the differences over `scale`; for integers, the share of elements that differ.
 
     It is infinite unless NaNs and infinities are in the same places.
     """
     if not is_inexact(expected):
-        return float(np.not_equal(found, expected).mean()) if expected.size else 0
+        return float(np.not_equal(actual, expected).mean()) if expected.size else 0
     limit = _sentinel(expected)
-    found, expected = _wide(found), _wide(expected)
-    equal = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    actual, expected = _wide(actual), _wide(expected)
+    equal = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(all="ignore"):
         sizes = np.abs(expected)
-        errors = np.abs(found - expected) / np.where(sizes < limit, scale, sizes)
+        errors = np.abs(actual - expected) / np.where(sizes < limit, scale, sizes)
         return worst([_size(np.where(equal, 0, errors), lossy)])
 
 

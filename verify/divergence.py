@@ -40,7 +40,7 @@ _COMPARABLE: Final = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I64, DT
 def explain(model: TrackedModule, target: str, check: Check) -> list[str]:
     """Run the passes again, one at a time, on the feeds that failed. Returns lines to show."""
     replay = TrackedModule(model.source)
-    search = _Search(replay, check)
+    search = _DivergenceSearch(replay, check)
     if not search.agrees(replay.module, "onnx"):
         lines = ["the model already differs when it is read and written without passes"]
         return [*lines, search.reproducer(replay.module, [])]
@@ -69,7 +69,7 @@ def _flags(instance: Pass, session: Session) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Search:
+class _DivergenceSearch:
     model: TrackedModule
     check: Check
 
@@ -97,10 +97,10 @@ class _Search:
         ]
         if not names:
             return
-        expected, found = (self.values(module, names) for module in (before, after))
+        expected, actual = (self.values(module, names) for module in (before, after))
         for index, name in enumerate(names):
             key, errors = f"probe {index}", list[float]()
-            for rank, values in enumerate(found):
+            for rank, values in enumerate(actual):
                 want = expected[rank % len(expected)][key]  # New mesh axes vary slowest.
                 same = values[key].shape == want.shape
                 scale = comparison.scale_of(want)
@@ -144,8 +144,8 @@ def _named(graph: GraphOp) -> dict[str, SSAValue]:
     """The computed values that have a name of their own and a type that numpy carries."""
     ops: list[Op] = [op for op in graph.ops if op.operands]
     results = [value for op in ops for value in op.results if dtype_of(value) in _COMPARABLE]
-    found: dict[str, SSAValue | None] = {}
+    by_name: dict[str, SSAValue | None] = {}
     for value in results:
         if name := name_of(value):
-            found[name] = None if name in found else value
-    return {name: value for name, value in found.items() if value is not None}
+            by_name[name] = None if name in by_name else value
+    return {name: value for name, value in by_name.items() if value is not None}

@@ -15,7 +15,7 @@ from ..runtime.interface import Port
 from ..runtime.session import LoadError
 from ..runtime.steps import Values
 from .comparison import has_nan
-from .roles import Role, Roles, Use
+from .roles import InputRole, InputUse, Roles
 from .sizes import Symbols, dim_names
 
 _WAY_OUT: Final = "give feeds with --inputs FEEDS.npz"
@@ -41,7 +41,7 @@ def made_up_samples(
     for port in required:
         if port.dtype in (None, DType.STRING) or port.shape is None:
             raise MeshwrightError(f"cannot make up a value for the input {port}; {_WAY_OUT}")
-    search = _Search(graph, required, source)
+    search = _FeedSearch(graph, required, source)
     first = search.find(long=False)
     if first is None:
         raise MeshwrightError(
@@ -56,7 +56,7 @@ def made_up_samples(
         yield second
 
 
-class _Search:
+class _FeedSearch:
     def __init__(
         self, graph: onnx.GraphProto, ports: Sequence[Port], source: Callable[[Values], Values]
     ) -> None:
@@ -73,8 +73,8 @@ class _Search:
                 if (expected := self._run(feeds)) is None:
                     continue
                 if caches := self._real_caches(maker, feeds):
-                    found = self._run(feeds | caches)
-                    feeds, expected = (feeds | caches, found) if found else (feeds, expected)
+                    refined = self._run(feeds | caches)
+                    feeds, expected = (feeds | caches, refined) if refined else (feeds, expected)
                 if any(map(has_nan, expected.values())):
                     self.faults.append("its outputs hold NaN")
                     break
@@ -127,26 +127,26 @@ class _Maker:
     random: np.random.Generator
     padded: bool = True
 
-    def make(self, port: Port, role: Role) -> Array:
+    def make(self, port: Port, role: InputRole) -> Array:
         assert port.dtype is not None
         shape = tuple(self.sizes[d] if isinstance(d, str) else d for d in dim_names(port))
         return np.asarray(self._values(port.dtype, shape, role)).astype(port.dtype.numpy)
 
-    def _values(self, dtype: DType, shape: tuple[int, ...], role: Role) -> Array:
+    def _values(self, dtype: DType, shape: tuple[int, ...], role: InputRole) -> Array:
         random, lengths = self.random, [self.sizes[name] for name in self.symbols.lengths]
         if dtype is DType.BOOL and np.prod(shape) == 1:
             return np.full(shape, self.random.random() < 0.6)
-        if dtype is DType.BOOL or (role.use is Use.MASK and len(shape) > 1):
+        if dtype is DType.BOOL or (role.use is InputUse.MASK and len(shape) > 1):
             return self._mask(shape)
         if not dtype.is_integer:
             return random.uniform(0.1, 0.9, shape) if self.plain else random.standard_normal(shape)
-        if role.use in (Use.LAST_POSITION, Use.TOTAL_LENGTH):
+        if role.use in (InputUse.LAST_POSITION, InputUse.TOTAL_LENGTH):
             total = sum(lengths) if len(lengths) <= 2 else max(lengths)
-            return np.full(shape, total - (role.use is Use.LAST_POSITION))
-        if role.use is Use.INDEX:
+            return np.full(shape, total - (role.use is InputUse.LAST_POSITION))
+        if role.use is InputUse.INDEX:
             rows = role.bound or (1 if self.plain else 4)
             return random.integers(0, min(rows, 1 << (dtype.bits - 1)), shape)
-        if role.use is Use.POSITION and shape:
+        if role.use is InputUse.POSITION and shape:
             start = max([*lengths, shape[-1]]) - shape[-1]
             return np.broadcast_to(start + np.arange(shape[-1]), shape)
         if self.plain:

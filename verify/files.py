@@ -116,8 +116,8 @@ def verify_files(
             tolerance = comparison.lossy_tolerance(runner.ranks[0].graph)
         errors: dict[str, float] = {}
         for sample in samples:
-            found = Check(sample, tolerance, exact_integers, lossy).run(runner)
-            errors = {name: max(error, errors.get(name, 0)) for name, error in found.items()}
+            latest = Check(sample, tolerance, exact_integers, lossy).run(runner)
+            errors = {name: max(error, errors.get(name, 0)) for name, error in latest.items()}
     feeds = tuple(sample.description for sample in samples)
     builds = find_target(target).builds_with_tensorrt
     notes = [check_builds(written, [s.feeds for s in samples])] if builds else []
@@ -185,13 +185,13 @@ def _compare(runner: Runner, sample: Sample, lossy: bool) -> Iterator[tuple[str,
             fault = f"covers {split.size} of {whole.shape[split.axis]} along axis {split.axis}"
             raise _mismatch(runner, sample, name, None, fault)
         for rank, values in results.items():
-            found = comparison.tensors_in(values[name])
+            actual = comparison.tensors_in(values[name])
             expected = comparison.tensors_in(runner.plan.part(name, whole, rank))
-            if _types(found) != _types(expected):
-                fault = f"is {_types(found)}, not {_types(expected)}"
+            if _types(actual) != _types(expected):
+                fault = f"is {_types(actual)}, not {_types(expected)}"
                 raise _mismatch(runner, sample, name, rank, fault)
             error = comparison.worst(
-                map(partial(comparison.difference, lossy=lossy), found, expected, scales)
+                map(partial(comparison.difference, lossy=lossy), actual, expected, scales)
             )
             yield name, rank, error, not any(map(comparison.is_inexact, expected))
 

@@ -12,7 +12,7 @@ import onnx
 from ..runtime.model import all_nodes, attributes
 
 
-class Use(IntEnum):
+class InputUse(IntEnum):
     """If an input has several uses, the highest decides."""
 
     DATA = 0
@@ -24,8 +24,8 @@ class Use(IntEnum):
 
 
 @dataclass(frozen=True)
-class Role:
-    use: Use
+class InputRole:
+    use: InputUse
     bound: int | None = None
     """The rows of the smallest table that the input indexes."""
 
@@ -50,13 +50,13 @@ _TABLES: Final = {
 }
 """For an operand that holds indices, the operand that is its table."""
 _OPERANDS: Final = {
-    ("Attention", 3): Use.MASK,
-    ("EmbedLayerNormalization", 7): Use.MASK,
-    ("MultiHeadAttention", 4): Use.MASK,
-    ("GroupQueryAttention", 5): Use.LAST_POSITION,
-    ("GroupQueryAttention", 6): Use.TOTAL_LENGTH,
-    ("Sin", 0): Use.POSITION,
-    ("Cos", 0): Use.POSITION,
+    ("Attention", 3): InputUse.MASK,
+    ("EmbedLayerNormalization", 7): InputUse.MASK,
+    ("MultiHeadAttention", 4): InputUse.MASK,
+    ("GroupQueryAttention", 5): InputUse.LAST_POSITION,
+    ("GroupQueryAttention", 6): InputUse.TOTAL_LENGTH,
+    ("Sin", 0): InputUse.POSITION,
+    ("Cos", 0): InputUse.POSITION,
 }
 _FLOATS: Final = frozenset({1, 10, 11, 16})
 
@@ -79,28 +79,30 @@ class Roles:
             elif node.op_type in ("Cast", "Identity") or "DequantizeLinear" in node.op_type:
                 self._shapes.setdefault(node.output[0], self._shapes.get(node.input[0], []))
 
-    def of(self, value: onnx.ValueInfoProto) -> Role:
+    def of(self, value: onnx.ValueInfoProto) -> InputRole:
         is_float = value.type.tensor_type.elem_type in _FLOATS
-        uses, bounds = {Use.DATA}, list[int]()
+        uses, bounds = {InputUse.DATA}, list[int]()
         seen, todo = {value.name}, [(value.name, False)]
         while todo:
             name, shifted = todo.pop()
             for node, index in self._users[name]:
                 if (rows := self._table_rows(node, index)) is not None:
-                    uses.add(Use.INDEX)
+                    uses.add(InputUse.INDEX)
                     # An offset may have been added on the way, so room is left for it.
                     bounds.extend([max(rows // 2, 1) if shifted else rows] if rows else [])
                     continue
                 uses.add(self._use(node, index, is_float))
                 if node.op_type == "CumSum" and not shifted and not is_float:
-                    return Role(Use.MASK)  # Positions are counted from it, and then looked up.
+                    return InputRole(
+                        InputUse.MASK
+                    )  # Positions are counted from it, and then looked up.
                 moves = node.op_type == "Concat" or (node.op_type in _MOVES and index == 0)
                 moves |= node.op_type == "Where" and index > 0
                 if moves or (not is_float and self._computes_with(node)):
                     fresh = [result for result in node.output if result not in seen]
                     seen.update(fresh)
                     todo.extend((result, shifted or not moves) for result in fresh)
-        return Role(max(uses), min(bounds, default=None))
+        return InputRole(max(uses), min(bounds, default=None))
 
     def _computes_with(self, node: onnx.NodeProto) -> bool:
         """Whether the node may lie between positions and their table or their sines."""
@@ -121,13 +123,15 @@ class Roles:
         axis: int = attributes(node).get("axis", 0)
         return shape[axis] if -len(shape) <= axis < len(shape) else 0
 
-    def _use(self, node: onnx.NodeProto, index: int, is_float: bool) -> Use:
+    def _use(self, node: onnx.NodeProto, index: int, is_float: bool) -> InputUse:
         to_bool = node.op_type == "Cast" and attributes(node).get("to") == onnx.TensorProto.BOOL
         from_constant = node.op_type == "Sub" and index == 1 and node.input[0] in self._stored
         if to_bool or from_constant:
-            return Use.MASK
+            return InputUse.MASK
         if is_float:
-            return Use.DATA
+            return InputUse.DATA
         return (
-            Use.MASK if node.op_type in _TESTS else _OPERANDS.get((node.op_type, index), Use.DATA)
+            InputUse.MASK
+            if node.op_type in _TESTS
+            else _OPERANDS.get((node.op_type, index), InputUse.DATA)
         )

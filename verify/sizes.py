@@ -50,16 +50,16 @@ class Symbols:
         batch = dict(zip(self.batches, itertools.count(3 if long else 2)))
         free = dict(zip(self.lengths, itertools.cycle(_LONG if long else _SHORT)))
         related = list(self._relations(free))
-        found = [
+        guesses = [
             sizes | lengths for sizes in (batch, dict.fromkeys(batch, 1)) for lengths in related
         ]
-        found += [batch | dict.fromkeys(free, n) for n in (_ROUND[1:] if long else _ROUND)]
+        guesses += [batch | dict.fromkeys(free, n) for n in (_ROUND[1:] if long else _ROUND)]
         if not long:
-            found += [dict.fromkeys(self._mentions, n) for n in (2, 3, 4, *_ROUND)]
+            guesses += [dict.fromkeys(self._mentions, n) for n in (2, 3, 4, *_ROUND)]
             for name in self.lengths:  # A decoder that takes one token at a time.
-                found += [batch | lengths for lengths in self._relations(free | {name: 1})]
-            found.append(dict.fromkeys(self._mentions, 1))
-        return (dict(items) for items in dict.fromkeys(tuple(s.items()) for s in found))
+                guesses += [batch | lengths for lengths in self._relations(free | {name: 1})]
+            guesses.append(dict.fromkeys(self._mentions, 1))
+        return (dict(items) for items in dict.fromkeys(tuple(s.items()) for s in guesses))
 
     def _relations(self, free: dict[str, int]) -> Iterator[dict[str, int]]:
         """Sizes as the names' formulas say; with one as the sum of two; free; with two equal."""

@@ -41,7 +41,7 @@ class Verifier:
     def check_files(self, entry: Path) -> Verification:
         """Check a plan or model. A failure says where the results first diverge."""
         try:
-            found = self._check_files(entry)
+            outcome = self._check_files(entry)
         except VerificationError as error:
             if error.check is not None:
                 try:
@@ -50,7 +50,7 @@ class Verifier:
                     lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
                 error.message = "\n  ".join([error.message, *lines])
             raise
-        return replace(found, notes=(*found.notes, *self._check_exact_part(entry)))
+        return replace(outcome, notes=(*outcome.notes, *self._check_exact_part(entry)))
 
     def _check_exact_part(self, entry: Path) -> list[str]:
         """A lossy pass needs a wide tolerance, which must not hide a fault in what follows it."""
@@ -67,13 +67,13 @@ class Verifier:
             if rounds_activations(read_model(reference.ranks[0]).graph):
                 return []  # There, a changed order of summation alone moves the results.
             try:
-                found = verify_files(Plan.read(entry), reference, inputs=self.inputs)
+                outcome = verify_files(Plan.read(entry), reference, inputs=self.inputs)
             except VerificationError as error:
                 error.message += f"\n  against the model as {name} left it, which it should equal"
                 raise
         return [
-            f"against the model as {name} left it: largest error {found.error:.1e}, "
-            f"tolerance {found.tolerance:g}"
+            f"against the model as {name} left it: largest error {outcome.error:.1e}, "
+            f"tolerance {outcome.tolerance:g}"
         ]
 
     def _check_files(self, entry: Path) -> Verification:
@@ -90,16 +90,16 @@ class Verifier:
         with TemporaryDirectory(prefix="meshwright-") as folder:
             lowered = self._write(source.read(), Path(folder, "source.onnx"), "onnx")
             try:
-                found = self._compare(written, Plan.read(lowered))
+                outcome = self._compare(written, Plan.read(lowered))
             except LoadError as error:
                 raise MeshwrightError(
                     f"cannot verify against the source: {error.message}"
                 ) from None
-        return replace(found, notes=(*notes, *found.notes))
+        return replace(outcome, notes=(*notes, *outcome.notes))
 
     def _compare(self, written: Plan, source: Plan) -> Verification:
         eager, notes = self._eager()
-        found = verify_files(
+        outcome = verify_files(
             written,
             source,
             inputs=self.inputs,
@@ -108,7 +108,7 @@ class Verifier:
             eager=eager,
             target=self.target,
         )
-        return replace(found, notes=(*notes, *found.notes))
+        return replace(outcome, notes=(*notes, *outcome.notes))
 
     def _eager(self) -> tuple[Eager | None, list[str]]:
         """torch's own kernels for a torch source, or else a note of why they cannot run it."""

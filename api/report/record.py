@@ -85,8 +85,8 @@ class Recorder:
     def sent(self, rank: int, sizes: dict[str, Any]) -> int:
         """The bytes that a rank passes to collectives in one step, at these symbol sizes."""
         total: Dim = sum(entry.bytes for entry in self.traffic.values())
-        found = substitute(on_rank(total, self.positions[rank]), sizes)
-        return found if isinstance(found, int) else 0
+        size = substitute(on_rank(total, self.positions[rank]), sizes)
+        return size if isinstance(size, int) else 0
 
 
 def _kinds(module: ModuleOp) -> Counter[str]:

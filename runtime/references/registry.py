@@ -22,12 +22,12 @@ K = TypeVar("K", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Reference:
+class _KernelEntry:
     kernel: Kernel
     when: Condition | None
 
 
-_REFERENCES: Final[dict[str, Reference]] = {}
+_REFERENCES: Final[dict[str, _KernelEntry]] = {}
 _EXPANSIONS: Final[dict[str, Expansion]] = {}
 
 
@@ -38,7 +38,7 @@ def reference(*op_types: str, when: Condition | None = None) -> Callable[[K], K]
     """
 
     def register(kernel: K) -> K:
-        _REFERENCES.update(dict.fromkeys(op_types, Reference(kernel, when)))
+        _REFERENCES.update(dict.fromkeys(op_types, _KernelEntry(kernel, when)))
         return kernel
 
     return register
@@ -55,8 +55,8 @@ def expansion(op_type: str) -> Callable[[Expansion], Expansion]:
 
 
 def find_kernel(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> Kernel | None:
-    found = _REFERENCES.get(node.op_type)
-    return found.kernel if found and (found.when is None or found.when(node, dtypes)) else None
+    entry = _REFERENCES.get(node.op_type)
+    return entry.kernel if entry and (entry.when is None or entry.when(node, dtypes)) else None
 
 
 def expand(node: onnx.NodeProto) -> Sequence[onnx.NodeProto] | None:
