@@ -7,9 +7,11 @@ Symbols are never negative. A symbol whose name starts with `?` has no name in t
 
 from __future__ import annotations
 
+import ast
 import math
+import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Final, TypeAlias
 
@@ -339,6 +341,36 @@ FUNCTIONS: Final[Mapping[str, Callable[[Dim, Dim], Dim]]] = {
     "max": maximum,
     "broadcast": broadcast,
 }
+_OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: floor_div,
+}
+
+
+def read_formula(name: str, known: Container[str]) -> Dim | None:
+    """The size that a dim's name spells, such as `past + length`, if all its symbols are known."""
+
+    def value(node: ast.expr) -> Dim:
+        match node:
+            case ast.Name(id=word) if word in known:
+                return symbol(word)
+            case ast.Constant(value=int(number)):
+                return int(number)
+            case ast.BinOp() if type(node.op) in _OPERATORS:
+                return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+            case _:
+                raise ValueError
+
+    if name in known:
+        return symbol(name)
+    if len(name) > 200 or not all(c.isalnum() or c in "_+-*/() " for c in name):
+        return None
+    try:
+        return value(ast.parse(name.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, ZeroDivisionError):
+        return None
 
 
 def product(dims: Iterable[Dim | None]) -> Dim | None:

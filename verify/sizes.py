@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
-import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
+from ..base.dims import read_formula, substitute
 from ..runtime.interface import Port
 
-_OPERATORS: Final[Mapping[type[ast.operator], Callable[[int, int], int]]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: int.__floordiv__,
-}
 _SHORT: Final = (7, 5, 4, 9, 6, 8, 10, 11)
 _LONG: Final = (37, 14, 19, 23, 11, 29, 17, 13)
 _ROUND: Final = (8, 16, 32, 64, 128, 224)
@@ -83,20 +76,8 @@ class Symbols:
 
 def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
     """The value of a name such as `past + length` or `2*s0`, if it is a positive size."""
-
-    def value(node: ast.expr) -> int:
-        match node:
-            case ast.Constant(value=int(number)):
-                return number
-            case ast.Name(id=name):
-                return sizes[name]
-            case ast.BinOp(left, op, right):
-                return _OPERATORS[type(op)](value(left), value(right))
-            case _:
-                raise ValueError(formula)
-
     try:
-        size = value(ast.parse(formula, mode="eval").body)
-    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+        size = substitute(read_formula(formula, sizes.keys() - {formula}) or 0, sizes)
+    except ZeroDivisionError:
         return None
-    return size if size > 0 else None
+    return size if isinstance(size, int) and size > 0 else None

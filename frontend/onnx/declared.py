@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Mapping
 from typing import Final
 
 from onnx import TensorShapeProto, TypeProto
@@ -15,12 +13,6 @@ from ...base.errors import MeshwrightError
 from ...ir.types import UNKNOWN, ValueType, container, tensor
 
 _ANONYMOUS: Final = frozenset({"", "None", "none", "-1", "*"})
-_OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {
-    ast.Add: lambda a, b: a + b,
-    ast.Sub: lambda a, b: a - b,
-    ast.Mult: lambda a, b: a * b,
-    ast.FloorDiv: lambda a, b: a // b,
-}
 
 
 def text(word: str | bytes) -> str:
@@ -59,27 +51,3 @@ def _dim(dim: TensorShapeProto.Dimension) -> Dim | None:
         return dim.dim_value if dim.dim_value >= 0 else None
     name = text(dim.dim_param)
     return None if name in _ANONYMOUS or name[0] == "?" else dims.symbol(name)
-
-
-def read_formula(name: str, known: frozenset[str]) -> Dim | None:
-    """The size that a dim's name spells, such as `past + length`, if all its symbols are known."""
-
-    def value(node: ast.expr) -> Dim:
-        match node:
-            case ast.Name(id=word) if word in known:
-                return dims.symbol(word)
-            case ast.Constant(value=int(number)):
-                return int(number)
-            case ast.BinOp() if type(node.op) in _OPERATORS:
-                return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-            case _:
-                raise ValueError
-
-    if name in known:
-        return dims.symbol(name)
-    if len(name) > 200 or not all(c.isalnum() or c in "_+-*/() " for c in name):
-        return None
-    try:
-        return value(ast.parse(name.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, ZeroDivisionError):
-        return None

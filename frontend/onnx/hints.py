@@ -5,10 +5,10 @@ from __future__ import annotations
 from onnx import TypeProto
 
 from ...base import dims
-from ...base.dims import Dim, Expr
+from ...base.dims import Dim, Expr, read_formula
 from ...base.dtypes import DType
 from ...ir.types import UNKNOWN, TensorType, ValueType, tensor
-from .declared import declared_type, read_formula
+from .declared import declared_type
 
 
 class Hints:
