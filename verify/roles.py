@@ -9,6 +9,9 @@ from typing import Final
 
 import onnx
 
+from ..base.dtypes import DType
+from ..ir.lookup import find_op
+from ..ir.traits import MovesData
 from ..runtime.model import all_nodes, attributes
 
 
@@ -30,11 +33,8 @@ class InputRole:
     """The rows of the smallest table that the input indexes."""
 
 
-_MOVES: Final = frozenset(
-    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"}
-    | {"Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
-)
-"""Ops whose results hold the values of their first operand."""
+_ALSO_MOVES: Final = frozenset({"Cast", "CastLike", "Pad"})
+"""These lack `MovesData`, as they convert or add elements, but an index stays an index."""
 _SHIFTS: Final = frozenset({"Add", "Sub", "Mul", "Div", "Clip", "Min", "Max"})
 _TESTS: Final = frozenset({"And", "Or", "Not", "Equal", "Greater", "Less", "CumSum", "ReduceSum"})
 _TABLES: Final = {
@@ -58,7 +58,7 @@ _OPERANDS: Final = {
     ("Sin", 0): InputUse.POSITION,
     ("Cos", 0): InputUse.POSITION,
 }
-_FLOATS: Final = frozenset({1, 10, 11, 16})
+_FLOATS: Final = frozenset({DType.F16, DType.BF16, DType.F32, DType.F64})
 
 
 class Roles:
@@ -93,11 +93,8 @@ class Roles:
                     continue
                 uses.add(self._use(node, index, is_float))
                 if node.op_type == "CumSum" and not shifted and not is_float:
-                    return InputRole(
-                        InputUse.MASK
-                    )  # Positions are counted from it, and then looked up.
-                moves = node.op_type == "Concat" or (node.op_type in _MOVES and index == 0)
-                moves |= node.op_type == "Where" and index > 0
+                    return InputRole(InputUse.MASK)  # Positions are counted from it.
+                moves = _moves(node.op_type, index)
                 if moves or (not is_float and self._computes_with(node)):
                     fresh = [result for result in node.output if result not in seen]
                     seen.update(fresh)
@@ -135,3 +132,10 @@ class Roles:
             if node.op_type in _TESTS
             else _OPERANDS.get((node.op_type, index), InputUse.DATA)
         )
+
+
+def _moves(kind: str, index: int) -> bool:
+    """Whether the results of this kind of op hold the values of its operand at `index`."""
+    if (cls := find_op(kind)) and (trait := cls.get_trait(MovesData)):
+        return trait.operands is None or index < trait.operands
+    return index > 0 if kind == "Where" else kind in _ALSO_MOVES and index == 0
