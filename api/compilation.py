@@ -7,17 +7,17 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import Diagnostic, MeshwrightError, UsageError
 from ..frontend.sources import Source
-from ..ir.graph import GraphOp, graphs
+from ..ir.graph import graphs
 from ..ir.text import print_module
 from ..lowering.legalize import legalize
 from ..lowering.onnx_writer import format_plan
-from ..lowering.saving import onnx_writer, write_file, write_text
+from ..lowering.saving import onnx_writer, save_text, write_file
 from ..lowering.side_file import Progress
 from ..lowering.staging import staged
 from ..rewrite.passes import Pass, Session
@@ -28,7 +28,6 @@ from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
 from .model import Model
 from .progress import progress_bar
-from .reporter import Reporter
 
 
 class Timings:
@@ -56,7 +55,7 @@ class Compilation:
         self.session = Session(ranks=flags.ranks)
         self.session.rules = RuleLog(frozenset(flags.disable_rule), frozenset(flags.explain_rule))
         if flags.print_ir_after or flags.print_ir_after_all:
-            self.session.on_stage = self._after_stage
+            self.session.on_stage = lambda name, _: self._dump(name)
         if flags.emit_hints is not None:
             self.session.emitted_hints = []
         self.style: dict[str, Any] = {
@@ -94,15 +93,27 @@ class Compilation:
             self._report(warning)
         if self.flags.inputs is not None and any(instance.runs_last for instance in passes):
             self.session.sizes = sample_sizes(model.module, self.flags.inputs)
-        reporter = Reporter(self.flags.report, model.module, self.session)
+        record = None
+        if self.flags.report is not None:
+            from .report.record import Recorder
+
+            record = Recorder(model.module, self.session)
         for instance in passes:
+            recording = record.running(instance.name) if record else nullcontext()
             try:
-                with self._step(instance.name), reporter.running(instance.name):
+                with self._step(instance.name), recording:
                     model.apply(instance, self.session)
             finally:
                 self._flush_session()
             self._dump(instance.name)
-        page = reporter.render(self.source.name, self.diagnostics)
+        page = None
+        if record is not None:  # Before lowering changes the module.
+            from .report.page import render_report
+
+            record.finish()
+            page = render_report(
+                Path(self.source.name).name, record, self.session, self.diagnostics
+            )
         with model.placing_errors():
             self._emit()
         if page is not None:
@@ -129,10 +140,8 @@ class Compilation:
             if flags.output == "-":
                 sys.stdout.write(print_module(module, **self.style))
                 sys.stdout.flush()
-                return
-            with staged(output) as stage:
-                write_text(module, output, stage, self.model.files, **self.style)
-                stage.publish()
+            else:
+                save_text(module, output, self.model.files, **self.style)
 
     def _write_onnx(self, output: Path) -> None:
         model, target = self.model, self.flags.target
@@ -168,9 +177,6 @@ class Compilation:
         quiet = self.session.on_stage is None  # A bar would tangle with dumps of the IR.
         with self.timings.measure(name), progress_bar(name, enabled=quiet) as progress:
             yield progress
-
-    def _after_stage(self, name: str, _: GraphOp) -> None:
-        self._dump(name)
 
     def _dump(self, name: str) -> None:
         self._stages.append(name)

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from ..base.errors import Diagnostic, UsageError
 from ..frontend.sources import Source
 from ..ir.text import print_module
-from ..lowering.saving import check_suffix, onnx_writer, write_text
-from ..lowering.staging import staged
+from ..lowering.saving import check_suffix, save_onnx, save_text
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
@@ -66,16 +65,10 @@ class Model(TrackedModule):
         output = Path(path)
         check_suffix(output)
         self.check_usable()
-        with self.placing_errors(), staged(output) as stage:
+        with self.placing_errors():
             if output.suffix == ".mlir":
-                write_text(self.module, output, stage, self.files)
-                entry = output.name
-            else:
-                module = self.module.clone()
-                writer = onnx_writer(module, output, target, self.files, self.source.path)
-                entry = writer.write(stage)
-            stage.publish()
-        return output.with_name(entry)
+                return save_text(self.module, output, self.files)
+            return save_onnx(self.module.clone(), output, target, self.files, self.source.path)
 
     def verify(
         self,

@@ -17,7 +17,7 @@ from .legalize import find_target, legalize
 from .names import writable
 from .onnx_writer import OnnxWriter
 from .side_file import SideFile, stays_inline, write_side_files
-from .staging import Stage, staged
+from .staging import staged
 
 _SPILL_BYTES = 1 << 16
 
@@ -77,17 +77,18 @@ def save_onnx(
     return output.with_name(entry)
 
 
-def write_text(
-    module: ModuleOp, output: Path, stage: Stage, files: WeightFiles, **style: bool
-) -> None:
+def save_text(module: ModuleOp, output: Path, files: WeightFiles, **style: bool) -> Path:
     """Large weights that are held in memory go to a side file, so the text stays small."""
     folder = output.absolute().parent
-    if large := [leaf for _, leaf in module_leaves(module) if _spills(leaf)]:
-        side_file = SideFile.of(files.spare_name(folder, output.name), large)
-        write_side_files({stage.add(side_file.name): side_file})
-        module = _refer_to(side_file, folder, module.clone())
-    text = print_module(module, folder=folder, **style)
-    stage.add(output.name).write_text(text, "utf-8", newline="\n")
+    with staged(output) as stage:
+        if large := [leaf for _, leaf in module_leaves(module) if _spills(leaf)]:
+            side_file = SideFile.of(files.spare_name(folder, output.name), large)
+            write_side_files({stage.add(side_file.name): side_file})
+            module = _refer_to(side_file, folder, module.clone())
+        text = print_module(module, folder=folder, **style)
+        stage.add(output.name).write_text(text, "utf-8", newline="\n")
+        stage.publish()
+    return output
 
 
 def write_file(path: Path, text: str) -> None:

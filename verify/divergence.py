@@ -21,17 +21,15 @@ from ..ir.names import name_of
 from ..ir.op import Op
 from ..ir.query import producer
 from ..ir.types import dtype_of
-from ..lowering.saving import only_graph, save_onnx, write_text
-from ..lowering.staging import staged
+from ..lowering.saving import only_graph, save_text
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, Session
 from ..rewrite.pipeline import format_pass
 from ..runtime.archive import write_arrays
-from ..runtime.plan import Plan
-from ..runtime.runner import Runner
 from ..runtime.steps import Values
 from . import comparison
 from .files import Check, VerificationError
+from .probing import open_runner, temporary_plan
 from .tracked import TrackedModule
 
 _COMPARABLE: Final = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I64, DType.I32, DType.BOOL)
@@ -73,16 +71,9 @@ class _DivergenceSearch:
     model: TrackedModule
     check: Check
 
-    def runner(self, module: ModuleOp, target: str, folder: str) -> Runner:
-        """The module is used up."""
-        entry = save_onnx(module, Path(folder, "model.onnx"), target, self.model.files)
-        return Runner(Plan.read(entry), prepack=False, use_mpi=False)
-
     def agrees(self, module: ModuleOp, target: str) -> bool:
-        with (
-            tempfile.TemporaryDirectory(prefix="meshwright-") as folder,
-            self.runner(module.clone(), target, folder) as runner,
-        ):
+        files = self.model.files
+        with temporary_plan(module.clone(), files, target) as plan, open_runner(plan) as runner:
             try:
                 self.check.run(runner)
             except VerificationError:
@@ -120,18 +111,13 @@ class _DivergenceSearch:
         labels = [*outputs.names, *(f"probe {index}" for index in range(len(names)))]
         graph.block.add_op(ReturnOp.of([*outputs.operands, *probes], labels))
         erase(outputs)
-        with (
-            tempfile.TemporaryDirectory(prefix="meshwright-") as folder,
-            self.runner(module, "onnx", folder) as runner,
-        ):
+        with temporary_plan(module, self.model.files) as plan, open_runner(plan) as runner:
             return list(runner.run_ranks(self.check.sample.feeds).values())
 
     def reproducer(self, module: ModuleOp, flags: list[str]) -> str:
         folder = Path(tempfile.mkdtemp(prefix="meshwright-reproducer-"))
-        text, feeds = folder / "input.mlir", folder / "feeds.npz"
-        with staged(text) as stage:
-            write_text(module, text, stage, self.model.files)
-            stage.publish()
+        text = save_text(module, folder / "input.mlir", self.model.files)
+        feeds = folder / "feeds.npz"
         write_arrays(feeds, self.check.sample.feeds)
         checks = ["--verify", f"--inputs={feeds}", f"--tolerance={self.check.tolerance:g}"]
         output = f"--output={folder / 'out' / 'model.onnx'}"

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
+from ..base.wording import counted
 from ..lowering.legalize import find_target
 from ..runtime.archive import read_arrays
 from ..runtime.on_demand import with_schedule
@@ -44,11 +45,10 @@ class Verification:
         return max(self.errors.values())
 
     def __str__(self) -> str:
-        name, count = max(self.errors, key=self.errors.__getitem__), len(self.errors)
+        name = max(self.errors, key=self.errors.__getitem__)
         summary = (
-            f"verified {count} output{'s' * (count > 1)} on {self.ranks} "
-            f"rank{'s' * (self.ranks > 1)}: largest error {self.error:.1e} ({name}), "
-            f"tolerance {self.tolerance:g}"
+            f"verified {counted(len(self.errors), 'output')} on {counted(self.ranks, 'rank')}: "
+            f"largest error {self.error:.1e} ({name}), tolerance {self.tolerance:g}"
         )
         return "\n  ".join([summary, *(f"on {feeds}" for feeds in self.feeds), *self.notes])
 

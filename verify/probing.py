@@ -1,11 +1,13 @@
-"""What passes need from beyond the IR: a graph's values, and sample sizes."""
+"""Runs IR through temporary files, for passes and checks that need a graph's values."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Final
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,11 +15,23 @@ from ..base.dims import as_symbol
 from ..base.errors import MeshwrightError, Place
 from ..ir.graph import GraphOp, graphs
 from ..ir.names import name_of
-from ..ir.types import shape_of
+from ..ir.types import stated_dims
 from ..ir.weight_files import WeightFiles
 from ..lowering.saving import save_onnx
 from ..runtime.archive import read_arrays
+from ..runtime.plan import Plan
 from ..runtime.runner import Runner
+
+
+@contextmanager
+def temporary_plan(module: ModuleOp, files: WeightFiles, target: str = "onnx") -> Generator[Plan]:
+    """The module, which is used up, as files in a temporary folder."""
+    with TemporaryDirectory(prefix="meshwright-") as folder:
+        yield Plan.read(save_onnx(module, Path(folder, "model.onnx"), target, files))
+
+
+open_runner: Final = partial(Runner, prepack=False, use_mpi=False)
+"""All ranks in this process, with no second copy of the weights."""
 
 
 def run_graph(files: WeightFiles, graph: GraphOp, feeds: Sequence[Path]) -> list[dict[str, Any]]:
@@ -25,14 +39,12 @@ def run_graph(files: WeightFiles, graph: GraphOp, feeds: Sequence[Path]) -> list
     for path in feeds:
         read_arrays(path)  # A bad file is reported before the weights are copied.
     results: list[dict[str, Any]] = []
-    with TemporaryDirectory(prefix="meshwright-") as folder:
-        entry = save_onnx(ModuleOp([graph]), Path(folder, "probe.onnx"), "onnx", files)
-        with Runner(entry, prepack=False, use_mpi=False) as runner:
-            for path in feeds:
-                try:
-                    results += runner.run_ranks(read_arrays(path)).values()
-                except MeshwrightError as error:
-                    raise MeshwrightError(error.message, Place(str(path))) from None
+    with temporary_plan(ModuleOp([graph]), files) as plan, open_runner(plan) as runner:
+        for path in feeds:
+            try:
+                results += runner.run_ranks(read_arrays(path)).values()
+            except MeshwrightError as error:
+                raise MeshwrightError(error.message, Place(str(path))) from None
     return results
 
 
@@ -43,8 +55,6 @@ def sample_sizes(module: ModuleOp, feeds: Path) -> dict[str, int]:
         symbol: size
         for graph in graphs(module)
         for value in graph.block.args
-        for dim, size in zip(
-            shape_of(value) or (), shapes.get(name_of(value) or "", ()), strict=False
-        )
+        for dim, size in zip(stated_dims(value), shapes.get(name_of(value) or "", ()), strict=False)
         if (symbol := as_symbol(dim)) is not None
     }

@@ -6,20 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
-
-from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError
 from ..ir.graph import graphs
-from ..lowering.saving import save_onnx
 from ..runtime.model import read_model
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
 from .comparison import rounds_activations
 from .divergence import explain
 from .files import Eager, Verification, VerificationError, verify_files
+from .probing import temporary_plan
 from .tracked import TrackedModule
 
 
@@ -34,9 +31,8 @@ class Verifier:
 
     def check_module(self) -> Verification:
         """Write the model as it is now to a temporary folder, and check those files."""
-        with TemporaryDirectory(prefix="meshwright-") as folder:
-            module = self.model.module.clone()
-            return self.check_files(self._write(module, Path(folder, "model.onnx"), self.target))
+        with temporary_plan(self.model.module.clone(), self.model.files, self.target) as plan:
+            return self.check_files(plan.path)
 
     def check_files(self, entry: Path) -> Verification:
         """Check a plan or model. A failure says where the results first diverge."""
@@ -61,9 +57,7 @@ class Verifier:
         replay, name = TrackedModule(self.model.source), history[count - 1][0].name
         for instance, session in history[:count]:
             replay.apply(instance, session.settings())
-        with TemporaryDirectory(prefix="meshwright-") as folder:
-            rounded = self._write(replay.module, Path(folder, "rounded.onnx"), "onnx")
-            reference = Plan.read(rounded)
+        with temporary_plan(replay.module, self.model.files) as reference:
             if rounds_activations(read_model(reference.ranks[0]).graph):
                 return []  # There, a changed order of summation alone moves the results.
             try:
@@ -87,18 +81,15 @@ class Verifier:
                 return self._compare(written, Plan.of_model(source.path))
             except LoadError as error:
                 notes = (f"against the source as imported, without passes: {error.message}",)
-        with TemporaryDirectory(prefix="meshwright-") as folder:
-            lowered = self._write(source.read(), Path(folder, "source.onnx"), "onnx")
+        with temporary_plan(source.read(), self.model.files) as lowered:
             try:
-                outcome = self._compare(written, Plan.read(lowered))
+                return self._compare(written, lowered, *notes)
             except LoadError as error:
-                raise MeshwrightError(
-                    f"cannot verify against the source: {error.message}"
-                ) from None
-        return replace(outcome, notes=(*notes, *outcome.notes))
+                message = f"cannot verify against the source: {error.message}"
+                raise MeshwrightError(message) from None
 
-    def _compare(self, written: Plan, source: Plan) -> Verification:
-        eager, notes = self._eager()
+    def _compare(self, written: Plan, source: Plan, *notes: str) -> Verification:
+        eager, why_not = self._eager()
         outcome = verify_files(
             written,
             source,
@@ -108,7 +99,7 @@ class Verifier:
             eager=eager,
             target=self.target,
         )
-        return replace(outcome, notes=(*notes, *outcome.notes))
+        return replace(outcome, notes=(*notes, *why_not, *outcome.notes))
 
     def _eager(self) -> tuple[Eager | None, list[str]]:
         """torch's own kernels for a torch source, or else a note of why they cannot run it."""
@@ -127,6 +118,3 @@ class Verifier:
                 return eager_reference(program, outputs), []
             reason = f"torch lacks {missing} here"
         return None, [f"against the source as imported, without passes: {reason}"]
-
-    def _write(self, module: ModuleOp, output: Path, target: str) -> Path:
-        return save_onnx(module, output, target, self.model.files, self.model.source.path)

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Generator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -39,33 +39,33 @@ class Traffic:
     complete: bool = True
 
 
-@dataclass
 class Recorder:
-    passes: list[PassRecord] = field(default_factory=list[PassRecord])
-    matmuls: list[str] = field(default_factory=list[str])
-    """The source's weight matmuls, in order."""
-    bytes_before: int = 0
-    mesh: dict[str, int] = field(default_factory=dict[str, int])
-    weights: list[int] = field(default_factory=list[int])
-    traffic: dict[tuple[str, str], Traffic] = field(default_factory=dict[tuple[str, str], Traffic])
-    positions: list[dict[str, int]] = field(default_factory=list[dict[str, int]])
+    """Follows a module from before its first pass."""
 
-    def start(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, session: Session) -> None:
+        self._module, self._session = module, session
+        self.passes: list[PassRecord] = []
+        self.matmuls: list[str] = []
+        """The source's weight matmuls, in order."""
+        self.bytes_before = 0
+        self.mesh: dict[str, int] = {}
+        self.weights: list[int] = []
+        self.traffic: dict[tuple[str, str], Traffic] = {}
+        self.positions: list[dict[str, int]] = []
         for graph in graphs(module)[:1]:
             self.bytes_before = max(weight_bytes(graph))
             self.matmuls = [op.label for op in GraphFacts(graph, "tp").weight_index]
 
     @contextmanager
-    def running(self, name: str, module: ModuleOp, session: Session) -> Generator[None]:
-        before, said, start = _kinds(module), len(session.summaries), time.perf_counter()
+    def running(self, name: str) -> Generator[None]:
+        module, summaries = self._module, self._session.summaries
+        before, said, start = _kinds(module), len(summaries), time.perf_counter()
         yield
         seconds = time.perf_counter() - start
-        self.passes.append(
-            PassRecord(name, seconds, before, _kinds(module), session.summaries[said:])
-        )
+        self.passes.append(PassRecord(name, seconds, before, _kinds(module), summaries[said:]))
 
-    def finish(self, module: ModuleOp) -> None:
-        for graph in graphs(module)[:1]:
+    def finish(self) -> None:
+        for graph in graphs(self._module)[:1]:
             self.mesh, self.weights = dict(graph.axes), weight_bytes(graph)
             self.positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
             self._count_traffic(graph)
@@ -73,7 +73,7 @@ class Recorder:
     def _count_traffic(self, graph: GraphOp) -> None:
         for op in walk(graph.block):
             if communicates(op) and isinstance(op, MeshOp):
-                key = (op.name.removeprefix("collective."), op.attr("over"))
+                key = (op.name.removeprefix("collective."), op.over)
                 entry, kind = self.traffic.setdefault(key, Traffic()), type_of(op.operands[0])
                 entry.calls += 1
                 entry.complete &= kind.size is not None
