@@ -46,13 +46,12 @@ def _describe(program: str, error: Exception) -> str:
     )
 
 
-def run_as_process(main: Callable[[], int]) -> NoReturn:
+def run_as_process(main: Callable[[], int], *, unwinds: bool = True) -> NoReturn:
     """Run a command that has the process to itself."""
-    # Termination unwinds as Ctrl-C does, so that staged files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    cast("io.TextIOWrapper", sys.stdout).reconfigure(
-        encoding="utf-8"
-    )  # The IR is UTF-8 in every locale.
+    if unwinds:  # Termination then acts as Ctrl-C does, so that staged files are removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The IR is UTF-8 in every locale.
+    cast("io.TextIOWrapper", sys.stdout).reconfigure(encoding="utf-8")
     status = main()
     try:
         sys.stdout.flush()

@@ -6,15 +6,19 @@ import argparse
 import dataclasses
 import inspect
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final, NoReturn
+from typing import Any, Final, NoReturn, TypeAlias
 
 from ..base.errors import UsageError
 from ..base.registry import registry
 from ..ir.graph import MAX_RANKS
 from ..rewrite.passes import find_pass
 from ..rewrite.pipeline import describe_type, format_value, option_types
+
+_Flag: TypeAlias = tuple[list[str], dict[str, Any]]
+_REPEATED: Final[dict[str, Any]] = {"action": "append", "default": []}
 
 
 def _ranks(text: str) -> int:
@@ -38,7 +42,7 @@ def _rule_names(text: str) -> list[str]:
     return [name.replace("-", "_") for name in _names(text)]
 
 
-def _flag(names: str, text: str, **settings: Any) -> tuple[list[str], dict[str, Any]]:
+def _flag(names: str, text: str, **settings: Any) -> _Flag:
     """A switch, unless it has a `metavar` or `choices` for its value."""
     takes_value = "metavar" in settings or "choices" in settings
     return names.split(), {
@@ -48,12 +52,15 @@ def _flag(names: str, text: str, **settings: Any) -> tuple[list[str], dict[str, 
     }
 
 
-_RULE_NAMES: Final[dict[str, Any]] = {
-    "metavar": "NAMES",
-    "type": _rule_names,
-    "action": "extend",
-    "default": [],
-}
+def _path(names: str, metavar: str, text: str, *, repeats: bool = False) -> _Flag:
+    if repeats:
+        return _flag(names, f"{text}; may be repeated", metavar=metavar, type=Path, **_REPEATED)
+    return _flag(names, text, metavar=metavar, type=Path)
+
+
+def _list(names: str, text: str, split: Callable[[str], list[str]] = _rule_names) -> _Flag:
+    return _flag(names, text, metavar="NAMES", type=split, action="extend", default=[])
+
 
 FLAGS: Final = {
     "compiling": [
@@ -75,8 +82,7 @@ FLAGS: Final = {
             "passes to run, as in 'canonicalize,tp-shard{ranks=4}'; may be repeated",
             metavar="PIPELINE",
             dest="passes",
-            action="append",
-            default=[],
+            **_REPEATED,
         ),
         _flag(
             "--ranks",
@@ -90,51 +96,35 @@ FLAGS: Final = {
             choices=(),
             default="onnx",
         ),
-        _flag(
-            "--hints",
-            "shard as this Polygraphy hints file says",
-            metavar="FILE.json",
-            type=Path,
-        ),
-        _flag(
+        _path("--hints", "FILE.json", "shard as this Polygraphy hints file says"),
+        _path(
             "--emit-hints",
+            "FILE.json",
             "write the sharding pass's choices as a Polygraphy hints file",
-            metavar="FILE.json",
-            type=Path,
         ),
-        _flag(
-            "--weights-dir",
-            "allow weight files in this folder too; may be repeated",
-            metavar="DIR",
-            type=Path,
-            action="append",
-            default=[],
-        ),
+        _path("--weights-dir", "DIR", "allow weight files in this folder too", repeats=True),
         _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
         _flag("--list-passes", "describe the passes and their options, and exit"),
     ],
     "rewrite rules": [
-        _flag(
+        _path(
             "--rules",
-            "apply these rules before the first pass and after every pass; may be repeated",
-            metavar="FILE",
-            type=Path,
-            action="append",
-            default=[],
+            "FILE",
+            "apply these rules before the first pass and after every pass",
+            repeats=True,
         ),
-        _flag("--disable-rule", "switch off rules, yours or shipped ones", **_RULE_NAMES),
-        _flag("--explain-rule", "say where these rules came closest to firing", **_RULE_NAMES),
+        _list("--disable-rule", "switch off rules, yours or shipped ones"),
+        _list("--explain-rule", "say where these rules came closest to firing"),
         _flag("--rule-stats", "report how often each rule fired"),
     ],
     "verifying": [
         _flag(
             "--verify", "run the ONNX output against the source model; write it only if they agree"
         ),
-        _flag(
+        _path(
             "--inputs",
+            "FEEDS.npz",
             "feeds for --verify, by input name; by default, valid ones are made up",
-            metavar="FEEDS.npz",
-            type=Path,
         ),
         _flag(
             "--tolerance",
@@ -147,16 +137,13 @@ FLAGS: Final = {
         _flag("--lower", "print or save the IR as it is lowered for the target"),
         _flag("--print-generic --mlir-print-op-generic", "print ops in MLIR's generic form"),
         _flag("--no-locations", "leave out the names of the source model's nodes"),
-        _flag(
+        _list(
             "--print-ir-after --mlir-print-ir-after",
             "print the IR to standard error after these passes, or stages of passes",
-            metavar="NAMES",
-            type=_names,
-            action="extend",
-            default=[],
+            _names,
         ),
         _flag("--print-ir-after-all --mlir-print-ir-after-all", "do so after every pass and stage"),
-        _flag("--report", "write a page about the compilation", metavar="FILE.html", type=Path),
+        _path("--report", "FILE.html", "write a page about the compilation"),
         _flag("--timing --mlir-timing", "report the time that each step took"),
     ],
     "testing": [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..base.errors import MeshwrightError, Place
+from ..base.wording import counted
 from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner
@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run(args: argparse.Namespace) -> int:
     carry: dict[str, str] = dict(args.carry)
     with Runner(
         args.plan, carry=carry, provider=args.provider, threads=args.threads, optimize=args.optimize
@@ -74,17 +74,17 @@ def _run(args: argparse.Namespace) -> None:
         results = runner.run(feeds, list(runner.outputs))
         seconds = time.perf_counter() - start
         if 0 not in runner.ranks:
-            return
+            return 0
         if args.output:
             write_arrays(args.output, results)
         else:
             for name, value in results.items():
                 print(f"{name}: {getattr(value, 'dtype', '')}{list(getattr(value, 'shape', ()))}")
-        ranks = len(runner.plan.ranks)
-        steps = f"{args.steps} step{'s' * (args.steps > 1)}"
-        print(f"ran {steps} on {ranks} rank{'s' * (ranks > 1)} in {seconds:.2f} s", file=sys.stderr)
+        steps, ranks = counted(args.steps, "step"), counted(len(runner.plan.ranks), "rank")
+        print(f"ran {steps} on {ranks} in {seconds:.2f} s", file=sys.stderr)
         if runner.memory_usage is not None:
             print(runner.memory_usage, file=sys.stderr)
+    return 0
 
 
 def run_tool(arguments: Sequence[str]) -> int:
@@ -94,23 +94,15 @@ def run_tool(arguments: Sequence[str]) -> int:
     if args.output and args.output.suffix.lower() != ".npz":
         parser.error(f"the results are written as .npz, not as {args.output.name}")
 
-    def body() -> int:
-        _run(args)
-        return 0
-
-    status = guarded(parser.prog, body)
+    status = guarded(parser.prog, lambda: _run(args))
     if status and mpi.launched():
         mpi.abort()
     return status
 
 
 def main() -> NoReturn:
-    def body() -> int:
-        if mpi.launched():  # Python's handler could not run while the rank waits inside MPI.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        return run_tool(sys.argv[1:])
-
-    run_as_process(body)
+    # Python's signal handler could not run while a rank waits inside MPI.
+    run_as_process(lambda: run_tool(sys.argv[1:]), unwinds=not mpi.launched())
 
 
 if __name__ == "__main__":

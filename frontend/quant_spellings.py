@@ -15,6 +15,7 @@ from ..base.quant_formats import FORMATS
 from ..base.weights import Weight, views
 from ..base.weights.packing import Recentre, Reinterpret, UnpackRows
 from ..base.weights.quantized import Extreme, Quantized, Scales
+from ..base.wording import counted
 from ..dialects.quant.build import dequantize_to, dynamic_quantize, round_blocks
 from ..ir.builder import Builder
 from ..ir.edit import replace
@@ -34,7 +35,7 @@ _EXPONENT: Final = DType.F8E8M0
 
 def _operands(op: Op, count: int) -> list[SSAValue]:
     if len(op.inputs) < count or None in op.inputs[:count]:
-        raise op.error(f"needs {count} operand{'s' * (count > 1)}")
+        raise op.error(f"needs {counted(count, 'operand')}")
     return list(op.operands[:count])
 
 

@@ -69,12 +69,10 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     """A node's attributes as Python values, with strings decoded."""
-    values: dict[str, Any] = {}
-    for attribute in node.attribute:
-        is_text = attribute.type == onnx.AttributeProto.STRING
-        text = attribute.s.decode(errors="replace")
-        values[attribute.name] = text if is_text else helper.get_attribute_value(attribute)
-    return values
+    values: dict[str, Any] = {
+        each.name: helper.get_attribute_value(each) for each in node.attribute
+    }
+    return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
 
 
 def label(node: onnx.NodeProto) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Final, TypeAlias, TypeVar
 
 import onnx
@@ -21,13 +20,7 @@ Expansion: TypeAlias = Callable[[onnx.NodeProto], Sequence[onnx.NodeProto] | Non
 K = TypeVar("K", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class _KernelEntry:
-    kernel: Kernel
-    when: Condition | None
-
-
-_REFERENCES: Final[dict[str, _KernelEntry]] = {}
+_REFERENCES: Final[dict[str, tuple[Kernel, Condition | None]]] = {}
 _EXPANSIONS: Final[dict[str, Expansion]] = {}
 
 
@@ -38,7 +31,7 @@ def reference(*op_types: str, when: Condition | None = None) -> Callable[[K], K]
     """
 
     def register(kernel: K) -> K:
-        _REFERENCES.update(dict.fromkeys(op_types, _KernelEntry(kernel, when)))
+        _REFERENCES.update(dict.fromkeys(op_types, (kernel, when)))
         return kernel
 
     return register
@@ -55,8 +48,8 @@ def expansion(op_type: str) -> Callable[[Expansion], Expansion]:
 
 
 def find_kernel(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> Kernel | None:
-    entry = _REFERENCES.get(node.op_type)
-    return entry.kernel if entry and (entry.when is None or entry.when(node, dtypes)) else None
+    kernel, when = _REFERENCES.get(node.op_type, (None, None))
+    return kernel if when is None or when(node, dtypes) else None
 
 
 def expand(node: onnx.NodeProto) -> Sequence[onnx.NodeProto] | None:
