@@ -22,6 +22,7 @@ from ..ir.op import Op
 from ..ir.query import producer
 from ..ir.types import dtype_of
 from ..lowering.saving import only_graph, save_text
+from ..passes.sharding.stage import without_shardings
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, Session
 from ..rewrite.pipeline import format_pass
@@ -72,8 +73,8 @@ class _DivergenceSearch:
     check: Check
 
     def agrees(self, module: ModuleOp, target: str) -> bool:
-        files = self.model.files
-        with temporary_plan(module.clone(), files, target) as plan, open_runner(plan) as runner:
+        module, files = without_shardings(module.clone()), self.model.files
+        with temporary_plan(module, files, target) as plan, open_runner(plan) as runner:
             try:
                 self.check.run(runner)
             except VerificationError:
@@ -111,6 +112,7 @@ class _DivergenceSearch:
         labels = [*outputs.names, *(f"probe {index}" for index in range(len(names)))]
         graph.block.add_op(ReturnOp.of([*outputs.operands, *probes], labels))
         erase(outputs)
+        module = without_shardings(module)
         with temporary_plan(module, self.model.files) as plan, open_runner(plan) as runner:
             return list(runner.run_ranks(self.check.sample.feeds).values())
 

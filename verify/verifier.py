@@ -10,6 +10,7 @@ from typing import Any
 
 from ..base.errors import MeshwrightError
 from ..ir.graph import graphs
+from ..passes.sharding.stage import without_shardings
 from ..runtime.model import read_model
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
@@ -81,7 +82,7 @@ class Verifier:
                 return self._compare(written, Plan.of_model(source.path))
             except LoadError as error:
                 notes = (f"against the source as imported, without passes: {error.message}",)
-        with temporary_plan(source.read(), self.model.files) as lowered:
+        with temporary_plan(without_shardings(source.read()), self.model.files) as lowered:
             try:
                 return self._compare(written, lowered, *notes)
             except LoadError as error:

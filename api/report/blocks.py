@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Final
 
+from ...passes.cp_shard.strategies import SequenceReport
+from ...passes.tp_shard.report import BlockNote, BlocksReport
+from ...rewrite.passes import Session
 from .html import Html, join, legend, table, tag
 
 _KINDS: Final = {
@@ -16,34 +18,20 @@ _KINDS: Final = {
 }
 
 
-@dataclass(frozen=True)
-class _Block:
-    name: str
-    kind: str
-    matmuls: Sequence[str]
-    note: str
-
-
-def _blocks(facts: Mapping[str, Any], matmuls: Sequence[str]) -> list[_Block]:
-    tp, by_sequence = facts.get("tp-shard"), set(facts.get("cp-shard", {}).get("divided", ()))
-    entries: list[dict[str, Any]] = [*tp["blocks"], *tp["whole"]] if tp else []
-    entries.sort(key=lambda entry: entry["position"])
-    if not tp:
-        reason = "it has no part of the sequence" if "cp-shard" in facts else "no sharding pass ran"
-        entries = [{"name": name, "matmuls": [name], "reason": reason} for name in matmuls]
-    blocks: list[_Block] = []
-    for entry in entries:
-        kind = {"whole": "whole", "block": "block"}.get(entry.get("kind", "whole"), "vocabulary")
-        notes: list[str] = [entry.get("description") or entry["reason"]]
-        if not by_sequence.isdisjoint(entry["matmuls"]):
-            kind = "sequence" if kind == "whole" else kind
-            notes = [*notes[: bool(tp)], "works on a part of the sequence"]
-        blocks.append(_Block(entry["name"], kind, entry["matmuls"], "; ".join(notes)))
+def _blocks(session: Session, matmuls: Sequence[str]) -> list[BlockNote]:
+    tp, cp = session.results_of(BlocksReport), session.results_of(SequenceReport)
+    reason = "it has no part of the sequence" if cp else "no sharding pass ran"
+    blocks = tp[-1].blocks[:] if tp else [BlockNote(n, "whole", [n], reason) for n in matmuls]
+    for index, block in enumerate(blocks):
+        if cp and not cp[-1].matmuls.isdisjoint(block.matmuls):
+            kind = "sequence" if block.kind == "whole" else block.kind
+            note = (f"{block.note}; " if tp else "") + "works on a part of the sequence"
+            blocks[index] = BlockNote(block.name, kind, block.matmuls, note)
     return blocks
 
 
-def blocks_section(facts: Mapping[str, Any], matmuls: Sequence[str]) -> Html:
-    blocks = _blocks(facts, matmuls)
+def blocks_section(session: Session, matmuls: Sequence[str]) -> Html:
+    blocks = _blocks(session, matmuls)
     if not blocks:
         return Html()
     tiles = (

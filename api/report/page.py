@@ -33,7 +33,7 @@ def render_report(
     body = [
         tag("h1", name),
         tag("p", f"{format_bytes(record.bytes_before)} of weights, compiled for {ranks}."),
-        blocks_section(session.facts, record.matmuls),
+        blocks_section(session, record.matmuls),
         _ranks(record, session.facts.get("stream-memory", {}).get("shapes", {}) | session.sizes),
         timeline_section(session.facts.get("stream-memory")),
         _passes(record.passes),

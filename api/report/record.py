@@ -54,7 +54,7 @@ class Recorder:
         self.positions: list[dict[str, int]] = []
         for graph in graphs(module)[:1]:
             self.bytes_before = max(weight_bytes(graph))
-            self.matmuls = [op.label for op in GraphFacts(graph, "tp").weight_index]
+            self.matmuls = [op.label for op in GraphFacts(graph).weight_index]
 
     @contextmanager
     def running(self, name: str) -> Generator[None]:

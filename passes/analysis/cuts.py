@@ -45,10 +45,10 @@ def factorise(cut: Cut, sizes: Sizes) -> tuple[Cut | None, ...] | None:
         first = min(first, last)
     outer, inner = outers[first], inners[last]
     assert outer is not None and inner is not None
-    found: list[Cut | None] = [None] * count
+    parts: list[Cut | None] = [None] * count
     if first == last:
-        found[first] = Cut(cut.ranks, outer, cut.extent, inner, cut.parts)
-        return tuple(found)
+        parts[first] = Cut(cut.ranks, outer, cut.extent, inner, cut.parts)
+        return tuple(parts)
     spanned = [size for size in sizes[first : last + 1] if isinstance(size, int)]
     if cut.parts is None or first > last or len(spanned) != last + 1 - first:
         return None
@@ -59,8 +59,8 @@ def factorise(cut: Cut, sizes: Sizes) -> tuple[Cut | None, ...] | None:
     shadows = [np.asarray(mask.any(axis=tuple(a for a in axes if a != axis))) for axis in axes]
     if not (np.prod([s.sum(axis=1) for s in shadows], axis=0) == mask.sum(axis=tuple(axes))).all():
         return None
-    found[first : last + 1] = map(Cut.from_mask, shadows)
-    return tuple(found)
+    parts[first : last + 1] = map(Cut.from_mask, shadows)
+    return tuple(parts)
 
 
 @lru_cache(maxsize=1 << 12)

@@ -1,4 +1,4 @@
-"""One op's share on each rank: a cut for some of the factors in its rule."""
+"""One op's share on each rank: a cut for some of the factors in its factor map."""
 
 from __future__ import annotations
 
@@ -17,9 +17,6 @@ from .cuts import Cuts
 LOCAL_ROLES: Final = frozenset({Role.PARALLEL, Role.POSITIONAL})
 """The roles that can be divided without communication."""
 ANY_ROLE: Final = LOCAL_ROLES | {Role.REDUCED, Role.LOOKUP, Role.STATISTIC}
-
-REWRITTEN_KINDS: Final[set[str]] = set()
-"""The ops that `local_ops` can rewrite, as a positional, lookup or statistic factor needs."""
 
 
 @dataclass(slots=True)
@@ -44,6 +41,11 @@ class Division:
             None if self.roles.isdisjoint((Role.REDUCED, Role.LOOKUP)) else self.factors.reduction
         )
 
+    @property
+    def first_divided(self) -> int:
+        """The index of the first operand that is needed in parts, or 0 if none is."""
+        return next((index for index, need in enumerate(self.needs) if need), 0)
+
     def local_size(self, axis: Axis, mesh_axis: str) -> Dim | None:
         cut = self.compose(axis)
         return size_of(axis) if cut is None else cut.local_size(mesh_axis)
@@ -67,13 +69,13 @@ class Division:
         members = axis.segments if isinstance(axis, Sum) else axis
         sizes = tuple(map(size_of, members))
         if isinstance(axis, Sum):
-            found = cuts.segment(cut, sizes, _used(axis), axis.sparse)
+            parts = cuts.segment(cut, sizes, _used(axis), axis.sparse)
         else:
-            found = cuts.factorise(cut, sizes) if members else None
-        if found is None:
+            parts = cuts.factorise(cut, sizes) if members else None
+        if parts is None:
             shape = (" + " if isinstance(axis, Sum) else " x ").join(map(str, sizes))
             raise Declined(f"has a dim of {shape} that these parts do not fit", self.op)
-        for member, part in zip(members, found, strict=True):
+        for member, part in zip(members, parts, strict=True):
             if part is not None:
                 self._spread(member, part)
 
@@ -95,15 +97,14 @@ class Division:
         return cut
 
     def cuts_of(self, layout: Layout | None, *, narrow: bool = False) -> Cuts:
-        found = (self.compose(axis, narrow=narrow) for axis in layout or ())
-        return tuple((index, cut) for index, cut in enumerate(found) if cut is not None)
+        composed = (self.compose(axis, narrow=narrow) for axis in layout or ())
+        return tuple((index, cut) for index, cut in enumerate(composed) if cut is not None)
 
     def finish(self, allowed: Iterable[Role]) -> Division:
         """Check that the op can run so, and work out `needs` and `gives`."""
         op, roles = self.op, self.roles
         for factor in self.parts:
-            rewritten = factor.role in (Role.PARALLEL, Role.REDUCED) or op.kind in REWRITTEN_KINDS
-            if factor.role not in allowed or not rewritten:
+            if factor.role not in allowed:
                 raise Declined(f"needs all {factor.size} elements of that dim together", op)
         if not roles <= LOCAL_ROLES:
             if len(roles) > 1 or not cuts.is_partition(list(self.parts.values())):
@@ -161,20 +162,11 @@ def pull(
     if len(wanted) > 1:
         # Results share factors, and one that any of them needs whole cannot be divided.
         for index, need in wanted:
-            own, layout = (
-                _start(op, factors, ranks),
-                layout_at(division.factors.results, index) or (),
-            )
+            own = _start(op, factors, ranks)
+            layout = layout_at(division.factors.results, index) or ()
             own.spread(layout, need)
             for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
                 division.parts.pop(factor, None)
         if not division.parts:
             raise Declined("has another result that is needed whole", op)
     return division.finish(allowed)
-
-
-def narrowed(op: Op, factors: FactorMap | None, ranks: int, index: int) -> Cuts:
-    """The least that an op which is not divided reads of an operand: a Slice skips some."""
-    if factors is None or op.kind not in REWRITTEN_KINDS:
-        return ()
-    return Division(op, factors, ranks).cuts_of(layout_at(factors.operands, index), narrow=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import cast
 
@@ -10,58 +10,33 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import estimate
 from ...ir.core_ops import ConstantOp
-from ...ir.declined import Declined
-from ...ir.factors import FactorMap, HasFactors, Role, factors_of
+from ...ir.factors import FactorMap, HasFactors, factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.query import form_of, producer, users
 from ...ir.traits import is_repeatable
-from ...ir.types import shape_of, type_of
-from .cuts import Cuts
-from .division import Division, pull, push
+from ...ir.types import stated_dims, type_of
 
 
 class GraphFacts:
-    """A graph about to be divided over one mesh axis."""
+    """The order, factor maps and weights of a graph's top-level ops, until it is edited."""
 
-    def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
-        self.graph, self.mesh_axis, self.ranks = graph, mesh_axis, graph.axes.get(mesh_axis, 1)
+    def __init__(self, graph: GraphOp) -> None:
+        self.graph = graph
         self.ops = graph.ops
         self.order = {op: index for index, op in enumerate(self.ops)}
         self._factors: dict[Op, FactorMap | None] = {}
-        # Layers repeat themselves, so ops of one form share their rule and what follows from it.
+        # Layers repeat themselves, so ops of one form share their factor map.
         self._forms: dict[Hashable, FactorMap | None] = {}
-        self._divisions: dict[Hashable, Division | Declined] = {}
 
     def factors(self, op: Op) -> FactorMap | None:
-        """The op's rule. Ops inside regions have none: they run whole."""
+        """The op's factor map. Ops inside regions have none: they run whole."""
         if op not in self._factors:
             form = form_of(op) if op in self.order and op.has_trait(HasFactors) else None
             if form not in self._forms:
                 self._forms[form] = None if form is None else factors_of(op)
             self._factors[op] = self._forms[form]
         return self._factors[op]
-
-    def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
-        """The division that uses what operand `index` holds."""
-        return self._divide(op, push, index, held, allowed)
-
-    def pull(self, op: Op, wanted: Mapping[int, Cuts], allowed: frozenset[Role]) -> Division:
-        """The division that gives each listed result at least what is wanted of it."""
-        return self._divide(op, pull, tuple(wanted.items()), allowed)
-
-    def _divide(self, op: Op, method: Callable[..., Division], *request: Hashable) -> Division:
-        factors = self.factors(op)
-        key = (id(factors), *request)
-        if (found := self._divisions.get(key)) is None:
-            try:
-                found = method(op, factors, self.ranks, *request)
-            except Declined as error:
-                found = error
-            self._divisions[key] = found
-        if isinstance(found, Declined):
-            raise Declined(found.reason, op, final=found.final)
-        return Division(op, found.factors, self.ranks, found.parts, found.needs, found.gives)
 
     @staticmethod
     def reads(value: SSAValue) -> Iterator[tuple[Op, int]]:
@@ -72,41 +47,41 @@ class GraphFacts:
     @cached_property
     def static(self) -> set[SSAValue]:
         """The values computed from constants alone."""
-        found: set[SSAValue] = set()
+        static: set[SSAValue] = set()
         for op in self.ops:
-            derived = op.operands and is_repeatable(op) and found.issuperset(op.operands)
+            derived = op.operands and is_repeatable(op) and static.issuperset(op.operands)
             if derived or isinstance(op, ConstantOp):
-                found.update(op.results)
-        return found
+                static.update(op.results)
+        return static
 
     @cached_property
     def weight_index(self) -> dict[Op, int]:
         """Each matrix product of an activation and a weight, with the weight's operand index."""
         selected: set[SSAValue] = set()  # Experts picked from a stack of weights at run time.
-        found: dict[Op, int] = {}
+        matmuls: dict[Op, int] = {}
         for op in self.ops:
             if not op.operands or (op.results and op.results[0] in self.static):
                 continue
             factors, inputs = self.factors(op), op.inputs
             if factors is not None and factors.is_matmul:
                 stored = [v in self.static or v in selected for v in inputs[:2]]
-                if stored.count(True) == 1 and len(shape_of(op.operands[stored[1]]) or ()) > 1:
-                    found[op] = int(stored[1])
+                if stored.count(True) == 1 and len(stated_dims(op.operands[stored[1]])) > 1:
+                    matmuls[op] = int(stored[1])
             elif factors is not None and (rest := [v for v in op.operands if v not in self.static]):
-                stack = op.operands[0] in self.static and len(shape_of(op.operands[0]) or ()) > 2
+                stack = op.operands[0] in self.static and len(stated_dims(op.operands[0])) > 2
                 picks = stack and op.kind in ("Gather", "GatherND")
                 if picks or selected.issuperset(rest):
                     selected.update(op.results)
-        return found
+        return matmuls
 
     @cached_property
     def projected(self) -> set[SSAValue]:
         """The values downstream of a weight matmul: activations, not masks or positions."""
-        found: set[SSAValue] = set()
+        projected: set[SSAValue] = set()
         for op in self.ops:
-            if op in self.weight_index or not found.isdisjoint(op.operands):
-                found.update(op.results)
-        return found
+            if op in self.weight_index or not projected.isdisjoint(op.operands):
+                projected.update(op.results)
+        return projected
 
     def top_producer(self, value: SSAValue) -> Op | None:
         op = producer(value)

@@ -7,18 +7,18 @@ from typing import Literal
 
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Session, find_pass
-from ..analysis.division import LOCAL_ROLES
-from ..analysis.graph_facts import GraphFacts
-from ..sharding.pipeline import Seeds, ShardingPass
-from ..sharding.sequence import find_sequence
+from ..sharding.axis_facts import AxisFacts
+from ..sharding.pipeline import ShardingPass
+from ..sharding.plan import ShardingPlan
 from ..sharding.shard_propagate import Policy
-from .strategies import annotate_sequence, fuse_gathers
+from .strategies import choose_sequence
 
 
 @dataclass(frozen=True)
 class CpShard(ShardingPass):
-    """Divides the sequence over the mesh axis `cp` (context parallelism).
+    """Divides the sequence over a mesh axis (context parallelism).
 
+    over: the mesh axis.
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
     divide: tensors whose sequence axis to divide, each as NAME:AXIS; a name may have * and ?.
     replicate: tensors to keep whole, by name.
@@ -27,11 +27,9 @@ class CpShard(ShardingPass):
     """
 
     name = "cp-shard"
-    mesh_axis = "cp"
-    policy = Policy(
-        roles=LOCAL_ROLES, needs_first=False, expects_gathers=True, divide_interface=False
-    )
+    policy = Policy.SEQUENCE
 
+    over: str = "cp"
     strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
 
     @property
@@ -46,10 +44,5 @@ class CpShard(ShardingPass):
         if self.strategy != "gather":
             find_pass("fuse-attention")().run(graph, session)
 
-    def seed(self, graph: GraphOp, session: Session) -> Seeds:
-        facts = GraphFacts(graph, self.mesh_axis)
-        return annotate_sequence(facts, find_sequence(facts), self.strategy, session)
-
-    def finish(self, graph: GraphOp, session: Session) -> None:
-        if self.fuses_communication:
-            fuse_gathers(graph, self.mesh_axis)
+    def choose(self, facts: AxisFacts) -> ShardingPlan:
+        return choose_sequence(facts, self.strategy)

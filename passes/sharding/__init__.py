@@ -1,5 +1,5 @@
 """The sharding engine, shared by every kind of parallelism.
 
-A sharding pass chooses seeds, as annotations, and then runs the same three stages:
-`propagate`, `insert_collectives` and `localise`.
+A sharding pass chooses a `ShardingPlan`, writes it as annotations, and runs the passes
+`shard-propagate`, `shard-collectives` and `shard-localise`: see `pipeline.py`.
 """

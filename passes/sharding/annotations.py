@@ -4,29 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import TypeGuard
 
 from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import ShardOp
 from ...ir.builder import Builder
-from ...ir.edit import redirect
+from ...ir.edit import insert_after, redirect
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import producer, users
+from ...ir.query import known_shape, producer, users
 from ...ir.sharding import Cut, Sharding
-from ...ir.types import shape_of, type_of
+from ...ir.types import stated_dims, type_of
 from ..analysis.cuts import Cuts, balanced, can_gather
+from .stage import values_of
 
 
-def is_annotation(op: Op | None, mesh_axis: str) -> bool:
-    return op is not None and op.name == ShardOp.name and op.attr("over") == mesh_axis
+def is_annotation(op: Op | None, mesh_axis: str) -> TypeGuard[ShardOp]:
+    return isinstance(op, ShardOp) and op.over == mesh_axis
 
 
-def annotation_of(value: SSAValue | None, mesh_axis: str) -> Op | None:
+def annotation_of(value: SSAValue | None, mesh_axis: str) -> ShardOp | None:
     op = producer(value)
     return op if is_annotation(op, mesh_axis) else None
+
+
+def annotations_in(graph: GraphOp, mesh_axis: str) -> list[ShardOp]:
+    return [op for op in graph.ops if is_annotation(op, mesh_axis)]
 
 
 def annotate(op: Op, index: int, mesh_axis: str, cuts: Cuts) -> None:
@@ -38,9 +44,7 @@ def annotate(op: Op, index: int, mesh_axis: str, cuts: Cuts) -> None:
 
 def annotate_result(value: SSAValue, mesh_axis: str, cuts: Cuts) -> None:
     """Ask for `value` to be held so by the time anything reads it."""
-    uses = list(value.uses)
-    held = _wrap(Builder.after(value), value, mesh_axis, sharding=Sharding(mesh_axis, cuts))
-    redirect(uses, held)
+    insert_after(value, lambda b: _wrap(b, value, mesh_axis, sharding=Sharding(mesh_axis, cuts)))
 
 
 def _wrap(builder: Builder, value: SSAValue | None, mesh_axis: str, **how: object) -> SSAValue:
@@ -49,15 +53,20 @@ def _wrap(builder: Builder, value: SSAValue | None, mesh_axis: str, **how: objec
     return builder.create(ShardOp.name, [value], attributes, [type_of(value)]).results[0]
 
 
-def open_axis(annotation: Op) -> int | None:
+def open_axis(annotation: ShardOp) -> int | None:
     """The axis of an annotation that leaves the exact parts to the pass."""
-    axis = annotation.attr("axis")
-    return None if axis is None else axis % len(shape_of(annotation.operands[0]) or ())
+    return None if annotation.axis is None else annotation.axis % len(known_shape(annotation.x))
 
 
-def requested(annotation: Op, ranks: int) -> Cuts:
+def _divided_axes(annotation: ShardOp) -> list[int]:
+    if (axis := open_axis(annotation)) is not None:
+        return [axis]
+    return [axis for axis, _ in annotation.sharding.cuts] if annotation.sharding else []
+
+
+def requested(annotation: ShardOp, ranks: int) -> Cuts:
     """The cuts that an annotation asks for."""
-    shape, axis = shape_of(annotation.operands[0]) or (), open_axis(annotation)
+    shape, axis = stated_dims(annotation.x), open_axis(annotation)
     if axis is not None:
         size = shape[axis]
         if size is None or (isinstance(size, int) and size < ranks):
@@ -66,12 +75,12 @@ def requested(annotation: Op, ranks: int) -> Cuts:
             return ((axis, Cut.even(ranks, size)),)
         cut = Cut.from_ranges([[span] for span in balanced(size, ranks)], size)
         return () if cut is None else ((axis, cut),)
-    sharding: Sharding = annotation.attr("sharding", Sharding(annotation.attr("over")))
-    if sharding.partial or sharding.mesh_axis != annotation.attr("over"):
+    sharding: Sharding = annotation.sharding or Sharding(annotation.over)
+    if sharding.partial or sharding.mesh_axis != annotation.over:
         raise annotation.error("the sharding must be over the same mesh axis, and not partial")
     for axis, cut in sharding.cuts:
         if cut.ranks != ranks or axis >= len(shape) or cut.size != shape[axis]:
-            kind = annotation.operands[0].type
+            kind = annotation.x.type
             raise annotation.error(f"the sharding does not divide {kind} over {ranks} ranks")
     return sharding.cuts
 
@@ -81,11 +90,9 @@ def can_leave_divided(cuts: Cuts) -> bool:
     return can_gather(cuts) and cuts[0][1].element_ranges() is not None
 
 
-def describe(annotation: Op) -> str:
+def describe(annotation: ShardOp) -> str:
     """What an annotation says and where it stands, for a message."""
-    value, place = annotation.operands[0], annotation.place
-    sharding, axis = annotation.attr("sharding"), open_axis(annotation)
-    axes = [axis] if axis is not None else [a for a, _ in sharding.cuts] if sharding else []
+    value, place, axes = annotation.x, annotation.place, _divided_axes(annotation)
     how = f"divided on axis {', '.join(map(str, axes))}" if axes else "whole"
     source = annotation.node_name or ""
     where = source if source.startswith("option ") else f"line {place.line}" if place.line else ""
@@ -104,29 +111,25 @@ def annotate_by_name(
         requests.append((f"divide={entry}", pattern, int(axis)))
     if not requests:
         return
-    values = [*graph.block.args, *(result for op in graph.ops for result in op.results)]
-    named = [(name, value) for value in values if (name := name_of(value))]
+    named = [(name, value) for value in values_of(graph) if (name := name_of(value))]
     for option, pattern, axis in requests:
-        found = [value for name, value in named if name == pattern]
-        found = found or [value for name, value in named if fnmatchcase(name, pattern)]
-        if not found:
+        matches = [value for name, value in named if name == pattern]
+        matches = matches or [value for name, value in named if fnmatchcase(name, pattern)]
+        if not matches:
             raise MeshwrightError(f"{option}: the model has no tensor of that name")
-        for value in found:
+        for value in matches:
             _annotate_everywhere(value, mesh_axis, axis, option)
 
 
 def _annotate_everywhere(value: SSAValue, mesh_axis: str, axis: int | None, option: str) -> None:
-    uses, earlier = list(value.uses), [op for op in users(value) if is_annotation(op, mesh_axis)]
-    annotation = producer(_wrap(Builder.after(value), value, mesh_axis, axis=axis))
+    earlier = [op for op in users(value) if is_annotation(op, mesh_axis)]
+    uses = [u for u in value.uses if not (u.operation in earlier or type(u.operation) is ReturnOp)]
+    annotation = annotation_of(_wrap(Builder.after(value), value, mesh_axis, axis=axis), mesh_axis)
     assert annotation is not None
     annotation.node_name = f"option {option}"
     annotation.check()
     for other in earlier:
-        sharding = other.attr("sharding")
-        axes = [a for a, _ in sharding.cuts] if sharding else [open_axis(other)]
-        if (axes or [None]) != [open_axis(annotation)]:
+        if _divided_axes(other) != _divided_axes(annotation):
             message = f"annotations contradict: {describe(other)}, but {describe(annotation)}"
             raise MeshwrightError(message, other.place)
-    for use in uses:
-        if use.operation not in earlier and not isinstance(use.operation, ReturnOp):
-            use.operation.operands[use.index] = annotation.results[0]
+    redirect(uses, annotation.y)

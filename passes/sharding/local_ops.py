@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final, TypeAlias
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -19,10 +18,11 @@ from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.factors import Role, Sum, ranked, size_of
 from ...ir.op import Op
-from ...ir.query import dims_of, ints_of
-from ...ir.types import dtype_of, shape_of
+from ...ir.query import dims_of, ints_of, known_shape
+from ...ir.traits import Hook
+from ...ir.types import dtype_of
 from ..analysis.cuts import Cuts
-from ..analysis.division import REWRITTEN_KINDS, Division
+from ..analysis.division import Division
 from .transfers import Transfers
 
 
@@ -59,24 +59,17 @@ class Site:
         return x if dtype_of(x) is DType.F64 else self.builder.cast(x, DType.F32)
 
 
-LocalForm: TypeAlias = Callable[[Site], None]
-LOCAL_FORMS: Final[dict[str, LocalForm]] = {}
+class HasLocalForm(Hook[Callable[[Site], None]]):
+    """Rewrites the op for one rank. Only such an op may have a positional, lookup or statistic
+    factor divided, or be given less than the whole of an operand that it partly skips.
+    """
 
 
-def local_form(*kinds: str) -> Callable[[LocalForm], LocalForm]:
-    def register(form: LocalForm) -> LocalForm:
-        LOCAL_FORMS.update(dict.fromkeys(kinds, form))
-        REWRITTEN_KINDS.update(kinds)
-        return form
-
-    return register
-
-
-@local_form("Slice")
+@HasLocalForm.on("Slice")
 def _slice(site: Site) -> None:
     """On a divided axis the operand holds just the elements to keep, or whole strides of them."""
     op, layout = site.op, site.division.factors.operands[0] or ()
-    count = (shape_of(op.operands[1]) or (0,))[0]
+    count = known_shape(op.operands[1])[0]
     assert isinstance(count, int)
     axes = [axis % len(layout) for axis in ints_of(op.input(3)) or range(count)]
     divided = [i for i, axis in enumerate(axes) if axis in dict(site.held)]
@@ -93,7 +86,7 @@ def _slice(site: Site) -> None:
     op.set_inputs([op.operands[0], *bounds, *op.inputs[3:]])
 
 
-@local_form("Tile")
+@HasLocalForm.on("Tile")
 def _tile(site: Site) -> None:
     layout = site.division.factors.results[0] or ()
     copies = [axis[0] for axis in layout if isinstance(axis, tuple)]
@@ -101,14 +94,14 @@ def _tile(site: Site) -> None:
     site.op.set_inputs([site.op.operands[0], site.builder.dims(repeats)])
 
 
-@local_form("Gather")
+@HasLocalForm.on("Gather")
 def _gather(site: Site) -> None:
     op, b, layout = site.op, site.builder, site.division.factors.operands[0] or ()
     axis, (data, indices) = op.attr("axis") % len(layout), op.operands
     if axis not in dict(site.held):
         return
     if isinstance(layout[axis], Sum):  # A constant index, and the operand holds only that row.
-        op.set_inputs([data, b.like(np.zeros((1,) * len(shape_of(indices) or ())), indices)])
+        op.set_inputs([data, b.like(np.zeros((1,) * len(known_shape(indices))), indices)])
         return
     size, index_type = site.whole_size(axis), dtype_of(indices)
     spans = [ranges[0] for ranges in dict(site.held)[axis].element_ranges() or ()]
@@ -133,7 +126,7 @@ def _gather(site: Site) -> None:
     replace(op, [b.cast(b.op("Where", mine, rows, b.like(0, rows)), dtype)])
 
 
-@local_form("ReduceMean", "ReduceL2")
+@HasLocalForm.on("ReduceMean", "ReduceL2")
 def _statistic(site: Site) -> None:
     if Role.STATISTIC not in site.division.roles:
         return
@@ -146,12 +139,12 @@ def _statistic(site: Site) -> None:
     replace(op, [b.cast(y, dtype_of(op.results[0]))])
 
 
-@local_form("LayerNormalization", "RMSNormalization")
+@HasLocalForm.on("LayerNormalization", "RMSNormalization")
 def _normalisation(site: Site) -> None:
     if Role.STATISTIC not in site.division.roles:
         return
     op, b = site.op, site.builder
-    x, rank = site.widened(op.operands[0]), len(shape_of(op.operands[0]) or ())
+    x, rank = site.widened(op.operands[0]), len(known_shape(op.operands[0]))
     axes = list(range(op.attr("axis") % rank, rank))
     if op.kind == "LayerNormalization":
         x = b.op("Sub", x, site.mean(x, axes))
@@ -161,7 +154,7 @@ def _normalisation(site: Site) -> None:
     replace(op, [y if op.input(2) is None else b.op("Add", y, op.input(2))])
 
 
-@local_form("Attention")
+@HasLocalForm.on("Attention")
 def _attention(site: Site) -> None:
     """Causal and window masks count from the first query, so write them out for these queries."""
     op, b = site.op, site.builder

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ...dialects.collective.ops import BroadcastOp
-from ...ir.builder import Builder
-from ...ir.edit import redirect
+from ...ir.edit import insert_after
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
@@ -13,7 +12,7 @@ from ...ir.types import TensorType
 
 
 def _is_random(op: Op) -> bool:
-    """A Dropout that is switched off has a rule."""
+    """A Dropout that is switched off has a factor map."""
     inner = (each for region in op.regions for each in walk(region.block))
     return any(each.has_trait(Random) and factors_of(each) is None for each in (op, *inner))
 
@@ -24,5 +23,4 @@ def share_random_values(graph: GraphOp, mesh_axis: str) -> None:
             for result in (result for result in op.results if result.first_use):
                 if not isinstance(result.type, TensorType):
                     raise op.error("gives random values that the ranks cannot share: not a tensor")
-                uses = list(result.uses)
-                redirect(uses, Builder.after(result).op(BroadcastOp.name, result, over=mesh_axis))
+                insert_after(result, lambda b, x=result: b.op(BroadcastOp.name, x, over=mesh_axis))

@@ -41,8 +41,8 @@ class _Pending:
 def place_reductions(graph: GraphOp, mesh_axis: str) -> None:
     pending: dict[SSAValue, _Pending] = {}
     for op in graph.ops:
-        if op.name == AllReduceOp.name and op.attr("over") == mesh_axis:
-            if op.attr("reduce") == "sum":
+        if isinstance(op, AllReduceOp) and op.over == mesh_axis:
+            if op.reduce == "sum":
                 pending[op.results[0]] = _Pending(op, [], _cost(op), True)
         elif _is_addition(op):
             if not _extend(op, pending) and not _feeds_addition(op):

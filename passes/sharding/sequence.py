@@ -2,60 +2,67 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 
 from xdsl.ir import OpResult, SSAValue
 
 from ...dialects.collective.ops import ShardOp
+from ...dialects.tensor.standard import AttentionOp
 from ...ir.declined import Declined
 from ...ir.op import Op
-from ...ir.query import producer
+from ...ir.query import known_shape, producer, users
 from ...ir.sharding import Cut
 from ...ir.types import shape_of
 from ..analysis.cuts import Cuts, can_gather
 from ..analysis.division import LOCAL_ROLES, Division
-from ..analysis.graph_facts import GraphFacts
-from .annotations import annotation_of, is_annotation, requested
+from ..analysis.worklist import Worklist
+from .annotations import annotation_of, annotations_in, is_annotation, requested
+from .axis_facts import AxisFacts
 
 
-def _even(value: SSAValue, axis: int, ranks: int) -> Cuts:
-    shape = shape_of(value) or ()
-    size = shape[axis] if len(shape) > 1 else None
+def even_cuts(value: SSAValue, axis: int, ranks: int) -> Cuts:
+    """Equal parts along an axis of `value`; whole if it is too short or its size is unknown."""
+    shape = known_shape(value)
+    size = shape[axis]
     if size is None or (isinstance(size, int) and size < ranks):
         return ()
     return ((axis % len(shape), Cut.even(ranks, size)),)
 
 
-def _queries(facts: GraphFacts) -> Iterator[tuple[Op, int, Cuts]]:
-    for op in facts.ops:
-        rank = len(shape_of(op.operands[0]) or ()) if op.operands else 0
-        over_keys = op.kind == "Softmax" and rank > 2 and op.attr("axis") % rank == rank - 1
-        if over_keys or (op.kind == "Attention" and rank):
-            yield op, 0, _even(op.operands[0], -2, facts.ranks)
+def _has_queries(op: Op) -> bool:
+    """Whether the first operand is an Attention's queries, or the scores in a Softmax over keys."""
+    if op.kind not in ("Attention", "Softmax") or (shape := shape_of(op.operands[0])) is None:
+        return False
+    rank = len(shape)
+    return rank > 2 and (isinstance(op, AttentionOp) or op.attr("axis") % rank == rank - 1)
 
 
-def find_sequence(facts: GraphFacts) -> dict[Op, Division]:
+def is_arranged(op: Op, mesh_axis: str) -> bool:
+    """Whether annotations give the exact parts of an Attention's queries, keys and values."""
+    notes = (annotation_of(value, mesh_axis) for value in op.operands[:3])
+    return isinstance(op, AttentionOp) and all(note and note.sharding for note in notes)
+
+
+def find_sequence(facts: AxisFacts) -> dict[Op, Division]:
     """The ops that can work on a part of the sequence, each with its division."""
-    flood = _Flood(facts)
-    notes = [op for op in facts.ops if is_annotation(op, facts.mesh_axis)]
-    flood.fixed.update(notes)
-    for note in notes:
-        if cuts := requested(note, facts.ranks):
-            flood.ahead.append((note.results[0], cuts))
-            flood.behind.append((note.operands[0], cuts))
-    flood.spread()
-    for op, index, cuts in _queries(facts):
-        flood.enter(op, index, cuts)
-    flood.spread()
+    flood, axis = _Flood(facts), facts.mesh_axis
+    for note in annotations_in(facts.graph, axis):
+        # An attention's own arrangement may be by heads, which says nothing about the sequence.
+        leads = not any(is_arranged(op, axis) for op in users(note.y))
+        if (cuts := requested(note, facts.ranks)) and leads:
+            flood.held(note.y, cuts)
+            flood.behind.put((note.x, cuts))
+    flood.run()
+    for op in filter(_has_queries, facts.ops):
+        flood.enter(op, 0, even_cuts(op.operands[0], -2, facts.ranks))
+    flood.run()
     # What is left has a sequence of its own (cross-attention's keys), or no attention at all.
     least_rank = 3 if flood.divisions else 2
     for op, index in facts.weight_index.items():
         rows = op.operands[1 - index]
-        if len(shape_of(rows) or ()) >= least_rank:
-            flood.enter(op, 1 - index, _even(rows, -2, facts.ranks))
-            flood.spread()
+        if len(known_shape(rows)) >= least_rank:
+            flood.enter(op, 1 - index, even_cuts(rows, -2, facts.ranks))
+            flood.run()
     return flood.divisions
 
 
@@ -64,23 +71,20 @@ def held_cuts(value: SSAValue, divisions: dict[Op, Division]) -> Cuts:
     op = producer(value)
     if op is None or not isinstance(value, OpResult):
         return ()
-    if op.name == ShardOp.name and (sharding := op.attr("sharding")) is not None:
-        return sharding.cuts
+    if isinstance(op, ShardOp) and op.sharding is not None:
+        return op.sharding.cuts
     return divisions[op].gives[value.index] if op in divisions else ()
 
 
-class _Flood:
+class _Flood(Worklist[tuple[SSAValue, Cuts]]):
     """Carries a cut both ways through the activations. Each op keeps the first that reaches it."""
 
-    def __init__(self, facts: GraphFacts) -> None:
+    def __init__(self, facts: AxisFacts) -> None:
+        super().__init__({})
         self.facts = facts
-        self.divisions: dict[Op, Division] = {}
-        self.fixed: set[Op] = set()
-        self.behind: deque[tuple[SSAValue, Cuts]] = deque()
-        self.ahead: deque[tuple[SSAValue, Cuts]] = deque()
 
     def is_free(self, op: Op) -> bool:
-        return op not in self.divisions and op not in self.fixed
+        return op not in self.divisions and not is_annotation(op, self.facts.mesh_axis)
 
     def enter(self, op: Op, index: int, cuts: Cuts) -> None:
         facts = self.facts
@@ -97,42 +101,33 @@ class _Flood:
                 self.add(division)
 
     def add(self, division: Division) -> None:
-        every = (*division.needs, *division.gives)
-        if not division.parts or not all(can_gather(cuts) for cuts in every if cuts):
-            return
-        op = division.op
-        self.divisions[op] = division
-        for value, cuts in zip(op.inputs, division.needs, strict=True):
-            if value is not None and cuts and value not in self.facts.static:
-                self.behind.append((value, cuts))
-        self.ahead.extend(pair for pair in zip(op.results, division.gives, strict=True) if pair[1])
+        if division.parts and all(map(can_gather, filter(None, division.needs + division.gives))):
+            super().add(division)
 
-    def spread(self) -> None:
-        facts = self.facts
-        # Every layer leads back to the same masks and tables, whose readers are tried once.
-        offered: set[tuple[SSAValue, Cuts]] = set()
-        while self.behind or self.ahead:
-            if not self.behind:
-                value, cuts = self.ahead.popleft()
-                for user, index in facts.reads(value):
+    def needed(self, value: SSAValue, cuts: Cuts, reader: Op) -> None:
+        if value not in self.facts.static:
+            self.behind.put((value, cuts))
+
+    def held(self, value: SSAValue, cuts: Cuts) -> None:
+        self.ahead.put((value, cuts))
+
+    def visit_ahead(self, item: tuple[SSAValue, Cuts]) -> None:
+        value, cuts = item
+        for user, index in self.facts.reads(value):
+            self.enter(user, index, cuts)
+
+    def visit_behind(self, item: tuple[SSAValue, Cuts]) -> None:
+        facts, (value, cuts) = self.facts, item
+        if value in facts.projected:
+            self.held(value, cuts)
+        else:
+            for user, index in facts.reads(value):
+                if user in facts.weight_index:
                     self.enter(user, index, cuts)
-                continue
-            value, cuts = self.behind.popleft()
-            op = facts.top_producer(value)
-            if value in facts.projected:
-                self.ahead.append((value, cuts))
-            elif (value, cuts) not in offered:
-                offered.add((value, cuts))
-                for user, index in facts.reads(value):
-                    if user in facts.weight_index:
-                        self.enter(user, index, cuts)
-            if op is not None and self.is_free(op) and not _is_auxiliary(facts, op, value):
-                wanted = {i: cuts for i, result in enumerate(op.results) if result is value}
-                with suppress(Declined):
-                    self.add(facts.pull(op, wanted, LOCAL_ROLES))
-
-
-def _is_auxiliary(facts: GraphFacts, op: Op, value: SSAValue) -> bool:
-    """Masks and positions run along both queries and keys, so no cut may spread through them."""
-    factors = facts.factors(op)
-    return value not in facts.projected and not (factors and factors.is_matmul)
+        if (op := facts.top_producer(value)) is None or not self.is_free(op):
+            return
+        # Masks and positions run along both queries and keys, so no cut may spread through them.
+        if value in facts.projected or ((factors := facts.factors(op)) and factors.is_matmul):
+            wanted = {i: cuts for i, result in enumerate(op.results) if result is value}
+            with suppress(Declined):
+                self.add(facts.pull(op, wanted, LOCAL_ROLES))

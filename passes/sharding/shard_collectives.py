@@ -1,36 +1,61 @@
-"""Stage 3: turn each change of sharding into collectives. Shapes are still global."""
+"""The `shard-collectives` pass."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from xdsl.ir import SSAValue
 
-from ...dialects.collective.ops import AllGatherOp, AllReduceOp, AllToAllOp, SliceOp
+from ...dialects.collective.ops import (
+    AllGatherOp,
+    AllReduceOp,
+    AllToAllOp,
+    MeshOp,
+    ShardOp,
+    SliceOp,
+)
 from ...ir.builder import Builder
 from ...ir.edit import merge_duplicates, replace
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.sharding import Sharding
 from ...ir.types import tensor, type_of
+from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, can_gather, contains, is_even
-from .annotations import is_annotation
+from .annotations import annotations_in
 from .reductions import place_reductions
+from .stage import ShardingStage, cuts_of, sharded_axes
 
 
-def cuts_of(value: SSAValue | None) -> Cuts:
-    sharding = None if value is None else type_of(value).sharding
-    return sharding.cuts if sharding else ()
+@dataclass(frozen=True)
+class ShardCollectives(ShardingStage):
+    """Turns each change of sharding into collectives. Shapes are still global.
+
+    All-reduces then move past linear ops, to where partial sums have met and are smallest.
+
+    over: the mesh axis; by default that of the sharded types.
+    """
+
+    name = "shard-collectives"
+
+    def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
+        changes = annotations_in(graph, axis)
+        for op in changes:
+            if op.axis is not None or (op.sharding or Sharding(axis)).cuts != cuts_of(op.y):
+                late = axis in sharded_axes(graph)
+                advice = (
+                    "add it before types have shardings" if late else "run shard-propagate first"
+                )
+                raise op.error(f"the types do not follow this annotation; {advice}")
+        for op in changes:
+            replace(op, [_communicate(op, axis)])
+        if changes:
+            merge_duplicates(graph.block, only=lambda op: isinstance(op, MeshOp | ShardOp))
+            place_reductions(graph, axis)
 
 
-def insert_collectives(graph: GraphOp, mesh_axis: str) -> None:
-    for op in graph.ops:
-        if is_annotation(op, mesh_axis):
-            replace(op, [_communicate(op, mesh_axis)])
-    merge_duplicates(graph.block, only=lambda op: op.name.startswith("collective."))
-    place_reductions(graph, mesh_axis)
-
-
-def _communicate(op: Op, mesh_axis: str) -> SSAValue:
-    value, need, builder = op.operands[0], cuts_of(op.results[0]), Builder(op)
+def _communicate(op: ShardOp, mesh_axis: str) -> SSAValue:
+    value, need, builder = op.x, cuts_of(op.y), Builder(op)
     kind, held = type_of(value), cuts_of(value)
 
     def step(x: SSAValue, collective: type[Op], cuts: Cuts, **attributes: object) -> SSAValue:

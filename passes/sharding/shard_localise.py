@@ -1,8 +1,10 @@
-"""Stage 4: give every value its local shape, which leaves one program for all ranks."""
+"""The `shard-localise` pass."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Final
 
 from xdsl.ir import SSAValue
 
@@ -12,37 +14,73 @@ from ...base.weights.views import Take
 from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
-from ...ir.edit import replace
+from ...ir.edit import merge_duplicates, remove_dead, replace
 from ...ir.factors import FactorMap
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
+from ...ir.query import known_shape
 from ...ir.sharding import Sharding
 from ...ir.types import TensorType, dtype_of, tensor, type_of
 from ...ir.xdsl_internals import set_type
+from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
 from ..analysis.graph_facts import GraphFacts
-from .local_ops import LOCAL_FORMS, Site
-from .shard_collectives import cuts_of
+from .annotations import annotations_in
+from .fused_attention import fuse_gathers
+from .local_ops import HasLocalForm, Site
+from .randomness import share_random_values
+from .stage import ShardingStage, cuts_of, sharded_axes, values_of
 from .transfers import Transfers, rank_ranges
 
+_TRANSFERS: Final = (AllGatherOp, AllToAllOp, SliceOp)
 
-def localise(graph: GraphOp, mesh_axis: str) -> None:
-    facts = GraphFacts(graph, mesh_axis)
-    ops = facts.ops
-    values = [*graph.block.args, *(result for op in ops for result in op.results)]
+
+@dataclass(frozen=True)
+class ShardLocalise(ShardingStage):
+    """Gives every value the shape of one rank's part, which leaves one program for all ranks.
+
+    over: the mesh axis; by default that of the sharded types.
+    fuse-gathers: let attention gather its keys and values itself, as cp-shard{strategy=tensorrt}.
+    """
+
+    name = "shard-localise"
+
+    fuse_gathers: bool = False
+
+    def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
+        for op in annotations_in(graph, axis):
+            missing = "" if axis in sharded_axes(graph) else "shard-propagate and "
+            raise op.error(f"this annotation is still open; run {missing}shard-collectives first")
+        divides = any(cuts_of(result) for op in graph.ops for result in op.results)
+        _localise(graph, axis)
+        if divides:
+            share_random_values(graph, axis)
+            graph.divided = (*graph.divided, axis)
+        if self.fuse_gathers:
+            fuse_gathers(graph, axis)
+        merge_duplicates(graph.block)
+        remove_dead(graph)
+
+
+def _localise(graph: GraphOp, mesh_axis: str) -> None:
+    facts = GraphFacts(graph)
     _record_interface(graph, mesh_axis)
     # Everything that depends on global types is read before any type changes.
     work: list[tuple[Op, Cuts, Cuts, Division | None]] = []
-    for op in ops[:-1]:
+    for op in facts.ops[:-1]:
         if any(map(cuts_of, (*op.operands, *op.results))):
-            own = isinstance(op, ConstantOp) or op.attr("over") == mesh_axis
+            own = isinstance(op, ConstantOp) or (
+                isinstance(op, _TRANSFERS) and op.over == mesh_axis
+            )
             factors = None if own else facts.factors(op)
-            if factors is None or factors.counts or op.kind in LOCAL_FORMS:
-                division = factors and _division(op, factors, facts.ranks)
+            if factors is None and not own:
+                raise op.error("has no rule for dividing it, but its types have a sharding")
+            if factors is None or factors.counts or op.has_trait(HasLocalForm):
+                division = factors and _division(op, factors, graph.axes[mesh_axis])
                 work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
-    for value in values:
+    for value in values_of(graph):
         if sharding := type_of(value).sharding:
             set_type(value, _local(type_of(value), sharding))
     for op, held, result, division in work:
@@ -57,8 +95,8 @@ def localise(graph: GraphOp, mesh_axis: str) -> None:
         else:
             for name, axis in division.factors.counts.items():
                 op.set_attr(name, division.local_size(axis, mesh_axis))
-            if op.kind in LOCAL_FORMS:
-                LOCAL_FORMS[op.kind](Site(op, division, held, mesh_axis, Builder(op)))
+            if form := op.get_trait(HasLocalForm):
+                form.function(Site(op, division, held, mesh_axis, Builder(op)))
 
 
 @lru_cache(maxsize=1 << 10)
@@ -85,13 +123,12 @@ def _movable(dtype: DType) -> DType:
 
 
 def _transfer(op: Op, x: SSAValue, held: Cuts, need: Cuts, mesh_axis: str) -> SSAValue:
-    transfers, axis = Transfers(Builder(op), mesh_axis), op.attr("axis")
-    if op.name == AllGatherOp.name:
-        return transfers.gather(x, axis, held[0][1])
-    if op.name == AllToAllOp.name:
-        return transfers.exchange(x, held[0], need[0])
-    assert op.name == SliceOp.name
-    return transfers.take(x, axis, dict(held).get(axis), dict(need)[axis])
+    transfers = Transfers(Builder(op), mesh_axis)
+    if isinstance(op, AllGatherOp):
+        return transfers.gather(x, op.axis, held[0][1])
+    if isinstance(op, SliceOp):
+        return transfers.take(x, op.axis, dict(held).get(op.axis), dict(need)[op.axis])
+    return transfers.exchange(x, held[0], need[0])
 
 
 def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
@@ -105,8 +142,10 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
     types = list(returned.types)
     for index, (declared, value) in enumerate(zip(types, returned.operands, strict=True)):
         kind = type_of(value)
+        if kind.sharding and kind.sharding.partial:
+            raise returned.error(f'output "{returned.names[index]}" is partial: reduce it first')
         if kind.sharding and isinstance(declared, TensorType):
-            fits = len(declared.shape or ()) == len(kind.shape or ())
+            fits = declared.shape is not None and len(declared.shape) == len(known_shape(value))
             types[index] = _local(declared if fits else kind, kind.sharding)
     returned.set_attr("types", types)
     graph.split = split

@@ -1,15 +1,11 @@
-"""Stage 2: from annotations, decide every op's division and write it into the types.
-
-An op that reads an annotation follows it. Then needs flow backwards: a value is held as the union
-of what its readers need, which costs no communication. What is held flows forwards into the ops
-that are still undecided, and needs flow back once more. Wherever a reader's need differs from what
-is held, a `collective.shard` op is left for the next stage.
-"""
+"""The `shard-propagate` pass."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 
 from xdsl.ir import SSAValue
 
@@ -19,75 +15,113 @@ from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.edit import redirect, replace
-from ...ir.factors import Role
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
-from ...ir.query import producer
+from ...ir.query import known_shape, producer, users
 from ...ir.sharding import Sharding
+from ...ir.traits import MovesData
 from ...ir.types import NONE, TensorType, shape_of, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
-from ..analysis.division import LOCAL_ROLES, Division, narrowed
-from ..analysis.graph_facts import GraphFacts, elements
-from . import local_ops as _local_ops  # noqa: F401  # pyright: ignore[reportUnusedImport]
-from .annotations import annotation_of, can_leave_divided, describe, is_annotation, requested
+from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
+from ..analysis.graph_facts import elements
+from ..analysis.worklist import Worklist
+from .annotations import (
+    annotation_of,
+    annotations_in,
+    can_leave_divided,
+    describe,
+    requested,
+)
+from .axis_facts import AxisFacts
+from .stage import ShardingStage, sharded_axes, values_of
+
+
+class Policy(Enum):
+    """What the seeds divide, which says how a division may spread from them."""
+
+    WEIGHTS = "weights"
+    """Storing less is worth communication. Needs flow backwards first, so that weights are
+    divided as their readers ask; ops may sum over parts; inputs and outputs may stay in parts."""
+    SEQUENCE = "sequence"
+    """Ranks work apart. What is held flows forwards first, and only into ops that then need no
+    communication; an op may gather an operand, as attention does keys; the interface is whole."""
 
 
 @dataclass(frozen=True)
-class Policy:
-    """What differs between kinds of parallelism after the seeds are chosen."""
+class ShardPropagate(ShardingStage):
+    """Decides from annotations how every op is divided, and writes that into the types.
 
-    roles: frozenset[Role]
-    """The factors that a division may flow forwards into."""
-    needs_first: bool
-    """Whether needs flow backwards before what is held flows forwards."""
-    expects_gathers: bool
-    """Whether an op may gather one annotated operand to suit another, as attention does keys."""
-    divide_interface: bool
-    """Whether graph inputs and outputs may be held in parts."""
+    An op that reads an annotation follows it. Needs flow backwards: a value is held as the union of
+    what its readers need, which costs no communication. What is held flows forwards into the ops
+    that are still undecided. Wherever a reader's need differs from what is held, a
+    `collective.shard` op is left for `shard-collectives`.
+
+    over: the mesh axis; by default that of the annotations.
+    policy: spread as tp-shard does (weights) or as cp-shard does (sequence); by default sequence
+        over the axis `cp`, and weights over any other.
+    """
+
+    name = "shard-propagate"
+
+    policy: Policy | None = None
+
+    def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
+        if axis in sharded_axes(graph):
+            return
+        policy = self.policy or (Policy.SEQUENCE if axis == "cp" else Policy.WEIGHTS)
+        state = _Propagation(AxisFacts(graph, axis), policy)
+        state.anchor()
+        if policy is Policy.WEIGHTS:
+            state.backward()
+        state.run(backward=False)
+        state.gather_early()
+        state.backward()
+        state.report(session)
+        state.write()
 
 
 def check_annotations(graph: GraphOp, mesh_axis: str, policy: Policy) -> None:
     """Raise if two annotations ask for divisions that one op cannot both follow."""
-    if any(is_annotation(op, mesh_axis) for op in graph.ops):
-        _Propagation(GraphFacts(graph, mesh_axis), policy).anchor(strict=True)
+    if annotations_in(graph, mesh_axis):
+        _Propagation(AxisFacts(graph, mesh_axis), policy).anchor(strict=True)
 
 
-def propagate(graph: GraphOp, mesh_axis: str, policy: Policy, session: Session) -> None:
-    state = _Propagation(GraphFacts(graph, mesh_axis), policy)
-    state.anchor()
-    if policy.needs_first:
-        state.backward()
-    state.forward()
-    state.gather_early()
-    state.backward()
-    state.report(session)
-    state.write()
+class _Propagation(Worklist[Op]):
+    """Visits ops in the graph's order, or against it, so that each is decided by all neighbours."""
 
-
-class _Propagation:
-    def __init__(self, facts: GraphFacts, policy: Policy) -> None:
-        self.facts, self.policy = facts, policy
-        self.axis, self.ranks = facts.mesh_axis, facts.ranks
-        self.divisions: dict[Op, Division] = {}
-        self.held: dict[SSAValue, Cuts] = {}
+    def __init__(self, facts: AxisFacts, policy: Policy) -> None:
+        super().__init__({})
+        self.facts, self.axis, self.ranks = facts, facts.mesh_axis, facts.ranks
+        self.by_weights = policy is Policy.WEIGHTS
+        self.cuts: dict[SSAValue, Cuts] = {}
         self.blocked: dict[Op, Declined] = {}
-        self.annotations = {
-            op: requested(op, self.ranks) for op in facts.ops if is_annotation(op, self.axis)
-        }
-        self.held.update((op.results[0], cuts) for op, cuts in self.annotations.items() if cuts)
         self.anchored: set[Op] = set()
+        self.annotations: dict[Op, Cuts] = {}
+        for op in annotations_in(facts.graph, self.axis):
+            cuts = self.annotations[op] = requested(op, self.ranks)
+            if cuts:
+                self.needed(op.x, cuts, op)
+                self.held(op.y, cuts)
+
+    def needed(self, value: SSAValue, cuts: Cuts, reader: Op) -> None:
+        if (op := self.facts.top_producer(value)) is not None:
+            self.behind.put(op, -self.facts.order[op])
+
+    def held(self, value: SSAValue, cuts: Cuts) -> None:
+        self.cuts[value] = cuts
+        for op in users(value):
+            if op in self.facts.order and self.undecided(op):
+                self.ahead.put(op, self.facts.order[op])
+
+    def add(self, division: Division) -> None:
+        super().add(division)
+        self.blocked.pop(division.op, None)
 
     def undecided(self, op: Op) -> bool:
         return op not in self.divisions and op not in self.annotations and bool(op.results)
-
-    def decide(self, division: Division) -> None:
-        self.divisions[division.op] = division
-        self.blocked.pop(division.op, None)
-        given = zip(division.op.results, division.gives, strict=True)
-        self.held.update((result, cuts) for result, cuts in given if cuts)
 
     def need(self, op: Op, index: int, value: SSAValue) -> Cuts:
         if op in self.divisions:
@@ -95,9 +129,9 @@ class _Propagation:
         if op in self.annotations:
             return self.annotations[op]
         if op is self.facts.graph.terminator and isinstance(op, ReturnOp):
-            cuts = self.held.get(value, ()) if annotation_of(value, self.axis) else ()
+            cuts = self.cuts.get(value, ()) if annotation_of(value, self.axis) else ()
             free = op.names[index] not in self.facts.graph.split
-            return cuts if self.policy.divide_interface and free and can_leave_divided(cuts) else ()
+            return cuts if self.by_weights and free and can_leave_divided(cuts) else ()
         return ()
 
     def demand(self, value: SSAValue) -> Cuts:
@@ -116,29 +150,30 @@ class _Propagation:
         """Leave out what the op does not read, on those of `axes` that it does not divide."""
         if len(need) >= len(axes) and all(axis in dict(need) for axis in axes):
             return need
-        least = narrowed(op, self.facts.factors(op), self.ranks, index)
+        least = self.facts.narrowed(op, index)
         return tuple(sorted(({a: cut for a, cut in least if a in axes} | dict(need)).items()))
 
     def follow(self, op: Op, indices: list[int]) -> int | None:
         """Divide `op` as one of these operands allows, and return that operand's index."""
         inputs = [(index, value) for index in indices if (value := op.input(index)) is not None]
-        factors = self.facts.factors(op)
+        factors, roles = self.facts.factors(op), ANY_ROLE if self.by_weights else LOCAL_ROLES
         if factors is not None and not factors.is_matmul:
             inputs.sort(key=lambda pair: -elements(pair[1]))
         for index, value in inputs:
             try:
-                found = self.facts.push(op, index, self.held[value], self.policy.roles)
+                division = self.facts.push(op, index, self.cuts[value], roles)
             except Declined as error:
                 self.blocked.setdefault(op, error)
                 continue
             # A value cut on two axes cannot be gathered again, so only needs may create one.
-            if found.parts and all(len(g) <= len(self.held[value]) for g in found.gives):
-                self.decide(found)
+            if division.parts and all(len(g) <= len(self.cuts[value]) for g in division.gives):
+                self.add(division)
                 return index
         return None
 
     def anchor(self, *, strict: bool = False) -> None:
-        for op in filter(self.undecided, self.facts.ops):
+        """Divide the ops that read an annotation. So far only they wait ahead."""
+        for op in sorted(self.ahead.seen, key=self.facts.order.__getitem__):
             notes = {i: annotation_of(value, self.axis) for i, value in enumerate(op.inputs)}
             divided = {i: note for i, note in notes.items() if note and self.annotations[note]}
             chosen = self.follow(op, list(divided)) if divided else None
@@ -147,38 +182,38 @@ class _Propagation:
             self.anchored.add(op)
             for index, note in divided.items() if strict else ():
                 need = self.divisions[op].needs[index]
-                gathered = self.policy.expects_gathers and not need
+                gathered = not (self.by_weights or need)
                 if not gathered and not contains(self.annotations[note], need):
                     sides = f"{describe(divided[chosen])}, but {describe(note)}"
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
 
-    def forward(self) -> None:
-        for op in filter(self.undecided, self.facts.ops):
-            if indices := [i for i, value in enumerate(op.inputs) if value in self.held]:
-                self.follow(op, indices)
+    def visit_ahead(self, op: Op) -> None:
+        if self.undecided(op):
+            self.follow(op, [i for i, value in enumerate(op.inputs) if value in self.cuts])
+
+    def visit_behind(self, op: Op) -> None:
+        if not self.undecided(op):
+            return
+        wanted = {i: self.demand(r) for i, r in enumerate(op.results) if r.first_use}
+        if any(wanted.values()) and isinstance(op, ConstantOp):
+            self.store(op.y, wanted[0])
+        elif any(wanted.values()):
+            with suppress(Declined):  # The op runs whole, and each rank takes its part.
+                self.add(self.facts.pull(op, wanted, LOCAL_ROLES))
 
     def backward(self) -> None:
-        for op in filter(self.undecided, reversed(self.facts.ops)):
-            wanted = {i: self.demand(r) for i, r in enumerate(op.results) if r.first_use}
-            if not any(wanted.values()):
-                continue
-            if isinstance(op, ConstantOp):
-                self.store(op.results[0], wanted[0])
-                continue
-            try:
-                self.decide(self.facts.pull(op, wanted, LOCAL_ROLES))
-            except Declined:
-                continue  # The op runs whole, and each rank takes its part of the result.
+        self.behind.rewind()
+        self.run(forward=False)
         taken = self.facts.graph.split
-        for value in self.facts.graph.block.args if self.policy.divide_interface else ():
+        for value in self.facts.graph.block.args if self.by_weights else ():
             if name_of(value) not in taken and can_leave_divided(cuts := self.demand(value)):
                 self.store(value, cuts)
 
     def store(self, value: SSAValue, cuts: Cuts) -> None:
         """Keep only a part of a weight or input on each rank, where the part is static."""
-        shape = shape_of(value) or ()
+        shape = known_shape(value)
         if all(cut.element_ranges() is not None and cut.size == shape[a] for a, cut in cuts):
-            self.held[value] = cuts
+            self.held(value, cuts)
 
     def gather_early(self) -> None:
         """Gather before an op that only rearranges or repeats, if its result is gathered anyway."""
@@ -186,32 +221,31 @@ class _Propagation:
             division = self.divisions.get(op)
             if division is None or op in self.anchored or len(op.results) != 1:
                 continue
-            [result], sources = op.results, [v for v in op.operands if v in self.held]
-            if (
-                not division.factors.linear
-                or division.factors.is_matmul
-                or not division.roles <= LOCAL_ROLES
-            ):
+            [result], sources = op.results, [v for v in op.operands if v in self.cuts]
+            rearranges = division.factors.linear and not division.factors.is_matmul
+            if not rearranges or not division.roles <= LOCAL_ROLES:
                 continue
             needed = any(self.need(user, i, result) for user, i in self.facts.reads(result))
             if not needed and len(sources) == 1 and elements(sources[0]) <= elements(result):
                 del self.divisions[op]
-                self.held.pop(result, None)
+                self.cuts.pop(result, None)
 
     def report(self, session: Session) -> None:
         for op, error in self.blocked.items():
-            appends = op.kind == "Concat" and any(producer(v) is None for v in op.operands)
-            if not (appends and self.policy.expects_gathers):  # New keys joining a cache.
+            moves = op.get_trait(MovesData)
+            moved = op.operands[: moves.operands] if moves else ()
+            # Where inputs stay whole, it is no news that what joins one is gathered.
+            if self.by_weights or all(map(producer, moved)):
                 session.remark(op, f"its input is gathered: {op.kind} {error.reason}")
 
     def write(self) -> None:
         edits = [
             (op, index, value, need)
-            for value in (*self.facts.graph.block.args, *self.results())
+            for value in values_of(self.facts.graph)
             for op, index in self.facts.reads(value)
-            if (need := self.final_need(op, index, value)) != self.held.get(value, ())
+            if (need := self.final_need(op, index, value)) != self.cuts.get(value, ())
         ]
-        for value, cuts in self.held.items():
+        for value, cuts in self.cuts.items():
             set_type(value, self.typed(value, cuts))
         moved: dict[tuple[SSAValue, Cuts], SSAValue] = {}
         for op, index, value, need in edits:
@@ -226,11 +260,8 @@ class _Propagation:
         for op in self.annotations:
             replace(op, op.operands)
 
-    def results(self) -> list[SSAValue]:
-        return [result for op in self.facts.ops for result in op.results]
-
     def final_need(self, op: Op, index: int, value: SSAValue) -> Cuts:
-        need, held = self.need(op, index, value), self.held.get(value, ())
+        need, held = self.need(op, index, value), self.cuts.get(value, ())
         tight = self.tighten(op, index, need, [axis for axis, _ in held])
         return tight if contains(held, tight) else need
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 from ...base.amounts import format_bytes
 from ...base.dims import Dim, on_rank, product
@@ -23,8 +22,8 @@ def weight_bytes(graph: GraphOp) -> list[int]:
     return [size // 8 for size in sizes if isinstance(size, int)]
 
 
-def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> tuple[list[str], dict[str, Any]]:
-    """The closing lines of a summary, and the same as data."""
+def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> list[str]:
+    """The closing lines of a summary."""
     sizes = weight_bytes(graph)
     calls = [op for op in graph.ops if communicates(op) and op.attr("over") == mesh_axis]
     counts = Counter(op.name.removeprefix("collective.") for op in calls)
@@ -38,5 +37,4 @@ def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> tuple[list[str]
     if divided:
         more = f" and {len(divided) - 2} more" if len(divided) > 2 else ""
         lines.append(f"inputs and outputs held in parts: {', '.join(divided[:2])}{more}")
-    facts = {"bytes_before": bytes_before, "bytes_per_rank": sizes, "collectives": dict(counts)}
-    return lines, facts
+    return lines

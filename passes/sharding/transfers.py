@@ -8,12 +8,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, estimate, per_rank
-from ...base.dtypes import DType
 from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
 from ...ir.builder import Builder
+from ...ir.query import known_shape
 from ...ir.sharding import Cut, Ranges, runs
-from ...ir.types import dtype_of, shape_of, tensor
-from ...ir.xdsl_internals import set_type
+from ...ir.types import dtype_of, tensor
 from ..analysis.cuts import align, is_even
 
 
@@ -33,16 +32,11 @@ class Transfers:
 
     def positions(self, cut: Cut) -> SSAValue:
         """The positions in the whole dim that this rank holds, as an i64 vector."""
-        b = self.builder
-        everything = b.op("Range", b.dims(0), b.dims(cut.size), b.dims(1))
-        set_type(everything, tensor(DType.I64, [cut.size]))
-        return self.take(everything, 0, None, cut)
+        return self.take(self.builder.range(0, cut.size), 0, None, cut)
 
     def _clamped(self, start: Dim, count: Dim, extent: Dim) -> SSAValue:
         b = self.builder
-        positions = b.op("Range", b.dims(start), b.dims(start + count), b.dims(1))
-        set_type(positions, tensor(DType.I64, [count]))
-        return b.op("Min", positions, b.dims(extent - 1))
+        return b.op("Min", b.range(start, start + count), b.dims(extent - 1))
 
     def _on_factor(
         self,
@@ -52,14 +46,14 @@ class Transfers:
         action: Callable[[SSAValue, int], SSAValue],
     ) -> SSAValue:
         """Apply `action` along the middle factor of an axis whose size is the product `sizes`."""
-        shape, (outer, extent, inner) = shape_of(x) or (), sizes
+        shape, (outer, extent, inner) = known_shape(x), sizes
         before, after = shape[:axis], shape[axis + 1 :]
         if outer == inner == 1:
             return action(x, axis)
         leading, trailing = [outer] * (outer != 1), [inner] * (inner != 1)
         exposed = self.builder.reshape(x, [*before, *leading, extent, *trailing, *after])
         y = action(exposed, axis + len(leading))
-        size = (shape_of(y) or ())[axis + len(leading)]
+        size = known_shape(y)[axis + len(leading)]
         assert size is not None
         return self.builder.reshape(y, [*before, outer * size * inner, *after])
 
@@ -101,7 +95,7 @@ class Transfers:
         def collect(value: SSAValue, at: int) -> SSAValue:
             if longest != length:
                 # NCCL needs one shape on all ranks.
-                shape = list(shape_of(value) or ())
+                shape = list(known_shape(value))
                 pads: list[Dim] = [0] * (2 * len(shape))
                 pads[len(shape) + at], shape[at] = (longest - length) * unit, longest * unit
                 kind = tensor(dtype_of(value), shape)

@@ -15,7 +15,7 @@ from ...ir.sharding import Cut, divisors
 from ..analysis.cuts import balanced
 
 _BLOCK_SIZES: Final = (16, 32, 64, 128, 256)
-_MOST: Final = 96
+_MOST_CANDIDATES: Final = 96
 
 _Split = tuple[tuple[int, int], ...]
 
@@ -36,13 +36,15 @@ def _splits(size: int, ranks: int) -> Iterator[_Split]:
 
 @cache
 def _ranked(size: int, ranks: int) -> list[_Split]:
-    found = (split for split in dict.fromkeys(_splits(size, ranks)) if all(a < b for a, b in split))
-    return sorted(found, key=lambda split: max(b - a for a, b in split))
+    splits = (
+        split for split in dict.fromkeys(_splits(size, ranks)) if all(a < b for a, b in split)
+    )
+    return sorted(splits, key=lambda split: max(b - a for a, b in split))
 
 
 def candidates(segments: tuple[int, ...], ranks: int) -> Iterator[Cut]:
     """Cuts of a dim made of these segments, each of which is divided over all the ranks."""
-    for splits in islice(product(*(_ranked(size, ranks) for size in segments)), _MOST):
+    for splits in islice(product(*(_ranked(size, ranks) for size in segments)), _MOST_CANDIDATES):
         yield _cut(segments, splits)
 
 

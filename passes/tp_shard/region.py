@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
 from xdsl.ir import SSAValue
 
+from ...dialects.collective.ops import ShardOp
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.op import Op
 from ...ir.query import users
-from ...ir.sharding import Sharding
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
-from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division, narrowed
-from ..analysis.graph_facts import GraphFacts, elements
+from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
+from ..analysis.graph_facts import elements
+from ..analysis.worklist import VisitQueue, Worklist
 from ..sharding.annotations import (
-    annotate,
     can_leave_divided,
     describe,
     is_annotation,
     open_axis,
     requested,
 )
+from ..sharding.axis_facts import AxisFacts
+from ..sharding.plan import ShardingPlan
 
 RegionKind: TypeAlias = Literal["block", "embedding", "head"]
 
+WIDENING: Final = 2
+"""A matmul whose result is this many times its input widens it, as a block's first does."""
 _LONGEST_BRANCH: Final = 12
 """How many ops may lie between a divided value and the statistic that is taken of it."""
 
@@ -41,22 +44,22 @@ class RefusedError(Declined):
 class Region:
     """A seed op, and the ops before it that can be divided to suit it."""
 
-    facts: GraphFacts
+    facts: AxisFacts
     kind: RegionKind
     seed: Division
     divisions: dict[Op, Division] = field(default_factory=dict[Op, Division])
     anchors: list[Division] = field(default_factory=list[Division])
     """The ops that communicate, and so need an annotation."""
     outputs: dict[int, Cuts] = field(default_factory=dict[int, Cuts])
-    refined: dict[Op, Cuts] = field(default_factory=dict[Op, Cuts])
+    refined: dict[ShardOp, Cuts] = field(default_factory=dict[ShardOp, Cuts])
     """The exact parts for annotations that name only an axis."""
     stops: list[Declined] = field(default_factory=list[Declined])
     """Where the division ends early: what lies before runs whole, and ranks take their parts."""
 
     @property
     def matmuls(self) -> list[Op]:
-        found = (op for op in self.divisions if op in self.facts.weight_index)
-        return sorted(found, key=self.facts.order.__getitem__)
+        matmuls = (op for op in self.divisions if op in self.facts.weight_index)
+        return sorted(matmuls, key=self.facts.order.__getitem__)
 
     @property
     def columns(self) -> list[Op]:
@@ -68,16 +71,11 @@ class Region:
         """The number of weight elements that are divided."""
         return sum(elements(self.facts.weight(op)) for op in self.matmuls)
 
-    def annotate(self) -> None:
-        axis = self.facts.mesh_axis
-        for annotation, cuts in self.refined.items():
-            annotation.set_attr("axis", None)
-            annotation.set_attr("sharding", Sharding(axis, cuts))
-        for division in self.anchors:
-            index = next(i for i, need in enumerate(division.needs) if need)
-            annotate(division.op, index, axis, division.needs[index])
-        for index, cuts in self.outputs.items():
-            annotate(self.facts.graph.terminator, index, axis, cuts)
+    def add_to(self, plan: ShardingPlan) -> None:
+        returned = self.facts.graph.terminator
+        plan.refined |= self.refined
+        plan.operands += [(d.op, d.first_divided, d.needs[d.first_divided]) for d in self.anchors]
+        plan.operands += [(returned, index, cuts) for index, cuts in self.outputs.items()]
 
 
 @dataclass
@@ -88,52 +86,47 @@ class _Side:
     outputs: dict[int, SSAValue] = field(default_factory=dict[int, SSAValue])
 
 
-class Trial:
+class Trial(Worklist[Op]):
     """Grows a region backwards. Ops are visited last first, so all their readers are settled."""
 
     def __init__(self, region: Region, taken: Collection[Op], *, statistics: bool) -> None:
+        super().__init__(region.divisions)
         self.region, self.facts, self.taken = region, region.facts, taken
         self.roles = LOCAL_ROLES | {Role.STATISTIC} if statistics else LOCAL_ROLES
-        self.queue: list[int] = []
-        self.queued: set[Op] = set()
 
-    def run(self) -> Region:
+    def grow(self) -> Region:
         self.add(self.region.seed, anchor=True)
-        while self.queue:
-            op = self.facts.ops[-heapq.heappop(self.queue)]
-            if op in self.region.divisions:
-                continue
-            try:
-                self.visit(op)
-            except RefusedError:
-                raise
-            except Declined as error:
-                self.region.stops.append(error)
+        self.run()
         return self.region
 
     def add(self, division: Division, *, anchor: bool = False) -> None:
-        op = division.op
-        self.region.divisions[op] = division
         if anchor or not division.roles <= LOCAL_ROLES:
             self.region.anchors.append(division)
-        for value, need in zip(op.inputs, division.needs, strict=True):
-            if value is None or not need:
-                continue
-            if value in self.facts.static:
-                self.check_weight(value, need, essential=op in self.facts.weight_index)
-            elif (source := self.facts.top_producer(value)) is None:
-                continue
-            elif value in self.facts.projected and source not in self.queued:
-                self.queued.add(source)
-                heapq.heappush(self.queue, -self.facts.order[source])
-            elif is_annotation(source, self.facts.mesh_axis):
-                self.obey(source, need)
+        super().add(division)
 
-    def obey(self, annotation: Op, need: Cuts) -> None:
+    def needed(self, value: SSAValue, cuts: Cuts, reader: Op) -> None:
+        if value in self.facts.static:
+            self.check_weight(value, cuts, essential=reader in self.facts.weight_index)
+        elif (source := self.facts.top_producer(value)) is None:
+            return
+        elif value in self.facts.projected and source not in self.behind.seen:
+            self.behind.put(source, -self.facts.order[source])
+        elif is_annotation(source, self.facts.mesh_axis):
+            self.obey(source, cuts)
+
+    def visit_behind(self, op: Op) -> None:
+        try:
+            if op not in self.divisions:
+                self.divide(op)
+        except RefusedError:
+            raise
+        except Declined as error:
+            self.region.stops.append(error)
+
+    def obey(self, annotation: ShardOp, need: Cuts) -> None:
         if [open_axis(annotation)] == [axis for axis, _ in need]:
-            self.region.refined[annotation] = union(
-                [need, self.region.refined.get(annotation, need)]
-            )
+            refined = self.region.refined
+            refined[annotation] = union([need, refined.get(annotation, need)])
         elif not (cuts := requested(annotation, self.facts.ranks)) or not contains(cuts, need):
             raise RefusedError(f"asks for {describe(annotation)}", annotation, final=not cuts)
 
@@ -155,7 +148,7 @@ class Trial:
             if operand is not None and cuts:
                 self.check_weight(operand, cuts, essential=essential)
 
-    def visit(self, op: Op) -> None:
+    def divide(self, op: Op) -> None:
         if op in self.taken:
             raise Declined("is already divided in another way", op, final=True)
         side = _Side()
@@ -171,14 +164,14 @@ class Trial:
         if not all(map(can_leave_divided, outputs.values())):
             raise Declined("gives an output that cannot be left in such parts", op)
         self.region.outputs.update(outputs)
-        self.region.divisions.update(side.divisions)
+        self.divisions.update(side.divisions)
         self.add(division)
         for branch in side.divisions.values():
             self.add(branch, anchor=True)
 
     def demand(self, op: Op, value: SSAValue, side: _Side) -> Cuts | None:
         """What the readers of a result need, or None if it is at most an output of the graph."""
-        facts, divisions = self.facts, self.region.divisions
+        facts, divisions = self.facts, self.divisions
         inside: list[Cuts] = []
         outside: list[tuple[Op, int]] = []
         for user, index in facts.reads(value):
@@ -192,7 +185,7 @@ class Trial:
             return () if inside or outside else None
         need = union(inside)
         for user, index in outside:
-            wider = union([need, narrowed(user, facts.factors(user), facts.ranks, index)])
+            wider = union([need, facts.narrowed(user, index)])
             if differs_by_rank(wider):
                 need = wider
             elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
@@ -206,7 +199,7 @@ class Trial:
     ) -> bool:
         """Whether another reader can work on the parts: it ends in a sum or in a graph output."""
         facts = self.facts
-        if op in side.divisions or op in self.region.divisions:
+        if op in side.divisions or op in self.divisions:
             return True
         if op in self.taken or not depth or is_annotation(op, facts.mesh_axis):
             return False
@@ -221,7 +214,7 @@ class Trial:
         if division.factors.is_matmul:
             # Only a block's last matmul may join: one that widens, or that follows arithmetic,
             # belongs to the next block.
-            narrows = elements(op.results[0]) < 2 * elements(op.operands[index])
+            narrows = elements(op.results[0]) < WIDENING * elements(op.operands[index])
             return bool(division.partial) and narrows and not computed
         computed |= division.factors.linear != ((0,),)
         if not division.roles <= LOCAL_ROLES and Role.STATISTIC not in self.roles:
@@ -235,21 +228,19 @@ class Trial:
         return True
 
 
-def matmuls_behind(facts: GraphFacts, last: Op) -> list[Op]:
+def matmuls_behind(facts: AxisFacts, last: Op) -> list[Op]:
     """The nearest weight matmuls whose results serve only `last`: the rest of its block."""
-    inside, found, queue = {last}, list[Op](), [-facts.order[last]]
-    seen = set(queue)
-    while queue:
-        op = facts.ops[-heapq.heappop(queue)]
-        readers = {user for result in op.results for user in users(result)}
-        if op is not last and not readers <= inside | {facts.graph.terminator}:
+    inside, matmuls, queue = {last, facts.graph.terminator}, list[Op](), VisitQueue[Op]()
+    queue.put(last)
+    while queue.waiting:
+        op = queue.pop()
+        if op is not last and not all(inside.issuperset(users(result)) for result in op.results):
             continue
         inside.add(op)
         if op is not last and op in facts.weight_index:
-            found.append(op)
+            matmuls.append(op)
             continue
         for source in filter(None, map(facts.top_producer, op.operands)):
-            if source.results[0] in facts.projected and -facts.order[source] not in seen:
-                seen.add(-facts.order[source])
-                heapq.heappush(queue, -facts.order[source])
-    return found[::-1]
+            if source.results[0] in facts.projected:
+                queue.put(source, -facts.order[source])
+    return matmuls[::-1]

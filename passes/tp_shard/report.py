@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
 from ...base.dims import on_rank
 from ...base.wording import counted
-from ...ir.factors import Role, factors_of
+from ...ir.factors import factors_of
 from ...ir.graph import walk
 from ...ir.op import Op
-from ...ir.types import shape_of
-from ...rewrite.passes import Session
-from ..analysis.graph_facts import GraphFacts
+from ...ir.types import stated_dims
+from ..analysis.division import LOCAL_ROLES
 from ..sharding.annotations import annotation_of
-from ..sharding.pipeline import Seeds
+from ..sharding.axis_facts import AxisFacts
+from ..sharding.plan import ShardingPlan
 from .region import Region, matmuls_behind
+
+
+@dataclass(frozen=True)
+class BlockNote:
+    """A block of the model, with how it is divided or why it is not."""
+
+    name: str
+    kind: Literal["block", "vocabulary", "sequence", "whole"]
+    matmuls: list[str]
+    note: str
+
+
+@dataclass(frozen=True)
+class BlocksReport:
+    blocks: list[BlockNote]
+    """In the graph's order."""
 
 
 def _parts(region: Region) -> list[str]:
     """How much of the seed's divided dim each rank has."""
-    facts, cut = region.facts, next(need for need in region.seed.needs if need)[0][1]
+    facts, cut = region.facts, region.seed.needs[region.seed.first_divided][0][1]
     size = cut.local_size(facts.mesh_axis)
     return [str(on_rank(size, {facts.mesh_axis: r})) for r in range(facts.ranks)]
 
@@ -30,47 +47,45 @@ def _description(region: Region) -> str:
     if region.kind != "block":
         return f"by vocabulary, in {sizes}"
     columns, rows = len(region.columns), len(region.matmuls) - len(region.columns)
-    statistics = any(
-        not d.factors.is_matmul and not d.roles <= {Role.PARALLEL, Role.POSITIONAL}
-        for d in region.anchors
-    )
+    statistics = any(not d.factors.is_matmul and not d.roles <= LOCAL_ROLES for d in region.anchors)
     extra = ", with a statistic reduced over the ranks" if statistics else ""
     return f"of {columns} column-parallel + {rows} row-parallel matmuls, in {sizes}{extra}"
 
 
-def summarise(facts: GraphFacts, regions: list[Region]) -> Seeds:
+def explain(
+    plan: ShardingPlan, facts: AxisFacts, regions: list[Region], reasons: dict[Op, str]
+) -> None:
+    """Give the plan a summary of the regions, and a remark for each block that stays whole."""
     alike: dict[tuple[str, str], list[str]] = {}
-    blocks: list[dict[str, Any]] = []
+    notes: list[tuple[int, BlockNote]] = []
     for region in regions:
-        name, description = region.seed.op.label, _description(region)
+        op, description = region.seed.op, _description(region)
         noun = "output head" if region.kind == "head" else region.kind
-        alike.setdefault((noun, description), []).append(name)
-        blocks.append(
-            {
-                "name": name,
-                "kind": region.kind,
-                "description": f"{noun} {description}",
-                "position": facts.order[region.seed.op],
-                "parts": _parts(region),
-                "columns": [op.label for op in region.columns],
-                "matmuls": [op.label for op in region.matmuls],
-            }
-        )
-    lines = [
+        alike.setdefault((noun, description), []).append(op.label)
+        kind = "block" if region.kind == "block" else "vocabulary"
+        names = [matmul.label for matmul in region.matmuls]
+        notes.append((facts.order[op], BlockNote(op.label, kind, names, f"{noun} {description}")))
+    plan.summary = [
         f"{counted(len(names), noun)} {text}: {' ... '.join([names[0], *names[1:][-1:]])}"
         for (noun, text), names in alike.items()
     ]
-    return Seeds(lines, {"blocks": blocks})
+    for op, members, reason in _whole_blocks(facts, regions, reasons):
+        others = [member.label for member in members if member is not op]
+        company = f" (with {', '.join(others)})" if others else ""
+        plan.remarks.append((op, f"stays replicated{company}: {reason}"))
+        names = [member.label for member in members]
+        notes.append((facts.order[op], BlockNote(op.label, "whole", names, reason)))
+    plan.report = BlocksReport([note for _, note in sorted(notes, key=lambda pair: pair[0])])
 
 
-def explain(
-    facts: GraphFacts, regions: list[Region], reasons: dict[Op, str], session: Session
-) -> list[dict[str, Any]]:
-    """Give one remark for each block that stays whole, and return the same as data."""
+def _whole_blocks(
+    facts: AxisFacts, regions: list[Region], reasons: dict[Op, str]
+) -> list[tuple[Op, list[Op], str]]:
+    """Each block that stays whole: an op to name it by, its matmuls, and the reason."""
     settled = {op for region in regions for op in region.matmuls}
     for op in facts.weight_index:
         note = annotation_of(facts.weight(op), facts.mesh_axis)
-        if note is not None and note.attrs.keys() != {"over"}:
+        if note is not None and (note.axis is not None or note.sharding):
             settled.add(op)
     blocks: list[tuple[Op, list[Op], str]] = []
     for region in regions:
@@ -89,19 +104,10 @@ def explain(
         if any((factors := factors_of(each)) and factors.is_matmul for each in inner):
             blocks.append((op, [op], f"the matmuls inside {op.kind} cannot be divided"))
         elif facts.factors(op) is None and any(
-            v in facts.static and len(shape_of(v) or ()) > 1 for v in op.operands
+            v in facts.static and len(stated_dims(v)) > 1 for v in op.operands
         ):
             blocks.append((op, [op], f"{op.kind} has a weight but no rule for dividing it"))
     convolutions = [op for op in facts.ops if op.kind == "Conv"]
     if convolutions and not regions:
         blocks.append((convolutions[0], convolutions[:1], "no convolution is divided"))
-    found: list[dict[str, Any]] = []
-    for op, members, reason in sorted(blocks, key=lambda block: facts.order[block[0]]):
-        others = [member.label for member in members if member is not op]
-        company = f" (with {', '.join(others)})" if others else ""
-        session.remark(op, f"stays replicated{company}: {reason}")
-        names = [member.label for member in members]
-        found.append(
-            {"name": op.label, "position": facts.order[op], "matmuls": names, "reason": reason}
-        )
-    return found
+    return sorted(blocks, key=lambda block: facts.order[block[0]])

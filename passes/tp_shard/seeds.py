@@ -15,35 +15,35 @@ from ...base.dims import estimate
 from ...ir.declined import Declined
 from ...ir.factors import Axis, Factor, Layout, Role, Sum, factors_in, size_of
 from ...ir.op import Op
-from ...ir.types import shape_of
+from ...ir.query import known_shape
+from ...ir.types import stated_dims
 from ..analysis.cuts import Cuts
 from ..analysis.division import ANY_ROLE
-from ..analysis.graph_facts import GraphFacts, elements
+from ..analysis.graph_facts import elements
 from ..sharding.annotations import annotation_of, describe, open_axis, requested
+from ..sharding.axis_facts import AxisFacts
 from .candidates import candidates
-from .region import Region, RegionKind, Trial, matmuls_behind
+from .region import WIDENING, Region, RegionKind, Trial, matmuls_behind
 
 _UNPAIRED: Final = "it pairs with no other matmul, so it would need a collective of its own"
 _NARROWEST: Final = 16
 """A contraction this many times narrower than its result saves less than its all-reduce costs."""
 
 
-def choose_regions(facts: GraphFacts, *, vocabulary: bool) -> tuple[list[Region], dict[Op, str]]:
+def choose_regions(facts: AxisFacts, *, vocabulary: bool) -> tuple[list[Region], dict[Op, str]]:
     """The regions to divide, and for each matmul that was tried in vain, the reason."""
     chooser = _Chooser(facts)
     # A matmul that widens its input is usually a block's first, so it waits for the others.
     widths = {op: chooser.widths(op) for op in facts.weight_index}
-    chooser.add_blocks([op for op, (k, n) in widths.items() if n < 2 * k])
+    chooser.add_blocks([op for op, (k, n) in widths.items() if n < WIDENING * k])
     largest = max((k * n for k, n in widths.values()), default=0)
     heads = [op for op in chooser.final_matmuls() if _is_head(*widths[op], largest)]
     if vocabulary:
         chooser.add_heads(heads)
         chooser.add_embeddings()
     else:
-        chooser.reasons.update(
-            dict.fromkeys(chooser.unpaired(heads), "the option vocabulary is off")
-        )
-    late = [op for op, (k, n) in widths.items() if 2 * k <= n < _NARROWEST * k]
+        chooser.reasons |= dict.fromkeys(chooser.unpaired(heads), "the option vocabulary is off")
+    late = [op for op, (k, n) in widths.items() if WIDENING * k <= n < _NARROWEST * k]
     chooser.add_blocks([op for op in late if vocabulary or op not in heads])
     if vocabulary and not chooser.regions:
         chooser.add_heads(chooser.unpaired(chooser.final_matmuls()))
@@ -52,16 +52,19 @@ def choose_regions(facts: GraphFacts, *, vocabulary: bool) -> tuple[list[Region]
 
 def _is_head(inner: int, width: int, largest: int) -> bool:
     """Whether a last matmul repays a gather, as a pooler, classifier or adapter does not."""
-    return inner != width and 2 * width >= inner and 8 * inner * width >= largest
+    is_pooler = inner == width
+    is_classifier = width < inner / 2
+    is_small = inner * width < largest / 8
+    return not (is_pooler or is_classifier or is_small)
 
 
 def _axes_with(layout: Layout | None, role: Role) -> list[int]:
-    found = enumerate(layout or ())
-    return [i for i, axis in found if any(factor.role is role for factor in factors_in(axis))]
+    axes = enumerate(layout or ())
+    return [i for i, axis in axes if any(factor.role is role for factor in factors_in(axis))]
 
 
 class _Chooser:
-    def __init__(self, facts: GraphFacts) -> None:
+    def __init__(self, facts: AxisFacts) -> None:
         self.facts = facts
         self.regions: list[Region] = []
         self.taken: set[Op] = set()
@@ -79,7 +82,7 @@ class _Chooser:
 
     def widths(self, op: Op) -> tuple[int, int]:
         """The sizes of a matmul's contraction and of its result, per row."""
-        shape, sizes = shape_of(self.facts.weight(op)) or (), [1, 1]
+        shape, sizes = known_shape(self.facts.weight(op)), [1, 1]
         for side, axes in enumerate(self.weight_axes(op)):
             for axis in axes:
                 sizes[side] *= estimate(shape[axis])
@@ -89,21 +92,20 @@ class _Chooser:
         """Those that are not the end of a block which failed to divide."""
         return [op for op in matmuls if self.reasons.get(op, _UNPAIRED) == _UNPAIRED]
 
-    def accept(self, region: Region) -> None:
-        self.regions.append(region)
-        self.taken.update(region.divisions)
+    def accept(self, region: Region | None) -> None:
+        if region is not None:
+            self.regions.append(region)
+            self.taken.update(region.divisions)
 
     def add_blocks(self, seeds: list[Op]) -> None:
         """Accept the largest regions first, and try a seed again if one has taken its ops."""
-        found = [r for op in seeds if op not in self.taken and (r := self.block(op))]
-        ends = {r.seed.op for r in found if (size := self.widths(r.seed.op))[0] >= size[1]}
+        regions = [r for op in seeds if op not in self.taken and (r := self.block(op))]
+        ends = {r.seed.op for r in regions if (size := self.widths(r.seed.op))[0] >= size[1]}
         # A classifier can reach back to the last layer's blocks, and must not take their ends.
-        for first in sorted(found, key=lambda r: (not ends.isdisjoint(r.columns), -r.gain)):
+        for first in sorted(regions, key=lambda r: (not ends.isdisjoint(r.columns), -r.gain)):
             op = first.seed.op
             if op not in self.taken:
-                region = first if self.taken.isdisjoint(first.divisions) else self.block(op)
-                if region is not None:
-                    self.accept(region)
+                self.accept(first if self.taken.isdisjoint(first.divisions) else self.block(op))
         # Only a matmul with undivided weights behind it is the end of a block that failed.
         for op in (op for op in seeds if op not in self.taken):
             annotated = annotation_of(self.facts.weight(op), self.facts.mesh_axis)
@@ -133,7 +135,7 @@ class _Chooser:
         for cuts in self.choices(op, index, axes):
             try:
                 seed = facts.push(op, index, cuts, ANY_ROLE)
-                region = Trial(Region(facts, kind, seed), self.taken, statistics=statistics).run()
+                region = Trial(Region(facts, kind, seed), self.taken, statistics=statistics).grow()
             except Declined as error:
                 self.reasons[op] = str(error)
                 if error.final:
@@ -154,7 +156,7 @@ class _Chooser:
                 yield cuts
             return
         for axis in axes:
-            size = (shape_of(value) or ())[axis]
+            size = known_shape(value)[axis]
             if isinstance(size, int):
                 segments = self.segments(op, index, axis) or (size,)
                 yield from (((axis, cut),) for cut in candidates(segments, facts.ranks))
@@ -187,20 +189,19 @@ class _Chooser:
     def final_matmuls(self) -> list[Op]:
         """The undivided weight matmuls that no other matmul follows."""
         before_matmul: set[SSAValue] = set()
-        found: list[Op] = []
+        matmuls: list[Op] = []
         for op in reversed(self.facts.ops):
             last = before_matmul.isdisjoint(op.results)
             if op in self.facts.weight_index and last and op not in self.taken:
-                found.append(op)
+                matmuls.append(op)
             if op in self.facts.weight_index or not last:
                 before_matmul.update(op.operands)
-        return found
+        return matmuls
 
     def add_heads(self, heads: Collection[Op]) -> None:
         for op in heads:
             columns = self.weight_axes(op)[1][-1:]
-            if region := self.search("head", op, self.facts.weight_index[op], columns):
-                self.accept(region)
+            self.accept(self.search("head", op, self.facts.weight_index[op], columns))
 
     def add_embeddings(self) -> None:
         """Divide the largest tables that are looked up by an input. Small ones are not worth it."""
@@ -212,7 +213,7 @@ class _Chooser:
                 continue
             from_inputs.update(op.results)
             table, factors = op.operands[0], facts.factors(op)
-            if factors and table in facts.static and len(shape_of(table) or ()) == 2:
+            if factors and table in facts.static and len(stated_dims(table)) == 2:
                 rows = _axes_with(factors.operands[0] if factors.operands else None, Role.LOOKUP)
                 if rows and op.operands[1] not in facts.projected:
                     tables[op] = rows
@@ -220,7 +221,7 @@ class _Chooser:
         weights = [elements(facts.weight(op)) for op in facts.weight_index]
         for op, rows in tables.items():
             size = elements(op.operands[0])
-            if 2 * size > largest and size >= min(weights, default=0) and op not in self.taken:
-                region = self.search("embedding", op, 0, rows)
-                if region is not None:
-                    self.accept(region)
+            is_minor = size <= largest / 2  # Positions or token types, beside the vocabulary.
+            is_small = size < min(weights, default=0)
+            if not (is_minor or is_small or op in self.taken):
+                self.accept(self.search("embedding", op, 0, rows))

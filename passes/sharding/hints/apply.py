@@ -11,14 +11,13 @@ from ....base.errors import MeshwrightError, Place
 from ....ir.graph import MAX_RANKS, GraphOp
 from ....ir.names import name_of
 from ....ir.op import Op
-from ....ir.sharding import Cut
-from ....ir.types import shape_of
+from ....ir.types import stated_dims
 from ....rewrite.passes import Session
 from ...analysis.cuts import Cuts
 from ...analysis.division import Division
-from ...analysis.graph_facts import GraphFacts
 from ..annotations import annotate, annotate_result
-from ..sequence import find_sequence, held_cuts
+from ..axis_facts import AxisFacts
+from ..sequence import even_cuts, find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, ShardTensor, read_hints
 
@@ -72,15 +71,14 @@ class Hints:
         ranks, returned = graph.axes[mesh_axis], graph.terminator
         inputs = {name_of(value): value for value in graph.block.args}
         values = {name_of(v): v for op in graph.ops for v in op.results} | inputs
-        facts = GraphFacts(graph, mesh_axis)
+        facts = AxisFacts(graph, mesh_axis)
         cores = [(layer, self._core(facts, values, layer)) for layer in self.data.attention_layers]
         for hint in dict.fromkeys(self.data.inputs):
             if hint.name not in inputs:
                 raise self.error(f"the model has no input {hint.name}")
-            annotate_result(
-                inputs[hint.name], mesh_axis, self._cuts(hint, inputs[hint.name], ranks)
-            )
-        divisions = find_sequence(GraphFacts(graph, mesh_axis))
+            value = inputs[hint.name]
+            annotate_result(value, mesh_axis, self._cuts(hint, value, ranks))
+        divisions = find_sequence(AxisFacts(graph, mesh_axis))
         for layer, core in cores:
             self._check_layer(layer, core, ranks)
             self._steer(layer, core, divisions, mesh_axis)
@@ -98,7 +96,7 @@ class Hints:
             annotate(returned, index, mesh_axis, cuts)
 
     def _core(
-        self, facts: GraphFacts, values: Mapping[str | None, SSAValue], layer: AttentionLayerHint
+        self, facts: AxisFacts, values: Mapping[str | None, SSAValue], layer: AttentionLayerHint
     ) -> Core:
         if layer.q not in values:
             raise self.error(f"the model has no tensor {layer.q}")
@@ -108,25 +106,24 @@ class Hints:
         return core
 
     def _cuts(self, hint: ShardTensor, value: SSAValue, ranks: int) -> Cuts:
-        shape, axis = shape_of(value) or (), hint.seq_len_idx
+        shape, axis = stated_dims(value), hint.seq_len_idx
         if hint.rank not in (None, len(shape)):
             raise self.error(f"the rank of {hint.name} is {len(shape)}, not {hint.rank}")
         if not -len(shape) <= axis < len(shape):
             raise self.error(f"seq_len_idx is {axis}, but {hint.name} is {value.type}")
-        size = shape[axis]
-        if size is None or (isinstance(size, int) and size < ranks):
+        if not (cuts := even_cuts(value, axis, ranks)):
             raise self.error(f"axis {axis} of {hint.name}, {value.type}, is too short to divide")
-        return ((axis % len(shape), Cut.even(ranks, size)),)
+        return cuts
 
     def _check_layer(self, layer: AttentionLayerHint, core: Core, ranks: int) -> None:
-        rank, fused = len(shape_of(core.scores.operands[1]) or ()), layer.replace
+        rank, fused = core.key_rank, layer.replace
         if self.data.kv_rank not in (None, rank):
             raise self.error(f"kv_rank is {self.data.kv_rank}, but K of {layer.q} has rank {rank}")
         if fused is None:
             return
         if fused.nb_rank not in (1, ranks):
             raise self.error(f"replace.nb_rank of {layer.q} is {fused.nb_rank}, not {ranks}")
-        if fused.is_causal != (core.is_fused and bool(core.scores.attr("is_causal"))):
+        if fused.is_causal != core.is_causal:
             raise self.error(f"is_causal would change which keys {layer.q} attends to")
         plain = tuple(range(rank))
         keys = plain if core.is_fused else (*plain[:-2], *plain[:-3:-1])
@@ -141,7 +138,7 @@ class Hints:
     def _steer(
         self, layer: AttentionLayerHint, core: Core, divisions: dict[Op, Division], mesh_axis: str
     ) -> None:
-        rank = len(shape_of(core.scores.operands[1]) or ())
+        rank = core.key_rank
         sides = (
             ("k", core.key, self.data.k_seq_len_idx, rank - (2 if core.is_fused else 1)),
             ("v", core.value, self.data.v_seq_len_idx, rank - 2),
@@ -152,11 +149,8 @@ class Hints:
                 raise self.error(
                     f"without gather_kv or replace, {layer.q} would see only its own rank's keys"
                 )
-            if (
-                along_sequence
-                and layer.gather_kv
-                and given not in (None, sequence, sequence - rank)
-            ):
+            fits = given in (None, sequence, sequence - rank)
+            if along_sequence and layer.gather_kv and not fits:
                 raise self.error(
                     f"{letter}_seq_len_idx is {given}, but the sequence of {letter.upper()} in "
                     f"{layer.q} is axis {sequence}; gathering another axis would misplace the keys"

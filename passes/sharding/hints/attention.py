@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 
 from ....ir.op import Op
 from ....ir.query import users
+from ....ir.types import stated_dims
 from ...analysis.graph_facts import GraphFacts
 
 _FARTHEST: Final = 16
@@ -28,6 +29,14 @@ class Core:
         return self.scores is self.context
 
     @property
+    def is_causal(self) -> bool:
+        return self.is_fused and bool(self.scores.attr("is_causal"))
+
+    @property
+    def key_rank(self) -> int:
+        return len(stated_dims(self.scores.operands[1]))
+
+    @property
     def key(self) -> tuple[Op, int]:
         return self.scores, 1
 
@@ -44,10 +53,8 @@ def _next(facts: GraphFacts, value: SSAValue, kinds: tuple[str, ...]) -> Op | No
         for op, read in sorted(readers, key=lambda pair: facts.order[pair[0]]):
             if op.kind in kinds and op.operands[0] is read and op not in facts.weight_index:
                 return op
-        rules = {op: facts.factors(op) for op, _ in readers if op.kind != "Attention"}
-        level = [
-            op.results[0] for op, factors in rules.items() if factors and not factors.is_matmul
-        ]
+        maps = {op: facts.factors(op) for op, _ in readers if op.kind != "Attention"}
+        level = [op.results[0] for op, factors in maps.items() if factors and not factors.is_matmul]
     return None
 
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from xdsl.ir import SSAValue
 
 from ....ir.names import name_of
-from ....ir.query import producer
-from ....ir.types import shape_of, type_of
-from ...analysis.graph_facts import GraphFacts
+from ....ir.query import known_shape, producer
+from ....ir.types import type_of
+from ..axis_facts import AxisFacts
 from ..sequence import find_sequence, held_cuts
 from .attention import Core, find_core
 from .file import AttentionLayerHint, DistCollective, FusedAttention, ShardHints, ShardTensor
 
 
-def describe(facts: GraphFacts, *, fused: bool) -> ShardHints:
+def describe(facts: AxisFacts, by_sequence: bool, fused: bool) -> ShardHints:
     """`fused` asks for TensorRT's multi-device Attention in place of gathers."""
     groups = facts.graph.devices or ()
     how = DistCollective(len(groups), nb_rank=facts.ranks, groups=groups)
-    if facts.mesh_axis == "tp":
+    if not by_sequence:
         return ShardHints("TP", dist_collectives=how, k_seq_len_idx=0, v_seq_len_idx=0)
     divisions, returned = find_sequence(facts), facts.graph.terminator
     cores = [
@@ -26,7 +26,7 @@ def describe(facts: GraphFacts, *, fused: bool) -> ShardHints:
         if op in divisions and op.kind in ("MatMul", "Attention") and op not in facts.weight_index
         if (core := find_core(facts, op.operands[0])) and core.scores is op
     ]
-    rank = len(shape_of(cores[0].scores.operands[1]) or ()) if cores else None
+    rank = cores[0].key_rank if cores else None
     keys = None if rank is None else rank - (2 if cores[0].is_fused else 1)
     layers = [
         AttentionLayerHint(name, not fused, False, _fusion(core, facts.ranks) if fused else None)
@@ -42,12 +42,12 @@ def describe(facts: GraphFacts, *, fused: bool) -> ShardHints:
         tuple(layers),
         dist_collectives=how,
         inputs=tuple(
-            ShardTensor(name, needed[value][0][0], len(shape_of(value) or ()))
+            ShardTensor(name, needed[value][0][0], len(known_shape(value)))
             for name, value in inputs
             if value in needed and needed[value][0][1].outer == 1
         ),
         outputs=tuple(
-            ShardTensor(name, cuts[0][0], len(shape_of(value) or ()))
+            ShardTensor(name, cuts[0][0], len(known_shape(value)))
             for name, value in zip(returned.names, returned.operands, strict=True)
             if (cuts := held_cuts(value, divisions)) and cuts[0][1].outer == 1
         ),
@@ -65,7 +65,6 @@ def _query(core: Core) -> SSAValue:
 
 
 def _fusion(core: Core, ranks: int) -> FusedAttention:
-    causal = core.is_fused and bool(core.scores.attr("is_causal"))
-    rank = len(shape_of(core.scores.operands[1]) or ())
+    rank = core.key_rank
     keys = None if core.is_fused else (*range(rank - 2), rank - 1, rank - 2)
-    return FusedAttention(causal, k_shuffle=keys, nb_rank=ranks)
+    return FusedAttention(core.is_causal, k_shuffle=keys, nb_rank=ranks)

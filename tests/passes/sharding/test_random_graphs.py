@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 from meshwright.api import MeshwrightError, parse
@@ -120,7 +121,7 @@ def test_results_are_unchanged(tmp_path, seed):
         compiled = compile_model(text, tmp_path, pipeline)
     except MeshwrightError as error:
         assert "too few elements" in error.message or "no tensor of that name" in error.message
-        return
+        compiled = compile_model(text, tmp_path, re.sub(r" divide=[\w:]+", "", pipeline))
     assert parse(compiled.model.text()).text() == compiled.model.text()
     compiled.check(B=3, S=5, tolerance=1e-4)
     compiled.check(B=1, S=1, tolerance=1e-4)

@@ -1,0 +1,55 @@
+"""The divisions that a graph's ops allow over one mesh axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+
+from ...ir.declined import Declined
+from ...ir.factors import Role
+from ...ir.graph import GraphOp
+from ...ir.op import Op
+from ..analysis.cuts import Cuts
+from ..analysis.division import Division, layout_at, pull, push
+from ..analysis.graph_facts import GraphFacts
+from .local_ops import HasLocalForm
+
+
+class AxisFacts(GraphFacts):
+    """A graph about to be divided over one mesh axis."""
+
+    def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
+        super().__init__(graph)
+        self.mesh_axis, self.ranks = mesh_axis, graph.axes.get(mesh_axis, 1)
+        self._divisions: dict[Hashable, Division | Declined] = {}
+
+    def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
+        """The division that uses what operand `index` holds."""
+        return self._divide(op, push, allowed, index, held)
+
+    def pull(self, op: Op, wanted: Mapping[int, Cuts], allowed: frozenset[Role]) -> Division:
+        """The division that gives each listed result at least what is wanted of it."""
+        return self._divide(op, pull, allowed, tuple(wanted.items()))
+
+    def narrowed(self, op: Op, index: int) -> Cuts:
+        """The least that an op which is not divided reads of an operand: a Slice skips some."""
+        if (factors := self.factors(op)) is None or not op.has_trait(HasLocalForm):
+            return ()
+        layout = layout_at(factors.operands, index)
+        return Division(op, factors, self.ranks).cuts_of(layout, narrow=True)
+
+    def _divide(
+        self, op: Op, method: Callable[..., Division], allowed: frozenset[Role], *request: Hashable
+    ) -> Division:
+        factors = self.factors(op)
+        key = (id(factors), allowed, *request)
+        if (known := self._divisions.get(key)) is None:
+            if not op.has_trait(HasLocalForm):
+                allowed &= {Role.PARALLEL, Role.REDUCED}
+            try:
+                known = method(op, factors, self.ranks, *request, allowed)
+            except Declined as error:
+                known = error
+            self._divisions[key] = known
+        if isinstance(known, Declined):
+            raise Declined(known.reason, op, final=known.final)
+        return Division(op, known.factors, self.ranks, known.parts, known.needs, known.gives)

@@ -1,0 +1,40 @@
+"""What a seed chooser decides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
+
+from ...dialects.collective.ops import ShardOp
+from ...ir.op import Op
+from ...ir.sharding import Sharding
+from ..analysis.cuts import Cuts
+from .annotations import annotate, annotate_result
+
+
+@dataclass
+class ShardingPlan:
+    """Which values to hold in which parts over one mesh axis. Propagation decides the others."""
+
+    mesh_axis: str
+    operands: list[tuple[Op, int, Cuts]] = field(default_factory=list[tuple[Op, int, Cuts]])
+    """Ops, each with an index into its inputs. Several for one operand are met in turn."""
+    results: dict[SSAValue, Cuts] = field(default_factory=dict[SSAValue, Cuts])
+    """Values that all their readers find so."""
+    refined: dict[ShardOp, Cuts] = field(default_factory=dict[ShardOp, Cuts])
+    """The exact parts for annotations that name only an axis."""
+    remarks: list[tuple[Op, str]] = field(default_factory=list[tuple[Op, str]])
+    summary: list[str] = field(default_factory=list[str])
+    report: object = None
+    """The summary as data, for `Session.results`."""
+
+
+def write_plan(plan: ShardingPlan) -> None:
+    """Put the plan into its graph, as annotations."""
+    for annotation, cuts in plan.refined.items():
+        annotation.axis, annotation.sharding = None, Sharding(plan.mesh_axis, cuts)
+    for op, index, cuts in plan.operands:
+        annotate(op, index, plan.mesh_axis, cuts)
+    for value, cuts in plan.results.items():
+        annotate_result(value, plan.mesh_axis, cuts)

@@ -1,0 +1,89 @@
+"""What the stages of sharding share. How far a graph has come is read from the graph itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...base.errors import MeshwrightError
+from ...dialects.collective.ops import MeshOp, ShardOp
+from ...ir.edit import replace
+from ...ir.graph import GraphOp, graphs, walk
+from ...ir.types import tensor, type_of
+from ...ir.xdsl_internals import set_type
+from ...rewrite.passes import Pass, Session
+from ..analysis.cuts import Cuts
+
+
+@dataclass(frozen=True)
+class ShardingStage(Pass):
+    over: str | None = None
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        axis = self.over or self._default_axis(graph)
+        if axis not in graph.axes:
+            example = f"attributes {{mesh = {{{axis} = 2}}}}"
+            raise MeshwrightError(f'{self.name}: the mesh has no axis "{axis}"; add {example}')
+        if is_finished(self.name, graph, axis):
+            session.remark(None, f"{self.name}: the model is already divided over {axis}")
+        else:
+            self.run_over(graph, axis, session)
+
+    def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
+        raise NotImplementedError
+
+    def _default_axis(self, graph: GraphOp) -> str:
+        annotated = {op.over for op in graph.ops if isinstance(op, ShardOp)}
+        axes = sorted(sharded_axes(graph) or annotated or list(graph.axes)[-1:])
+        if len(axes) != 1:
+            cause = f"has annotations over {' and '.join(axes)}" if axes else "has no mesh"
+            raise MeshwrightError(f"{self.name}: the model {cause}; name an axis with over=AXIS")
+        return axes[0]
+
+
+def values_of(graph: GraphOp) -> list[SSAValue]:
+    return [*graph.block.args, *(result for op in graph.ops for result in op.results)]
+
+
+def cuts_of(value: SSAValue | None) -> Cuts:
+    sharding = None if value is None else type_of(value).sharding
+    return sharding.cuts if sharding else ()
+
+
+def sharded_axes(graph: GraphOp) -> set[str]:
+    """The mesh axes that types have a sharding over: propagated, and not yet localised."""
+    return {each.mesh_axis for value in values_of(graph) if (each := type_of(value).sharding)}
+
+
+def is_finished(pass_name: str, graph: GraphOp, axis: str) -> bool:
+    """Whether the graph is one rank's view of the axis already.
+
+    A type holds one mesh axis, so it is an error to begin one while another is under way.
+    """
+    begun = sharded_axes(graph)
+    collectives = (op.over for op in walk(graph.block) if isinstance(op, MeshOp))
+    if axis not in begun and (
+        (axis in graph.divided and axis in graph.axes) or axis in collectives
+    ):
+        return True
+    for other in sorted(begun - {axis}):
+        raise MeshwrightError(
+            f"{pass_name} works over {axis}, but the model is half divided over {other}; "
+            f"finish that first, with over={other}"
+        )
+    return False
+
+
+def without_shardings(module: ModuleOp) -> ModuleOp:
+    """Undo propagation and collectives in place. Shapes are global, so the whole model is left."""
+    for graph in filter(sharded_axes, graphs(module)):
+        begun = sharded_axes(graph)
+        for op in graph.ops:
+            if isinstance(op, MeshOp | ShardOp) and op.over in begun:
+                replace(op, op.operands)
+        for value in values_of(graph):
+            if (kind := type_of(value)).sharding:
+                set_type(value, tensor(kind.dtype, kind.shape))
+    return module
