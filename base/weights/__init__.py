@@ -11,7 +11,7 @@ import math
 import mmap
 import os
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from pathlib import Path
@@ -118,6 +118,27 @@ def box_shape(box: Box) -> tuple[int, ...]:
 
 def box_index(box: Box) -> tuple[Any, ...]:
     return (*(slice(start, stop) for start, stop in box), ...)
+
+
+def with_range(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], (start, stop), *box[axis + 1 :])
+
+
+def halves(box: Box) -> tuple[int, Box, Box]:
+    """The first axis that is longer than 1, and the two boxes that a cut across it gives."""
+    axis = next(i for i, n in enumerate(box_shape(box)) if n > 1)
+    (start, stop), middle = box[axis], sum(box[axis]) // 2
+    return axis, with_range(box, axis, start, middle), with_range(box, axis, middle, stop)
+
+
+def row_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def flat_range(box: Box, strides: Sequence[int]) -> tuple[int, int]:
+    """The half-open range of flat positions that covers a box which is not empty."""
+    first = sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
+    return first, sum((stop - 1) * step for (_, stop), step in zip(box, strides, strict=True)) + 1
 
 
 @dataclass(frozen=True)
@@ -234,24 +255,19 @@ class File(Stored):
         return result
 
     def _fill(self, descriptor: int, box: Box, out: Array) -> None:
-        bits = self.element.bits
-        strides = [math.prod(self.dims[axis + 1 :]) for axis in range(len(box))]
-        first = sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
-        end = sum((stop - 1) * stride for (_, stop), stride in zip(box, strides, strict=True)) + 1
+        bits, strides = self.element.bits, row_strides(self.dims)
+        first, end = flat_range(box, strides)
         if (end - first) * max(bits, 8) > 8 * _WINDOW_BYTES // (1 if bits >= 8 else 4):
-            axis = next(i for i, n in enumerate(out.shape) if n > 1)
-            (start, stop), half = box[axis], out.shape[axis] // 2
-            halves = ((start, start + half), (start + half, stop))
-            for span, part in zip(halves, np.split(out, [half], axis), strict=True):
-                self._fill(descriptor, (*box[:axis], span, *box[axis + 1 :]), part)
+            axis, *parts = halves(box)
+            for half, part in zip(parts, np.split(out, [out.shape[axis] // 2], axis), strict=True):
+                self._fill(descriptor, half, part)
             return
         skipped = first % 8 if bits < 8 else 0
         low, high = self.offset + (first - skipped) * bits // 8, self.offset + (end * bits + 7) // 8
         if bits >= 8 and out.flags.c_contiguous and end - first == out.size:
             # A read is short only if the file has shrunk since its size was checked.
-            if (
-                count := os.preadv(descriptor, [out.reshape(-1).view(np.uint8).data], low)
-            ) < out.nbytes:
+            count = os.preadv(descriptor, [out.reshape(-1).view(np.uint8).data], low)
+            if count < out.nbytes:
                 self.check_size(low + count)
             return
         base = low - low % mmap.ALLOCATIONGRANULARITY

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..dims import Dim, ceil_div, is_nonnegative
-from ..dtypes import Array, DType
+from ..dtypes import Array, DType, pack, unpack
 from ..errors import MeshwrightError
 from ..quant_formats import SIGNED, UNSIGNED
 from . import Box, Weight, box_shape
-from .views import View
+from .views import Converted, View
 
 
 def _bits(array: Array, dtype: DType) -> Array:
@@ -19,19 +19,14 @@ def _bits(array: Array, dtype: DType) -> Array:
 
 
 @dataclass(frozen=True)
-class Reinterpret(View):
+class Reinterpret(Converted):
     """The same bits as another type, of at most 8 bits."""
 
     kind = "reinterpret"
-    to: DType
 
     def __post_init__(self) -> None:
         if not self.source.dtype.bits == self.to.bits <= 8:
             raise MeshwrightError(f"reinterpret: cannot read {self.source.dtype} as {self.to}")
-
-    @property
-    def dtype(self) -> DType:
-        return self.to
 
     def read(self, box: Box) -> Array:
         return _bits(self.source.read(box), self.to).view(self.to.numpy)
@@ -72,11 +67,10 @@ def recentre(weight: Weight) -> Weight:
 
 
 @dataclass(frozen=True)
-class UnpackRows(View):
+class UnpackRows(Converted):
     """The first `length` elements of each row of bytes, low bits first."""
 
     kind = "unpack_rows"
-    to: DType
     length: Dim
 
     def __post_init__(self) -> None:
@@ -86,21 +80,15 @@ class UnpackRows(View):
             raise MeshwrightError(f"unpack_rows: the rows do not hold {self.length} x {self.to}")
 
     @property
-    def dtype(self) -> DType:
-        return self.to
-
-    @property
     def shape(self) -> tuple[Dim, ...]:
         return (*self.source.shape[:-1], self.length)
 
     def read(self, box: Box) -> Array:
         (start, stop), per_byte = box[-1], 8 // self.to.bits
         data = self.source.read((*box[:-1], (start // per_byte, -(-stop // per_byte))))
-        elements = np.empty((*data.shape[:-1], data.shape[-1] * per_byte), np.uint8)
-        for i in range(per_byte):
-            elements[..., i::per_byte] = _bits(data >> i * self.to.bits, self.to)
-        skipped = start % per_byte
-        return elements[..., skipped : skipped + stop - start].view(self.to.numpy)
+        rows = unpack(data.reshape(-1), self.to, data.size * per_byte)
+        rows = rows.reshape(*data.shape[:-1], data.shape[-1] * per_byte)
+        return rows[..., start % per_byte :][..., : stop - start]
 
 
 @dataclass(frozen=True)
@@ -127,9 +115,7 @@ class PackRows(View):
         element, length = self.source.dtype, self.source.static_shape[-1]
         per_byte = 8 // element.bits
         start, stop = (min(end * per_byte, length) for end in box[-1])
-        elements = _bits(self.source.read((*box[:-1], (start, stop))), element)
-        packed = np.zeros(box_shape(box), np.uint8)
-        for i in range(per_byte):
-            part = elements[..., i::per_byte]
-            packed[..., : part.shape[-1]] |= part << i * element.bits
-        return packed
+        *outer, width = box_shape(box)
+        rows = np.zeros((*outer, width * per_byte), element.numpy)
+        rows[..., : stop - start] = self.source.read((*box[:-1], (start, stop)))
+        return pack(rows).reshape(*outer, width)

@@ -20,7 +20,7 @@ from ..dtypes import Array, DType
 from ..errors import MeshwrightError
 from ..quant_formats import LIMITS
 from . import Box, Weight, box_index, box_shape, boxes
-from .views import View
+from .views import Converted, View
 
 _PIECE: Final = 1 << 19
 """How many elements are widened to f32 at a time."""
@@ -160,11 +160,10 @@ def _read_parameter(weight: Weight, box: Box) -> Array:
 
 
 @dataclass(frozen=True)
-class Quantized(View):
+class Quantized(Converted):
     """The source quantized by the product of `scales`, with the zero point in `zeros` if any."""
 
     kind = "quantized"
-    to: DType
     group: tuple[int, ...]
     scales: tuple[Weight, ...]
     zeros: tuple[Weight, ...]
@@ -174,10 +173,6 @@ class Quantized(View):
         _check_parameters("quantized", (*self.scales, *self.zeros), shape, self.to)
         if not self.scales or len(self.zeros) > 1:
             raise MeshwrightError("quantized: needs a scale, and takes at most one zero point")
-
-    @property
-    def dtype(self) -> DType:
-        return self.to
 
     def read(self, box: Box) -> Array:
         result = np.empty(box_shape(box), self.to.numpy)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dtypes import Array, DType, unpack
 from ..errors import MeshwrightError, Place
-from . import Box, Stored, box_shape
+from . import Box, Stored, box_shape, flat_range, halves, row_strides
 
 _BLOCK_BYTES: Final = 1 << 16
 _SPAN_ELEMENTS: Final = 1 << 18
@@ -45,15 +45,11 @@ class Varints(Stored):
         shape = box_shape(box)
         if 0 in shape:
             return np.empty(shape, self.element.numpy)
-        strides = [math.prod(self.dims[axis + 1 :]) for axis in range(len(box))]
-        first = sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
-        end = sum((stop - 1) * stride for (_, stop), stride in zip(box, strides, strict=True)) + 1
+        strides = row_strides(self.dims)
+        first, end = flat_range(box, strides)
         if end - first > _SPAN_ELEMENTS:
-            axis = next(i for i, n in enumerate(shape) if n > 1)
-            start, stop = box[axis]
-            halves = ((start, (start + stop) // 2), ((start + stop) // 2, stop))
-            parts = [self.read((*box[:axis], half, *box[axis + 1 :])) for half in halves]
-            return np.concatenate(parts, axis)
+            axis, low, high = halves(box)
+            return np.concatenate([self.read(low), self.read(high)], axis)
         each = elements_per_entry(self.element)
         flat = from_entries(self._entries(first // each, -(-end // each)), self.element)
         index = sum(np.ix_(*(np.arange(n) * s for n, s in zip(shape, strides, strict=True))))

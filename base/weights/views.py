@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +11,7 @@ import numpy as np
 from ..dims import Dim, is_nonnegative, product
 from ..dtypes import Array, DType
 from ..errors import MeshwrightError
-from . import Box, Leaf, Weight, box_shape
+from . import Box, Leaf, Weight, box_shape, flat_range, with_range
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,16 @@ class View(Weight):
     def shape(self) -> tuple[Dim, ...]:
         return self.source.shape
 
-    @abstractmethod
-    def read(self, box: Box) -> Array: ...
 
+@dataclass(frozen=True)
+class Converted(View):
+    """A view whose elements have the type `to`."""
 
-def _with(box: Box, axis: int, start: int, stop: int) -> Box:
-    return (*box[:axis], (start, stop), *box[axis + 1 :])
+    to: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.to
 
 
 def _join(pieces: list[tuple[Weight, int, int]], axis: int, box: Box, dtype: DType) -> Array:
@@ -44,7 +47,7 @@ def _join(pieces: list[tuple[Weight, int, int]], axis: int, box: Box, dtype: DTy
     for weight, start, stop in pieces:
         first, last = max(low - position, 0), min(high - position, stop - start)
         if first < last:
-            arrays.append(weight.read(_with(box, axis, start + first, start + last)))
+            arrays.append(weight.read(with_range(box, axis, start + first, start + last)))
         position += stop - start
     if len(arrays) == 1:
         return arrays[0]
@@ -183,15 +186,10 @@ def _runs(
 
 
 @dataclass(frozen=True)
-class Cast(View):
+class Cast(Converted):
     """Elements converted as numpy converts them."""
 
     kind = "cast"
-    to: DType
-
-    @property
-    def dtype(self) -> DType:
-        return self.to
 
     def read(self, box: Box) -> Array:
         return self.source.read(box).astype(self.to.numpy)
@@ -230,9 +228,6 @@ class Strided(View):
     def read(self, box: Box) -> Array:
         if 0 in box_shape(box):
             return np.empty(box_shape(box), self.dtype.numpy)
-        spans = list(zip(box, self.strides, strict=True))
-        first = sum(start * stride for (start, _), stride in spans)
-        last = sum((stop - 1) * stride for (_, stop), stride in spans)
-        flat = np.ascontiguousarray(self.source.read(((first, last + 1),)))
+        flat = np.ascontiguousarray(self.source.read((flat_range(box, self.strides),)))
         steps = [stride * flat.itemsize for stride in self.strides]
         return np.ndarray(box_shape(box), flat.dtype, flat.view(np.uint8), strides=steps)
