@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import Diagnostic, MeshwrightError, UsageError
+from ..base.staging import staged
 from ..frontend.sources import Source
 from ..ir.graph import graphs
 from ..ir.text import print_module
@@ -19,7 +20,6 @@ from ..lowering.legalize import legalize
 from ..lowering.onnx_writer import format_plan
 from ..lowering.saving import onnx_writer, save_text, write_file
 from ..lowering.side_file import Progress
-from ..lowering.staging import staged
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
 from ..verify.probing import sample_sizes

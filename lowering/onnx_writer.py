@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from onnx import ModelProto
 
+from ..base.staging import Stage
 from ..base.weights import Weight
 from ..ir.graph import GraphOp, walk
 from ..ir.per_rank import depends_on_rank, for_rank
@@ -22,7 +23,6 @@ from .plan import make_plan, needs_plan
 from .program import Program
 from .protos import external_tensor, inline_tensor
 from .side_file import Progress, SideFile, stays_inline, write_side_files
-from .staging import Stage
 
 PLAN_SUFFIX: Final = ".plan.json"
 

@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError, Place, UsageError
+from ..base.staging import staged
 from ..base.weights import Dense, File, Leaf
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
@@ -17,7 +18,6 @@ from .legalize import find_target, legalize
 from .names import writable
 from .onnx_writer import OnnxWriter
 from .side_file import SideFile, stays_inline, write_side_files
-from .staging import staged
 
 _SPILL_BYTES = 1 << 16
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import io
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -13,40 +13,32 @@ import numpy as np
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
+from ..base.files import read_bytes
+from ..base.staging import staged
 from .model import is_foreign
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(read_bytes(path, "the feeds"))) as archive:
             return {
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
                 for name in archive.namelist()
             }
-    except OSError as error:
-        message = f"cannot read the feeds: {error.strerror or error}"
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         message = f"cannot read the feeds ({error}); write them with numpy.savez(path, name=array)"
-    raise MeshwrightError(message, Place(str(path)))
+        raise MeshwrightError(message, Place(str(path))) from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write all of the file or none of it."""
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            # Not `numpy.savez`, which cannot store an output that is named `file`.
-            with zipfile.ZipFile(partial, "w") as archive:
-                for name, value in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, _storable(name, value))
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        message = f"cannot write the results: {error.strerror}"
-        raise MeshwrightError(message, Place(str(path))) from None
+    with staged(path) as stage:
+        # Not `numpy.savez`, which cannot store an output that is named `file`.
+        with zipfile.ZipFile(stage.add(path.name), "w") as archive:
+            for name, value in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, _storable(name, value))
+        stage.publish()
 
 
 def _storable(name: str, value: object) -> Array:

@@ -11,7 +11,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..base.errors import MeshwrightError, Place
+from .errors import MeshwrightError, Place
 
 
 class Stage:
