@@ -15,11 +15,11 @@ from ..base.errors import UsageError
 from ..frontend.sources import Source, decode_ir
 from ..lowering.saving import check_suffix
 from ..passes.user_rules import UserRules
+from ..rewrite.passes import Pass, find_pass
 from ..rewrite.pipeline import check_rule_names, parse_pipeline
 from .command import guarded, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser
-from .hints import check_emit, with_hints
 
 _SEPARATOR: Final = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
 
@@ -45,9 +45,9 @@ def _run(flags: Namespace) -> int:
     check_rule_names([*flags.disable_rule, *flags.explain_rule], rules.names)
     passes = rules.around(passes)
     if flags.hints is not None:
-        passes = with_hints(passes, flags.hints)
+        passes = _with_hints(passes, flags.hints)
     if flags.emit_hints is not None:
-        check_emit(passes, flags.emit_hints)
+        _check_emit(passes, flags.emit_hints)
     source, timings, failed = _read_source(flags), Timings(), False
     source = replace(source, needs_weights=not flags.dry_run)
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
@@ -80,6 +80,22 @@ def _check_usage(flags: Namespace) -> None:
     for folder in flags.weights_dir:
         if not folder.is_dir():
             raise UsageError(f'--weights-dir: "{folder}" is not a folder')
+
+
+def _check_emit(passes: Sequence[Pass], path: Path) -> None:
+    if path.suffix != ".json":
+        raise UsageError(f'--emit-hints: "{path}" must end in .json')
+    if sum(each.name in ("tp-shard", "cp-shard") for each in passes) != 1:
+        raise UsageError("--emit-hints describes one sharding pass: give tp-shard or cp-shard")
+
+
+def _with_hints(passes: Sequence[Pass], path: Path) -> list[Pass]:
+    """Give the hints to their sharding pass, which runs first if it is not listed."""
+    from ..passes.sharding.hints.file import read_hints
+
+    name = read_hints(path).pass_name
+    listed = passes if any(each.name == name for each in passes) else [find_pass(name)(), *passes]
+    return [replace(each, hints=path) if each.name == name else each for each in listed]
 
 
 def _read_source(flags: Namespace) -> Source:

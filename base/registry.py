@@ -6,7 +6,7 @@ Meshwright's own is `meshwright.api.parts:register`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import UserDict
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any, Final
@@ -14,32 +14,25 @@ from typing import Any, Final
 from .errors import MeshwrightError
 
 
-class Table(Mapping[str, Any]):
+class Table(UserDict[str, Any]):
     """Parts of one sort, by name."""
 
     def __init__(self, noun: str) -> None:
+        super().__init__()
         self._noun = noun
-        self._parts: dict[str, Any] = {}
 
     def add(self, name: str, part: object) -> None:
         """`part` may be a string `module:attribute`, which is imported when it is first used."""
-        if name in self._parts:
+        if name in self:
             raise MeshwrightError(f'there is already a {self._noun} named "{name}"')
-        self._parts[name] = part
+        self.data[name] = part
 
-    def __getitem__(self, name: str) -> Any:
-        if isinstance(part := self._parts[name], str):
-            self._parts[name] = resolve_name(part)
-        return self._parts[name]
+    __setitem__ = add  # pyright: ignore[reportAssignmentType]
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._parts
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parts)
-
-    def __len__(self) -> int:
-        return len(self._parts)
+    def __getitem__(self, key: str) -> Any:
+        if isinstance(part := self.data[key], str):
+            self.data[key] = resolve_name(part)
+        return self.data[key]
 
 
 class Registry:

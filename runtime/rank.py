@@ -10,7 +10,7 @@ import onnx
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .collectives import Collective, CollectiveCall, Execution
-from .model import all_nodes, label, read_model, reads, subgraphs
+from .model import all_nodes, label, read_model, reads, set_nodes, subgraphs
 from .plan import Plan
 from .references import expand, find_kernel
 from .session import SessionSettings
@@ -45,12 +45,10 @@ class Rank:
         except MeshwrightError as error:
             raise self.located(error) from None
         self._connect(steps)
-        match steps:
-            case [Segment() as only] if not (rewritten or boundaries):
-                only.whole_file = True
-                only.reads = list(dict.fromkeys([*only.reads, *(v.name for v in self.graph.input)]))
-            case _:
-                pass
+        only = steps[0] if len(steps) == 1 else None
+        if isinstance(only, Segment) and not (rewritten or boundaries):
+            only.whole_file = True
+            only.reads = list(dict.fromkeys([*only.reads, *(v.name for v in self.graph.input)]))
         return steps
 
     def execute(self, feeds: Mapping[str, Any]) -> Execution:
@@ -147,9 +145,7 @@ def _expand_within(graph: onnx.GraphProto) -> bool:
     spelled = [expand(node) for node in graph.node]
     if any(spelled):
         pairs = zip(graph.node, spelled, strict=True)
-        copies = onnx.GraphProto(node=[new for old, nodes in pairs for new in nodes or [old]])
-        graph.ClearField("node")
-        graph.node.extend(copies.node)
+        set_nodes(graph, [new for old, nodes in pairs for new in nodes or [old]])
     for node in all_nodes(graph):
         if node.op_type == "DistCollective":
             message = "a collective inside If, Loop or Scan cannot be run"

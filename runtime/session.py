@@ -18,6 +18,7 @@ from onnx import helper
 
 from ..base.dtypes import Array, DType, pack, unpack
 from ..base.errors import MeshwrightError
+from ..base.weights import row_strides
 from .model import is_foreign
 
 CPU: Final = "CPUExecutionProvider"
@@ -43,8 +44,6 @@ class SessionSettings:
     """Threads within one op; 0 leaves the choice to onnxruntime."""
     prepack: bool = True
     """Keep a repacked copy of each weight: faster, but the weights then stay in memory."""
-    arena: bool = False
-    """Keep freed memory for the next run. Every session would hold its own."""
     in_order: bool = False
     """Run nodes in the order written and free each value at its last use, as budgets assume."""
 
@@ -128,7 +127,8 @@ def _options(settings: SessionSettings, folder: Path | None) -> Any:
     if not settings.optimize:
         options.graph_optimization_level = _ort().GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = settings.threads
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = settings.arena
+    # Every session would keep its own freed memory for the next run.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.log_severity_level = 4
     if settings.in_order:
         options.execution_order = _ort().ExecutionOrder.PRIORITY_BASED
@@ -160,8 +160,7 @@ def _parse_type(text: str) -> onnx.TypeProto:
 def _feed(value: Any, wrap: bool) -> Any:
     if isinstance(value, Packed):
         # onnxruntime takes only the address and the shape from this view, and reads it as packed.
-        strides = [math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim)]
-        view = np.lib.stride_tricks.as_strided(value.data, value.shape, strides)
+        view = np.lib.stride_tricks.as_strided(value.data, value.shape, row_strides(value.shape))
         return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(view, int(value.element))
     if not isinstance(value, np.ndarray):
         return value
@@ -169,13 +168,10 @@ def _feed(value: Any, wrap: bool) -> Any:
     if not is_foreign(array.dtype):
         return _ort().OrtValue.ortvalue_from_numpy(array) if wrap else array
     dtype = DType.of(array.dtype)
-    if dtype.bits >= 8:
-        bits = array.view(f"u{array.itemsize}")
-        return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, int(dtype))
-    packed = pack(array)
-    wrapped = _ort().OrtValue.ortvalue_from_shape_and_type(list(array.shape), int(dtype))
-    ctypes.memmove(wrapped.data_ptr(), packed.ctypes.data, packed.size)
-    return wrapped
+    if dtype.bits < 8:
+        return _feed(Packed(dtype, array.shape, pack(array)), wrap)
+    bits = array.view(f"u{array.itemsize}")
+    return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, int(dtype))
 
 
 def _to_array(value: Any) -> Array:

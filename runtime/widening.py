@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto
 from onnx.helper import make_node
 
-from .model import subgraphs
+from .model import set_nodes, subgraphs
 
 _UNCHANGED: Final = frozenset({"Cast", "CastLike", "Constant", "Identity", "Shape", "Size"})
 _TYPE_ATTRIBUTES: Final = frozenset({"dtype", "output_dtype", "softmax_precision"})
@@ -34,9 +34,7 @@ def _widen_graph(graph: onnx.GraphProto, outer: frozenset[str]) -> bool:
         spelled = [node] if keep else _widen_node(node, narrow)
         changed |= any(inner) or len(spelled) > 1
         nodes.extend(spelled)
-    copies = onnx.GraphProto(node=nodes)
-    graph.ClearField("node")
-    graph.node.extend(copies.node)
+    set_nodes(graph, nodes)
     return changed
 
 

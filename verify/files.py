@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
@@ -19,10 +19,13 @@ from ..runtime.plan import Plan
 from ..runtime.runner import Runner
 from ..runtime.session import LoadError
 from ..runtime.steps import Values
+from ..runtime.trainer import Trainer
 from . import comparison
 from .feeds import Sample, made_up_samples
 from .tensorrt import check_builds
-from .training import WholeSteps, successive_steps
+
+_TRAINING_STEPS: Final = 3
+"""A training step is verified by taking several, since later outputs depend on the updates."""
 
 Eager: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 """Runs a source that is not ONNX. Arrays are in the order of the graph's inputs and outputs."""
@@ -104,11 +107,11 @@ def verify_files(
     exact_integers = tolerance is None and not lossy
     if written.memory is not None:
         source = with_schedule(source)
-    open_plan = WholeSteps if source.trains else Runner
+    open_plan = _WholeSteps if source.trains else Runner
     with open_plan(source, prepack=False, use_mpi=False) as runner:
         samples = _samples(runner, inputs, eager)
         if source.trains:
-            samples = successive_steps(source, samples[0])
+            samples = _successive_steps(source, samples[0])
         if tolerance is None and not lossy:
             tolerance = comparison.default_tolerance(runner.ranks[0].graph)
     with open_plan(written, prepack=False, use_mpi=False) as runner:
@@ -151,6 +154,24 @@ def _samples(
     for sample in samples:
         _check_not_vacuous(sample)
     return samples
+
+
+class _WholeSteps(Trainer):
+    """A run is a whole step, in which every micro-batch is the same."""
+
+    def run_ranks(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
+        for _ in range(self.accumulation - 1):
+            super().run_ranks(feeds)
+        return super().run_ranks(feeds)
+
+
+def _successive_steps(source: Plan, sample: Sample) -> list[Sample]:
+    """What the source gives from its initial state, step after step on one batch."""
+    with _WholeSteps(source, use_mpi=False) as trainer:
+        return [
+            Sample(sample.feeds, trainer.run(sample.feeds), f"{sample.description}, step {count}")
+            for count in range(1, _TRAINING_STEPS + 1)
+        ]
 
 
 def _check_not_vacuous(sample: Sample) -> None:

@@ -1,6 +1,7 @@
 """Reference implementations of ops that onnxruntime lacks. Importing a module registers its ops."""
 
-from . import attention, plugin, quant
-from .registry import Kernel, expand, find_kernel
+from . import plugin, quant
+from .attention import expand
+from .registry import Kernel, find_kernel
 
-__all__ = ["Kernel", "attention", "expand", "find_kernel", "plugin", "quant"]
+__all__ = ["Kernel", "expand", "find_kernel", "plugin", "quant"]

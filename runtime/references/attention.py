@@ -10,16 +10,15 @@ from onnx.helper import make_node
 
 from ...base.errors import MeshwrightError, Place
 from ..model import attributes, label
-from .registry import expansion
 
 
-@expansion("Attention")
-def _attention(node: onnx.NodeProto) -> Sequence[onnx.NodeProto] | None:
-    """With `nb_rank`, each rank brings an equal, consecutive part of the sequence.
+def expand(node: onnx.NodeProto) -> Sequence[onnx.NodeProto] | None:
+    """The standard nodes that do the work of a TensorRT Attention. None for any other node.
 
+    With `nb_rank`, each rank brings an equal, consecutive part of the sequence.
     A mask has the rank's own rows and every column. `is_causal` counts in the whole sequence.
     """
-    if node.domain not in ("", "trt"):
+    if node.op_type != "Attention" or node.domain not in ("", "trt"):
         return None
     attrs = attributes(node)
     plain = {k: v for k, v in attrs.items() if not k.startswith("TRT_") and k != "nb_rank"}
