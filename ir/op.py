@@ -13,7 +13,6 @@ from xdsl.traits import OpTrait
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
-from ..base.nominal import Nominal
 from .attributes import ValueAttr, freeze
 from .names import name_of
 from .signature import Signature
@@ -25,7 +24,7 @@ T = TypeVar("T", bound=OpTrait)
 OpT = TypeVar("OpT", bound="Op")
 
 
-class Op(Operation, metaclass=Nominal):
+class Op(Operation):
     """An op of any dialect.
 
     An omitted optional operand is None in `inputs` and takes no place in xDSL's `operands`. An

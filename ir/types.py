@@ -13,7 +13,6 @@ from xdsl.printer import Printer
 
 from ..base.dims import Dim, Shape, product
 from ..base.dtypes import DTYPE_NAMES, DType
-from ..base.nominal import Nominal
 from .sharding import Sharding
 from .sharding_text import format_sharding, read_sharding
 from .tokens import Tokens
@@ -28,7 +27,7 @@ class TensorInfo(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class TensorType(Data[TensorInfo], TypeAttribute, metaclass=Nominal):
+class TensorType(Data[TensorInfo], TypeAttribute):
     """`f32[B, S + P, 128]`. The shape is None, written `[*]`, where even the rank is unknown.
 
     Between propagation and localisation a type also has a sharding, and its shape is global.

@@ -10,7 +10,7 @@ import itertools
 import math
 import mmap
 import os
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
@@ -23,7 +23,6 @@ import numpy.typing as npt
 from ..dims import Dim, estimate, product
 from ..dtypes import Array, DType, pack, unpack
 from ..errors import MeshwrightError, Place
-from ..nominal import Nominal
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
 """A half-open range for each axis."""
@@ -33,7 +32,7 @@ _WINDOW_BYTES: Final = 16 << 20  # Mapped pages count as resident, so maps are k
 
 
 @dataclass(frozen=True)
-class Weight(metaclass=Nominal):
+class Weight(ABC):
     """A constant tensor. A subclass with a `kind` is written `kind(field, ...)` in the text."""
 
     kind: ClassVar[str]
