@@ -115,6 +115,9 @@ class Builder:
     def cast(self, x: SSAValue, to: DType) -> SSAValue:
         return x if dtype_of(x) == to else self.op("Cast", x, to=to)
 
+    def times(self, x: SSAValue, factor: float) -> SSAValue:
+        return x if factor == 1 else self.op("Mul", x, self.like(factor, x))
+
     def slice(self, x: SSAValue, axis: int, start: Dim, stop: Dim) -> SSAValue:
         """`x[start:stop]` along `axis`. The caller vouches that `0 <= start <= stop <= size`."""
         shape = list(known_shape(x))

@@ -16,7 +16,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from ..base.plan import MemoryFigures, Positive, Split
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
-from .op import Op
+from .op import Op, OpT
 from .signature import INTS, STRING, STRINGS, TYPE, Kind, Signature
 from .traits import Ordered
 from .types import TensorType, ValueType, dtype_of, value_type
@@ -191,6 +191,11 @@ def walk(block: Block) -> Iterator[Op]:
         for region in op.regions:
             for inner in region.blocks:
                 yield from walk(inner)
+
+
+def ops_of(graph: GraphOp, *classes: type[OpT]) -> list[OpT]:
+    """The ops of these classes, in the order of `walk`."""
+    return [op for op in walk(graph.block) if isinstance(op, classes)]
 
 
 def graphs(module: ModuleOp) -> list[GraphOp]:

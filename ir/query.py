@@ -29,6 +29,20 @@ def producer(value: SSAValue | None, *kinds: str) -> Op | None:
     return None
 
 
+def path_to(value: SSAValue, *kinds: str) -> list[Op]:
+    """The unbroken run of ops of `kinds` that leads to `value` by first operands, in order."""
+    path: list[Op] = []
+    while (op := producer(value, *kinds)) is not None:
+        path.append(op)
+        value = op.operands[0]
+    return path[::-1]
+
+
+def origin_of(value: SSAValue, *kinds: str) -> SSAValue:
+    """`value` as it was before the ops of `path_to`."""
+    return path[0].operands[0] if (path := path_to(value, *kinds)) else value
+
+
 def users(value: SSAValue) -> list[Op]:
     """Each op that reads `value`, once."""
     return list(dict.fromkeys(cast("Op", use.operation) for use in value.uses))
@@ -37,6 +51,11 @@ def users(value: SSAValue) -> list[Op]:
 def weight_of(value: SSAValue | None) -> Weight | None:
     op = producer(value)
     return op.weight if isinstance(op, ConstantOp) else None
+
+
+def known_weight(value: SSAValue) -> Weight:
+    """The weight of a value that is known to be a constant."""
+    return cast("ConstantOp", value.owner).weight
 
 
 def array_of(value: SSAValue | None, limit: int = SMALL_CONSTANT_BYTES) -> Array | None:
@@ -82,12 +101,12 @@ def known_shape(value: SSAValue) -> Shape:
     return shape
 
 
-def known_dims(value: SSAValue) -> list[Dim]:
+def known_dims(value: SSAValue) -> tuple[Dim, ...]:
     """The shape of a value whose every dim is needed."""
     shape = shape_of(value)
     if shape is None or None in shape:
         raise Declined(f"the shape of an operand is not known ({value.type})")
-    return [dim for dim in shape if dim is not None]
+    return cast("tuple[Dim, ...]", shape)
 
 
 def content_of(value: SSAValue) -> Hashable:

@@ -16,7 +16,7 @@ from ..dialects.tensor.stacking import dequantize_of, unstack
 from ..ir.builder import Builder
 from ..ir.graph import GraphOp
 from ..ir.names import name_of
-from ..ir.query import weight_of
+from ..ir.query import known_shape, weight_of
 from ..ir.types import shape_of, tensor
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleSet
@@ -25,6 +25,7 @@ from .row_groups import cut_into_groups
 from .targets import TargetOption
 
 RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
+RULES.builder(Builder.times)
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,8 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.is_narrow
 
 
-def _shape(value: SSAValue) -> Shape:
-    return shape_of(value) or ()
-
-
 def _batch_shape(x: SSAValue, sizes: Sequence[Dim], axis: int) -> Shape:
-    return (*_shape(x)[:axis], len(sizes), sizes[0], *_shape(x)[axis + 1 :])
+    return (*known_shape(x)[:axis], len(sizes), sizes[0], *known_shape(x)[axis + 1 :])
 
 
 @RULES.function
@@ -89,8 +86,8 @@ def as_batch(builder: Builder, x: SSAValue, sizes: Sequence[Dim], axis: int) -> 
 @RULES.builder
 def per_group(builder: Builder, stack: SSAValue, x: SSAValue, axis: int) -> SSAValue:
     """A stack, with dims of 1 that line its first axis up with the groups of `as_batch(x)`."""
-    count, *item = _shape(stack)
-    shape = (count, *[1] * (len(_shape(x)) - axis - len(item)), *item)
+    count, *item = known_shape(stack)
+    shape = (count, *[1] * (len(known_shape(x)) - axis - len(item)), *item)
     weight = weight_of(stack)
     if weight is None or shape == weight.shape or not single_use(stack):
         return builder.reshape(stack, shape)
@@ -111,11 +108,6 @@ def groups(builder: Builder, x: SSAValue, sizes: Sequence[Dim], axis: int) -> Se
 @RULES.builder
 def items(builder: Builder, stack: SSAValue | None, sizes: Sequence[Dim]) -> list[SSAValue | None]:
     return [None if stack is None else unstack(builder, stack, index) for index in _busy(sizes)]
-
-
-@RULES.builder
-def times(builder: Builder, x: SSAValue, factor: float) -> SSAValue:
-    return x if factor == 1 else builder.op("Mul", x, builder.like(factor, x))
 
 
 @RULES.builder

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ..base.dims import Dim, estimate
 from ..ir.builder import Builder
 from ..ir.op import Op
-from ..ir.query import producer
+from ..ir.query import known_shape, producer
 from ..ir.traits import Elementwise
 from ..ir.types import dtype_of, shape_of, tensor, type_of
 from ..rewrite.rules.builtins import dim, same_shape
@@ -70,7 +70,7 @@ class _Path:
         """Builds the ops again for one group, and gives that group's part of each value."""
         parts: dict[SSAValue, SSAValue] = {op.results[0]: op.operands[index] for op in self.concats}
         for op in self.ops:
-            shapes = [list(shape_of(result) or ()) for result in op.results]
+            shapes = [list(known_shape(result)) for result in op.results]
             for shape in shapes:
                 shape[self.axis] = self.sizes[index]
             types = list(map(tensor, map(dtype_of, op.results), shapes))

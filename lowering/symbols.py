@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ..base.dims import Dim, Polynomial, as_symbol, symbol, symbols
 from ..ir.op import Op
-from ..ir.types import shape_of
+from ..ir.types import stated_dims
 from .sizes import Source
 
 
@@ -41,7 +41,7 @@ class SymbolFinder:
         """Read P off a dim such as `2*P + S`."""
         tried: set[Dim] = set()
         for value, written in self._visible.items():
-            for axis, dim in enumerate(shape_of(value) or ()):
+            for axis, dim in enumerate(stated_dims(value)):
                 if not isinstance(dim, Polynomial) or name not in symbols(dim) or dim in tried:
                     continue
                 tried.add(dim)

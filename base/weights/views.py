@@ -231,3 +231,16 @@ class Strided(View):
         flat = np.ascontiguousarray(self.source.read((flat_range(box, self.strides),)))
         steps = [stride * flat.itemsize for stride in self.strides]
         return np.ndarray(box_shape(box), flat.dtype, flat.view(np.uint8), strides=steps)
+
+
+def reshaped(weight: Weight, shape: tuple[Dim, ...]) -> Weight:
+    """`Reshape`, merged with an earlier one, and left out if it changes nothing."""
+    source = weight.source if isinstance(weight, Reshape) else weight
+    return source if source.shape == shape else Reshape(source, shape)
+
+
+def transposed(weight: Weight, perm: tuple[int, ...]) -> Weight:
+    """`Transpose`, merged with an earlier one, and left out if it changes nothing."""
+    if isinstance(weight, Transpose):
+        weight, perm = weight.source, tuple(weight.perm[axis] for axis in perm)
+    return weight if list(perm) == sorted(perm) else Transpose(weight, perm)

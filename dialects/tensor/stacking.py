@@ -12,12 +12,12 @@ from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
-from ...base.dims import Shape
+from ...base.dims import Dim, Shape
 from ...base.weights import Weight, views
 from ...ir.builder import Builder
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import ints_of, known_shape, producer, weight_of
+from ...ir.query import ints_of, known_shape, origin_of, producer, weight_of
 from ...ir.types import shape_of
 from .factors.layout import permutation
 
@@ -26,22 +26,16 @@ _WRAPPERS: Final = ("quant.dequantize", "Transpose", "Cast")
 
 def stored_source(value: SSAValue) -> SSAValue:
     """The value that holds the data which `value` dequantizes, transposes or casts."""
-    while op := producer(value, *_WRAPPERS):
-        value = op.operands[0]
-    return value
+    return origin_of(value, *_WRAPPERS)
 
 
 def dequantize_of(value: SSAValue) -> Op | None:
     """The dequantize that gives `value`, perhaps through transposes and casts."""
-    while (op := producer(value, *_WRAPPERS)) and op.kind != "quant.dequantize":
-        value = op.operands[0]
-    return op
+    return producer(origin_of(value, "Transpose", "Cast"), "quant.dequantize")
 
 
 def _reshaped(weight: Weight, shape: Shape) -> Weight:
-    source = weight.source if isinstance(weight, views.Reshape) else weight
-    known = tuple(size for size in shape if size is not None)
-    return source if source.shape == known else views.Reshape(source, known)
+    return views.reshaped(weight, cast("tuple[Dim, ...]", shape))
 
 
 def stack(builder: Builder, values: Sequence[SSAValue], shape: Shape | None = None) -> SSAValue:

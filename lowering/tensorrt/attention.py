@@ -15,19 +15,15 @@ from ...dialects.tensor.masks import position_tests
 from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
 from ...ir.declined import Declined
-from ...ir.query import known_dims, producer
-from ...ir.types import dtype_of, shape_of
+from ...ir.query import known_dims, origin_of
+from ...ir.types import dtype_of
 from ...rewrite.rules import RuleSet
+from ...rewrite.rules.builtins import dim
 
 RULES: Final = RuleSet(Path(__file__).with_name("attention.rules"))
 
 _SCORES: Final = 3
 _KERNEL_TYPES: Final = (DType.F32, DType.F16, DType.BF16)
-
-
-def _dim(value: SSAValue | None, axis: int) -> Dim | None:
-    shape = None if value is None else shape_of(value)
-    return shape[axis] if shape else None
 
 
 def _past_length(op: AttentionOp) -> Dim:
@@ -49,7 +45,7 @@ def needs_explicit_mask(op: AttentionOp) -> bool:
         return True
     if op.attr("is_causal") and (mask is not None or has_past or needs_plain_ops(op)):
         return True
-    return not has_past and differ(_dim(mask, -1), _dim(op.key, 2))
+    return not has_past and mask is not None and differ(dim(mask, -1), dim(op.key, 2))
 
 
 @RULES.function
@@ -59,7 +55,7 @@ def needs_plain_ops(op: AttentionOp) -> bool:
         op.attr("softcap") != 0
         or op.attr("softmax_precision", dtype_of(q)) != dtype_of(q)
         or op.attr("scale", 1) < 0
-        or not same(_dim(k, 3), _dim(v, 3))
+        or not same(dim(k, 3), dim(v, 3))
         or dtype_of(v) != dtype_of(q)
         or dtype_of(q) not in _KERNEL_TYPES
         or _uses_scores(op)
@@ -141,15 +137,9 @@ def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
     return b.reshape(grouped, [batch, heads, length, size])
 
 
-def _origin(value: SSAValue) -> SSAValue:
-    while (op := producer(value, "Identity")) is not None:
-        value = op.operands[0]
-    return value
-
-
 @RULES.function
 def shares_operands(q: SSAValue, k: SSAValue, v: SSAValue) -> bool:
-    return len({_origin(q), _origin(k), _origin(v)}) < 3
+    return len({origin_of(x, "Identity") for x in (q, k, v)}) < 3
 
 
 @RULES.builder

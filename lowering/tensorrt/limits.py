@@ -8,12 +8,13 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...dialects.tensor.standard import OnnxOp
+from ...dialects.tensor.standard import AttentionOp, OnnxOp
 from ...ir.core_ops import ConstantOp, CustomOp
 from ...ir.graph import ReturnOp
 from ...ir.op import Op
 from ...ir.query import ints_of, users, weight_of
-from ...ir.types import NONE, TensorType, dtype_of, shape_of
+from ...ir.types import NONE, TensorType, dtype_of
+from ...rewrite.rules.builtins import rank
 
 MAX_RANK: Final = 8
 MAX_TOP_K: Final = 3839
@@ -110,7 +111,7 @@ def _kind_fault(op: Op) -> str | None:
         if is_own or domain.startswith("trt") or "plugin_version" in op.attributes:
             return None
         return 'TensorRT has no such op (a plugin needs the domain "trt" or a plugin_version)'
-    if op.kind == "Attention":
+    if isinstance(op, AttentionOp):
         return "its operands' dims must be known to put it in a form that TensorRT reads correctly"
     if isinstance(op, OnnxOp) and op.kind not in SUPPORTED:
         return "TensorRT has no such op"
@@ -125,7 +126,7 @@ def _type_fault(op: Op) -> str | None:
             continue
         if not isinstance(value.type, TensorType) or dtype_of(value) not in _DTYPES:
             return f"TensorRT has no type {_short_type(value)}"
-        if len(shape_of(value) or ()) > MAX_RANK:
+        if (rank(value) or 0) > MAX_RANK:
             return f"{value.type} has more than TensorRT's {MAX_RANK} dims"
     stored = _STORAGE_DTYPES.intersection(map(dtype_of, op.operands))
     computes = isinstance(op, OnnxOp) and op.kind not in _STORAGE_READERS

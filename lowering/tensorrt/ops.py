@@ -12,9 +12,10 @@ from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.op import Op
-from ...ir.query import producer, users
+from ...ir.query import known_dims, producer, users
 from ...ir.types import dtype_of, shape_of, tensor
 from ...rewrite.rules import RuleSet
+from ...rewrite.rules.builtins import dim, rank
 
 RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
 
@@ -59,7 +60,7 @@ def updates_in_place(op: Op) -> bool:
         and isinstance(cache.owner.parent_op(), GraphOp)
         and len(users(cache)) == 1  # Any other reader would see the update.
         and any(isinstance(user, ReturnOp) for user in users(result))
-        and len(shape_of(cache) or ()) == 4
+        and rank(cache) == 4
         and op.attr("axis") in (2, -2)
         and op.attr("mode") == "linear"
     )
@@ -68,11 +69,11 @@ def updates_in_place(op: Op) -> bool:
 @RULES.builder
 def scatter_indices(b: Builder, op: Op) -> SSAValue:
     """For each element of a TensorScatter's update, its position along the axis."""
-    shape, starts = shape_of(op.operands[1]) or (None,), op.input(2)
+    shape, starts = known_dims(op.operands[1]), op.input(2)
     axis: int = op.attr("axis") % len(shape)
-    length, capacity = shape[axis], (shape_of(op.operands[0]) or (None,) * len(shape))[axis]
-    if length is None or capacity is None or None in shape:
-        raise Declined("the cache or the update has unknown dims")
+    length, capacity = shape[axis], dim(op.operands[0], axis)
+    if capacity is None:
+        raise Declined("the length of the cache is unknown")
     ones = [1] * (len(shape) - 1)
     indices = b.reshape(b.range(0, length), [*ones[:axis], length, *ones[axis:]])
     if starts is not None:

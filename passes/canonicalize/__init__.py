@@ -11,7 +11,7 @@ from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
 from ...ir.query import producer
-from ...ir.types import shape_of, type_of
+from ...ir.types import stated_dims, type_of
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import apply_rules
 from .collectives import COLLECTIVE_RULES
@@ -40,7 +40,7 @@ class Canonicalize(Pass):
 def tidy(graph: GraphOp) -> bool:
     """Fold, merge and remove ops. Returns whether anything changed."""
     ops = list(walk(graph.block))
-    inputs = {size for value in graph.block.args for size in shape_of(value) or ()}
+    inputs = {size for value in graph.block.args for size in stated_dims(value)}
     known = {name for size in inputs if isinstance(size, Expr) for name in symbols(size)}
     for op in ops:
         _fold(op, known)
@@ -56,10 +56,10 @@ def _fold(op: Op, known_symbols: set[str]) -> None:
     if values is None:
         return
     # The op's type may be the only place where a size has its name.
-    kept = {name for value in values for size in shape_of(value) or () for name in symbols(size)}
+    kept = {name for value in values for size in stated_dims(value) for name in symbols(size)}
     if not set(used_symbols(op)) <= known_symbols | kept:
         return
-    made = [found for value in values if value not in op.operands and (found := producer(value))]
+    made = [new for value in values if value not in op.operands and (new := producer(value))]
     replace(op, values)
-    for found in dict.fromkeys(made):
-        _fold(found, known_symbols)
+    for new in dict.fromkeys(made):
+        _fold(new, known_symbols)

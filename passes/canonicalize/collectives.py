@@ -7,7 +7,7 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...dialects.collective.ops import MeshOp
+from ...dialects.collective.ops import AllGatherOp, AllReduceOp, BroadcastOp, MeshOp
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.per_rank import depends_on_rank
@@ -18,7 +18,6 @@ from ...rewrite.rules import RuleSet
 
 COLLECTIVE_RULES: Final = RuleSet(Path(__file__).with_name("collectives.rules"))
 
-_AGREEING: Final = ("collective.all_reduce", "collective.all_gather", "collective.broadcast")
 _SEARCH_LIMIT: Final = 2000  # Keeps the pass linear; beyond it the answer is "not proven".
 
 
@@ -35,8 +34,8 @@ def is_replicated(x: SSAValue, over: str) -> bool:
                 return False
             if (split := graph.split.get(name_of(value) or "")) and split.over == over:
                 return False
-        elif isinstance(op, MeshOp) and op.attr("over") == over:
-            if op.kind not in _AGREEING:
+        elif isinstance(op, MeshOp) and op.over == over:
+            if not isinstance(op, AllReduceOp | AllGatherOp | BroadcastOp):
                 return False
         else:
             said = (*op.attrs.values(), *(shape_of(result) for result in op.results))

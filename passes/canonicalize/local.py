@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, cast
+from typing import Final
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
 from ...base.dtypes import DType
-from ...base.weights import Weight, views
+from ...base.weights import views
 from ...ir.builder import Builder
 from ...ir.names import name_of
-from ...ir.query import weight_of
+from ...ir.query import known_weight
 from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim, splat
 
@@ -61,17 +61,10 @@ def is_exact_cast(source: DType, target: DType) -> bool:
 
 @LOCAL_RULES.builder
 def transposed_weight(builder: Builder, value: SSAValue, perm: Sequence[int]) -> SSAValue:
-    weight = cast("Weight", weight_of(value))
-    order = [axis % len(perm) for axis in perm]
-    if isinstance(weight, views.Transpose):
-        weight, order = weight.source, composed(weight.perm, order)
-    view = weight if is_identity(order) else views.Transpose(weight, tuple(order))
+    view = views.transposed(known_weight(value), tuple(axis % len(perm) for axis in perm))
     return builder.constant(view, name=name_of(value))
 
 
 @LOCAL_RULES.builder
 def reshaped_weight(builder: Builder, value: SSAValue, shape: tuple[Dim, ...]) -> SSAValue:
-    weight = cast("Weight", weight_of(value))
-    source = weight.source if isinstance(weight, views.Reshape) else weight
-    view = source if source.shape == shape else views.Reshape(source, shape)
-    return builder.constant(view, name=name_of(value))
+    return builder.constant(views.reshaped(known_weight(value), shape), name=name_of(value))

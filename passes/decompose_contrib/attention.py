@@ -104,7 +104,7 @@ def _attend(
 
 def _unpadded(b: Builder, mask: SSAValue, batch: Dim, columns: Dim) -> SSAValue:
     """Which keys are real. A mask is flags, or for each sequence its end and perhaps its start."""
-    shape = known_dims(mask)
+    shape = list(known_dims(mask))
     if len(shape) in (2, 3):
         return b.op("Unsqueeze", b.op("Greater", mask, b.like(0, mask)), [1, 2][: 4 - len(shape)])
     if shape not in ([batch], [2 * batch]):

@@ -18,6 +18,7 @@ from ...ir.query import known_dims
 from ...rewrite.rules import RuleSet
 
 RULES: Final = RuleSet(Path(__file__).with_name("contrib.rules"))
+RULES.builder(Builder.times)
 
 
 @RULES.function
@@ -33,11 +34,6 @@ def only_uses(op: Op, indices: Sequence[int]) -> bool:
 @RULES.builder
 def plus(b: Builder, x: SSAValue, other: SSAValue | None) -> SSAValue:
     return x if other is None else b.op("Add", x, other)
-
-
-@RULES.builder
-def times(b: Builder, x: SSAValue, factor: float) -> SSAValue:
-    return x if factor == 1 else b.op("Mul", x, b.like(factor, x))
 
 
 @RULES.builder

@@ -26,5 +26,4 @@ class FuseAttention(Pass):
             remove_dead(graph)
         if fused := session.rules.fired[FUSION] - before:
             session.summaries.append(f"{self.name}: {fused} fused")
-        session.facts[self.name] = {"fused": session.rules.fired[FUSION]}
         remark_on_unfused(graph, session)

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.op import Op
-from .layout import sizes
+from ...ir.query import known_dims
 
 
 class Term(NamedTuple):
@@ -41,7 +41,7 @@ def _terms(op: Op) -> tuple[Term, Term, str]:
         raise Declined("the equation does not name its result")
 
     def spelled(labels: str, value: SSAValue) -> str:
-        hidden = len(sizes(value)) - len(labels.replace("...", ""))
+        hidden = len(known_dims(value)) - len(labels.replace("...", ""))
         labels = labels.replace("...", "".join(map(str, reversed(range(hidden)))))
         if len(set(labels)) != len(labels):
             raise Declined("the equation takes a diagonal")
@@ -61,13 +61,13 @@ def _matmul(b: Builder, left: Term, right: Term, out: str) -> SSAValue:
         raise Declined("it is not a product of matrices in the last two axes")
     [inner] = summed
     a, c = _arranged(b, left, outer + row + inner), _arranged(b, right, outer + inner + column)
-    if sizes(a)[-1] != sizes(c)[-2] and 1 in (sizes(a)[-1], sizes(c)[-2]):
+    if known_dims(a)[-1] != known_dims(c)[-2] and 1 in (known_dims(a)[-1], known_dims(c)[-2]):
         raise Declined("it broadcasts the axis that it sums over")
     return b.op("MatMul", a, c)
 
 
 def _arranged(b: Builder, term: Term, order: str) -> SSAValue:
     """The operand with its axes in `order`, and of size 1 where it has no such label."""
-    own = dict(zip(term.labels, sizes(term.value), strict=True))
+    own = dict(zip(term.labels, known_dims(term.value), strict=True))
     x = b.transpose(term.value, [term.labels.index(label) for label in order if label in own])
     return b.reshape(x, [own.get(label, 1) for label in order])

@@ -10,18 +10,20 @@ from xdsl.ir import SSAValue
 
 from ...ir.builder import Builder
 from ...ir.declined import Declined
-from ...ir.query import producer
+from ...ir.query import known_dims, producer
 from ...ir.types import dtype_of, shape_of
 from ...rewrite.rules import RuleSet
+from ...rewrite.rules.builtins import rank
 from .einsum import result_as_matmul, scores_as_matmul
-from .layout import reshaped, sizes
+from .layout import reshaped
 from .numbers import lowest, number
-from .operands import build_operands
+from .operands import attention_operands
 from .scores import Scores, factor_of
 
 RULES: Final = RuleSet(Path(__file__).with_name("fuse_attention.rules"))
 RULES.builder(scores_as_matmul)
 RULES.builder(result_as_matmul)
+RULES.builder(attention_operands)
 
 
 @RULES.function
@@ -42,18 +44,18 @@ def same_for_all_keys(x: SSAValue) -> bool:
 
 @RULES.function
 def swaps_last_axes(perm: Sequence[int] | None) -> bool:
-    rank = len(perm or ())
-    return tuple(perm or ()) == (*range(rank - 2), rank - 1, rank - 2)
+    count = len(perm or ())
+    return tuple(perm or ()) == (*range(count - 2), count - 1, count - 2)
 
 
 @RULES.function
 def is_projection(x: SSAValue) -> bool:
     """Whether `x` is a weight matrix, as in a router, which other passes must see as one."""
-    if len(shape_of(x) or ()) > 2:
+    if (rank(x) or 0) > 2:
         return False
     while (op := producer(x)) is not None and op.operands:
         x = op.operands[0]
-        if len(shape_of(x) or ()) > 2 or op.kind in ("MatMul", "Gemm", "Gather"):
+        if (rank(x) or 0) > 2 or op.kind in ("MatMul", "Gemm", "Gather"):
             return False
     return op is not None
 
@@ -61,20 +63,20 @@ def is_projection(x: SSAValue) -> bool:
 @RULES.function
 def factor(top: SSAValue, bottom: SSAValue) -> float:
     """The product of the numbers by which `bottom` is multiplied on its way to `top`."""
-    found = 1.0
+    product = 1.0
     while top is not bottom and (op := producer(top)) is not None:
         top, other = op.operands[0], op.operands[-1]
         if op.kind == "Mul" and number(other) is None:
             top, other = other, top
         if op.kind in ("Mul", "Div"):
-            found *= factor_of(op, other) or 0
-    return found
+            product *= factor_of(op, other) or 0
+    return product
 
 
 @RULES.function
 def read_scores(qk: SSAValue, logits: SSAValue, p: SSAValue, y: SSAValue, scale: float) -> Scores:
     for product in filter(None, map(producer, (qk, y))):
-        if any(len(sizes(operand)) < 2 for operand in product.operands):
+        if any(len(known_dims(operand)) < 2 for operand in product.operands):
             raise Declined(f"{product.label} multiplies a vector")
     return Scores.read(qk, logits, p, y, scale)
 
@@ -91,21 +93,14 @@ def keys_of(b: Builder, operand: SSAValue, k: SSAValue | None, kt: SSAValue | No
     """The product's right `operand` with keys as rows: `k`, or else the transpose of `kt`."""
     if kt is None:
         assert k is not None
-        *outer, size, length = sizes(operand)
+        *outer, size, length = known_dims(operand)
         return reshaped(b, k, (*outer, length, size))
-    perm = list(range(len(sizes(kt))))
+    perm = list(range(len(known_dims(kt))))
     if (earlier := producer(kt, "Transpose")) is not None:
         kt, perm = earlier.operands[0], list(earlier.attr("perm") or perm[::-1])
     return b.transpose(kt, [*perm[:-2], perm[-1], perm[-2]])
 
 
 @RULES.builder
-def attention_operands(
-    b: Builder, scores: Scores, q: SSAValue, k: SSAValue, v: SSAValue
-) -> list[SSAValue | None]:
-    return build_operands(b, scores, q, k, v)
-
-
-@RULES.builder
 def shaped_like(b: Builder, x: SSAValue, original: SSAValue) -> SSAValue:
-    return b.reshape(b.cast(x, dtype_of(original)), sizes(original))
+    return b.reshape(b.cast(x, dtype_of(original)), known_dims(original))

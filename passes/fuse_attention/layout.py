@@ -12,19 +12,11 @@ from xdsl.ir import SSAValue
 from ...base import dims
 from ...base.dims import Dim
 from ...ir.builder import Builder
-from ...ir.declined import Declined
-from ...ir.query import producer
+from ...ir.query import known_dims, producer
 from ...ir.types import shape_of
 from .numbers import VIEWS
 
-Sizes: TypeAlias = tuple[Dim, ...]
-
-
-def sizes(value: SSAValue) -> Sizes:
-    shape = shape_of(value)
-    if shape is None or None in shape:
-        raise Declined(f"the shape of an operand is not known ({value.type})")
-    return tuple(dim for dim in shape if dim is not None)
+Dims: TypeAlias = tuple[Dim, ...]
 
 
 def total(items: Iterable[Dim]) -> Dim:
@@ -42,7 +34,7 @@ def reshaped(b: Builder, x: SSAValue, shape: Sequence[Dim]) -> SSAValue:
 
 
 @dataclass(frozen=True)
-class Layout:
+class HeadLayout:
     """How the rows of the scores, whatever their own rank, are counted by Attention."""
 
     batch: Dim
@@ -50,7 +42,7 @@ class Layout:
     queries: Dim
 
     @classmethod
-    def choose(cls, rows: Sizes, hints: Iterable[Sizes], grouped: bool) -> Layout:
+    def choose(cls, rows: Dims, hints: Iterable[Dims], grouped: bool) -> HeadLayout:
         """`rows` is the scores' shape less its last axis; `hints` are other shapes nearby."""
         *outer, queries = rows
         if len(outer) >= 2:
@@ -67,22 +59,22 @@ class Layout:
             return cls(merged, 1, queries)
         return cls(batch, heads, queries)
 
-    def place(self, b: Builder, x: SSAValue, rows: Sizes) -> SSAValue:
+    def place(self, b: Builder, x: SSAValue, rows: Dims) -> SSAValue:
         """`x`, which broadcasts against scores with these `rows`, at rank 4."""
         return regrouped(b, x, rows, (self.batch, self.heads, self.queries), kept=1)
 
 
-def regrouped(b: Builder, x: SSAValue, old: Sizes, new: Sizes, kept: int) -> SSAValue:
+def regrouped(b: Builder, x: SSAValue, old: Dims, new: Dims, kept: int) -> SSAValue:
     """`x` broadcasts against the axes `old`; make it broadcast against `new`, of the same size.
 
     Its last `kept` axes lie beyond those. It is expanded only where axes of size 1 merge with
     others.
     """
-    own = sizes(x)
+    own = known_dims(x)
     own = (1,) * (len(old) + kept - len(own)) + own
     own, tail = own[-kept - len(old) : -kept], own[-kept:]
-    expanded: Sizes = ()
-    result: Sizes = ()
+    expanded: Dims = ()
+    result: Dims = ()
     for source, target in _runs(old, new):
         part = own[source]
         if len(part) == len(new[target]) == 1:
@@ -96,7 +88,7 @@ def regrouped(b: Builder, x: SSAValue, old: Sizes, new: Sizes, kept: int) -> SSA
     return reshaped(b, x, result + tail)
 
 
-def _runs(old: Sizes, new: Sizes) -> Iterable[tuple[slice, slice]]:
+def _runs(old: Dims, new: Dims) -> Iterable[tuple[slice, slice]]:
     """From the right, the runs of axes in `old` and in `new` that hold the same elements."""
     stop, left = len(old), len(new)
     while left > 1:

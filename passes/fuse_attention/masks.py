@@ -18,11 +18,11 @@ from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...ir.builder import Builder
 from ...ir.declined import Declined
-from ...ir.query import producer
+from ...ir.query import known_dims, producer
 from ...ir.types import dtype_of
-from .layout import Layout, sizes
+from .layout import HeadLayout
 from .numbers import above_lowest, lowest, number, possible_values, resolution
-from .scores import Scores, Step, factor_of
+from .scores import Scores, ScoreStep, factor_of
 
 _HIDES: Final = -5e3
 """A fill this low leaves a key no weight beside one that is visible."""
@@ -31,7 +31,7 @@ _SWALLOWS_ALL_SCORES: Final = 1e8
 """Resolutions at which adding a score to a fill value changes nothing."""
 
 
-def combined_mask(b: Builder, scores: Scores, layout: Layout) -> SSAValue | None:
+def combined_mask(b: Builder, scores: Scores, layout: HeadLayout) -> SSAValue | None:
     """What the masking ops make of scores that are all zero."""
     dtype = _summing_type(scores.dtype) if len(scores.masks) > 1 else scores.dtype
     mask = None
@@ -44,7 +44,9 @@ def _summing_type(dtype: DType) -> DType:
     return DType.F32 if dtype is DType.F16 else dtype
 
 
-def _apply(b: Builder, step: Step, mask: SSAValue | None, layout: Layout, dtype: DType) -> SSAValue:
+def _apply(
+    b: Builder, step: ScoreStep, mask: SSAValue | None, layout: HeadLayout, dtype: DType
+) -> SSAValue:
     def operand(value: SSAValue) -> SSAValue:
         if value is step.scores:
             return b.constant(0, dtype) if mask is None else mask
@@ -104,7 +106,7 @@ def finished_mask(b: Builder, scores: Scores, mask: SSAValue, queries: Dim, keys
             mask = _nan_in_empty_rows(b, mask)
     mask = b.cast(mask, scores.dtype)
     # onnxruntime broadcasts a mask over batch and heads only.
-    return b.expand(mask, (*(1, 1, *sizes(mask)[:-2])[-2:], queries, keys))
+    return b.expand(mask, (*(1, 1, *known_dims(mask)[:-2])[-2:], queries, keys))
 
 
 def _from_row_maximum(b: Builder, mask: SSAValue, nan_guard: bool) -> SSAValue:
@@ -127,9 +129,9 @@ def _off_lowest(b: Builder, mask: SSAValue) -> SSAValue:
     if choice is not None and None not in map(number, choice.operands[1:]):
         condition, *options = choice.operands
         chosen = b.op("Where", condition, *(raised if number(x) == floor else x for x in options))
-        return b.reshape(chosen, sizes(mask))
+        return b.reshape(chosen, known_dims(mask))
     return b.op("Where", b.op("Equal", mask, b.like(floor, mask)), raised, mask)
 
 
 def _row_maximum(b: Builder, mask: SSAValue) -> SSAValue:
-    return b.op("ReduceMax", mask, [-1], keepdims=1) if sizes(mask) else mask
+    return b.op("ReduceMax", mask, [-1], keepdims=1) if known_dims(mask) else mask

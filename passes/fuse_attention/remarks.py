@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, ops_of
+from ...ir.lookup import op_class
 from ...ir.op import Op
 from ...ir.query import producer, users
 from ...rewrite.passes import Session
@@ -28,9 +30,7 @@ def refusals(rules: RuleSet, name: str, graph: GraphOp, session: Session) -> dic
 
 def remark_on_unfused(graph: GraphOp, session: Session) -> None:
     left: list[tuple[Op, list[Op], list[Op]]] = []
-    for op in walk(graph.block):
-        if op.kind != "Softmax":
-            continue
+    for op in ops_of(graph, op_class("Softmax")):
         before = _path_to_product(op, lambda at: filter(None, map(producer, at.operands)))
         after = _path_to_product(op, lambda at: (u for r in at.results for u in users(r)))
         if before and after and not is_projection(before[-1].operands[-1]):
@@ -50,15 +50,12 @@ def remark_on_unfused(graph: GraphOp, session: Session) -> None:
 def _path_to_product(start: Op, neighbours: Callable[[Op], Iterable[Op]]) -> list[Op]:
     """The ops on the shortest way from `start` to a matrix product, that included."""
     paths: dict[Op, list[Op]] = {start: []}
-    frontier = [start]
-    for _ in range(_MAX_DISTANCE):
-        reached: list[Op] = []
-        for op in frontier:
-            for neighbour in neighbours(op):
-                if neighbour.kind in _PRODUCTS:
-                    return [*paths[op], neighbour]
-                if neighbour not in paths:
-                    paths[neighbour] = [*paths[op], neighbour]
-                    reached.append(neighbour)
-        frontier = reached
+    waiting = deque(paths)
+    while waiting and len(paths[op := waiting.popleft()]) < _MAX_DISTANCE:
+        for neighbour in neighbours(op):
+            if neighbour.kind in _PRODUCTS:
+                return [*paths[op], neighbour]
+            if neighbour not in paths:
+                paths[neighbour] = [*paths[op], neighbour]
+                waiting.append(neighbour)
     return []

@@ -14,9 +14,10 @@ from ...base.dtypes import DType
 from ...ir.declined import Declined
 from ...ir.graph import ReturnOp
 from ...ir.op import Op
-from ...ir.query import producer, users
-from ...ir.types import dtype_of, shape_of
-from .layout import Sizes, sizes
+from ...ir.query import known_dims, producer, users
+from ...ir.types import dtype_of
+from ...rewrite.rules.builtins import dim
+from .layout import Dims
 from .numbers import VIEWS, number
 
 _ATTENTION_TYPES: Final = (DType.F16, DType.BF16, DType.F32, DType.F64)
@@ -24,12 +25,12 @@ _SIDE_READERS: Final = ("IsNaN", "ReduceMax")
 
 
 @dataclass(frozen=True)
-class Step:
+class ScoreStep:
     """An op that takes the scores and gives them back changed."""
 
     op: Op
     scores: SSAValue
-    rows: Sizes
+    rows: Dims
     """What its operands broadcast against, less the axis of the keys."""
 
     @property
@@ -43,16 +44,16 @@ class Step:
 class Scores:
     """`softmax(masks(softcap(scale * row_factors * q k^T)))`."""
 
-    rows: Sizes
+    rows: Dims
     """The shape of the scores, less the axis of the keys, at the first product."""
-    result_rows: Sizes
+    result_rows: Dims
     """The same at the second product."""
     softmax_dtype: DType
     scale: float
     softcap: float | None = None
-    row_factors: list[Step] = field(default_factory=list[Step])
+    row_factors: list[ScoreStep] = field(default_factory=list[ScoreStep])
     """Factors that differ by head or query, or are not constant. They move onto the queries."""
-    masks: list[Step] = field(default_factory=list[Step])
+    masks: list[ScoreStep] = field(default_factory=list[ScoreStep])
     """Biases, selections, and any scaling after the first of those."""
     nan_guard: bool = False
     dtype: DType = DType.UNKNOWN
@@ -62,7 +63,7 @@ class Scores:
     def read(cls, qk: SSAValue, logits: SSAValue, p: SSAValue, y: SSAValue, scale: float) -> Scores:
         """Follow the product `qk` to the `logits`, their softmax `p` and the result `y`."""
         steps, rows = _steps(qk, y)
-        scores = cls(rows, sizes(y)[:-1], dtype_of(p), scale)
+        scores = cls(rows, known_dims(y)[:-1], dtype_of(p), scale)
         inputs = [step.scores for step in steps] + [steps[-1].op.results[0]]
         for step in steps[: inputs.index(logits)]:
             scores._add(step)
@@ -75,7 +76,7 @@ class Scores:
         scores.dtype = scores._working_type(inputs, qk, y)
         return scores
 
-    def _add(self, step: Step) -> None:
+    def _add(self, step: ScoreStep) -> None:
         kind = step.op.kind
         if kind == "Tanh":
             self.softcap = 1.0
@@ -87,7 +88,7 @@ class Scores:
         elif kind not in VIEWS:
             self.masks.append(step)
 
-    def _multiply(self, step: Step) -> None:
+    def _multiply(self, step: ScoreStep) -> None:
         factor = factor_of(step.op, step.other)
         if factor is None and (self.masks or self.softcap is not None):
             raise Declined("a factor that follows a mask or a soft cap is not a constant")
@@ -119,33 +120,33 @@ class Scores:
 
 def factor_of(op: Op, constant: SSAValue) -> float | None:
     """What a Mul or a Div by `constant` multiplies by, if that is one number."""
-    found = number(constant)
-    if found is None or op.kind == "Mul":
-        return found
-    return 1 / found if found else math.inf
+    amount = number(constant)
+    if amount is None or op.kind == "Mul":
+        return amount
+    return 1 / amount if amount else math.inf
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
     return wide == narrow or wide.bits > narrow.bits
 
 
-def _steps(qk: SSAValue, y: SSAValue) -> tuple[list[Step], Sizes]:
+def _steps(qk: SSAValue, y: SSAValue) -> tuple[list[ScoreStep], Dims]:
     """The ops between the products, and the rows of the scores at the first."""
     chain: list[tuple[Op, SSAValue]] = []
     value = qk
     while (op := _next(value)) is not producer(y):
         chain.append((op, value))
         value = op.results[0]
-    rows, steps = sizes(y)[:-1], list[Step]()
+    rows, steps = known_dims(y)[:-1], list[ScoreStep]()
     for op, value in reversed(chain):
-        steps.append(Step(op, value, rows))
+        steps.append(ScoreStep(op, value, rows))
         if op.kind in VIEWS:
-            before, after = sizes(value), sizes(op.results[0])
+            before, after = known_dims(value), known_dims(op.results[0])
             if after[:-1] != rows or before[-1:] != after[-1:]:
                 raise Declined(f"{op.label} reshapes the scores across their rows")
             rows = before[:-1]
-    keys = (shape_of(qk) or (None,))[-1]
-    if any(dims.differ(keys, sizes(value)[-1]) for _, value in chain):
+    keys = dim(qk, -1)
+    if any(dims.differ(keys, known_dims(value)[-1]) for _, value in chain):
         raise Declined("the scores are broadcast along the keys")
     return steps[::-1], rows
 

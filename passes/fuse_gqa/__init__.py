@@ -7,10 +7,11 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
+from ...dialects.tensor.standard import AttentionOp
 from ...ir.edit import merge_duplicates, remove_dead
-from ...ir.graph import GraphOp, walk
-from ...ir.query import producer
-from ...ir.types import shape_of
+from ...ir.graph import GraphOp, ops_of
+from ...ir.query import origin_of, producer
+from ...ir.types import stated_dims
 from ...rewrite.passes import Pass, Session
 from ..fuse_attention import FuseAttention
 from ..fuse_attention.numbers import VIEWS
@@ -31,7 +32,6 @@ class FuseGqa(Pass):
         before = session.rules.fired[_FOLD]
         fired = RULES.apply(graph, session.rules)
         caches = session.rules.fired[_FOLD] - before
-        session.facts[self.name] = {"repeats": fired - caches, "caches": caches}
         if fired:
             merge_duplicates(graph.block)
             remove_dead(graph)
@@ -42,19 +42,19 @@ class FuseGqa(Pass):
 
 
 def _remark(graph: GraphOp, session: Session) -> None:
-    attentions = [op for op in walk(graph.block) if op.kind == "Attention"]
+    attentions = ops_of(graph, AttentionOp)
     for op in attentions:
-        if any(map(_is_copied, op.operands[1:3])):
+        if any(map(_is_copied, (op.key, op.value))):
             reason = "keys and values are not both known to have each head followed by its copies"
             session.remark(op, f"KV heads stay repeated: {reason}")
-    if any(producer(op.operands[1], "Concat") for op in attentions):
+    if any(producer(op.key, "Concat") for op in attentions):
         for op, reason in refusals(RULES, _FOLD, graph, session).items():
             session.remark(op, f"the cache stays outside Attention: {reason}")
 
 
 def _is_copied(x: SSAValue) -> bool:
-    while (op := producer(x, *VIEWS, "Transpose", "Cast")) is not None:
-        x = op.operands[0]
-    copy = producer(x, "Expand", "Tile")
+    copy = producer(origin_of(x, *VIEWS, "Transpose", "Cast"), "Expand", "Tile")
     # Copies along the batch are not copies of heads.
-    return copy is not None and (shape_of(x) or ())[1:] != (shape_of(copy.operands[0]) or ())[1:]
+    return (
+        copy is not None and stated_dims(copy.results[0])[1:] != stated_dims(copy.operands[0])[1:]
+    )

@@ -13,10 +13,10 @@ from ...dialects.tensor.factors.attention import has_positions
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.op import Op
-from ...ir.query import ints_of, producer
+from ...ir.query import ints_of, known_dims, producer
 from ...rewrite.rules import RuleSet
 from ..fuse_attention.functions import is_number
-from ..fuse_attention.layout import reshaped, sizes, total
+from ..fuse_attention.layout import reshaped, total
 
 RULES: Final = RuleSet(Path(__file__).with_name("fuse_gqa.rules"))
 RULES.function(is_number)
@@ -31,8 +31,8 @@ def all_are(x: SSAValue, *others: SSAValue) -> bool:
 @RULES.function
 def copies_blocks(x: SSAValue, copied: SSAValue, block: Dim | None) -> bool:
     """Whether `copied` has the copies of `x` right after each run of `block` elements."""
-    after = sizes(copied)
-    before = (1,) * (len(after) - len(sizes(x))) + sizes(x)
+    after = known_dims(copied)
+    before = (1,) * (len(after) - len(known_dims(x))) + known_dims(x)
     grown = [axis for axis, size in enumerate(after) if size != before[axis]]
     if len(grown) != 1:
         return False
@@ -44,26 +44,26 @@ def copies_blocks(x: SSAValue, copied: SSAValue, block: Dim | None) -> bool:
 @RULES.function
 def repeats_each(indices: SSAValue, count: Dim | None) -> bool:
     """Whether the indices are 0, 0, 1, 1, ... up to `count`, with any number of copies."""
-    found = ints_of(indices)
-    if not found or not isinstance(count, int) or not 0 < count < len(found) or len(found) % count:
+    picks = ints_of(indices)
+    if not picks or not isinstance(count, int) or not 0 < count < len(picks) or len(picks) % count:
         return False
-    return found == tuple(index * count // len(found) for index in range(len(found)))
+    return picks == tuple(index * count // len(picks) for index in range(len(picks)))
 
 
 @RULES.function
 def distinct_heads(x: SSAValue, repeated: SSAValue, axis: int) -> Dim | None:
     """How many heads `x` has, if its copies fill the `axis` of `repeated` evenly."""
-    shape = sizes(repeated)
-    heads = dims.exact_div(total(sizes(x)), total(shape[:axis] + shape[axis + 1 :]))
+    shape = known_dims(repeated)
+    heads = dims.exact_div(total(known_dims(x)), total(shape[:axis] + shape[axis + 1 :]))
     return None if heads is None or dims.exact_div(shape[axis], heads) is None else heads
 
 
 @RULES.function
 def checked_past(attention: Op, past: SSAValue, new: SSAValue) -> SSAValue:
     """`past`, if Attention means the same when it appends `new` to it itself."""
-    if has_positions(attention) and sizes(past)[2] != 0:
+    if has_positions(attention) and known_dims(past)[2] != 0:
         raise Declined("with a past operand, is_causal and windows would count from its end")
-    length, queries = sizes(new)[2], sizes(attention.operands[0])[2]
+    length, queries = known_dims(new)[2], known_dims(attention.operands[0])[2]
     name = dims.as_symbol(length)
     empty_together = length == queries or (name and dims.substitute(queries, {name: 0}) == 0)
     if not empty_together and not dims.is_nonnegative(length - 1):
@@ -73,7 +73,7 @@ def checked_past(attention: Op, past: SSAValue, new: SSAValue) -> SSAValue:
 
 @RULES.builder
 def with_heads(b: Builder, x: SSAValue, repeated: SSAValue, axis: int, heads: Dim) -> SSAValue:
-    shape = sizes(repeated)
+    shape = known_dims(repeated)
     return reshaped(b, x, (*shape[:axis], heads, *shape[axis + 1 :]))
 
 
@@ -85,5 +85,5 @@ def replayed(b: Builder, top: SSAValue, bottom: SSAValue, x: SSAValue) -> SSAVal
         return x
     operands = [v if is_number(v) else replayed(b, v, bottom, x) for v in op.operands]
     if op.kind == "Expand":
-        return b.expand(operands[0], sizes(top)[:1] + sizes(operands[0])[1:])
+        return b.expand(operands[0], known_dims(top)[:1] + known_dims(operands[0])[1:])
     return b.op(op.kind, *operands, **op.attrs)
