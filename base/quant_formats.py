@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Final
 
 from .dtypes import DType
@@ -30,6 +31,24 @@ UNSIGNED: Final = {DType.I2: DType.U2, DType.I4: DType.U4, DType.I8: DType.U8}
 SIGNED: Final = {unsigned: signed for signed, unsigned in UNSIGNED.items()}
 
 
+class Scheme(Enum):
+    """How the scale of a group of elements is chosen. `quant_reference` has the formulas."""
+
+    SYMMETRIC = auto()
+    """The largest magnitude becomes the highest value."""
+    RANGE = auto()
+    """The minimum and maximum become the lowest and highest value, with a zero point."""
+    POWER_OF_TWO = auto()
+    """As symmetric, rounded up to a power of two (MX)."""
+    TWO_LEVELS = auto()
+    """As symmetric, in units of one more scale for the whole tensor (NVFP4)."""
+
+    @classmethod
+    def of(cls, scale_type: DType | None, symmetric: bool = True) -> Scheme:
+        narrow = {DType.F8E8M0: cls.POWER_OF_TWO, DType.F8E4M3FN: cls.TWO_LEVELS}
+        return narrow.get(scale_type or DType.F32, cls.SYMMETRIC if symmetric else cls.RANGE)
+
+
 @dataclass(frozen=True)
 class Format:
     """`scale_type` is None where scales have the data's own float type."""
@@ -37,10 +56,11 @@ class Format:
     element: DType
     block: int | None = None
     scale_type: DType | None = None
+    symmetric: bool = True
 
     @property
-    def has_two_levels(self) -> bool:
-        return self.scale_type is DType.F8E4M3FN
+    def scheme(self) -> Scheme:
+        return Scheme.of(self.scale_type, self.symmetric)
 
 
 FORMATS: Final = {

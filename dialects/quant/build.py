@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...base.quant_formats import Format
+from ...base.quant_formats import Format, Scheme
 from ...ir.builder import Builder
 from ...ir.types import dtype_of
 
@@ -48,7 +48,7 @@ def round_blocks(
 
     A format with two levels takes its upper scale from the whole of `x` unless one is given.
     """
-    if form.has_two_levels and tensor_scale is None:
+    if form.scheme is Scheme.TWO_LEVELS and tensor_scale is None:
         amax = b.cast(largest_magnitude(b, x), DType.F32)
         tensor_scale = b.op("quant.scale", amax, to=form.element, scale_type=form.scale_type)
     grouping = {"axis": axis, "block": form.block}

@@ -36,8 +36,17 @@ class QuantOp(DialectOp):
             raise self.error(f"cannot quantize to {to}; use one of {list(LIMITS)}")
 
 
+class ScalingOp(QuantOp):
+    """A quantize or a dequantize. Each declares its own first operand."""
+
+    scale = operand_def()
+    zero = opt_operand_def()
+    axis = optional(INT)
+    block = optional(INT)
+
+
 @op_definition
-class QuantizeOp(QuantOp):
+class QuantizeOp(ScalingOp):
     """Divides by the scale, rounds to even, adds the zero point and saturates.
 
         %q = quant.quantize %x, %scale {to = i4, axis = 0, block = 32} : i4[96, 8]
@@ -50,12 +59,8 @@ class QuantizeOp(QuantOp):
 
     name = "mw_quant.quantize"
     x = operand_def()
-    scale = operand_def()
-    zero = opt_operand_def()
     q = result_def()
     to = required(_DTYPE)
-    axis = optional(INT)
-    block = optional(INT)
     saturate = optional(INT, 1)
     precision = optional(INT)
 
@@ -67,7 +72,7 @@ class QuantizeOp(QuantOp):
 
 
 @op_definition
-class DequantizeOp(QuantOp):
+class DequantizeOp(ScalingOp):
     """Subtracts the zero point and multiplies by the scale.
 
         %w = quant.dequantize %q, %scale {axis = 0, block = 32} : f32[96, 8]
@@ -79,12 +84,8 @@ class DequantizeOp(QuantOp):
 
     name = "mw_quant.dequantize"
     q = operand_def()
-    scale = operand_def()
-    zero = opt_operand_def()
     y = result_def()
     to = optional(_DTYPE)
-    axis = optional(INT)
-    block = optional(INT)
     accuracy_level = optional(INT)
 
     def check(self) -> None:

@@ -16,15 +16,16 @@ from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import Reinterpret, recentre
+from ...dialects.quant.ops import DequantizeOp, QuantizeOp, ScalingOp
 from ...ir.builder import Builder
 from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import producer, weight_of
+from ...ir.query import known_shape, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of, tensor, type_of
 from .rounding import F32, clip, from_bits, number, round_to
-from .support import MOVES, Support, precision_of
+from .support import Support, moved_operands, precision_of
 
 _BITS: Final = {4: DType.U4, 8: DType.U8}
 
@@ -56,13 +57,13 @@ class Arithmetic:
             return b.constant(views.Cast(weight, F32), name=name_of(value))
         return self.codes(value)
 
-    def dequantize(self, op: Op) -> SSAValue:
+    def dequantize(self, op: DequantizeOp) -> SSAValue:
         b = Builder(op)
 
         def compute(q: SSAValue, scale: SSAValue, zero: SSAValue | None = None) -> SSAValue:
             return b.op("Mul", q if zero is None else b.op("Sub", q, zero), scale)
 
-        return b.cast(self._with_parameters(b, op, compute), dtype_of(op.results[0]))
+        return b.cast(self._with_parameters(b, op, compute), dtype_of(op.y))
 
     def _decode(self, b: Builder, value: SSAValue) -> SSAValue:
         dtype, op = dtype_of(value), producer(value)
@@ -70,20 +71,18 @@ class Arithmetic:
             return b.cast(value, F32)
         if (weight := weight_of(value)) is not None:
             return self._decode_constant(b, weight, name_of(value))
-        if op is not None and op.kind == "quant.quantize":
+        if isinstance(op, QuantizeOp):
             return self._quantize(b, op)
-        if op is not None and op.kind in MOVES and dtype not in self.support.movable:
+        if op is not None and moved_operands(op) and dtype not in self.support.movable:
             return self._move(b, op, value)
         if op is not None and op.kind == "BitCast" and dtype_of(op.operands[0]) is DType.U8:
             return from_bits(b, b.cast(op.operands[0], F32), dtype)
-        if dtype.is_float and dtype in self.support.elements:
+        can_cast = dtype in (DType.I8, DType.U8) or not self.support.strict
+        if dtype in self.support.elements and (dtype.is_float or not can_cast):
             return _widen(b, value)
-        if dtype in (DType.I8, DType.U8) or not self.support.strict:
+        if can_cast:
             return b.cast(value, F32)
-        if dtype in self.support.elements:
-            return _widen(b, value)
-        user = op or next(use.operation for use in value.uses if isinstance(use.operation, Op))
-        assert isinstance(user, Op)
+        user = op or users(value)[0]
         raise user.error(f"{self.support.name} cannot read {dtype} data that is not constant")
 
     def _decode_constant(self, b: Builder, weight: Weight, name: str | None) -> SSAValue:
@@ -105,7 +104,7 @@ class Arithmetic:
 
     def _move(self, b: Builder, op: Op, value: SSAValue) -> SSAValue:
         """Move the codes instead, for all of the op's results at once."""
-        count = MOVES[op.kind] or len(op.operands)
+        count = len(moved_operands(op))
         inputs = [*map(self.codes, op.operands[:count]), *op.inputs[count:]]
         moved = [r for r in op.results if dtype_of(r) is dtype_of(value)]
         types = [tensor(F32, shape_of(r)) if r in moved else type_of(r) for r in op.results]
@@ -113,16 +112,16 @@ class Arithmetic:
         self.known.update((old, twin.results[old.index]) for old in moved)
         return self.known[value]
 
-    def _quantize(self, b: Builder, op: Op) -> SSAValue:
-        to: DType = op.attr("to")
-        if self.support.strict and to.is_float and to.bits == 8 and not op.attr("saturate"):
+    def _quantize(self, b: Builder, op: QuantizeOp) -> SSAValue:
+        to = op.to
+        if self.support.strict and to.is_float and to.bits == 8 and not op.saturate:
             raise op.error(f"{self.support.name} always saturates; set saturate = 1")
 
         def rounded(value: SSAValue) -> SSAValue:
             return b.cast(b.cast(value, precision_of(op)), F32)
 
         def compute(x: SSAValue, scale: SSAValue, zero: SSAValue | None = None) -> SSAValue:
-            if op.attr("precision"):
+            if op.precision:
                 x, scale = rounded(x), rounded(scale)
             y = rounded(b.op("Div", x, scale))
             y = b.op("Round", y) if to.is_integer else y
@@ -136,16 +135,18 @@ class Arithmetic:
         saturate = op.attrs.get("saturate")
         return _widen(b, b.op("quant.quantize", y, number(b, 1), to=to, saturate=saturate))
 
-    def _with_parameters(self, b: Builder, op: Op, compute: Callable[..., SSAValue]) -> SSAValue:
+    def _with_parameters(
+        self, b: Builder, op: ScalingOp, compute: Callable[..., SSAValue]
+    ) -> SSAValue:
         """`compute(data, scale, zero)` on codes, in shapes that broadcast."""
         x = self.codes(op.operands[0])
         parameters = [self.parameter(b, value) for value in op.operands[1:]]
-        shape, axis, block = shape_of(op.operands[0]), op.attr("axis"), op.attr("block")
+        shape, axis, block = shape_of(op.operands[0]), op.axis, op.block
         if axis is None:
             return compute(x, *(b.reshape(p, ()) if shape == () else p for p in parameters))
         if shape is None:
             raise op.error(f"{self.support.name} needs the data's rank; declare it in the model")
-        axis = int(axis) % len(shape)
+        axis %= len(shape)
         if block is None:
             ones = [1] * (len(shape) - axis - 1)
             return compute(x, *(b.op("Reshape", p, [-1, *ones]) if ones else p for p in parameters))
@@ -161,7 +162,7 @@ class Arithmetic:
 
 def _block_numbers(b: Builder, x: SSAValue, axis: int, block: int) -> SSAValue:
     """For each position along `axis`, the block that it is in."""
-    size = (shape_of(x) or ())[axis]
+    size = known_shape(x)[axis]
     length = b.op("Gather", b.op("Shape", x), b.dims(axis)) if size is None else b.dims(size)
     positions = b.create("Range", [b.dims(0), length, b.dims(1)], {}, [tensor(DType.I64, [size])])
     return b.op("Div", positions.results[0], b.dims(block))

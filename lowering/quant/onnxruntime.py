@@ -11,16 +11,17 @@ from ...base.dims import ceil_div
 from ...base.quant_formats import SIGNED, UNSIGNED
 from ...base.weights import Weight, views
 from ...base.weights.packing import PackRows, recentre
+from ...dialects.quant.ops import ScalingOp
 from ...ir.builder import Builder
-from ...ir.graph import GraphOp
+from ...ir.graph import GraphOp, ops_of
 from ...ir.names import name_of
-from ...ir.query import weight_of
+from ...ir.query import known_weight, weight_of
 from ...ir.types import dtype_of
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
 from .scales import expand_scales
-from .standard import compute_unsupported, ops_of, spell_standard
+from .standard import compute_unsupported, spell_standard
 from .support import ONNXRUNTIME
 
 RULES: Final = RuleSet(Path(__file__).with_name("onnxruntime.rules"))
@@ -31,7 +32,7 @@ def lower(graph: GraphOp, session: Session) -> None:
     arithmetic = Arithmetic(ONNXRUNTIME)
     expand_scales(graph, arithmetic)
     compute_unsupported(graph, arithmetic)
-    for op in ops_of(graph, "quant.quantize", "quant.dequantize"):
+    for op in ops_of(graph, ScalingOp):
         spell_standard(op)
 
 
@@ -54,12 +55,8 @@ def fits_nbits(q: SSAValue, scales: SSAValue, zeros: SSAValue | None) -> bool:
 
 def _columns(value: SSAValue) -> Weight:
     """A constant `[K, N]` as `[N, K]`, with integers unsigned."""
-    weight = weight_of(value)
-    assert weight is not None
-    weight = recentre(weight) if weight.dtype in UNSIGNED else weight
-    if isinstance(weight, views.Transpose) and weight.perm == (1, 0):
-        return weight.source
-    return views.Transpose(weight, (1, 0))
+    weight = known_weight(value)
+    return views.transposed(recentre(weight) if weight.dtype in UNSIGNED else weight, (1, 0))
 
 
 @RULES.builder

@@ -6,11 +6,11 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import ceil_div
 from ...base.dtypes import DType
-from ...base.quant_formats import LIMITS
+from ...base.quant_formats import LIMITS, Scheme
+from ...dialects.quant.ops import QuantizeBlocksOp, ScaleOp
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.graph import GraphOp, walk
-from ...ir.op import Op
 from ...ir.types import dtype_of, shape_of, tensor
 from .arithmetic import Arithmetic
 from .rounding import F32, next_power_of_two, number
@@ -23,36 +23,36 @@ def _nonzero(b: Builder, ratio: SSAValue, dtype: DType) -> SSAValue:
 
 def expand_scales(graph: GraphOp, arithmetic: Arithmetic) -> None:
     for op in walk(graph.block):
-        if op.kind == "quant.scale":
+        if isinstance(op, ScaleOp):
             _expand_scale(op)
-        elif op.kind == "quant.quantize_blocks":
+        elif isinstance(op, QuantizeBlocksOp):
             _expand_blocks(op, arithmetic)
 
 
-def _expand_scale(op: Op) -> None:
-    b, to, dtype = Builder(op), op.attr("to"), dtype_of(op.results[0])
+def _expand_scale(op: ScaleOp) -> None:
+    b, to, dtype = Builder(op), op.to, dtype_of(op.scale)
     lowest, highest = LIMITS[to]
-    high = b.cast(op.operands[0], F32)
-    if len(op.operands) == 1:
-        reach = highest * (LIMITS[op.attr("scale_type")][1] if op.attr("scale_type") else 1)
+    high = b.cast(op.high, F32)
+    if op.low is None:
+        reach = highest * (LIMITS[op.scale_type][1] if op.scale_type else 1)
         replace(op, [_nonzero(b, b.op("Div", high, number(b, reach)), dtype)])
         return
-    low = b.op("Min", b.cast(op.operands[1], F32), number(b, 0))
+    low = b.op("Min", b.cast(op.low, F32), number(b, 0))
     width = b.op("Sub", b.op("Max", high, number(b, 0)), low)
     scale = _nonzero(b, b.op("Div", width, number(b, highest - lowest)), dtype)
     offset = b.op("Sub", number(b, lowest), b.op("Div", low, b.cast(scale, F32)))
     replace(op, [scale, b.op("quant.quantize", offset, number(b, 1), to=to)])
 
 
-def _expand_blocks(op: Op, arithmetic: Arithmetic) -> None:
-    b, to, scale_type = Builder(op), op.attr("to"), op.attr("scale_type")
-    x, highest = b.cast(op.operands[0], F32), number(b, LIMITS[to][1])
-    amax = _block_magnitudes(b, op, x)
-    if scale_type is DType.F8E8M0:
+def _expand_blocks(op: QuantizeBlocksOp, arithmetic: Arithmetic) -> None:
+    b, to, scale_type = Builder(op), op.to, op.scale_type
+    x, highest = b.cast(op.x, F32), number(b, LIMITS[to][1])
+    amax, scheme = _block_magnitudes(b, op, x), Scheme.of(scale_type)
+    if scheme is Scheme.POWER_OF_TWO:
         steps = next_power_of_two(b, b.op("Div", amax, highest))
         scales = b.cast(steps, scale_type)
         arithmetic.known[scales] = steps
-    elif scale_type is DType.F8E4M3FN:
+    elif scheme is Scheme.TWO_LEVELS:
         upper = b.reshape(b.cast(op.operands[1], F32), ())
         ratio = b.op("Div", amax, b.op("Mul", highest, upper))
         vanishes = b.op("LessOrEqual", ratio, number(b, 2.0**-10))  # It would round to 0.
@@ -62,16 +62,16 @@ def _expand_blocks(op: Op, arithmetic: Arithmetic) -> None:
     else:
         scales = _nonzero(b, b.op("Div", amax, highest), scale_type)
         steps = b.cast(scales, F32)
-    q = b.op("quant.quantize", x, steps, to=to, axis=op.attr("axis"), block=op.attr("block"))
+    q = b.op("quant.quantize", x, steps, to=to, axis=op.axis, block=op.block)
     replace(op, [q, scales])
 
 
-def _block_magnitudes(b: Builder, op: Op, x: SSAValue) -> SSAValue:
-    shape, block = shape_of(x), op.attr("block")
-    size = None if shape is None else shape[int(op.attr("axis"))]
+def _block_magnitudes(b: Builder, op: QuantizeBlocksOp, x: SSAValue) -> SSAValue:
+    shape, block = shape_of(x), op.block
+    size = None if shape is None else shape[op.axis]
     if shape is None or size is None:
         raise op.error("the size of the blocked axis is unknown; declare it in the model")
-    axis, count = op.attr("axis") % len(shape), ceil_div(size, block)
+    axis, count = op.axis % len(shape), ceil_div(size, block)
     before, after = shape[:axis], shape[axis + 1 :]
     magnitudes = b.op("Abs", x)
     if missing := count * block - size:

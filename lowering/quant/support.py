@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -11,19 +12,19 @@ from ...base.dims import exact_div, is_nonnegative, product, symbols
 from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS
 from ...base.weights import Weight
+from ...dialects.quant.ops import QuantizeBlocksOp, QuantizeOp, ScalingOp
 from ...ir.op import Op
-from ...ir.query import producer, weight_of
-from ...ir.types import dtype_of, shape_of
+from ...ir.query import known_shape, origin_of, producer, weight_of
+from ...ir.traits import MovesData
+from ...ir.types import dtype_of, shape_of, stated_dims
+from ...rewrite.rules.builtins import dim
 from .inspect import is_positive
 
-MOVES: Final = {
-    **dict.fromkeys(("Expand", "Flatten", "Identity", "Reshape", "Slice", "Split"), 1),
-    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "MaxPool", "Tile"), 1),
-    **dict.fromkeys(("Squeeze", "Transpose", "Unsqueeze", "DepthToSpace", "SpaceToDepth"), 1),
-    **{f"collective.{name}": 1 for name in ("all_gather", "all_to_all", "broadcast", "slice")},
-    "Concat": None,
-}
-"""Ops that only pick and move elements, and how many of their first operands hold them."""
+
+def moved_operands(op: Op | None) -> Sequence[SSAValue]:
+    """The operands whose elements the op only picks and moves, as a MaxPool does too."""
+    trait = op and (MovesData() if op.kind == "MaxPool" else op.get_trait(MovesData))
+    return op.operands[: trait.operands] if op and trait else ()
 
 
 @dataclass(frozen=True)
@@ -37,90 +38,84 @@ class Support:
     strict: bool
     """Whether it needs positive scales, full blocks and no zero points."""
 
-    def runs(self, op: Op) -> bool:
+    def runs(self, op: ScalingOp) -> bool:
         """Whether one op of the target does what `op` does, given float scales."""
-        is_quantize = op.kind == "quant.quantize"
-        element = op.attr("to") if is_quantize else dtype_of(op.operands[0])
-        scale, zero = op.operands[1], op.input(2)
+        data = op.operands[0]
+        is_quantize = isinstance(op, QuantizeOp)
+        element = op.to if is_quantize else dtype_of(data)
         if element and element not in self.elements:
             return False
-        if op.attr("axis") is None and shape_of(scale) not in ((), (1,), None):
+        if op.axis is None and shape_of(op.scale) not in ((), (1,), None):
             return False
-        if zero is not None and (self.strict or dtype_of(zero) in COMPUTE_TYPES):
+        if op.zero is not None and (self.strict or dtype_of(op.zero) in COMPUTE_TYPES):
             return False
-        if not is_quantize and not self._arrives_intact(op.operands[0]):
+        if not is_quantize and not self._arrives_intact(data):
             return False
-        if is_quantize and not op.attr("precision") and precision_of(op) not in self.scales:
+        if is_quantize and not op.precision and precision_of(op) not in self.scales:
             return False
         if not self.strict:
             return True
-        if is_quantize and element.is_float and not op.attr("saturate"):
+        if is_quantize and (op.precision or (element.is_float and not op.saturate)):
             return False
-        weight = weight_of(origin_of(scale))
-        usable = (weight is None or is_positive(weight)) and self.packs(element, op.operands[0])
-        if not usable or not has_full_blocks(op) or op.attr("precision"):
-            return False
-        return op.attr("block") is None or _builds_in_blocks(op)
+        weight = weight_of(bare_parameter(op.scale))
+        usable = (weight is None or is_positive(weight)) and self.packs(element, data)
+        return usable and has_full_blocks(op) and (op.block is None or _builds_in_blocks(op))
 
     def packs(self, element: DType, data: SSAValue | Weight) -> bool:
         """TensorRT refuses four-bit tensors that end in half a byte."""
         if not self.strict or not element or element.bits >= 8:
             return True
-        count = product((data.shape if isinstance(data, Weight) else shape_of(data)) or ())
+        count = product(data.shape if isinstance(data, Weight) else stated_dims(data))
         return count is None or bool(symbols(count)) or exact_div(count, 2) is not None
 
     def _arrives_intact(self, q: SSAValue) -> bool:
         source = producer(q)
-        if source is not None and source.kind == "quant.quantize":
+        if isinstance(source, QuantizeOp):
             return self.runs(source)
-        is_moved = source is not None and source.kind in (*MOVES, "BitCast")
+        is_moved = moved_operands(source) or producer(q, "BitCast")
         return not is_moved or dtype_of(q) in self.movable
 
 
-def origin_of(parameter: SSAValue) -> SSAValue:
+def bare_parameter(parameter: SSAValue) -> SSAValue:
     """A scale or zero point before the casts and changes of shape that exporters leave on it."""
-    while (op := producer(parameter, "Cast", "Expand", "Reshape", "Unsqueeze")) is not None:
-        parameter = op.operands[0]
-    return parameter
+    return origin_of(parameter, "Cast", "Expand", "Reshape", "Unsqueeze")
 
 
-def precision_of(op: Op) -> DType:
+def precision_of(op: QuantizeOp) -> DType:
     """The type in which a quantize divides."""
-    x, scale = map(dtype_of, op.operands[:2])
-    return DType(op.attr("precision") or (x if x is scale and x in COMPUTE_TYPES else DType.F32))
+    x, scale = dtype_of(op.x), dtype_of(op.scale)
+    return DType(op.precision or (x if x is scale and x in COMPUTE_TYPES else DType.F32))
 
 
-def has_full_blocks(op: Op) -> bool:
+def has_full_blocks(op: ScalingOp | QuantizeBlocksOp) -> bool:
     """Whether the blocked axis, if there is one, is a static multiple of the block."""
-    if op.attr("block") is None:
+    if op.block is None or op.axis is None:
         return True
-    shape = shape_of(op.operands[0])
-    size = None if shape is None else shape[int(op.attr("axis"))]
-    return size is not None and not symbols(size) and exact_div(size, op.attr("block")) is not None
+    size = dim(op.operands[0], op.axis)
+    return size is not None and not symbols(size) and exact_div(size, op.block) is not None
 
 
 def _has_several_blocks(scales: SSAValue) -> bool:
     """TensorRT takes a vector of scales for one per element, and a single scale for no blocks."""
-    shape = shape_of(scales) or ()
+    shape = stated_dims(scales)
     count = product(shape)
     return len(shape) > 1 and (count is None or bool(symbols(count)) or is_nonnegative(count - 2))
 
 
 def is_blocks_wide(scales: SSAValue, axis: int) -> bool:
     """Whether `axis` has at least two blocks on every rank."""
-    shape = shape_of(scales)
-    return bool(shape) and is_nonnegative((shape[axis] or 0) - 2)
+    return is_nonnegative((dim(scales, axis) or 0) - 2)
 
 
-def _builds_in_blocks(op: Op) -> bool:
+def _builds_in_blocks(op: ScalingOp) -> bool:
     x, scales = op.operands[:2]
-    rank, axis = len(shape_of(x) or ()), int(op.attr("axis"))
+    rank, axis = len(known_shape(x)), int(op.attr("axis"))
     if not _has_several_blocks(scales) or axis % rank < rank - 2:
         return False
-    if op.kind != "quant.quantize" or weight_of(x) is not None:
+    if not isinstance(op, QuantizeOp) or weight_of(x) is not None:
         return True
     # The builder crashes where such activations are split after their dequantize.
-    return op.attr("to") is not DType.I4 and is_blocks_wide(scales, axis)
+    return op.to is not DType.I4 and is_blocks_wide(scales, axis)
 
 
 ONNXRUNTIME: Final = Support(

@@ -8,24 +8,28 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED
-from ...base.weights import Weight, views
+from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED, Scheme
+from ...base.weights import views
 from ...base.weights.packing import Reinterpret, recentre
+from ...dialects.collective.ops import CollectiveOp, ShardOp
+from ...dialects.quant.ops import DequantizeOp, QuantizeBlocksOp, QuantizeOp, ScalingOp
 from ...ir.builder import Builder
 from ...ir.edit import replace
-from ...ir.graph import GraphOp
+from ...ir.graph import GraphOp, ops_of
+from ...ir.lookup import op_class
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import producer, users, weight_of
+from ...ir.query import known_weight, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
+from ...rewrite.rules.builtins import dim, rank
 from .arithmetic import Arithmetic
 from .inspect import is_positive, is_zero
 from .scales import expand_scales
 from .sharing import separate_shared_weights
-from .standard import compute_unsupported, ops_of, spell, spell_standard
-from .support import MOVES, TENSORRT, has_full_blocks, is_blocks_wide, origin_of
+from .standard import compute_unsupported, spell, spell_standard
+from .support import TENSORRT, bare_parameter, has_full_blocks, is_blocks_wide, moved_operands
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 
@@ -38,22 +42,24 @@ def lower(graph: GraphOp, session: Session) -> None:
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)
     _remark_on_missing_kernels(graph, session)
-    for op in ops_of(graph, "MatMulInteger"):
+    for op in ops_of(graph, op_class("MatMulInteger")):
         _multiply_codes(op, arithmetic)
-    for op in ops_of(graph, "MatMul", "Gemm"):
-        _separate_schemes(op, arithmetic)
-    for op in ops_of(graph, "Cast"):
+    for op in ops_of(graph, op_class("MatMul"), op_class("Gemm")):
+        _separate_formats(op, arithmetic)
+    for op in ops_of(graph, op_class("Cast")):
         x = op.operands[0]
-        if dtype_of(x) in LIMITS and op.attr("to") in COMPUTE_TYPES and producer(x, *MOVES):
+        if dtype_of(x) in LIMITS and op.attr("to") in COMPUTE_TYPES and moved_operands(producer(x)):
             replace(op, [Builder(op).cast(arithmetic.codes(x), op.attr("to"))])
     compute_unsupported(graph, arithmetic)
-    for op in reversed(ops_of(graph, "quant.quantize", "quant.dequantize")):
+    for op in reversed(ops_of(graph, ScalingOp)):
         _spell(op)
 
 
 def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
-    ops = [op for op in ops_of(graph, "quant.dequantize") if not TENSORRT.runs(op)]
-    ops = [op for op in (*ops, *ops_of(graph, "MatMulInteger")) if op.results[0].first_use]
+    ops = [op for op in ops_of(graph, DequantizeOp) if not TENSORRT.runs(op)]
+    ops = [
+        op for op in (*ops, *ops_of(graph, op_class("MatMulInteger"))) if op.results[0].first_use
+    ]
     others = f" and {len(ops) - 1} more ops" if len(ops) > 1 else ""
     message = (
         f"TensorRT has no quantized form for this op{others} (it needs signed, symmetric values in "
@@ -61,12 +67,6 @@ def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
     )
     if ops:
         session.remark(ops[0], message)
-
-
-def _weight(value: SSAValue) -> Weight:
-    weight = weight_of(value)
-    assert weight is not None
-    return weight
 
 
 @RULES.function
@@ -86,95 +86,91 @@ def type_number(value: SSAValue) -> int:
 
 @RULES.function
 def all_zero(value: SSAValue) -> bool:
-    value = origin_of(value)
+    value = bare_parameter(value)
     if (op := producer(value, "ConstantOfShape")) is not None:
         return op.attr("value") is None or is_zero(op.attr("value"))
-    return weight_of(value) is not None and is_zero(_weight(value))
+    return weight_of(value) is not None and is_zero(known_weight(value))
 
 
 @RULES.function
 def positive(value: SSAValue) -> bool:
-    return weight_of(value) is not None and is_positive(_weight(value))
+    return weight_of(value) is not None and is_positive(known_weight(value))
 
 
 @RULES.function
 def runs(value: SSAValue) -> bool:
     op = producer(value)
-    return op is not None and TENSORRT.runs(op)
+    return isinstance(op, ScalingOp) and TENSORRT.runs(op)
 
 
 @RULES.function
 def has_dynamic_kernel(q: SSAValue) -> bool:
     """It blocks one of the last two of two or three axes, and only dequantizes read its results."""
-    op, rank = producer(q), len(shape_of(q) or ())
-    assert op is not None
-    if rank not in (2, 3) or op.attr("axis") % rank < rank - 2 or not has_full_blocks(op):
+    op, axes = producer(q), rank(q)
+    assert isinstance(op, QuantizeBlocksOp)
+    if axes not in (2, 3) or op.axis % axes < axes - 2 or not has_full_blocks(op):
         return False
-    is_mx = op.attr("scale_type") is DType.F8E8M0
-    if is_mx and rank == 2 and not is_blocks_wide(op.results[1], int(op.attr("axis"))):
+    is_mx = Scheme.of(op.scale_type) is Scheme.POWER_OF_TWO
+    if is_mx and axes == 2 and not is_blocks_wide(op.scales, op.axis):
         return False  # The builder fails on a matrix that is one block wide.
     readers = [user for result in op.results for user in users(result)]
-    if not all(user.kind == "quant.dequantize" and TENSORRT.runs(user) for user in readers):
+    if not all(isinstance(user, DequantizeOp) and TENSORRT.runs(user) for user in readers):
         return False
     is_pair = all(tuple(u.operands) == op.results and u.attr("block") == 32 for u in readers)
-    return dtype_of(op.operands[0]) in COMPUTE_TYPES and (is_pair or not is_mx)
+    return dtype_of(op.x) in COMPUTE_TYPES and (is_pair or not is_mx)
 
 
 @RULES.builder
 def recentred(b: Builder, value: SSAValue) -> SSAValue:
-    return b.constant(recentre(_weight(value)), name=name_of(value))
+    return b.constant(recentre(known_weight(value)), name=name_of(value))
 
 
 @RULES.builder
 def converted(b: Builder, value: SSAValue, to: DType) -> SSAValue:
-    return b.constant(views.Cast(_weight(value), to), name=name_of(value))
+    return b.constant(views.Cast(known_weight(value), to), name=name_of(value))
 
 
 @RULES.builder
 def as_bytes(b: Builder, value: SSAValue) -> SSAValue:
-    return b.constant(Reinterpret(_weight(value), DType.U8), name=name_of(value))
+    return b.constant(Reinterpret(known_weight(value), DType.U8), name=name_of(value))
 
 
-def _spell(op: Op) -> None:
+def _spell(op: ScalingOp) -> None:
     """FP8 activations get the names that TensorRT's own exporters give them."""
-    is_quantize = op.kind == "quant.quantize"
-    q = op.results[0] if is_quantize else op.operands[0]
-    source = producer(q, "quant.quantize")
-    if (
-        dtype_of(q) is not DType.F8E4M3FN
-        or source is None
-        or source.attr("block")
-        or op.attr("block")
-    ):
+    is_quantize = isinstance(op, QuantizeOp)
+    source = op if is_quantize else producer(op.operands[0])
+    is_fp8 = isinstance(source, QuantizeOp) and source.to is DType.F8E4M3FN and not source.block
+    if not is_fp8 or op.block:
         spell_standard(op)
     else:
         spell(op, f"trt::TRT_FP8{'Quantize' if is_quantize else 'Dequantize'}Linear")
 
 
 def _dequantize_behind(value: SSAValue) -> Op | None:
-    while (op := producer(value, "Cast", *MOVES)) is not None:
+    while (op := producer(value)) and (op.kind == "Cast" or moved_operands(op)):
         value = op.operands[0]
     return producer(value, "quant.dequantize", "trt::TRT_MXFP8DequantizeLinear")
 
 
-def _scheme(op: Op) -> tuple[DType, int | None] | None:
-    is_standard = op.kind == "quant.dequantize" and TENSORRT.runs(op)
-    return (dtype_of(op.operands[0]), op.attr("block")) if is_standard else None
+def _format(op: Op) -> tuple[DType, int | None] | None:
+    if not isinstance(op, DequantizeOp) or not TENSORRT.runs(op):
+        return None
+    return dtype_of(op.q), op.block
 
 
-def _separate_schemes(op: Op, arithmetic: Arithmetic) -> None:
+def _separate_formats(op: Op, arithmetic: Arithmetic) -> None:
     """The builder fails on a quantized activation whose partner is quantized in another way."""
     first, second = map(_dequantize_behind, op.operands[:2])
-    if first is None or second is None or (_scheme(first) and _scheme(first) == _scheme(second)):
+    if first is None or second is None or (_format(first) and _format(first) == _format(second)):
         return
     for side in dict.fromkeys((first, second)):
-        if side.kind == "quant.dequantize" and producer(side.operands[0], "quant.quantize"):
+        if isinstance(side, DequantizeOp) and isinstance(side.q.owner, QuantizeOp):
             replace(side, [arithmetic.dequantize(side)])
 
 
 def _multiply_codes(op: Op, arithmetic: Arithmetic) -> None:
     """TensorRT multiplies only floats. Sums above 2^24 round, as a later Cast rounds them too."""
-    inner = (shape_of(op.operands[0]) or (None,))[-1]
+    inner = dim(op.operands[0], -1)
     low, high = LIMITS[DType.U8]
     is_exact = isinstance(inner, int) and inner * (high - low) ** 2 <= _EXACT_IN_F32
     if not is_exact and not _only_becomes_float(op.results[0]):
@@ -187,7 +183,7 @@ def _multiply_codes(op: Op, arithmetic: Arithmetic) -> None:
         side, zero = arithmetic.codes(op.operands[index]), op.input(index + 2)
         if zero is not None and not all_zero(zero):
             offset = arithmetic.parameter(b, zero)
-            is_per_row = index == 0 and len(shape_of(zero) or ()) == 1 and shape_of(zero) != (1,)
+            is_per_row = index == 0 and rank(zero) == 1 and shape_of(zero) != (1,)
             side = b.op("Sub", side, b.op("Unsqueeze", offset, [1]) if is_per_row else offset)
         sides.append(side)
     replace(op, [b.cast(b.op("MatMul", *sides), DType.I32)])
@@ -197,7 +193,7 @@ def _only_becomes_float(value: SSAValue) -> bool:
     return all(
         user.attr("to").is_float
         if user.kind == "Cast"
-        else (user.kind in ("Add", "Reshape", "Split") or user.kind.startswith("collective."))
+        else (user.kind in ("Add", "Reshape", "Split") or isinstance(user, CollectiveOp | ShardOp))
         and all(map(_only_becomes_float, user.results))
         for user in users(value)
     )

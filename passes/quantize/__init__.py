@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...base.errors import MeshwrightError
-from ...base.quant_formats import FORMATS, Format
+from ...base.quant_formats import FORMATS, Format, Scheme
 from ...base.wording import counted
 from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Pass, Session
 from .activations import calibrate, quantize_activations
 from .selection import select
-from .weights import Recipe, quantize_weight
+from .weights import quantize_weight
+
+
+class QuantizeResult(NamedTuple):
+    """How many weights and activations were quantized, and the size of those weights."""
+
+    format: str
+    weights: int
+    activations: int
+    bytes_before: int
+    bytes_after: int
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,7 @@ class Quantize(Pass):
             return "activations=static needs feeds, as in calibration=feeds.npz"
         if self.calibration and self.activations not in ("none", "static"):
             return f"calibration gives fixed scales, so it cannot go with {self.activations} ones"
-        if self.calibration and form.scale_type and not form.has_two_levels:
+        if self.calibration and form.scheme is Scheme.POWER_OF_TWO:
             return f"{self.format} has no scale to calibrate; use activations=dynamic"
         if self.activations == "per-token" and form.scale_type:
             return f"{self.format} scales each block of a token already; use activations=dynamic"
@@ -72,7 +82,7 @@ class Quantize(Pass):
     @property
     def _weight_format(self) -> Format:
         form = FORMATS[self.format]
-        return replace(form, block=self.block or form.block)
+        return replace(form, block=self.block or form.block, symmetric=self.symmetric)
 
     def run(self, graph: GraphOp, session: Session) -> None:
         chosen = select(graph, session, self.exclude, tied=self.tied)
@@ -82,22 +92,16 @@ class Quantize(Pass):
         matmuls = [use for weight in chosen for use in weight.uses]
         # Ranges are measured on the float model.
         ranges = calibrate(graph, session, matmuls, self.calibration) if self.calibration else {}
-        recipe = Recipe(self._weight_format, self.scales == "tensor", self.symmetric)
+        per_tensor = self.scales == "tensor"
         before = sum(op.weight.nbytes for weight in chosen for op in weight.constants)
-        after = sum(quantize_weight(weight, recipe) for weight in chosen)
+        after = sum(quantize_weight(weight, self._weight_format, per_tensor) for weight in chosen)
         rounded = 0
         if self.calibration or self.activations != "none":
             # Four-bit integers are too coarse for activations.
             form = FORMATS["int8" if self.format == "int4" else self.format]
             rounded = quantize_activations(matmuls, form, ranges, self.activations == "per-token")
         remove_dead(graph)
-        session.facts[self.name] = {
-            "format": self.format,
-            "weights": len(chosen),
-            "activations": rounded,
-            "bytes_before": before,
-            "bytes_after": after,
-        }
+        session.results.append(QuantizeResult(self.format, len(chosen), rounded, before, after))
         session.summaries.append(
             f"quantize: {counted(len(chosen), 'weight')} to {self.format}, "
             f"{before:,} bytes to {after:,} ({after / before:.0%})"

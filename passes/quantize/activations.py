@@ -20,24 +20,18 @@ from ...ir.names import name_of
 from ...ir.query import weight_of
 from ...ir.types import dtype_of
 from ...rewrite.passes import Session
-from .selection import Use
-
-
-def _activation(use: Use) -> SSAValue:
-    value = use.matmul.input(use.activation)
-    assert value is not None
-    return value
+from .selection import WeightUse
 
 
 def calibrate(
-    graph: GraphOp, session: Session, uses: Sequence[Use], feeds: Sequence[Path]
+    graph: GraphOp, session: Session, uses: Sequence[WeightUse], feeds: Sequence[Path]
 ) -> dict[SSAValue, Array]:
     """The largest magnitude of each activation, over all feeds and all ranks."""
     if session.evaluator is None:
         raise MeshwrightError("quantize: calibration runs the model, so it needs meshwright.api")
-    measured: dict[SSAValue, Use] = {}
+    measured: dict[SSAValue, WeightUse] = {}
     for use in uses:
-        if weight_of(value := _activation(use)) is not None:
+        if weight_of(value := use.activation) is not None:
             continue
         if value.owner is graph.block or value.owner.parent is graph.block:
             measured.setdefault(value, use)
@@ -74,17 +68,17 @@ def _probe(graph: GraphOp, names: Mapping[SSAValue, str]) -> GraphOp:
 
 
 def quantize_activations(
-    uses: Sequence[Use], form: Format, ranges: Mapping[SSAValue, Array], per_token: bool
+    uses: Sequence[WeightUse], form: Format, ranges: Mapping[SSAValue, Array], per_token: bool
 ) -> int:
     """Matmuls that share an activation share its rounded form. Returns how many were rounded."""
     rounded: dict[tuple[SSAValue, int], SSAValue] = {}
-    wanted = [(use, _activation(use)) for use in uses]
+    wanted = [(use, use.activation) for use in uses]
     for use, x in wanted:
         key = (x, use.activation_axis)
         if key not in rounded:
             rounded[key] = _round(x, use.activation_axis, form, ranges.get(x), per_token)
         inputs = use.matmul.inputs
-        inputs[use.activation] = rounded[key]
+        inputs[use.activation_index] = rounded[key]
         use.matmul.set_inputs(inputs)
     return len(rounded)
 

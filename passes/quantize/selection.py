@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
@@ -19,26 +19,31 @@ from ...ir.factors import Layout, Role, factors_in, factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import producer, users
-from ...ir.types import dtype_of, shape_of
+from ...ir.query import origin_of, path_to, producer, users
+from ...ir.types import dtype_of
 from ...rewrite.passes import Session
+from ...rewrite.rules.builtins import rank
 
 _CARRIERS: Final = ("Cast", "Identity", "Transpose", "Split", "Slice", "Gather", "GatherND")
-"""Ops that may stand between a weight and its matmul. The Gathers pick an expert."""
+"""Casts, and those `MovesData` ops that keep a weight's axes apart. The Gathers pick an expert."""
 _SCORING: Final = ("Add", "Cast", "Reshape", "Sigmoid", "Softmax")
 
 
 @dataclass(frozen=True)
-class Use:
+class WeightUse:
     """A matmul by a weight."""
 
     matmul: Op
-    activation: int
+    activation_index: int
     activation_axis: int
     """The index of the other operand, and the axis on which it is contracted."""
     path: tuple[Op, ...]
     """The ops from the constant up to the matmul."""
     axis: int
+
+    @property
+    def activation(self) -> SSAValue:
+        return cast("SSAValue", self.matmul.input(self.activation_index))
 
     @property
     def names(self) -> Iterator[str]:
@@ -51,7 +56,7 @@ class Chosen:
     """One stored weight: the constants that hold it or parts of it, and the matmuls by those."""
 
     constants: list[ConstantOp]
-    uses: list[Use]
+    uses: list[WeightUse]
 
 
 def whole_of(weight: Weight) -> Weight:
@@ -62,13 +67,13 @@ def whole_of(weight: Weight) -> Weight:
 
 
 def select(graph: GraphOp, session: Session, exclude: Sequence[str], *, tied: bool) -> list[Chosen]:
-    found: dict[Weight, Chosen] = {}
+    by_weight: dict[Weight, Chosen] = {}
     for op in walk(graph.block):
         if isinstance(op, ConstantOp) and len(op.weight.shape) > 1 and op.results[0].first_use:
-            found.setdefault(whole_of(op.weight), Chosen([], [])).constants.append(op)
+            by_weight.setdefault(whole_of(op.weight), Chosen([], [])).constants.append(op)
         for use in _weight_uses(op, session):
-            found[whole_of(use.path[0].attr("value"))].uses.append(use)
-    candidates = [weight for weight in found.values() if weight.uses]
+            by_weight[whole_of(use.path[0].attr("value"))].uses.append(use)
+    candidates = [weight for weight in by_weight.values() if weight.uses]
     excluded = _excluded([use for weight in candidates for use in weight.uses], exclude)
     chosen: list[Chosen] = []
     for weight in candidates:
@@ -90,8 +95,10 @@ def _contracted(layout: Layout | None) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-def _weight_uses(op: Op, session: Session) -> Iterator[Use]:
-    paths = [(i, path) for i, value in enumerate(op.inputs) if (path := _path_to(value))]
+def _weight_uses(op: Op, session: Session) -> Iterator[WeightUse]:
+    paths = [
+        (i, path) for i, value in enumerate(op.inputs) if value and (path := _from_constant(value))
+    ]
     if not paths or op.kind in _CARRIERS:
         return
     factors = factors_of(op)
@@ -114,21 +121,17 @@ def _weight_uses(op: Op, session: Session) -> Iterator[Use]:
         if axis is None or not other:
             session.remark(op, f"{path[0].label} stays float: no one axis of it is contracted")
         else:
-            yield Use(op, other[0], axes[other[0]], path, axis)
+            yield WeightUse(op, other[0], axes[other[0]], path, axis)
 
 
-def _path_to(value: SSAValue | None) -> tuple[Op, ...]:
+def _from_constant(value: SSAValue) -> tuple[Op, ...]:
     """The ops that bring a float matrix from a constant to `value`; none if it is computed."""
-    path: list[Op] = []
-    while (op := producer(value, *_CARRIERS)) is not None:
-        path.append(op)
-        value = op.operands[0]
-        if op.kind.startswith("Gather") and len(shape_of(value) or ()) < 3:
-            return ()  # Rows of an embedding are activations.
-    op = producer(value)
+    op, path = producer(origin_of(value, *_CARRIERS)), path_to(value, *_CARRIERS)
     if not isinstance(op, ConstantOp) or len(op.weight.shape) < 2 or not op.weight.dtype.is_float:
         return ()
-    return (op, *reversed(path))
+    tables = (each.operands[0] for each in path if each.kind.startswith("Gather"))
+    # Rows of an embedding are activations.
+    return () if any((rank(table) or 0) < 3 for table in tables) else (op, *path)
 
 
 def _axis_in_constant(path: Sequence[Op], value: SSAValue, axis: int) -> int | None:
@@ -137,7 +140,7 @@ def _axis_in_constant(path: Sequence[Op], value: SSAValue, axis: int) -> int | N
         if factors is None:
             return None
         wanted = (factors.results[op.results.index(value)] or ())[axis]
-        sources = [i for i, found in enumerate(factors.operands[0] or ()) if found is wanted]
+        sources = [i for i, each in enumerate(factors.operands[0] or ()) if each is wanted]
         if len(sources) != 1:
             return None
         value, axis = op.operands[0], sources[0]
@@ -175,7 +178,7 @@ def _is_ranked(scores: SSAValue, steps: int = 6) -> bool:
     )
 
 
-def _excluded(uses: Sequence[Use], patterns: Sequence[str]) -> set[Op]:
+def _excluded(uses: Sequence[WeightUse], patterns: Sequence[str]) -> set[Op]:
     excluded: set[Op] = set()
     for pattern in patterns:
         body = ".*".join(map(re.escape, pattern.split("*")))

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, ceil_div, exact_div
 from ...base.dtypes import DType
-from ...base.quant_formats import Format
+from ...base.quant_formats import Format, Scheme
 from ...base.weights import Weight
 from ...base.weights.quantized import Extreme, Quantized, Scales
 from ...base.weights.views import Reshape, Take
@@ -21,14 +21,7 @@ from .selection import Chosen
 
 
 @dataclass(frozen=True)
-class Recipe:
-    format: Format
-    per_tensor: bool
-    symmetric: bool
-
-
-@dataclass(frozen=True)
-class _Stored:
+class _Parts:
     """What is stored of a weight. Scales and zero points have the data's rank."""
 
     data: Weight
@@ -40,17 +33,17 @@ class _Stored:
 class _Quantizer:
     """Quantizes the parts of one weight, so that they share its statistics."""
 
-    def __init__(self, recipe: Recipe, rank: int, axis: int) -> None:
-        self.recipe, block = recipe, recipe.format.block
+    def __init__(self, form: Format, per_tensor: bool, rank: int, axis: int) -> None:
+        self.format, block = form, form.block
         channel = rank - 1 if axis != rank - 1 else rank - 2
-        self.axis = axis if block else None if recipe.per_tensor else channel
+        self.axis = axis if block else None if per_tensor else channel
         if block:
             self.group = tuple(block if i == axis else 1 for i in range(rank))
         else:
             self.group = tuple(int(i == self.axis) for i in range(rank))
-        self._made: dict[Weight, _Stored] = {}
+        self._made: dict[Weight, _Parts] = {}
 
-    def stored(self, weight: Weight) -> _Stored:
+    def stored(self, weight: Weight) -> _Parts:
         """A part that is made of whole groups is a part of the whole weight's quantized form.
 
         So the results are the same whether sharding came first or comes later.
@@ -60,7 +53,7 @@ class _Quantizer:
             self._made[weight] = part or self._quantize(weight)
         return self._made[weight]
 
-    def _part(self, take: Take) -> _Stored | None:
+    def _part(self, take: Take) -> _Parts | None:
         size = self.group[take.axis]
         groups: list[tuple[Dim, Dim]] = []
         for index, (start, stop) in enumerate(take.ranges if size else ()):
@@ -74,27 +67,27 @@ class _Quantizer:
             Take(parameter, take.axis, tuple(groups)) if size else parameter
             for parameter in (whole.scales, *whole.zeros)
         )
-        return _Stored(Take(whole.data, take.axis, take.ranges), scales, tuple(zeros), whole.upper)
+        return _Parts(Take(whole.data, take.axis, take.ranges), scales, tuple(zeros), whole.upper)
 
-    def _quantize(self, weight: Weight) -> _Stored:
-        form, group = self.recipe.format, self.group
+    def _quantize(self, weight: Weight) -> _Parts:
+        form, group = self.format, self.group
         to, scale_type = form.element, form.scale_type or weight.dtype
         amax, upper, zeros = Extreme(weight, "amax", group), None, ()
-        if form.has_two_levels:
+        if form.scheme is Scheme.TWO_LEVELS:
             upper = Scales("tensor", (Extreme(weight, "amax", (0,) * len(group)),), to, DType.F32)
             scales = Scales("relative", (amax, upper), to, scale_type)
-        elif self.recipe.symmetric:
-            scales = Scales("symmetric", (amax,), to, scale_type)
-        else:
+        elif form.scheme is Scheme.RANGE:
             ends = (Extreme(weight, "max", group), Extreme(weight, "min", group))
             scales = Scales("range", ends, to, scale_type)
             zeros = (Scales("zero", ends, to, scale_type),)
+        else:
+            scales = Scales("symmetric", (amax,), to, scale_type)
         factors = (scales,) if upper is None else (scales, upper)
-        return _Stored(Quantized(weight, to, group, factors, zeros), scales, zeros, upper)
+        return _Parts(Quantized(weight, to, group, factors, zeros), scales, zeros, upper)
 
     def rewrite(self, op: ConstantOp) -> int:
         """Dequantize in place of the constant, and return the bytes that are then stored."""
-        b, stored, block = Builder(op), self.stored(op.weight), self.recipe.format.block
+        b, stored, block = Builder(op), self.stored(op.weight), self.format.block
         name, sizes = name_of(op.results[0]) or "weight", list[int]()
 
         def constant(weight: Weight, suffix: str) -> SSAValue:
@@ -115,7 +108,7 @@ class _Quantizer:
         return sum(sizes)
 
 
-def quantize_weight(weight: Chosen, recipe: Recipe) -> int:
+def quantize_weight(weight: Chosen, form: Format, per_tensor: bool) -> int:
     """Returns the bytes that are stored for it afterwards."""
-    quantizer = _Quantizer(recipe, len(weight.constants[0].weight.shape), weight.uses[0].axis)
-    return sum(map(quantizer.rewrite, weight.constants))
+    rank, axis = len(weight.constants[0].weight.shape), weight.uses[0].axis
+    return sum(map(_Quantizer(form, per_tensor, rank, axis).rewrite, weight.constants))

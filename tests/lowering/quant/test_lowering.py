@@ -8,7 +8,7 @@ import pytest
 from meshwright.api import MeshwrightError
 from meshwright.base import quant_reference as reference
 from meshwright.base.dtypes import DType
-from meshwright.base.quant_formats import FORMATS, LIMITS
+from meshwright.base.quant_formats import FORMATS, LIMITS, Scheme
 from meshwright.base.weights import Dense
 from meshwright.dialects.quant.build import round_blocks
 from meshwright.ir.literal_writer import format_weight
@@ -124,7 +124,7 @@ def test_dynamic_blocks(shape, target, tmp_path):
         form = FORMATS[name]
         grouping = {"axis": -1, "block": form.block}
         options = {"to": form.element, "scale_type": form.scale_type or DType.F32, **grouping}
-        extra = [upper] if form.has_two_levels else []
+        extra = [upper] if form.scheme is Scheme.TWO_LEVELS else []
         q, scales = reference.quantize_blocks(graph.x, *extra, **options)
         steps = reference.dequantize(scales, upper) if extra else scales
         y, operands = reference.dequantize(q, steps, **grouping), [*map(graph.constant, extra)]

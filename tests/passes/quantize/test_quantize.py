@@ -5,7 +5,7 @@ import pytest
 from meshwright.api import MeshwrightError, load
 from meshwright.base import quant_reference as reference
 from meshwright.base.dtypes import DType
-from meshwright.base.quant_formats import FORMATS
+from meshwright.base.quant_formats import FORMATS, Scheme
 from onnx import numpy_helper
 from support.compiling import assert_close, compile_model, run
 from support.onnx_models import onnx_model, saved
@@ -35,7 +35,11 @@ def stored(compiled, rank=0):
 def rounded(name):
     form = FORMATS[name]
     grouping = {"axis": 0, "block": form.block or len(W)}
-    upper = reference.tensor_scale(np.abs(W).max(), form.element) if form.has_two_levels else None
+    upper = (
+        reference.tensor_scale(np.abs(W).max(), form.element)
+        if form.scheme is Scheme.TWO_LEVELS
+        else None
+    )
     options = {"to": form.element, "scale_type": form.scale_type or DType.F32, **grouping}
     q, scales = reference.quantize_blocks(W, upper, **options)
     scales = scales if upper is None else reference.dequantize(scales, upper)
