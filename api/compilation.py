@@ -11,10 +11,12 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ..base.errors import Diagnostic, MeshwrightError, UsageError
 from ..base.staging import staged
 from ..frontend.sources import Source
-from ..ir.graph import graphs
+from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
 from ..lowering.legalize import legalize
 from ..lowering.onnx_writer import format_plan
@@ -55,7 +57,7 @@ class Compilation:
         self.session = Session(ranks=flags.ranks)
         self.session.rules = RuleLog(frozenset(flags.disable_rule), frozenset(flags.explain_rule))
         if flags.print_ir_after or flags.print_ir_after_all:
-            self.session.on_stage = lambda name, _: self._dump(name)
+            self.session.on_stage = self._dump
         if flags.emit_hints is not None:
             self.session.emitted_hints = []
         self.style: dict[str, Any] = {
@@ -178,10 +180,12 @@ class Compilation:
         with self.timings.measure(name), progress_bar(name, enabled=quiet) as progress:
             yield progress
 
-    def _dump(self, name: str) -> None:
+    def _dump(self, name: str, graph: GraphOp | None = None) -> None:
         self._stages.append(name)
         if self.flags.print_ir_after_all or name in self.flags.print_ir_after:
-            text = print_module(self.model.module, **self.style)
+            # A pass that works on a copy hands over a graph that is in no module.
+            module = self.model.module if graph is None or graph.parent else ModuleOp([graph])
+            text = print_module(module, **self.style)
             _say(f"// -----// IR Dump After {name} //----- //\n{text}")
 
     def _flush_session(self) -> None:

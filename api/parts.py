@@ -15,8 +15,10 @@ _DIALECTS: Final = {
 }
 
 _PASSES: Final = {
+    "assign-phases": "passes.stream_memory.assign_phases:AssignPhases",
     "canonicalize": "passes.canonicalize:Canonicalize",
     "cp-shard": "passes.cp_shard:CpShard",
+    "cut-ops": "passes.stream_memory.cut_ops:CutOps",
     "decompose-contrib": "passes.decompose_contrib:DecomposeContrib",
     "fuse-attention": "passes.fuse_attention:FuseAttention",
     "fuse-gqa": "passes.fuse_gqa:FuseGqa",
@@ -27,9 +29,11 @@ _PASSES: Final = {
     "lower-multi-device": "lowering.multi_device:LowerMultiDevice",
     "lower-quant": "lowering.quant:LowerQuant",
     "quantize": "passes.quantize:Quantize",
+    "recompute": "passes.stream_memory.recompute:Recompute",
     "shard-collectives": "passes.sharding.shard_collectives:ShardCollectives",
     "shard-localise": "passes.sharding.shard_localise:ShardLocalise",
     "shard-propagate": "passes.sharding.shard_propagate:ShardPropagate",
+    "shard-state": "passes.stream_memory.shard_state:ShardState",
     "sink-split": "passes.sink_split:SinkSplit",
     "stream-memory": "passes.stream_memory:StreamMemory",
     "tp-shard": "passes.tp_shard:TpShard",

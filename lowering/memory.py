@@ -12,8 +12,7 @@ from ..base.weights import Weight
 from ..base.weights.views import Fill
 from ..dialects.collective.ops import MeshOp
 from ..dialects.memory import Slot, is_memory_op, slot_of_ops, stored_type, tensor_name
-from ..dialects.memory.ops import EventOp, UpdateOp
-from ..dialects.memory.slots import MARKERS
+from ..dialects.memory.ops import EventOp, MarkerOp, UpdateOp
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, ReturnOp
@@ -101,7 +100,7 @@ class _Lowering:
             for value in op.reads():
                 if value in self.loads:
                     self.loads[value][1].append(self.events)
-            if op.kind in MARKERS and has_schedule:
+            if isinstance(op, MarkerOp) and has_schedule:
                 slot = self.slots[op]
                 self._event(
                     op, "enter", context=slot.context, phase=slot.phase, activations=peaks.get(slot)

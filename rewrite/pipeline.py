@@ -9,7 +9,7 @@ from enum import Enum
 from itertools import groupby
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Final, Literal, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Final, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 from ..base.errors import MeshwrightError, UsageError
 from ..base.registry import registry
@@ -51,7 +51,8 @@ def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:
 
 
 def option_types(cls: type[Pass]) -> dict[str, Any]:
-    hints = get_type_hints(cls)
+    """A type reads its text, unless it is `Annotated` with a `range`, or a parser and a noun."""
+    hints = get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
 
 
@@ -104,6 +105,8 @@ def _make_pass(name: str, text: str) -> Pass:
         except (KeyError, ValueError):
             expected = describe_type(types[key])
             raise UsageError(f'{name}: {word} must be {expected}, not "{match[2]}"') from None
+        except MeshwrightError as error:
+            raise UsageError(f"{name}: {error.message}") from None
     for key in cls.required_fields() - options.keys():
         word = key.replace("_", "-")
         raise UsageError(f"{name}: {word} is required, as in {name}{{{word}=...}}")
@@ -116,7 +119,9 @@ def _make_pass(name: str, text: str) -> Pass:
 def _convert(text: str, kind: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
-        for choice in sorted(arguments, key=lambda choice: choice in (str, Path)):
+        for choice in sorted(
+            arguments, key=lambda each: (each is not NoneType, each in (str, Path))
+        ):
             try:
                 return _convert(text, choice)
             except (KeyError, ValueError):
@@ -128,6 +133,9 @@ def _convert(text: str, kind: Any) -> Any:
         return values if origin is list else tuple(values)
     if re.fullmatch(_QUOTED, text):
         text = text[1:-1]
+    if origin is Annotated:
+        check = arguments[1]
+        return check(text) if callable(check) else check[check.index(int(text))]
     if origin is Literal:
         return {str(choice).lower(): choice for choice in arguments}[text.lower()]
     if kind is NoneType:
@@ -141,8 +149,11 @@ def describe_type(kind: Any) -> str:
         return " or ".join(describe_type(choice) for choice in arguments if choice is not NoneType)
     if origin in (tuple, list):
         return f"a list, each {describe_type(arguments[0])}"
+    if origin is Annotated:
+        check = arguments[1]
+        return arguments[2] if callable(check) else f"from {check[0]} to {check[-1]}"
     if origin is Literal:
         return f"one of {', '.join(map(str, arguments))}"
     if isinstance(kind, type) and issubclass(kind, Enum):
         return f"one of {', '.join(str(member.value) for member in kind)}"
-    return _NOUNS.get(kind, "text")
+    return _NOUNS.get(kind) or getattr(cast("object", kind), "noun", "text")

@@ -9,6 +9,7 @@ from typing import Final
 from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
 from ...base.wording import counted
+from ...passes.stream_memory.report import MemoryReport
 from ...rewrite.passes import Session
 from .blocks import blocks_section
 from .html import Html, bar, join, table, tag
@@ -30,12 +31,13 @@ def render_report(
         tag("title", f"{name}: Meshwright report"),
         tag("style", style),
     ]
+    memory = next(reversed(session.results_of(MemoryReport)), None)
     body = [
         tag("h1", name),
         tag("p", f"{format_bytes(record.bytes_before)} of weights, compiled for {ranks}."),
         blocks_section(session, record.matmuls),
-        _ranks(record, session.facts.get("stream-memory", {}).get("shapes", {}) | session.sizes),
-        timeline_section(session.facts.get("stream-memory")),
+        _ranks(record, (memory.shapes if memory else {}) | session.sizes),
+        timeline_section(memory),
         _passes(record.passes),
         _messages(diagnostics),
     ]

@@ -1,17 +1,8 @@
 """The memory dialect: variables, remote buffers, transfers, and the slots that order them."""
 
-from .ops import ROLES, is_memory_op, remote, stored_type, tensor_name, uses_memory
+# The verifier gives the ops their check.
+from . import verifier as verifier
+from .ops import is_memory_op, remote, stored_type, tensor_name
 from .slots import Slot, slot_of_ops
-from .verifier import verify_memory
 
-__all__ = [
-    "ROLES",
-    "Slot",
-    "is_memory_op",
-    "remote",
-    "slot_of_ops",
-    "stored_type",
-    "tensor_name",
-    "uses_memory",
-    "verify_memory",
-]
+__all__ = ["Slot", "is_memory_op", "remote", "slot_of_ops", "stored_type", "tensor_name"]

@@ -12,7 +12,7 @@ from ...base.errors import MeshwrightError
 from ...base.groups import Groups
 from ...base.plan import CONTEXTS
 from ...ir.definition import DialectOp, op_definition, optional, required
-from ...ir.graph import GraphOp, graph_of, walk
+from ...ir.graph import GraphOp, graph_of
 from ...ir.inference import HasResultTypes
 from ...ir.names import name_of
 from ...ir.op import Op
@@ -49,10 +49,6 @@ def stored_type(value: SSAValue) -> TensorType | None:
 
 def is_memory_op(op: Op) -> bool:
     return isinstance(op, OrderedOp | ReshardOp)
-
-
-def uses_memory(graph: GraphOp) -> bool:
-    return any(map(is_memory_op, walk(graph.block)))
 
 
 def tensor_name(declaration: Op) -> str:
@@ -283,6 +279,10 @@ class PlacingOp(OrderedOp):
             raise self.error("phases start at -1, and devices and parts at 0")
 
 
+class MarkerOp(PlacingOp):
+    """Opens a slot: the ops below it are in that one."""
+
+
 @op_definition
 class CopyOp(PlacingOp):
     """Sends a value to another device. Between stages, it runs in a phase of the sender.
@@ -298,7 +298,7 @@ class CopyOp(PlacingOp):
 
 
 @op_definition
-class ContextOp(PlacingOp):
+class ContextOp(MarkerOp):
     """Puts the ops below it in a context: upload, main, accumulate or download.
 
         memory.context {name = "accumulate"}
@@ -318,7 +318,7 @@ class ContextOp(PlacingOp):
 
 
 @op_definition
-class PhaseOp(PlacingOp):
+class PhaseOp(MarkerOp):
     """Puts the ops below it in a phase of the main context, and optionally on a device.
 
         memory.phase {index = 2}

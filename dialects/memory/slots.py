@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from ...base.plan import CONTEXTS
 from ...ir.graph import GraphOp
 from ...ir.op import Op
-
-MARKERS: Final = ("memory.context", "memory.phase")
+from .ops import MarkerOp, PhaseOp
 
 
 class Slot(NamedTuple):
@@ -28,9 +27,9 @@ class Slot(NamedTuple):
         return f"{self.context}.{self.part}" if self.part else self.context
 
 
-def opened_by(marker: Op) -> Slot:
-    if marker.kind == "memory.phase":
-        return Slot("main", marker.attr("index"))
+def opened_by(marker: MarkerOp) -> Slot:
+    if isinstance(marker, PhaseOp):
+        return Slot("main", marker.index)
     return Slot(marker.attr("name"), None, marker.attr("part"))
 
 
@@ -38,7 +37,7 @@ def slot_of_ops(graph: GraphOp) -> dict[Op, Slot]:
     """The slot that each op is written in. Ops above the first marker are in main."""
     slot, slots = Slot(), dict[Op, Slot]()
     for op in graph.ops:
-        if op.kind in MARKERS:
+        if isinstance(op, MarkerOp):
             slot = opened_by(op)
         slots[op] = slot
     return slots

@@ -10,8 +10,23 @@ from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.verifier import ChecksGraph
-from .ops import MEMORY, is_memory_op, stored_type, tensor_name
-from .slots import MARKERS, Slot, opened_by
+from .ops import (
+    MEMORY,
+    BufferOp,
+    DeclarationOp,
+    GatherShardsOp,
+    InitOp,
+    LoadOp,
+    MarkerOp,
+    PhaseOp,
+    PlaceOp,
+    StoreOp,
+    UpdateOp,
+    VariableOp,
+    stored_type,
+    tensor_name,
+)
+from .slots import Slot, opened_by
 
 
 @dataclass(eq=False)
@@ -36,7 +51,7 @@ class _Tensor:
 
     @property
     def is_unsaved(self) -> bool:
-        return self.declaration.name == "memory.buffer" and self.stored != self.version
+        return isinstance(self.declaration, BufferOp) and self.stored != self.version
 
 
 @dataclass(frozen=True)
@@ -56,27 +71,24 @@ class _Simulation:
         self.names: set[str] = set()
 
     def step(self, op: Op) -> None:
-        if not is_memory_op(op):
-            for value in op.reads():
-                self.read(op, value)
-            return
-        match op.name.removeprefix("memory."):
-            case "variable" | "buffer":
+        match op:
+            case DeclarationOp():
                 self.declare(op)
-            case "init":
-                self.unreadable[op.results[0]] = "is read before anything is loaded into it"
-            case "load":
+            case InitOp():
+                self.unreadable[op.y] = "is read before anything is loaded into it"
+            case LoadOp():
                 self.load(op)
-            case "store":
+            case StoreOp():
                 self.store(op)
-            case "update":
+            case UpdateOp():
                 self.update(op)
-            case kind:
-                for value in op.operands:
+            case _:
+                for value in op.reads():
                     self.read(op, value)
-                if kind in ("gather", "place") and (copy := self.copies.get(op.operands[0])):
-                    gathered_in = self.slot.context if kind == "gather" else copy.gathered_in
-                    self.copies[op.results[0]] = _Copy(copy.tensor, copy.version, gathered_in)
+        if isinstance(op, GatherShardsOp) and (copy := self.copies.get(op.shard)):
+            self.copies[op.y] = _Copy(copy.tensor, copy.version, self.slot.context)
+        elif isinstance(op, PlaceOp) and op.x in self.copies:
+            self.copies[op.y] = self.copies[op.x]
 
     def read(self, op: Op, value: SSAValue) -> None:
         if stored_type(value) is not None:
@@ -100,7 +112,7 @@ class _Simulation:
             if tensor.name in self.names:
                 raise op.error(f'two tensors are named "{tensor.name}"; rename one')
             self.names.add(tensor.name)
-        if op.name == "memory.variable":
+        if isinstance(op, VariableOp):
             self.copies[result] = _Copy(tensor, 0)
 
     def buffer(self, op: Op) -> _Tensor:
@@ -175,17 +187,17 @@ def _show(value: SSAValue) -> str:
 def verify_memory(graph: GraphOp) -> None:
     ops, simulation = graph.ops, _Simulation()
     # Until there are transfers, phases are requests, and `stream-memory` sorts them.
-    is_scheduled = any(op.name == "memory.buffer" for op in ops)
+    is_scheduled = any(isinstance(op, BufferOp) for op in ops)
     previous: Slot | None = None
     for op in ops:
-        if op.kind not in MARKERS:
+        if not isinstance(op, MarkerOp):
             simulation.step(op)
             continue
         slot = opened_by(op)
         if previous is not None and (
             slot.order < previous.order if is_scheduled else slot.order[0] < previous.order[0]
         ):
-            if slot.context != previous.context and op.kind == "memory.phase":
+            if slot.context != previous.context and isinstance(op, PhaseOp):
                 raise op.error(f"only the main context has phases, not {previous.context}")
             raise op.error(f"{slot} cannot follow {previous}")
         if slot.context != simulation.slot.context:

@@ -1,94 +1,17 @@
-"""Chooses phases, and what to keep, evict and prefetch, so that a budget is never exceeded."""
+"""Chooses what to keep, evict and prefetch, so that a budget is never exceeded."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from xdsl.ir import SSAValue
 
-from ...base.plan import CONTEXTS
-from ...dialects.memory import Slot
 from ...ir.graph import GraphOp
-from ...ir.op import Op
-from ...ir.query import producer
 from ..analysis.footprint import Sizes, measure
-from .phases import Timeline, is_placed
-from .requests import Request
 from .residency import REACH, ResidentInterval, Uses, group_uses, whole_run
 from .tensors import Tensor
-
-
-@dataclass(frozen=True)
-class Limits:
-    """A phase ends before the op that would pass one of these."""
-
-    weights: int
-    """The bytes that it loads."""
-    working_set: int
-    """Those, what else it is fed, and the most of its own results that exist at once."""
-
-
-def divide(
-    graph: GraphOp,
-    requests: Mapping[Op, Request],
-    streamed: set[SSAValue],
-    sizes: Sizes,
-    limits: Limits,
-) -> Timeline:
-    """Consecutive phases in main, and parts of accumulate, each as long as the limits allow."""
-    ops = [op for op in graph.ops if is_placed(op)]
-    last_read = {value: op for op in graph.ops for value in op.reads()}
-    timeline = Timeline([], {})
-    for context in CONTEXTS:
-        members = [op for op in ops if requests[op].context == context]
-        is_repeated = context in ("main", "accumulate")
-        runs = _runs(members, streamed, last_read, sizes, limits) if is_repeated else [members]
-        for index, run in enumerate(runs):
-            slot = Slot(context, index) if context == "main" else Slot(context, None, index)
-            timeline.slots.append(slot)
-            timeline.of.update(dict.fromkeys(run, slot))
-    timeline.sort(graph)
-    return timeline
-
-
-def _runs(
-    ops: Sequence[Op],
-    streamed: set[SSAValue],
-    last_read: Mapping[SSAValue, Op],
-    sizes: Sizes,
-    limits: Limits,
-) -> list[list[Op]]:
-    runs: list[list[Op]] = [[]]
-    present: set[SSAValue] = set()
-    own: set[SSAValue] = set()
-    loaded = fed = alive = most = 0
-
-    def arrivals(op: Op) -> tuple[int, int]:
-        new = set(op.reads()) - present
-        computed = (v for v in new - streamed if (p := producer(v)) and is_placed(p))
-        return sum(map(sizes, new & streamed)), sum(map(sizes, computed))
-
-    for op in ops:
-        weights, others = arrivals(op)
-        made = sum(map(sizes, op.results))
-        working_set = loaded + weights + fed + others + max(most, alive + made)
-        is_full = weights and loaded and loaded + weights > limits.weights
-        if runs[-1] and (is_full or working_set > limits.working_set):
-            runs.append([])
-            present, own = set(), set()
-            loaded = fed = alive = most = 0
-            weights, others = arrivals(op)
-        runs[-1].append(op)
-        loaded, fed, alive = loaded + weights, fed + others, alive + made
-        most = max(most, alive)
-        present.update(op.reads(), op.results)
-        if op.name != "memory.update":
-            own.update(op.results)
-        alive -= sum(sizes(v) for v in set(op.reads()) & own if last_read[v] is op)
-    return runs
+from .timeline import Timeline
 
 
 class Allocator:
@@ -98,7 +21,6 @@ class Allocator:
         self, graph: GraphOp, timeline: Timeline, uses: Mapping[Tensor, Uses], sizes: Sizes
     ) -> None:
         self.timeline, self.uses = timeline, uses
-        self.index = {slot: index for index, slot in enumerate(timeline.slots)}
         self.size = {tensor: sizes(tensor.value) for tensor in uses}
         slots = timeline.for_every_op(graph)
         roots = {v for t in uses if t.is_persistent for v in t.versions}
@@ -117,7 +39,7 @@ class Allocator:
         size = self.size[tensor]
         if tensor.is_persistent:
             for update in tensor.updates:  # The new version is made beside the old.
-                self.held[self.index[self.timeline.of[update]]] += size
+                self.held[self.timeline.index[self.timeline.of[update]]] += size
             if tensor.location.storage == "on-chip" or uses.slots[:1] == [0]:
                 self.resident.add(tensor)
                 self.held += size
@@ -152,15 +74,15 @@ class Allocator:
         self._pin([t for t in persistent if t.location.storage == "auto"], budget)
         for ahead in range(2, min(depth, len(self.held)) + 1):
             self._prefetch(budget, ahead)
-        return {tensor: self._stays(tensor) for tensor in self.uses}
+        return {tensor: self._intervals(tensor) for tensor in self.uses}
 
-    def _stays(self, tensor: Tensor) -> list[ResidentInterval]:
+    def _intervals(self, tensor: Tensor) -> list[ResidentInterval]:
         if tensor in self.resident:
             return whole_run(self.uses[tensor], self.timeline)
-        stays = group_uses(self.uses[tensor], lambda _, slot: (tensor, slot) in self.kept)
-        for stay in stays:
-            stay.load = self.loads.get((tensor, stay.first), stay.load)
-        return stays
+        intervals = group_uses(self.uses[tensor], lambda _, slot: (tensor, slot) in self.kept)
+        for interval in intervals:
+            interval.load = self.loads.get((tensor, interval.first), interval.load)
+        return intervals
 
     def _reserve(self, start: int, stop: int, size: int, budget: int) -> bool:
         fits = start >= stop or self.held[start:stop].max() + size <= budget
@@ -183,27 +105,27 @@ class Allocator:
             if tensor in self.resident or not tensor.location.preload:
                 continue
             free_from = 0
-            for stay in self._stays(tensor):
-                start = stay.first - ahead
-                is_due = stay.load == start + 1 and start >= free_from
-                is_due = is_due and slots[start].context == slots[stay.first].context
+            for interval in self._intervals(tensor):
+                start = interval.first - ahead
+                is_due = interval.load == start + 1 and start >= free_from
+                is_due = is_due and slots[start].context == slots[interval.first].context
                 if is_due and self._reserve(start, start + 1, self.size[tensor], budget):
-                    self.loads[tensor, stay.first] = start
-                free_from = stay.last + 1
+                    self.loads[tensor, interval.first] = start
+                free_from = interval.last + 1
 
     def _pin(self, tensors: Sequence[Tensor], budget: int) -> None:
         """Keep for good what saves most: many transfers, then tiny tensors, then large ones."""
 
         def benefit(tensor: Tensor) -> tuple[int, bool, bool, int]:
-            stays, size = self._stays(tensor), self.size[tensor]
-            transfers = sum(1 + stay.store for stay in stays)
-            stalls = any(stay.load == stay.first for stay in stays)
+            intervals, size = self._intervals(tensor), self.size[tensor]
+            transfers = sum(1 + interval.store for interval in intervals)
+            stalls = any(interval.load == interval.first for interval in intervals)
             return transfers, size * 4096 <= budget, stalls, size
 
         for tensor in sorted(tensors, key=benefit, reverse=True):
             extra = np.full(len(self.held), self.size[tensor])
-            for stay in self._stays(tensor):
-                extra[stay.load : stay.last + 1] = 0
+            for interval in self._intervals(tensor):
+                extra[interval.load : interval.last + 1] = 0
             if (self.held + extra).max() <= budget:
                 self.held += extra
                 self.resident.add(tensor)

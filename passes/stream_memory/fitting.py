@@ -4,41 +4,29 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Final, NamedTuple
+from dataclasses import dataclass
+from typing import Final
 
 from ...base.amounts import format_bytes
-from ...base.dims import as_symbol, symbols
 from ...base.errors import MeshwrightError
 from ...dialects.memory import Slot
+from ...dialects.memory.ops import (
+    PhaseOp,
+)
 from ...ir.graph import GraphOp
 from ...ir.query import producer
-from ...ir.types import shape_of
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes, measure
 from ..decompose_contrib import DecomposeContrib
-from .budget import Limits
-from .phases import is_placed
-from .scheduling import Scheduler, Settings, Strategy
+from .draft import DEFAULT_LENGTH, default_sizes
+from .scheduling import Options, Scheduler, Strategy, attempt
 from .tensors import persistent_tensors
+from .timeline import is_placed
 from .views import find_views
 
-DEFAULT_LENGTH: Final = 128
 _SMALLEST_PIECE: Final = 4 << 10
 _UNSPLIT_WEIGHT: Final = 16 << 20
 """Up to this size, a weight stays whole if there is room to prefetch another beside it."""
-
-
-def input_symbols(graph: GraphOp) -> list[str]:
-    dims = (dim for value in graph.block.args for dim in shape_of(value) or ())
-    return list(dict.fromkeys(name for dim in dims for name in sorted(symbols(dim))))
-
-
-def default_sizes(graph: GraphOp, given: Mapping[str, int], length: int) -> Sizes:
-    """A batch of 1, and `length` for every other size that is not given."""
-    shapes = [shape_of(value) or () for value in graph.block.args]
-    batches = {as_symbol(shape[0]) for shape in shapes if len(shape) > 1}
-    return Sizes({n: given.get(n, 1 if n in batches else length) for n in input_symbols(graph)})
 
 
 @dataclass(frozen=True)
@@ -89,25 +77,25 @@ def _strategies(demand: _Demand, budget: int, has_phases: bool) -> Iterator[Stra
         yield from (Strategy(), Strategy(largest), Strategy(demand.finest_cut))
         return
     if demand.everything <= budget:
-        yield Strategy(None, Limits(budget, budget))
+        yield Strategy(None, budget, budget)
     working_set = min(free, max(free // 2, 2 * demand.widest_op + largest))
-    yield Strategy(largest, Limits(room // 8, working_set))
+    yield Strategy(largest, room // 8, working_set)
     largest = max(largest // 4, demand.finest_cut)
-    yield Strategy(largest, Limits(room // 8, min(working_set // 2, demand.widest_op + largest)))
-    yield Strategy(demand.finest_cut, Limits(0, 0))
+    yield Strategy(largest, room // 8, min(working_set // 2, demand.widest_op + largest))
+    yield Strategy(demand.finest_cut, 0, 0)
 
 
 def _demands(
     graph: GraphOp, given: Mapping[str, int], samples: Mapping[str, int], budget: int
 ) -> Iterator[_Demand]:
     """The samples' sizes, the longest default that leaves most of the budget, the shortest."""
-    found: dict[tuple[int, ...], _Demand] = {}
+    measured: dict[tuple[int, ...], _Demand] = {}
 
     def demand(chosen: Mapping[str, int], length: int) -> _Demand:
         sizes = default_sizes(graph, chosen, length)
-        if (key := tuple(sizes.known.values())) not in found:
-            found[key] = _Demand.of(graph, sizes)
-        return found[key]
+        if (key := tuple(sizes.known.values())) not in measured:
+            measured[key] = _Demand.of(graph, sizes)
+        return measured[key]
 
     def leaves_room(length: int) -> bool:
         needs = demand(given, length)
@@ -123,43 +111,21 @@ def _demands(
             yield tried[-1]
 
 
-class _Failure(NamedTuple):
-    need: int
-    scheduler: Scheduler
-
-
-def _attempt(
-    graph: GraphOp, settings: Settings, sizes: Sizes, strategy: Strategy, session: Session
-) -> Scheduler | _Failure:
-    budget = settings.budget or 0
-    while True:
-        trial = replace(session, diagnostics=[])
-        scheduler = Scheduler(graph.clone(), settings, sizes, trial, strategy)
-        if (need := scheduler.place() + strategy.margin) > budget:
-            return _Failure(need, scheduler)
-        if (peak := scheduler.write()) <= budget:
-            session.diagnostics += trial.diagnostics
-            return scheduler
-        # A schedule's order can hold more than the allocator reckoned with.
-        strategy = replace(strategy, margin=2 * strategy.margin + peak - budget)
-
-
-def _search(
-    graph: GraphOp, settings: Settings, demand: _Demand, session: Session
-) -> Scheduler | _Failure:
-    failures: list[_Failure] = []
-    strategies = _strategies(demand, settings.budget or 0, _has_phases(graph, settings))
+def _search(graph: GraphOp, options: Options, demand: _Demand) -> Scheduler:
+    """The first attempt that fits, or else the one that needs least."""
+    attempts: list[Scheduler] = []
+    strategies = _strategies(demand, options.budget or 0, _has_phases(graph, options))
     for strategy in dict.fromkeys(strategies):
-        outcome = _attempt(graph, settings, demand.sizes, strategy, session)
-        if isinstance(outcome, Scheduler):
-            return outcome
-        failures.append(outcome)
-    return min(reversed(failures), key=lambda failure: failure.need)
+        attempts.append(attempt(graph, options, demand.sizes, strategy))
+        if attempts[-1].fits:
+            break
+    return min(reversed(attempts), key=lambda each: each.need)
 
 
-def _has_phases(graph: GraphOp, settings: Settings) -> bool:
-    markers = (op for op in graph.ops if op.name == "memory.phase")
-    return settings.phases > 0 or any(op.attr("index") is not None for op in markers)
+def _has_phases(graph: GraphOp, options: Options) -> bool:
+    return options.phases > 0 or any(
+        isinstance(op, PhaseOp) and op.index is not None for op in graph.ops
+    )
 
 
 def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:
@@ -174,19 +140,17 @@ def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:
         yield plain
 
 
-def fit(
-    graph: GraphOp, settings: Settings, given: Mapping[str, int], session: Session
-) -> Scheduler:
+def fit(graph: GraphOp, options: Options, given: Mapping[str, int], session: Session) -> Scheduler:
     """A scheduled copy of `graph` whose peak is within the budget."""
-    budget = settings.budget or 0
-    failures: list[_Failure] = []
+    budget = options.budget or 0
+    failures: list[Scheduler] = []
     for_samples: int | None = None
     for demand in _demands(graph, given, session.sizes, budget):
         failures = []
         for form in _forms(graph, session):
             needs = demand if form is graph else _Demand.of(form, demand.sizes)
-            outcome = _search(form, settings, needs, session)
-            if isinstance(outcome, _Failure):
+            outcome = _search(form, options, needs)
+            if not outcome.fits:
                 failures.append(outcome)
                 continue
             if form is not graph:
@@ -197,15 +161,16 @@ def fit(
             return outcome
         if session.sizes and for_samples is None:
             for_samples = min(failure.need for failure in failures)
-    need, scheduler = min(failures, key=lambda failure: failure.need)
-    raise _refusal(budget, need, scheduler, _has_phases(graph, settings))
+    raise refusal(min(failures, key=lambda failure: failure.need))
 
 
-def _refusal(budget: int, need: int, scheduler: Scheduler, has_phases: bool) -> MeshwrightError:
+def refusal(scheduler: Scheduler) -> MeshwrightError:
+    budget, need = scheduler.options.budget or 0, scheduler.need
+    has_phases = _has_phases(scheduler.source, scheduler.options)
     allocator, timeline, sizes = scheduler.allocator, scheduler.timeline, scheduler.sizes
     assert allocator is not None
     slot = timeline.slots[int(allocator.held.argmax())]
-    ops = [op for op, found in timeline.of.items() if found == slot]
+    ops = [op for op in timeline.of if timeline.of[op] == slot]
     culprit = max(ops, key=lambda op: sum(map(sizes, {*op.reads(), *op.results})), default=None)
     who = f"{slot}" if has_phases or culprit is None else culprit.label
     shapes = ", ".join(f"{name}={size}" for name, size in sizes.known.items())

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
-from typing import Final, Literal
+from typing import Final, Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...base.errors import MeshwrightError
+
+Storage: TypeAlias = Literal["on-chip", "off-chip", "auto"]
+"""With `auto` the budget decides."""
 
 _WORDS: Final = (
     "on-chip, off-chip, sharded, consecutive:K, orthogonal:K, preload, on-demand, "
@@ -16,13 +19,17 @@ _WORDS: Final = (
 )
 
 
-@dataclass(frozen=True)
-class Location:
-    storage: Literal["on-chip", "off-chip", "auto"] = "on-chip"
-    """With `auto` the budget decides."""
+class Location(Struct, frozen=True, omit_defaults=True):
+    """The location of a tensor, or the setting for a class of them."""
+
+    storage: Storage = "on-chip"
     sharded: str | None = None
     """The groups of replicas that the tensor is divided over, as `Groups` reads them."""
     preload: bool = True
+    min_off_chip: int = 2
+    """The fewest elements for which a class's `storage` applies."""
+    min_sharded: int = 8192
+    reason: str = ""
 
     @property
     def is_remote(self) -> bool:
@@ -31,108 +38,49 @@ class Location:
     def __str__(self) -> str:
         return self.storage + (f", sharded over {self.sharded}" if self.sharded else "")
 
-
-@dataclass(frozen=True)
-class Setting:
-    """A class's location, and the fewest elements for which each half of it applies."""
-
-    location: Location = Location()
-    min_off_chip: int = 2
-    min_sharded: int = 8192
-
-    def updated(self, words: Iterable[str]) -> Setting:
-        setting = self
+    def updated(self, *words: str) -> Location:
+        location = self
         for word in filter(None, re.split(r"[+,\s]+", ",".join(words).lower().replace("_", "-"))):
-            setting = setting._with(word)
-        return setting
+            location = location._with(word)
+        return location
 
-    def _with(self, word: str) -> Setting:
-        location = self.location
-        if match := re.fullmatch(r"(min|min-sharded):([0-9]{1,18})", word):
-            if match[1] == "min":
-                return replace(self, min_off_chip=int(match[2]))
-            return replace(self, min_sharded=int(match[2]))
+    def _with(self, word: str) -> Location:
+        if match := re.fullmatch(r"min:([0-9]{1,18})", word):
+            return replace(self, min_off_chip=int(match[1]))
+        if match := re.fullmatch(r"min-sharded:([0-9]{1,18})", word):
+            return replace(self, min_sharded=int(match[1]))
         if word in ("on-chip", "off-chip"):
-            location = replace(location, storage=word)
-        elif word in ("preload", "on-demand"):
-            location = replace(location, preload=word == "preload")
-        elif word == "sharded":
-            location = replace(location, sharded=location.sharded or "all")
-        elif re.fullmatch(r"all|none|(consecutive|orthogonal):[1-9][0-9]*", word):
-            location = replace(location, sharded=word)
-        else:
-            raise MeshwrightError(f'"{word}" is not part of a location; the words are {_WORDS}')
-        return replace(self, location=location)
+            return replace(self, storage=word)
+        if word in ("preload", "on-demand"):
+            return replace(self, preload=word == "preload")
+        if word == "sharded":
+            return replace(self, sharded=self.sharded or "all")
+        if re.fullmatch(r"all|none|(consecutive|orthogonal):[1-9][0-9]*", word):
+            return replace(self, sharded=word)
+        raise MeshwrightError(f'"{word}" is not part of a location; the words are {_WORDS}')
+
+    def unsharded(self, why: str) -> Location:
+        return replace(self, sharded=None, reason=f"{self.reason}; {why}")
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """What the choice of a location depends on."""
+class Words(str):
+    """Words that change a location, such as `off-chip+sharded`."""
 
-    name: str
-    role: str
-    elements: int
-    annotation: str | None = None
-    differs_by_replica: bool = False
+    noun = "a word of a location"
+
+    def __init__(self, text: str) -> None:
+        Location().updated(text)
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The settings of one run."""
+class Override(str):
+    """`NAME=LOCATION`. ONNX names may hold any character, so the last `=` divides."""
 
-    classes: Mapping[str, Setting]
-    overrides: Mapping[str, str]
-    """Locations by name or by a pattern of names."""
-    accumulates: bool = False
-    used: set[str] = field(default_factory=set[str])
-    """The keys of `overrides` that some tensor has taken."""
+    noun = "NAME=LOCATION"
 
-    def override(self, name: str) -> str | None:
-        """The key that applies to `name`: itself, or else the first pattern that matches."""
-        if name in self.overrides:
-            return name
-        return next((key for key in self.overrides if fnmatchcase(name, key)), None)
-
-    def resolve(self, tensor: Candidate) -> tuple[Location, str]:
-        """A tensor's location, and the reason for it."""
-        role = tensor.role
-        limits = timing = self.classes["optimizer" if role == "dual" else role]
-        if role == "dual":
-            role = "accumulator" if self.accumulates else "optimizer"
-            timing = self.classes["accumulator"]
-        plain = Setting(Location(preload=timing.location.preload))
-        if (key := self.override(tensor.name)) is not None:
-            self.used.add(key)
-            return plain.updated([self.overrides[key]]).location, "its override"
-        if tensor.annotation is not None:
-            location, reason = plain.updated([tensor.annotation]).location, "its annotation"
-        else:
-            location = replace(self.classes[role].location, preload=plain.location.preload)
-            reason = f"the {role} setting"
-        if location.storage != "on-chip" and tensor.elements < limits.min_off_chip:
-            return plain.location, f"under the off-chip minimum of {limits.min_off_chip}"
-        if location.sharded is None:
-            return location, reason
-        if role == "activation":
-            reason += "; activations are not sharded"
-        elif tensor.elements < limits.min_sharded:
-            reason += f"; under the sharding minimum of {limits.min_sharded}"
-        elif tensor.differs_by_replica:
-            reason += "; its value differs on every replica"
-        else:
-            return location, reason
-        return replace(location, sharded=None), reason
-
-
-def parse_overrides(entries: Iterable[str]) -> dict[str, str]:
-    """From `NAME=LOCATION` entries. ONNX names may hold any character, so the last `=` divides."""
-    found: dict[str, str] = {}
-    for entry in entries:
-        name, _, words = entry.rpartition("=")
-        if not name or not words:
+    def __init__(self, text: str) -> None:
+        self.pattern, _, words = text.rpartition("=")
+        if not self.pattern or not words:
             raise MeshwrightError(
-                f'cannot read the override "{entry}"; write it as "lm_head.*=off-chip+sharded"'
+                f'cannot read the override "{text}"; write it as "lm_head.*=off-chip+sharded"'
             )
-        Setting().updated([words])
-        found[name] = words
-    return found
+        self.words = Words(words)

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, Final
 
-from xdsl.ir import SSAValue
-
-from ...dialects.collective.ops import MeshOp
+from ...dialects.collective.ops import AllReduceOp, MeshOp, ReduceScatterOp
+from ...dialects.memory.ops import (
+    LoadOp,
+    UpdateOp,
+)
 from ...ir.edit import symbol_sources, used_symbols
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.types import shape_of
-from .views import readers
+from .tensors import all_readers, readers
 
 _USER_BAND: Final = 9000
 
@@ -72,15 +74,8 @@ SCHEDULES: Final[Mapping[str, Sequence[Sequence[Work]]]] = {
 
 def priority_table(schedule: str) -> dict[Work, int]:
     """Compute has 0, and every other rank lies outside the band of the user's priorities."""
-    ranks = SCHEDULES[schedule]
-    compute = next(index for index, rank in enumerate(ranks) if Work.COMPUTE in rank)
-    return {
-        work: compute
-        - index
-        + (index != compute) * (_USER_BAND if index < compute else -_USER_BAND)
-        for index, rank in enumerate(ranks)
-        for work in rank
-    }
+    ranks = {work: index for index, rank in enumerate(SCHEDULES[schedule]) for work in rank}
+    return {work: (ranks[Work.COMPUTE] - rank) * (_USER_BAND + 1) for work, rank in ranks.items()}
 
 
 def respace(priorities: Mapping[Op, float]) -> dict[Op, float]:
@@ -92,28 +87,21 @@ def respace(priorities: Mapping[Op, float]) -> dict[Op, float]:
     return {op: levels.get(value, 0) for op, value in priorities.items()}
 
 
-def _overwritten(op: Op) -> Sequence[SSAValue]:
-    if op.name == "memory.load":
-        return op.operands[1:]
-    return op.operands[:1] if op.name == "memory.update" else ()
-
-
 def predecessors(graph: GraphOp) -> dict[Op, list[Op]]:
     """Producers, the ops that determine sizes, and the readers of what an op overwrites."""
     ops = graph.ops
-    found: dict[Op, list[Op]] = {op: [] for op in ops}
+    earlier: dict[Op, list[Op]] = {op: [] for op in ops}
     sized = {name: producer(value) for name, (value, _) in symbol_sources(graph).items()}
     sized = {name: op for name, op in sized.items() if op is not None}
     for op in ops:
         before = [*map(producer, op.reads()), *(map(sized.get, used_symbols(op)) if sized else ())]
-        for old in _overwritten(op):
-            for reader in readers(old):
-                before.append(reader)
-                if reader.name == "memory.gather":
-                    before += readers(reader.results[0])
+        if isinstance(op, LoadOp) and op.into is not None:
+            before += all_readers(op.into)
+        elif isinstance(op, UpdateOp):
+            before += all_readers(op.target)
         others = (other for other in dict.fromkeys(before) if other is not None)
-        found[op] = [other for other in others if other in found and other is not op]
-    return found
+        earlier[op] = [other for other in others if other in earlier and other is not op]
+    return earlier
 
 
 def sort_ops(
@@ -154,24 +142,23 @@ def optimizer_ops(graph: GraphOp) -> dict[Op, int]:
 
     Each has the position of the first update that it feeds.
     """
-    found: dict[Op, int] = {}
-    if not any(op.name == "memory.update" for op in graph.ops):
-        return found
+    feeds: dict[Op, int] = {}
+    if not any(isinstance(op, UpdateOp) for op in graph.ops):
+        return feeds
     for position, op in reversed(list(enumerate(graph.ops))):
         followers = [other for value in op.results for other in readers(value)]
-        if op.name == "memory.update":
-            found[op] = position
-        elif followers and all(other in found for other in followers):
+        if isinstance(op, UpdateOp):
+            feeds[op] = position
+        elif followers and all(other in feeds for other in followers):
             # A gradient's reduction is where the backward pass ends.
             is_gradient = any(_reduces_tensor(other) for other in followers)
             if isinstance(op, MeshOp) or (not is_gradient and _is_optimizer_arithmetic(op)):
-                found[op] = min(found[other] for other in followers)
-    return found
+                feeds[op] = min(feeds[other] for other in followers)
+    return feeds
 
 
 def _reduces_tensor(op: Op) -> bool:
-    kinds = ("collective.all_reduce", "collective.reduce_scatter")
-    return op.name in kinds and shape_of(op.results[0]) != ()
+    return isinstance(op, AllReduceOp | ReduceScatterOp) and shape_of(op.results[0]) != ()
 
 
 def _is_optimizer_arithmetic(op: Op) -> bool:
@@ -201,14 +188,11 @@ def update_early(graph: GraphOp, segments: Mapping[Op, object]) -> None:
     # An op then waits for its first follower, as scaling a moment does for the gradient.
     wanted: dict[Op, int] = {}
     for op in reversed(ops):
-        if op in tail and op.name != "memory.update" and op in wanted:
+        if op in tail and not isinstance(op, UpdateOp) and op in wanted:
             ready[op] = max(ready[op], wanted[op])
         for other in before[op]:
             if not other.operands:
                 ready[other] = min(ready[other], ready[op])
             elif segments[other] == segments[op]:
                 wanted[other] = min(wanted.get(other, ready[op]), ready[op])
-    arrange(
-        graph,
-        sort_ops(ops, before, lambda op: (ready[op], tail.get(op, -1), position[op])),
-    )
+    arrange(graph, sort_ops(ops, before, lambda op: (ready[op], tail.get(op, -1), position[op])))

@@ -2,90 +2,126 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
 
+from msgspec import convert
 from xdsl.ir import SSAValue
 
 from ...base.amounts import format_bytes
+from ...base.plan import MemoryFigures
+from ...base.wording import counted
 from ...dialects.memory import Slot, slot_of_ops
-from ...ir.query import producer
+from ...dialects.memory.ops import (
+    BufferOp,
+    LoadOp,
+    MarkerOp,
+    StoreOp,
+)
 from ..analysis.footprint import bytes_moved, measure
 from .scheduling import Scheduler
-from .tensors import Tensor
+from .tensors import Persistent, Tensor
 
 
-def collect_facts(scheduler: Scheduler) -> dict[str, Any]:
-    """Sizes are bytes on the rank that holds most. `timeline` has an entry for each slot."""
-    graph, sizes, budget = scheduler.graph, scheduler.sizes, scheduler.settings.budget
-    slots = slot_of_ops(graph)
-    footprint = measure(graph, slots, sizes)
-    stored = {
-        op.results[0]
-        for op in graph.ops
-        if op.kind in ("Constant", "memory.variable", "memory.update")
-        or (op.kind == "memory.load" and not _is_activation(op.operands[0]))
-    }
-    total = footprint.held()
-    weights = footprint.held(lambda span: span.value in stored)
-    timeline: dict[Slot, dict[str, Any]] = {}
-    marked = False
-    for op, held, held_weights in zip(graph.ops, total, weights, strict=True):
-        marked = marked or op.name in ("memory.context", "memory.phase")
-        if not marked:
-            continue
-        empty = {"slot": str(slots[op]), "held": 0, "weights": 0, "loaded": 0, "stored": 0}
-        entry = timeline.setdefault(slots[op], empty)
-        if held > entry["held"]:
-            entry["held"], entry["weights"] = held, held_weights
-        if op.name in ("memory.load", "memory.store"):
-            entry["loaded" if op.name == "memory.load" else "stored"] += sizes(op.operands[0])
-    persistent = [tensor for tensor in scheduler.tensors if tensor.is_persistent]
-    weight_bytes = sum(sizes(tensor.value) for tensor in persistent)
-    return {
-        "budget": budget,
-        "peak": max(total),
-        "activations": max(all_held - part for all_held, part in zip(total, weights, strict=True)),
-        "weights": weight_bytes,
-        "resident": sum(sizes(t.value) for t in persistent if _is_resident(t, scheduler)),
-        "moved": bytes_moved(slots, sizes, graph.accumulation),
-        "lower_bound": None if budget is None else max(weight_bytes - budget, 0),
-        "phases": sum(slot.context == "main" and slot.phase != -1 for slot in timeline),
-        "shapes": dict(sizes.known),
-        "cuts": dict(scheduler.cuts),
-        "timeline": list(timeline.values()),
-    }
+@dataclass
+class SlotUsage:
+    slot: str
+    held: int = 0
+    weights: int = 0
+    loaded: int = 0
+    stored: int = 0
+
+
+@dataclass(frozen=True)
+class MemoryReport:
+    """What `stream-memory` adds to the session's results. Bytes are on the rank that holds most."""
+
+    budget: int | None
+    peak: int
+    activations: int
+    weights: int
+    resident: int
+    moved: int
+    shapes: dict[str, int]
+    phases: int
+    cuts: dict[str, int]
+    timeline: list[SlotUsage]
+
+    @staticmethod
+    def of(scheduler: Scheduler) -> MemoryReport:
+        graph, sizes = scheduler.graph, scheduler.sizes
+        slots = slot_of_ops(graph)
+        footprint = measure(graph, slots, sizes)
+        stored = {
+            op.results[0]
+            for op in graph.ops
+            if isinstance(op, Persistent)
+            or (isinstance(op, LoadOp) and not _is_activation(op.buffer))
+        }
+        total, weights = footprint.held(), footprint.held(lambda span: span.value in stored)
+        timeline: dict[Slot, SlotUsage] = {}
+        for op, held, held_weights in zip(graph.ops, total, weights, strict=True):
+            if isinstance(op, MarkerOp):
+                timeline[slots[op]] = SlotUsage(str(slots[op]))
+            if (usage := timeline.get(slots[op])) is None:
+                continue
+            if held > usage.held:
+                usage.held, usage.weights = held, held_weights
+            if isinstance(op, LoadOp):
+                usage.loaded += sizes(op.buffer)
+            elif isinstance(op, StoreOp):
+                usage.stored += sizes(op.buffer)
+        persistent = [tensor for tensor in scheduler.tensors if tensor.is_persistent]
+        return MemoryReport(
+            budget=scheduler.options.budget,
+            peak=max(total),
+            activations=max(held - part for held, part in zip(total, weights, strict=True)),
+            weights=sum(sizes(tensor.value) for tensor in persistent),
+            resident=sum(sizes(t.value) for t in persistent if _is_resident(t, scheduler)),
+            moved=bytes_moved(slots, sizes, graph.accumulation),
+            shapes=sizes.known,
+            phases=sum(slot.context == "main" and slot.phase != -1 for slot in timeline),
+            cuts=scheduler.cuts,
+            timeline=list(timeline.values()),
+        )
+
+    @property
+    def figures(self) -> MemoryFigures:
+        return convert(self, MemoryFigures, from_attributes=True)
+
+    @property
+    def lower_bound(self) -> int | None:
+        """The fewest bytes that any schedule moves per step."""
+        return None if self.budget is None else max(self.weights - self.budget, 0)
+
+    def summary(self, shapes_are_assumed: bool) -> str:
+        show = format_bytes
+        budget = "" if self.budget is None else f" of {show(self.budget)}"
+        bound = "" if self.lower_bound is None else f" (lower bound {show(self.lower_bound)})"
+        lines = [
+            f"stream-memory: {counted(self.phases, 'phase')}, peak {show(self.peak)}{budget}",
+            f"  weights: {show(self.weights)}, of which {show(self.resident)} stay resident",
+            f"  moved per step: {show(self.moved)}{bound}",
+            f"  activations: {show(self.activations)}",
+        ]
+        if shapes := ",".join(f"{name}:{size}" for name, size in self.shapes.items()):
+            lines[-1] += (
+                f" at shapes={shapes}" + " (assumed; give your largest)" * shapes_are_assumed
+            )
+        if cuts := [f"{name} into {count}" for name, count in self.cuts.items()]:
+            more = f" and {len(cuts) - 3} more" if len(cuts) > 3 else ""
+            lines.append(f"  cut into pieces: {', '.join(cuts[:3])}{more}")
+        return "\n".join(lines)
 
 
 def _is_activation(buffer: SSAValue) -> bool:
-    while (op := producer(buffer, "memory.store")) is not None:
-        buffer = op.operands[0]
-    op = producer(buffer)
-    return op is not None and op.attr("role") == "activation"
+    while isinstance(op := buffer.owner, StoreOp):
+        buffer = op.buffer
+    return isinstance(op, BufferOp) and op.role == "activation"
 
 
 def _is_resident(tensor: Tensor, scheduler: Scheduler) -> bool:
-    stays = scheduler.stays.get(tensor)
-    return stays is None or any(stay.first == 0 for stay in stays)
-
-
-def summary(facts: dict[str, Any], defaulted: bool) -> str:
-    show, phases = format_bytes, facts["phases"]
-    budget = "" if facts["budget"] is None else f" of {show(facts['budget'])}"
-    bound = "" if facts["budget"] is None else f" (lower bound {show(facts['lower_bound'])})"
-    lines = [
-        f"stream-memory: {phases} phase{'s' * (phases != 1)}, peak {show(facts['peak'])}{budget}",
-        f"  weights: {show(facts['weights'])}, of which {show(facts['resident'])} stay resident",
-        f"  moved per step: {show(facts['moved'])}{bound}",
-        f"  activations: {show(facts['activations'])}",
-    ]
-    if facts["shapes"]:
-        shapes = ",".join(f"{name}:{size}" for name, size in facts["shapes"].items())
-        lines[-1] += f" at shapes={shapes}" + " (assumed; give your largest)" * defaulted
-    if cuts := list(facts["cuts"].items()):
-        listed = [f"{name} into {count}" for name, count in cuts[:3]]
-        more = f" and {len(cuts) - 3} more" if len(cuts) > 3 else ""
-        lines.append(f"  cut into pieces: {', '.join(listed)}{more}")
-    return "\n".join(lines)
+    intervals = scheduler.intervals.get(tensor)
+    return intervals is None or any(interval.first == 0 for interval in intervals)
 
 
 def trace_table(scheduler: Scheduler) -> str:
@@ -96,12 +132,12 @@ def trace_table(scheduler: Scheduler) -> str:
     """
     # A budget may move any activation, so only those that it does move are of interest.
     rows = {
-        tensor: stays
-        for tensor, stays in scheduler.stays.items()
-        if tensor.is_persistent or tensor.location.storage != "auto" or len(stays) > 1
+        tensor: intervals
+        for tensor, intervals in scheduler.intervals.items()
+        if tensor.is_persistent or tensor.location.storage != "auto" or len(intervals) > 1
     }
     lines = [
-        f"{tensor.name}: {tensor.location} ({tensor.reason})"
+        f"{tensor.name}: {tensor.location} ({tensor.location.reason})"
         for tensor in scheduler.tensors
         if tensor.is_persistent or tensor in rows
     ]
@@ -109,13 +145,13 @@ def trace_table(scheduler: Scheduler) -> str:
     titles = [str(slot) for slot in slots]
     if Slot("main", None, 1) in slots:
         titles[1:3] = "main before loss", "main after loss"
-    for tensor, stays in rows.items():
+    for tensor, intervals in rows.items():
         uses = scheduler.uses[tensor]
         marks = {
             "P": {uses.produced},
-            "L": {stay.first for stay in stays if stay.load is not None},
+            "L": {interval.first for interval in intervals if interval.load is not None},
             "G": scheduler.gathers[tensor],
-            "S": {stay.last for stay in stays if stay.store},
+            "S": {interval.last for interval in intervals if interval.store},
         }
         is_resident = tensor.is_persistent and _is_resident(tensor, scheduler)
         live = range(len(slots)) if is_resident else set(uses.slots)

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...base.weights import Weight
-from ...dialects.memory.slots import MARKERS, opened_by
+from ...dialects.memory.ops import (
+    MarkerOp,
+    PlaceOp,
+    UpdateOp,
+    VariableOp,
+)
+from ...dialects.memory.slots import slot_of_ops
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
-from ...ir.edit import erase, remove_dead, replace
+from ...ir.edit import erase, insert_after, remove_dead, replace
 from ...ir.graph import GraphOp, walk
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import SMALL_CONSTANT_BYTES, producer
 from ...rewrite.passes import Session
-from .locations import Setting
+from .locations import Words
 from .tensors import is_weight
 
 
@@ -31,13 +36,37 @@ class Request(NamedTuple):
     after_loss: bool = False
 
 
-@dataclass
 class Annotations:
-    """What `memory.place` ops say."""
+    """Takes the `memory.place` ops out of a graph, and keeps their attributes by value."""
 
-    locations: dict[SSAValue, str] = field(default_factory=dict[SSAValue, str])
-    recompute: dict[Op, bool] = field(default_factory=dict[Op, bool])
-    priorities: dict[Op, float] = field(default_factory=dict[Op, float])
+    def __init__(self, graph: GraphOp, session: Session) -> None:
+        self.places: dict[SSAValue, dict[str, Any]] = {}
+        for op in graph.ops:
+            if not isinstance(op, PlaceOp):
+                continue
+            if producer(op.x) is None:
+                raise op.error("an input of the graph has no producing op to annotate")
+            place = self.places[op.x] = self.places.get(op.x, {}) | op.attrs
+            if op.where is not None and place.get("recompute"):
+                session.warn(op, f'the location "{op.where}" is ignored: the value is recomputed')
+                del place["location"]
+            try:
+                Words(place.get("location", ""))
+            except MeshwrightError as error:
+                raise op.error(error.message) from None
+            replace(op, [op.x])
+
+    def by_op(self, key: str) -> dict[Op, Any]:
+        return {cast("Op", v.owner): place[key] for v, place in self.places.items() if key in place}
+
+    def carry(self, old: SSAValue, new: SSAValue) -> None:
+        if old in self.places:
+            self.places[new] = self.places[old]
+
+    def write_back(self) -> None:
+        for value, place in self.places.items():
+            if place and value.owner.parent is not None:
+                insert_after(value, lambda b, x=value, place=place: b.op(PlaceOp.name, x, **place))
 
 
 def prepare(graph: GraphOp) -> None:
@@ -52,7 +81,7 @@ def prepare(graph: GraphOp) -> None:
     terminator = graph.terminator
     for index, value in enumerate(terminator.operands):
         op = producer(value)
-        if op is not None and (is_weight(op) or op.name in ("memory.variable", "memory.update")):
+        if op is not None and (is_weight(op) or isinstance(op, VariableOp | UpdateOp)):
             terminator.operands[index] = Builder.after(value).op("Identity", value)
 
 
@@ -65,42 +94,14 @@ def merge_weights(graph: GraphOp) -> None:
             set_name(kept.results[0], name)
 
 
-def take_annotations(graph: GraphOp, session: Session) -> Annotations:
-    found = Annotations()
-    for op in graph.ops:
-        if op.name != "memory.place":
-            continue
-        value, location = op.operands[0], op.attr("location")
-        if (source := producer(value)) is None:
-            raise op.error("an input of the graph has no producing op to annotate")
-        if op.attr("recompute") is not None:
-            found.recompute[source] = bool(op.attr("recompute"))
-        if op.attr("priority") is not None:
-            found.priorities[source] = op.attr("priority")
-        if location is not None and found.recompute.get(source):
-            session.warn(op, f'the location "{location}" is ignored: the value is recomputed')
-        elif location is not None:
-            try:
-                Setting().updated([location])
-            except MeshwrightError as error:
-                raise op.error(error.message) from None
-            found.locations[value] = location
-        replace(op, [value])
-    return found
-
-
-def take_requests(graph: GraphOp) -> dict[Op, Request]:
-    request, found = Request(), dict[Op, Request]()
-    for op in graph.ops:
-        if op.kind in MARKERS:
-            slot = opened_by(op)
-            if slot.phase == -1:
-                raise op.error("phase -1 is for the preloads that stream-memory adds; start at 0")
-            request = Request(slot.context, slot.phase, op.attr("device"), request.after_loss)
-        elif op.name == "memory.loss":
-            request = request._replace(after_loss=True)
+def take_requests(graph: GraphOp, backward: set[Op]) -> dict[Op, Request]:
+    request, requests = Request(), dict[Op, Request]()
+    for op, slot in slot_of_ops(graph).items():
+        if not isinstance(op, MarkerOp):
+            requests[op] = request._replace(after_loss=True) if op in backward else request
+        elif slot.phase == -1:
+            raise op.error("phase -1 is for the preloads that stream-memory adds; start at 0")
         else:
-            found[op] = request
-            continue
-        erase(op)
-    return found
+            request = Request(slot.context, slot.phase, op.attr("device"))
+            erase(op)
+    return requests

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
-from .phases import Timeline
-from .tensors import Tensor, top_level
-from .views import are_neighbours, readers
+from .tensors import Tensor, all_readers
+from .timeline import Timeline
+from .views import are_neighbours
 
 REACH: Final = 2
 
@@ -32,38 +32,30 @@ class Uses:
     written: frozenset[int]
     produced: int | None
 
-
-class UseFinder:
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline = timeline
-        self.index = {slot: index for index, slot in enumerate(timeline.slots)}
-
-    def __call__(self, tensor: Tensor) -> Uses:
-        slots = self.timeline.of
-        ops = [*map(top_level, tensor.uses())]
-        ops += [o for op in ops if op.name == "memory.gather" for o in readers(op.results[0])]
-        needed = {self.index[slots[op]] for op in ops}
+    @staticmethod
+    def of(tensor: Tensor, timeline: Timeline) -> Uses:
+        slots, index = timeline.of, timeline.index
+        needed = {index[slots[op]] for version in tensor.versions for op in all_readers(version)}
         produced = None
         if not tensor.is_persistent:
-            produced = self.index[slots[tensor.op]]
-            if self.timeline.crosses_stages(tensor.op) and produced not in needed:
+            produced = index[slots[tensor.op]]
+            if timeline.crosses_stages(tensor.op) and produced not in needed:
                 produced += 1
             needed.add(produced)
-        written = frozenset(self.index[slots[op]] for op in tensor.updates)
-        return Uses(sorted(needed), written, produced)
+        return Uses(sorted(needed), frozenset(index[slots[op]] for op in tensor.updates), produced)
 
 
 def group_uses(uses: Uses, is_kept: Callable[[int, int], bool]) -> list[ResidentInterval]:
-    """One stay for each run of uses between which the tensor is kept, loaded on demand."""
-    stays: list[ResidentInterval] = []
+    """One interval for each run of uses between which the tensor is kept, loaded on demand."""
+    intervals: list[ResidentInterval] = []
     for slot in uses.slots:
-        if not stays or not is_kept(stays[-1].last, slot):
-            stays.append(ResidentInterval(slot, slot, None if slot == uses.produced else slot))
-        stays[-1].last = slot
-        stays[-1].store |= slot in uses.written
-    if uses.produced is not None and len(stays) > 1:
-        stays[0].store = True
-    return stays
+        if not intervals or not is_kept(intervals[-1].last, slot):
+            intervals.append(ResidentInterval(slot, slot, None if slot == uses.produced else slot))
+        intervals[-1].last = slot
+        intervals[-1].store |= slot in uses.written
+    if uses.produced is not None and len(intervals) > 1:
+        intervals[0].store = True
+    return intervals
 
 
 def whole_run(uses: Uses, timeline: Timeline) -> list[ResidentInterval]:
@@ -71,13 +63,13 @@ def whole_run(uses: Uses, timeline: Timeline) -> list[ResidentInterval]:
     return [ResidentInterval(0, len(timeline.slots) - 1, 0, bool(uses.written))]
 
 
-def plan_stays(tensor: Tensor, uses: Uses, timeline: Timeline) -> list[ResidentInterval]:
+def plan_intervals(tensor: Tensor, uses: Uses, timeline: Timeline) -> list[ResidentInterval]:
     slots = timeline.slots
     if tensor.location.storage == "on-chip" or (tensor.is_persistent and uses.slots[:1] == [0]):
         return whole_run(uses, timeline)
-    stays = group_uses(uses, lambda a, b: a == 0 or are_neighbours(slots[a], slots[b], REACH))
-    for stay in stays:
-        phase = slots[stay.first].phase
-        if stay.load is not None and tensor.location.preload and phase is not None:
-            stay.load = stay.first - 1 if phase else -1
-    return stays
+    intervals = group_uses(uses, lambda a, b: a == 0 or are_neighbours(slots[a], slots[b], REACH))
+    for interval in intervals:
+        phase = slots[interval.first].phase
+        if interval.load is not None and tensor.location.preload and phase is not None:
+            interval.load = interval.first - 1 if phase else -1
+    return intervals

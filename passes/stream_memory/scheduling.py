@@ -1,150 +1,218 @@
-"""The stages of `stream-memory`, in order, on one graph."""
+"""One attempt at a schedule: the stages of `stream-memory` in order, and then the transfers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, cast
 
-from ...dialects.memory import slot_of_ops
+from msgspec import Struct, convert, structs
+
+from ...base.errors import MeshwrightError
+from ...dialects.memory.ops import (
+    GatherShardsOp,
+)
+from ...dialects.memory.slots import slot_of_ops
 from ...ir.graph import GraphOp
-from ...ir.op import Op
-from ...rewrite.passes import Session
+from ...rewrite.passes import Pass, Session
+from ...rewrite.pipeline import format_pass
 from ..analysis.footprint import Sizes, measure
-from .budget import Allocator, Limits, divide
-from .cutting import cut_oversized
-from .locations import Placement
-from .order import update_early
-from .phases import Timeline, assign_phases, recompute
-from .replicas import shard_tensors
-from .requests import Annotations, Request, take_annotations, take_requests
-from .residency import REACH, ResidentInterval, UseFinder, Uses, plan_stays
-from .shard_ops import shard_ops
-from .tensors import Tensor, activations, locate, persistent_tensors
+from .assign_phases import AssignPhases
+from .budget import Allocator
+from .cut_ops import CutOps
+from .draft import RESUME_POINT, Bytes, Draft, PhaseCount, RankCount, StreamingStage
+from .locations import Location, Override, Words
+from .recompute import Recompute
+from .residency import REACH, ResidentInterval, Uses, plan_intervals
+from .shard_state import ShardState
+from .tensors import Placement, Tensor, activations
+from .timeline import Timeline
 from .transfers import Writer
-from .views import rebuild_views, share_views
+from .views import share_views
+
+
+class SymbolSize(str):
+    noun = "NAME:SIZE"
+
+    def __init__(self, text: str) -> None:
+        if (match := re.fullmatch(r"(.+)[:=]([0-9]{1,12})", text)) is None:
+            raise MeshwrightError(f'cannot read "{text}"; write shapes=batch:4,seq:512')
+        self.symbol, self.size = match[1], int(match[2])
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The pass's options, once read."""
+class Options(Pass):
+    """Those of `stream-memory`."""
 
-    placement: Placement
-    budget: int | None
-    prefetch: int
-    phases: int
-    stages: int
-    schedule: str | None
-    recompute: bool
-    over: str
+    budget: Bytes | None = None
+    shapes: tuple[SymbolSize, ...] = ()
+    prefetch: PhaseCount = 1
+    weights: tuple[Words, ...] = ()
+    activations: tuple[Words, ...] = ()
+    optimizer: tuple[Words, ...] = ()
+    accumulators: tuple[Words, ...] = ()
+    place: tuple[Override, ...] = ()
+    replicas: RankCount | None = None
+    over: str = "dp"
+    phases: PhaseCount = 0
+    stages: RankCount = 1
+    schedule: Literal["interleaving", "batch", "batch-clustered-io"] | None = None
+    recompute: bool = False
+    trace: bool = False
+
+    def placement(self) -> Placement:
+        classes = {"weight": self.weights, "optimizer": self.optimizer}
+        classes |= {"activation": self.activations, "accumulator": self.accumulators}
+        return Placement(
+            "on-chip" if self.budget is None else "auto", classes, self.place, self.over
+        )
 
 
-@dataclass(frozen=True)
-class Strategy:
-    """How finely a graph is divided for a budget."""
+class Strategy(Struct, frozen=True, omit_defaults=True):
+    """How finely a graph is divided for a budget: the options of cut-ops and assign-phases."""
 
-    largest_op: int | None = None
-    """Ops whose weights take more bytes are cut."""
-    limits: Limits | None = None
-    """None where the user gives the phases."""
+    largest: int | None = None
+    loads: int | None = None
+    working_set: int | None = None
     margin: int = 0
     """Bytes of the budget to leave alone."""
 
 
-@dataclass
-class Scheduler:
-    """Edits `graph`. `place` comes first, and then, if the least need fits, `write`."""
+class ResumePoint(Struct, frozen=True):
+    """What a stage's dump holds beside the ops: the choices made on the original graph."""
 
-    graph: GraphOp
-    settings: Settings
-    sizes: Sizes
-    session: Session
-    strategy: Strategy = field(default_factory=Strategy)
-    cuts: dict[str, int] = field(default_factory=dict[str, int])
-    tensors: list[Tensor] = field(default_factory=list[Tensor])
-    """Every tensor that has a class, remote or not."""
-    uses: dict[Tensor, Uses] = field(default_factory=dict[Tensor, Uses])
-    stays: dict[Tensor, list[ResidentInterval]] = field(
-        default_factory=dict[Tensor, list[ResidentInterval]]
-    )
-    gathers: dict[Tensor, set[int]] = field(default_factory=dict[Tensor, set[int]])
-    """The slots that each tensor is gathered for."""
-    timeline: Timeline = field(default_factory=lambda: Timeline([], {}))
-    annotations: Annotations = field(default_factory=Annotations)
-    allocator: Allocator | None = None
+    pipeline: str
+    after: Literal["cut-ops", "shard-state", "assign-phases", "recompute"]
+    strategy: Strategy
+    shapes: dict[str, int]
+    stages: int
+    cuts: dict[str, int]
+    locations: dict[str, Location]
 
-    def place(self) -> int:
-        """Give each op a slot and each tensor a location. Return the least budget that needs."""
-        graph, settings = self.graph, self.settings
-        self.annotations = take_annotations(graph, self.session)
-        self.tensors = self._locate(persistent_tensors(graph))
-        if self.strategy.largest_op is not None:
-            self._cut(self.strategy.largest_op)
-        self._shard()
-        rebuild_views(graph)
-        requests = take_requests(graph)
-        self.timeline = self._assign(requests)
-        if settings.recompute or self.annotations.recompute:
-            backward = {op for op, request in requests.items() if request.after_loss}
-            recompute(
-                graph, self.timeline, backward, self.annotations.recompute, settings.recompute
-            )
-        share_views(graph, self.timeline.of, REACH if settings.budget is None else 0)
-        self.tensors += self._locate(activations(graph))
-        find_uses = UseFinder(self.timeline)
-        self.uses = {t: find_uses(t) for t in self.tensors if t.location.is_remote}
-        if settings.budget is None:
-            return 0
-        self.allocator = Allocator(graph, self.timeline, self.uses, self.sizes)
-        return self.allocator.peak
 
-    def _locate(self, tensors: list[Tensor]) -> list[Tensor]:
-        replicas = self.graph.axes.get(self.settings.over, 1)
-        placement, annotated = self.settings.placement, self.annotations.locations
-        for tensor in tensors:
-            locate(tensor, placement, annotated, self.sizes, replicas, self.session)
-        return tensors
+def take_resume_point(graph: GraphOp, options: Options) -> ResumePoint | None:
+    way_out = f"remove the attribute `{RESUME_POINT}` to start afresh"
+    try:
+        point: ResumePoint | None = convert(
+            graph.attr(RESUME_POINT), ResumePoint | None, strict=False
+        )
+    except ValueError as error:
+        raise graph.error(f"cannot resume: {error}; {way_out}") from None
+    if point and point.pipeline != format_pass(options):
+        raise graph.error(f"this is a stage's dump; resume it with {point.pipeline}, or {way_out}")
+    graph.set_attr(RESUME_POINT, None)
+    return point
 
-    def _cut(self, limit: int) -> None:
-        """The pieces of a weight take its location."""
-        known = {tensor.value: tensor for tensor in self.tensors}
-        wholes = {tensor.op.attr("value"): tensor for tensor in self.tensors}
-        streamed = {t.op for t in self.tensors if t.location.storage != "on-chip"}
-        self.cuts = cut_oversized(self.graph, streamed, self.sizes, limit)
-        self.tensors = [known.get(t.value, t) for t in persistent_tensors(self.graph)]
-        for piece in self.tensors:
-            if piece.value not in known and (whole := wholes.get(piece.op.attr("value").source)):
-                piece.location, piece.reason = whole.location, whole.reason
 
-    def _shard(self) -> None:
-        """Replicated tensor sharding. The markers are in place, and nothing has a slot yet."""
-        if any(tensor.location.sharded for tensor in self.tensors):
-            shard_tensors(self.graph, self.tensors, self.settings.over)
-            shard_ops(self.graph, self.settings.over)
+class Scheduler(Draft):
+    """Edits a copy of `source`: first `place`, and then, if the least need fits, `write`."""
 
-    def _assign(self, requests: Mapping[Op, Request]) -> Timeline:
-        graph, settings, limits = self.graph, self.settings, self.strategy.limits
-        if limits is None:
-            return assign_phases(graph, requests, settings.phases, settings.stages, self.sizes)
-        update_early(graph, requests)
-        streamed = {v for t in self.tensors if t.location.is_remote for v in t.versions}
-        return divide(graph, requests, streamed, self.sizes, limits)
+    def __init__(
+        self,
+        source: GraphOp,
+        options: Options,
+        sizes: Sizes,
+        strategy: Strategy,
+        point: ResumePoint | None,
+    ) -> None:
+        super().__init__(source.clone(), options.placement(), sizes, Session())
+        self.source, self.options, self.strategy, self.point = source, options, strategy, point
+        self.uses: dict[Tensor, Uses] = {}
+        self.intervals: dict[Tensor, list[ResidentInterval]] = {}
+        self.gathers: dict[Tensor, set[int]] = {}
+        """The slots that each tensor is gathered for."""
+        self.allocator: Allocator | None = None
+        self.need = 0
+        """The least budget for this strategy."""
+        self.stages: list[StreamingStage] = [
+            CutOps(strategy.largest),
+            ShardState(),
+            AssignPhases(options.phases, options.stages, strategy.loads, strategy.working_set),
+            Recompute(options.recompute),
+        ]
+        if point is not None:
+            self._resume(point)
 
-    def write(self) -> int:
-        """Insert the transfers and order the ops. Return the peak."""
-        graph, settings, timeline = self.graph, self.settings, self.timeline
-        if self.allocator is None or settings.budget is None:
-            self.stays = {t: plan_stays(t, uses, timeline) for t, uses in self.uses.items()}
+    def _resume(self, point: ResumePoint) -> None:
+        done = self.stages[: [stage.name for stage in self.stages].index(point.after) + 1]
+        self.stages, self.cuts = self.stages[len(done) :], point.cuts
+        self.placement.unused.clear()
+        order = {name: index for index, name in enumerate(point.locations)}
+        self.tensors.sort(key=lambda tensor: order.get(tensor.name, 0))
+        for tensor in self.tensors:
+            tensor.location = point.locations.get(tensor.name, tensor.location)
+        if any(isinstance(stage, AssignPhases) for stage in done):
+            self.take_loss()
+            self.timeline = Timeline.take(self.graph, point.stages)
+
+    def dump_stages(self, session: Session) -> None:
+        """Repeat the attempt up to each stage, so that the search itself dumps nothing."""
+        if session.on_stage is None:
+            return
+        for count, last in enumerate(self.stages, 1):
+            again = Scheduler(self.source, self.options, self.sizes, self.strategy, self.point)
+            for stage in self.stages[:count]:
+                stage.edit(again)
+            again.write_back()
+            locations = {tensor.name: tensor.location for tensor in again.tensors}
+            chosen = (self.strategy, self.sizes.known, again.timeline.stages, again.cuts, locations)
+            point = ResumePoint(format_pass(self.options), cast("Any", last.name), *chosen)
+            again.graph.set_attr(RESUME_POINT, point)
+            session.on_stage(last.name, again.graph)
+
+    @property
+    def fits(self) -> bool:
+        return self.options.budget is None or self.need <= self.options.budget
+
+    def place(self) -> None:
+        """Give each op a slot and each tensor a location."""
+        graph, has_budget = self.graph, self.options.budget is not None
+        for stage in self.stages:
+            stage.edit(self)
+        share_views(graph, self.timeline.of, 0 if has_budget else REACH)
+        self.tensors.extend(self.locate(activations(graph)))
+        self.uses = {t: Uses.of(t, self.timeline) for t in self.tensors if t.location.is_remote}
+        if has_budget:
+            self.allocator = Allocator(graph, self.timeline, self.uses, self.sizes)
+            self.need = self.allocator.peak + self.strategy.margin
+
+    def write(self) -> None:
+        """Insert the transfers and order the ops."""
+        timeline, options, budget = self.timeline, self.options, self.options.budget
+        if self.allocator is None or budget is None:
+            self.intervals = {t: plan_intervals(t, uses, timeline) for t, uses in self.uses.items()}
         else:
-            room = settings.budget - self.strategy.margin
-            self.stays = self.allocator.spend(room, settings.prefetch)
-        writer = Writer(graph, timeline, overwrite=settings.budget is None)
-        for tensor, stays in self.stays.items():
+            self.intervals = self.allocator.spend(budget - self.strategy.margin, options.prefetch)
+        writer = Writer(self.graph, timeline, overwrite=budget is None)
+        for tensor, intervals in self.intervals.items():
             ops = (use.operation for use in tensor.uses())
-            gathers = [op for op in ops if isinstance(op, Op) and op.name == "memory.gather"]
-            self.gathers[tensor] = {writer.index[timeline.of[op]] for op in gathers}
-            writer.add(tensor, stays)
-            if settings.budget is None:
+            gathers = [op for op in ops if isinstance(op, GatherShardsOp)]
+            self.gathers[tensor] = {timeline.index[timeline.of[op]] for op in gathers}
+            writer.add(tensor, intervals)
+            if budget is None:
                 writer.preload_gathers(tensor, gathers)
-        default = "interleaving" if settings.budget is None else None
-        writer.finish(settings.schedule or default, self.annotations.priorities)
-        return max(measure(graph, slot_of_ops(graph), self.sizes).held())
+        default = "interleaving" if budget is None else None
+        writer.finish(options.schedule or default, self.annotations.by_op("priority"))
+
+
+def attempt(
+    graph: GraphOp,
+    options: Options,
+    sizes: Sizes,
+    strategy: Strategy,
+    point: ResumePoint | None = None,
+) -> Scheduler:
+    """A scheduler that has either written its schedule, or does not fit."""
+    while True:
+        scheduler = Scheduler(graph, options, sizes, strategy, point)
+        scheduler.place()
+        if not scheduler.fits:
+            return scheduler
+        scheduler.write()
+        if options.budget is None:
+            return scheduler
+        peak = max(measure(scheduler.graph, slot_of_ops(scheduler.graph), sizes).held())
+        if peak <= options.budget:
+            return scheduler
+        # A schedule's order can hold more than the allocator reckoned with.
+        strategy = structs.replace(strategy, margin=2 * strategy.margin + peak - options.budget)

@@ -1,7 +1,7 @@
 """Decides which of the optimizer's ops work on flat shards.
 
-The graph is as `shard_tensors` leaves it: every op is whole, reads of a shard go through a gather,
-and writes through a `memory.shard`. Whether an op can be divided comes from the op table.
+The graph is as `ShardState` first leaves it: every op is whole, reads of a shard go through a
+gather, and writes through a `memory.shard`. Whether an op can be divided comes from the op table.
 """
 
 from __future__ import annotations
@@ -11,20 +11,33 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...base.dims import product
 from ...base.groups import Groups
-from ...dialects.collective.ops import MeshOp
+from ...dialects.collective.ops import (
+    AllGatherOp,
+    AllReduceOp,
+    BroadcastOp,
+    CollectiveOp,
+    MeshOp,
+    ShardOp,
+)
 from ...dialects.memory import tensor_name
+from ...dialects.memory.ops import (
+    GatherShardsOp,
+    KeepShardOp,
+    UpdateOp,
+    VariableOp,
+)
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.traits import Random
-from ...ir.types import dtype_of, shape_of, type_of
+from ...ir.types import dtype_of, type_of
+from .tensors import Persistent
 
 MEAN_AND_LENGTH: Final = ("ReduceMean", "ReduceL2")
-_UNIFYING: Final = ("collective.all_reduce", "collective.all_gather", "collective.broadcast")
+_UNIFYING: Final = (AllReduceOp, AllGatherOp, BroadcastOp)
 
 
 def elements(value: SSAValue) -> int:
@@ -86,9 +99,9 @@ class ShardPlan:
 
     def __post_init__(self) -> None:
         for op in self.graph.ops:
-            if op.name == "memory.variable":
+            if isinstance(op, VariableOp):
                 self.variables[op.results[0]] = op
-            elif op.name == "memory.update":
+            elif isinstance(op, UpdateOp):
                 self.variables[op.results[0]] = self.variables[op.operands[0]]
         # The state's grouping goes first: a weight can always be gathered and sliced again.
         ordered = sorted(self.variables.values(), key=lambda op: op.attr("role") == "weight")
@@ -103,7 +116,7 @@ class ShardPlan:
 
     def shard_of(self, value: SSAValue, groups: Groups) -> SSAValue | None:
         """The variable's shard that `value` is gathered from."""
-        op = producer(value, "memory.gather")
+        op = producer(value, GatherShardsOp.name)
         variable = op and self.variables.get(op.operands[0])
         return op.operands[0] if op and variable and self.grouping(variable) == groups else None
 
@@ -126,7 +139,7 @@ class _Planner:
     def run(self) -> None:
         for op in self.ops:
             self._note(op)
-        written = [op for op in self.ops if op.name == "memory.update"]
+        written = [op for op in self.ops if isinstance(op, UpdateOp)]
         targets = {op: self._written_whole(op) for op in written}
         for op, whole in targets.items():
             if whole is not None:
@@ -141,28 +154,28 @@ class _Planner:
         """The values that are known to differ within a group."""
         plan, split = self.plan, self.plan.graph.split
         divided = {name for name, entry in split.items() if entry.over == plan.over}
-        found: set[SSAValue] = {v for v in plan.graph.block.args if name_of(v) in divided}
+        varying: set[SSAValue] = {v for v in plan.graph.block.args if name_of(v) in divided}
         for op in self.ops:
-            if op.name == "memory.variable":
+            if isinstance(op, VariableOp):
                 shared = plan.grouping(op, "shared") or self.groups
                 differs = shared != self.groups and shared.size != shared.ranks
-            elif op.name in _UNIFYING and plan.spans(op, self.groups):
+            elif isinstance(op, _UNIFYING) and plan.spans(op, self.groups):
                 differs = False
-            elif op.name == "memory.update":
-                differs = op.operands[0] in found
+            elif isinstance(op, UpdateOp):
+                differs = op.operands[0] in varying
             else:
-                is_part = op.name.startswith("collective.") and op.name not in _UNIFYING
+                is_part = isinstance(op, CollectiveOp | ShardOp) and not isinstance(op, _UNIFYING)
                 differs = is_part and op.attr("over") == plan.over
-                differs |= op.has_trait(Random) or not found.isdisjoint(op.reads())
+                differs |= op.has_trait(Random) or not varying.isdisjoint(op.reads())
             if differs and self.groups.size > 1:
-                found.update(op.results)
-        return found
+                varying.update(op.results)
+        return varying
 
     def _note(self, op: Op) -> None:
         if not op.results or op.results[0] in self.varying or op in self.plan.ops:
             return
-        is_stored = op.kind in ("Constant", "memory.variable", "memory.update", "memory.gather")
-        if is_stored or (op.name == "collective.all_reduce" and self.plan.spans(op, self.groups)):
+        is_stored = isinstance(op, Persistent | GatherShardsOp)
+        if is_stored or (isinstance(op, AllReduceOp) and self.plan.spans(op, self.groups)):
             self.available.add(op.results[0])
             return
         inputs = [op.operands[0]] if is_norm(op) else declared_inputs(op)
@@ -173,7 +186,7 @@ class _Planner:
     def _written_whole(self, update: Op) -> SSAValue | None:
         """The whole value of which an update keeps its shard, if that is in this grouping."""
         variable = self.plan.variables[update.operands[0]]
-        cut = producer(update.operands[1], "memory.shard")
+        cut = producer(update.operands[1], KeepShardOp.name)
         return cut.operands[0] if cut and self.plan.grouping(variable) == self.groups else None
 
     def _check_write(self, update: Op, whole: SSAValue) -> None:
@@ -185,7 +198,7 @@ class _Planner:
                 f"it writes {name}, which is sharded, with a value that differs between replicas; "
                 f'all-reduce the value first, or declare {name} with shared = "none"'
             )
-        is_exempt = variable.attr("role") == "weight" or product(shape_of(whole) or ()) == 1
+        is_exempt = variable.attr("role") == "weight" or elements(whole) == 1
         if is_exempt or whole in self.available or op in self.plan.ops:
             return
         cause = whole
@@ -201,12 +214,12 @@ class _Planner:
 
     def _reach(self, ends: list[Op | None]) -> dict[Op, None]:
         """The divisible ops that lead to updates and norms. Others belong to the model."""
-        found: dict[Op, None] = {}
+        reached: dict[Op, None] = {}
         while ends:
-            if (op := ends.pop()) is not None and op in self.inputs and op not in found:
-                found[op] = None
+            if (op := ends.pop()) is not None and op in self.inputs and op not in reached:
+                reached[op] = None
                 ends += map(producer, self.inputs[op])
-        return found
+        return reached
 
     def _connected(self, wanted: dict[Op, None], seeds: list[SSAValue]) -> list[Op]:
         """Of `wanted`, the ops that some shard reaches, forwards or backwards."""
@@ -214,9 +227,9 @@ class _Planner:
         for op in wanted:
             for value in (*self.inputs[op], *op.results):
                 touching.setdefault(value, []).append(op)
-        found: list[Op] = []
+        connected: list[Op] = []
         while seeds:
             for op in touching.pop(seeds.pop(), ()):
-                found.append(op)
+                connected.append(op)
                 seeds += [*self.inputs[op], *op.results]
-        return found
+        return connected

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import cast
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TypeAlias, cast
 
+from msgspec.structs import replace
 from xdsl.ir import SSAValue, Use
 
 from ...base.dtypes import DType
 from ...dialects.memory import tensor_name
-from ...ir.core_ops import ConstantOp
-from ...ir.graph import GraphOp, ReturnOp
+from ...dialects.memory.ops import (
+    CopyOp,
+    GatherShardsOp,
+    UpdateOp,
+    VariableOp,
+)
+from ...ir.core_ops import ConstantOp, DimsOp
+from ...ir.graph import GraphOp, ReturnOp, graph_of
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import SMALL_CONSTANT_BYTES, producer, users
-from ...ir.types import dtype_of, shape_of, type_of
-from ...rewrite.passes import Session
-from ..analysis.footprint import Sizes
-from .locations import Candidate, Location, Placement
+from ...ir.query import SMALL_CONSTANT_BYTES, users
+from ...ir.types import dtype_of, shape_of
+from .locations import Location, Override, Storage, Words
+
+Persistent: TypeAlias = ConstantOp | VariableOp | UpdateOp
+"""The ops whose results outlast a step."""
 
 
 @dataclass(eq=False)
@@ -28,7 +37,6 @@ class Tensor:
     versions: list[SSAValue]
     """The value, followed by the result of each update."""
     location: Location = field(default_factory=Location)
-    reason: str = ""
 
     @property
     def value(self) -> SSAValue:
@@ -41,6 +49,10 @@ class Tensor:
     @property
     def is_persistent(self) -> bool:
         return self.role != "activation"
+
+    @property
+    def differs_by_replica(self) -> bool:
+        return isinstance(self.op, VariableOp) and self.op.shared == "none"
 
     @property
     def updates(self) -> list[Op]:
@@ -59,6 +71,16 @@ def top_level(use: Use) -> Op:
     return cast("Op", op)
 
 
+def readers(value: SSAValue) -> list[Op]:
+    return list(dict.fromkeys(map(top_level, value.uses)))
+
+
+def all_readers(value: SSAValue) -> list[Op]:
+    """With those that read a copy gathered from the value."""
+    direct = readers(value)
+    return direct + [o for op in direct if isinstance(op, GatherShardsOp) for o in readers(op.y)]
+
+
 def is_weight(op: Op) -> bool:
     """Whether an op is a constant other than a scalar or the sizes and axes of another op."""
     if not isinstance(op, ConstantOp) or op.weight.dtype is DType.STRING or not op.weight.shape:
@@ -67,72 +89,91 @@ def is_weight(op: Op) -> bool:
     return not is_list or op.weight.nbytes > SMALL_CONSTANT_BYTES
 
 
-def versions_of(variable: SSAValue) -> list[SSAValue]:
-    found = [variable]
-    for version in found:
-        updates = (op for op in users(version) if op.name == "memory.update")
-        found += [op.results[0] for op in updates if op.operands[0] is version]
-    return found
-
-
 def persistent_tensors(graph: GraphOp) -> list[Tensor]:
-    found: list[Tensor] = []
+    tensors: list[Tensor] = []
+    of_version: dict[SSAValue, Tensor] = {}
     for op in graph.ops:
         if is_weight(op):
-            found.append(Tensor(name_of(op.results[0]) or "weight", "weight", [op.results[0]]))
-        elif op.name == "memory.variable":
-            found.append(Tensor(tensor_name(op), op.attr("role"), versions_of(op.results[0])))
-    return found
+            tensors.append(Tensor(name_of(op.results[0]) or "weight", "weight", [*op.results]))
+        elif isinstance(op, VariableOp):
+            tensors.append(of_version.setdefault(op.y, Tensor(tensor_name(op), op.role, [op.y])))
+        elif isinstance(op, UpdateOp) and op.target in of_version:
+            of_version.setdefault(op.y, of_version[op.target]).versions.append(op.y)
+    return tensors
 
 
 def activations(graph: GraphOp) -> list[Tensor]:
     """Results that another op reads. Outputs stay on the device until the step returns them."""
-    found: list[Tensor] = []
+    tensors: list[Tensor] = []
     for op in graph.ops:
-        if op.kind in ("Constant", "dims", "memory.variable", "memory.update", "memory.gather"):
+        if isinstance(op, Persistent | DimsOp | GatherShardsOp):
             continue
-        if op.name == "memory.copy" and producer(op.operands[0], "Constant"):
+        if isinstance(op, CopyOp) and isinstance(op.x.owner, ConstantOp):
             continue
         for value in op.results:
             is_plain = dtype_of(value) not in (DType.UNKNOWN, DType.STRING)
             is_returned = any(isinstance(user, ReturnOp) for user in users(value))
             if is_plain and shape_of(value) is not None and value.first_use and not is_returned:
-                found.append(Tensor(name_of(value) or op.label, "activation", [value]))
-    return found
+                tensors.append(Tensor(name_of(value) or op.label, "activation", [value]))
+    return tensors
 
 
-def locate(
-    tensor: Tensor,
-    placement: Placement,
-    annotations: Mapping[SSAValue, str],
-    sizes: Sizes,
-    replicas: int,
-    session: Session,
-) -> None:
-    """Decide the tensor's location, and with it whether the tensor is sharded."""
-    is_own = tensor.op.name == "memory.variable" and tensor.op.attr("shared") == "none"
-    elements = sizes.dim(type_of(tensor.value).size)
-    facts = Candidate(tensor.name, tensor.role, elements, annotations.get(tensor.value), is_own)
-    tensor.location, tensor.reason = placement.resolve(facts)
-    if tensor.location.sharded is None:
-        return
-    if not tensor.is_persistent or is_own:
-        raise tensor.op.error(f"{tensor.name} differs between replicas, so it cannot be sharded")
-    if replicas == 1:
-        obstacle = "there is one replica"
-    elif tensor.op.attr("sharded") is not None:
-        return
-    elif dtype_of(tensor.value).bits < 8 or _is_quantized(tensor.value):
-        obstacle = "targets need quantized weights as constants"
-    else:
-        return
-    message = f"weights and state stay whole where {obstacle}"
-    if not any(diagnostic.message == message for diagnostic in session.diagnostics[-8:]):
-        session.warn(None, message)
-    tensor.location = replace(tensor.location, sharded=None)
-    tensor.reason += f"; not sharded, as {obstacle}"
+class Placement:
+    """The rules that give tensors their locations. Replicas lie on the mesh axis `over`."""
 
+    def __init__(
+        self,
+        storage: Storage,
+        classes: Mapping[str, Iterable[Words]],
+        overrides: Iterable[Override] = (),
+        over: str = "dp",
+    ) -> None:
+        self.classes = {
+            role: Location(storage, preload=role != "optimizer").updated(*classes.get(role, ()))
+            for role in ("weight", "activation", "optimizer", "accumulator")
+        }
+        self.overrides, self.over = {each.pattern: each.words for each in overrides}, over
+        self.unused = set(self.overrides)
+        """The patterns that no tensor has taken yet."""
 
-def _is_quantized(value: SSAValue) -> bool:
-    kinds = {user.kind for user in users(value)}
-    return producer(value, "Constant") is not None and "quant.dequantize" in kinds
+    def add_replicas(self, graph: GraphOp, replicas: int | None, ranks: int | None) -> None:
+        """Add the mesh axis. `ranks` counts only if something is sharded and there is no mesh."""
+        axes, settings = graph.axes, self.classes.values()
+        shards = any(
+            each.sharded for each in (*settings, Location().updated(*self.overrides.values()))
+        )
+        replicas = replicas or (ranks if shards and not axes else None)
+        if replicas is None:
+            return
+        if (size := axes.get(self.over, replicas)) != replicas:
+            raise graph.error(f'the mesh axis "{self.over}" has {size} ranks, not {replicas}')
+        graph.add_mesh_axis(self.over, replicas)
+
+    def resolve(self, tensor: Tensor, elements: int, annotation: str | None) -> Location:
+        role = tensor.role
+        limits = timing = self.classes["optimizer" if role == "dual" else role]
+        if role == "dual":
+            graph = graph_of(tensor.op)
+            role = "accumulator" if graph and graph.accumulation > 1 else "optimizer"
+            timing = self.classes["accumulator"]
+        plain = Location(preload=timing.preload)
+        matches = (key for key in self.overrides if fnmatchcase(tensor.name, key))
+        if key := tensor.name if tensor.name in self.overrides else next(matches, None):
+            self.unused.discard(key)
+            return replace(plain.updated(self.overrides[key]), reason="its override")
+        if annotation is not None:
+            location = replace(plain.updated(annotation), reason="its annotation")
+        else:
+            setting, reason = self.classes[role], f"the {role} setting"
+            location = Location(setting.storage, setting.sharded, plain.preload, reason=reason)
+        if location.storage != "on-chip" and elements < limits.min_off_chip:
+            return replace(plain, reason=f"under the off-chip minimum of {limits.min_off_chip}")
+        if location.sharded is None:
+            return location
+        if role == "activation":
+            return location.unsharded("activations are not sharded")
+        if elements < limits.min_sharded:
+            return location.unsharded(f"under the sharding minimum of {limits.min_sharded}")
+        if tensor.differs_by_replica:
+            return location.unsharded("its value differs on every replica")
+        return location

@@ -1,28 +1,32 @@
-"""Writes stays into the graph as buffers, loads and stores, and orders the ops of each slot."""
+"""Inserts each remote tensor's buffer, loads and stores, and orders the ops of each slot."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from typing import Final, cast
+from typing import Final
 
-from xdsl.ir import SSAValue
+from xdsl.ir import SSAValue, Use
 
 from ...dialects.memory import Slot, remote
+from ...dialects.memory.ops import (
+    BufferOp,
+    InitOp,
+    LoadOp,
+    StoreOp,
+)
 from ...ir.builder import Builder
-from ...ir.edit import erase
+from ...ir.edit import erase, redirect
 from ...ir.graph import GraphOp
-from ...ir.lookup import create_op
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.types import ValueType, type_of
 from ..analysis.footprint import exchanges
-from .order import Work, arrange, optimizer_ops, predecessors, priority_table, respace, sort_ops
-from .phases import Timeline
+from .order import Work, optimizer_ops, predecessors, priority_table, respace, sort_ops
 from .residency import ResidentInterval
-from .tensors import Tensor, top_level
-from .views import readers
+from .tensors import Tensor, readers, top_level
+from .timeline import Timeline
 
 _PRELOAD_SLOT: Final = Slot("main", -1)
 
@@ -32,7 +36,6 @@ class Writer:
 
     def __init__(self, graph: GraphOp, timeline: Timeline, overwrite: bool) -> None:
         self.graph, self.timeline, self.overwrite = graph, timeline, overwrite
-        self.index = {slot: index for index, slot in enumerate(timeline.slots)}
         self.work: dict[Op, Work] = {}
         self.position: dict[Op, float] = {op: index for index, op in enumerate(graph.ops)}
         """Where each op would run if all priorities were equal."""
@@ -40,30 +43,25 @@ class Writer:
         self._builder = Builder(graph.terminator)
         self._names: set[str] = set()
 
-    def add(self, tensor: Tensor, stays: Sequence[ResidentInterval]) -> None:
-        if not any(stay.load is not None for stay in stays):
+    def add(self, tensor: Tensor, intervals: Sequence[ResidentInterval]) -> None:
+        if not any(interval.load is not None for interval in intervals):
             return
         slots, source, kind = self.timeline.of, tensor.op, type_of(tensor.value)
-        uses: list[list[tuple[Op, int, Op]]] = [[] for _ in stays]
-        starts = [stay.first for stay in stays]
+        uses: list[list[Use]] = [[] for _ in intervals]
+        starts = [interval.first for interval in intervals]
         for use in tensor.uses():
-            reader = top_level(use)
-            at = max(bisect_right(starts, self.index[slots[reader]]) - 1, 0)
-            uses[at].append((cast("Op", use.operation), use.index, reader))
+            slot = self.timeline.index[slots[top_level(use)]]
+            uses[max(bisect_right(starts, slot) - 1, 0)].append(use)
         buffer, copy = self._declare(tensor), None if tensor.is_persistent else tensor.value
-        for stay, used in zip(stays, uses, strict=True):
-            ops = sorted((reader for _, _, reader in used), key=self.position.__getitem__)
-            written = [
-                op.results[0] for op in ops if op.results and op.results[0] in tensor.versions
-            ]
-            if stay.load is not None:
-                copy = self._load(tensor, stay, buffer, copy, kind, ops)
-                for op, index, _ in used:
-                    if op.operands[index] not in written:
-                        op.operands[index] = copy
+        for interval, used in zip(intervals, uses, strict=True):
+            ops = sorted(map(top_level, used), key=self.position.__getitem__)
+            written = [v for op in ops for v in op.results if v in tensor.versions]
+            if interval.load is not None:
+                copy = self._load(tensor, interval, buffer, copy, kind, ops)
+                redirect([u for u in used if u.operation.operands[u.index] not in written], copy)
             copy = written[-1] if written else copy
-            if stay.store and copy is not None:
-                buffer = self._store(tensor, stay, buffer, copy)
+            if interval.store and copy is not None:
+                buffer = self._store(tensor, interval, buffer, copy)
         if tensor.is_persistent:
             erase(source)
 
@@ -74,7 +72,7 @@ class Writer:
         self._names.add(name)
         attributes = tensor.op.attrs if tensor.is_persistent else {}
         attributes |= {"name": name, "role": None if tensor.role == "weight" else tensor.role}
-        op = self._builder.create("memory.buffer", [], attributes, [remote(type_of(tensor.value))])
+        op = self._builder.create(BufferOp.name, [], attributes, [remote(type_of(tensor.value))])
         set_name(op.results[0], f"{name}.buffer")
         if not tensor.is_persistent:  # Its shape may have sizes that the producer determines.
             self._place(op, self.timeline.of[tensor.op], Work.COMPUTE, self.position[tensor.op])
@@ -86,23 +84,23 @@ class Writer:
     def _load(
         self,
         tensor: Tensor,
-        stay: ResidentInterval,
+        interval: ResidentInterval,
         buffer: SSAValue,
         room: SSAValue | None,
         kind: ValueType,
         readers: Sequence[Op],
     ) -> SSAValue:
-        assert stay.load is not None
-        slot = _PRELOAD_SLOT if stay.load < 0 else self.timeline.slots[stay.load]
+        assert interval.load is not None
+        slot = _PRELOAD_SLOT if interval.load < 0 else self.timeline.slots[interval.load]
         on_demand = Work.STATE_LOAD if tensor.role == "optimizer" else Work.COMPUTE
         work = Work.LOAD if tensor.location.preload else on_demand
         position = self.position[readers[0]] - 0.5 if readers else 0
         if self.overwrite and room is None:
-            init = self._builder.create("memory.init", [], results=[kind])
+            init = self._builder.create(InitOp.name, [], results=[kind])
             room = init.results[0]
             self._place(init, slot, Work.INIT if work is not Work.COMPUTE else work, position)
         inputs = [buffer, room if self.overwrite else None]
-        load = self._builder.create("memory.load", inputs, results=[kind])
+        load = self._builder.create(LoadOp.name, inputs, results=[kind])
         self._place(load, slot, work, position)
         set_name(load.results[0], name_of(tensor.value))
         if readers and readers[0] in self.feeds:
@@ -110,10 +108,10 @@ class Writer:
         return load.results[0]
 
     def _store(
-        self, tensor: Tensor, stay: ResidentInterval, buffer: SSAValue, copy: SSAValue
+        self, tensor: Tensor, interval: ResidentInterval, buffer: SSAValue, copy: SSAValue
     ) -> SSAValue:
-        slot, writer = self.timeline.slots[stay.last], producer(copy)
-        store = self._builder.create("memory.store", [buffer, copy])
+        slot, writer = self.timeline.slots[interval.last], producer(copy)
+        store = self._builder.create(StoreOp.name, [buffer, copy])
         is_ranked = tensor.location.preload or tensor.role == "optimizer"
         users = [op for op in (writer, *readers(copy)) if op is not None and op is not store]
         position = max(self.position[op] for op in users) + 0.25
@@ -140,15 +138,11 @@ class Writer:
         graph, slots = self.graph, self.timeline.of
         before, given = predecessors(graph), respace(priorities)
         table = priority_table(schedule) if schedule else None
-        members: dict[Slot, list[Op]] = {}
-        for op in graph.ops:
-            if op in slots:
-                members.setdefault(slots[op], []).append(op)
 
         def key(op: Op) -> tuple[float, float, float]:
             position = self.position[op]
             if table is None:
-                rank = {"memory.init": -1, "memory.load": -1, "memory.store": 1}.get(op.name, 0)
+                rank = isinstance(op, StoreOp) - isinstance(op, InitOp | LoadOp)
                 return rank, -given.get(op, 0), position
             if slots[op].phase is None:
                 return 0, 0, position
@@ -157,10 +151,7 @@ class Writer:
                 return -given.get(op, 0), 0, position
             return -table[work], self.feeds.get(op, position), position
 
-        ordered = [op for op in graph.ops if op not in slots]
-        for slot in sorted(members, key=lambda slot: slot.order):
-            ordered += [self._marker(slot), *sort_ops(members[slot], before, key)]
-        arrange(graph, ordered)
+        self.timeline.mark(graph, lambda ops: sort_ops(ops, before, key))
 
     def _kind_of_work(self, op: Op) -> Work:
         if op in self.work:
@@ -170,11 +161,3 @@ class Writer:
         if op not in self.feeds:
             return Work.COMPUTE
         return Work.COLLECTIVE if exchanges(op) else Work.OPTIMIZER
-
-    def _marker(self, slot: Slot) -> Op:
-        if slot.phase is None:
-            attributes = {"name": slot.context, "part": slot.part or None}
-            return create_op("memory.context", [], [], attributes)
-        has_devices = self.timeline.stages > 1 or self.timeline.devices
-        device = self.timeline.device(slot) if has_devices else None
-        return create_op("memory.phase", [], [], {"index": slot.phase, "device": device})

@@ -6,23 +6,40 @@ Such a value takes as much room as an activation, but can be made again wherever
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Final
 
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import Slot
-from ...ir.core_ops import ConstantOp
-from ...ir.edit import erase, replace
+from ...dialects.memory.ops import (
+    GatherShardsOp,
+    UpdateOp,
+    VariableOp,
+)
+from ...ir.core_ops import ConstantOp, DimsOp
+from ...ir.edit import erase, is_unused, replace
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import producer
-from ...ir.traits import is_repeatable
+from ...ir.traits import MovesData, is_repeatable
 from ...ir.types import dtype_of
-from .tensors import is_weight, top_level
+from .tensors import is_weight
 
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN: Final = 8
+_NOT_VIEWS: Final = (
+    "Concat",
+    "Expand",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Identity",
+    "Split",
+    "Tile",
+)
+"""These move data, but may enlarge it, have several results, or mark an output."""
 
 
 def find_views(graph: GraphOp) -> dict[Op, SSAValue]:
@@ -31,12 +48,12 @@ def find_views(graph: GraphOp) -> dict[Op, SSAValue]:
     lengths: dict[SSAValue, int] = {}
     views: dict[Op, SSAValue] = {}
     for op in graph.ops:
-        if is_weight(op) or op.name in ("memory.variable", "memory.update"):
+        if is_weight(op) or isinstance(op, VariableOp | UpdateOp):
             roots[op.results[0]] = op.results[0]
             continue
         sources = [value for value in op.operands if value in roots]
         others = (value for value in op.operands if value not in roots)
-        if not sources or not all(producer(value, "Constant", "dims") for value in others):
+        if not sources or not all(isinstance(value.owner, ConstantOp | DimsOp) for value in others):
             continue
         state = {roots[v] for v in sources if not isinstance(roots[v].owner, ConstantOp)}
         length = 1 + sum(lengths.get(value, 0) for value in sources)
@@ -50,24 +67,24 @@ def find_views(graph: GraphOp) -> dict[Op, SSAValue]:
 
 
 def _rearranges(op: Op) -> bool:
+    moves = op.has_trait(MovesData) and op.kind not in _NOT_VIEWS
     floats = [value for value in op.operands if dtype_of(value).is_float]
-    moves = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Cast", "Slice", "Flatten")
-    return op.name == "memory.gather" or (op.kind in moves and len(floats) <= 1)
+    return isinstance(op, GatherShardsOp) or ((moves or op.kind == "Cast") and len(floats) <= 1)
 
 
 def _can_repeat(op: Op) -> bool:
     if isinstance(op, MeshOp):
-        return op.name == "memory.gather"
+        return isinstance(op, GatherShardsOp)
     factors = factors_of(op)
     return is_repeatable(op) and not (factors and factors.is_matmul)
 
 
-def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> list[tuple[Op, Op]]:
-    """Repeat the wanted ops that feed `reader` just before it. Return (original, copy) pairs.
+def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> list[Op]:
+    """Repeat the wanted ops that feed `reader` just before it. Return the new ops.
 
     Ops in `copies` have a copy already, which is used again.
     """
-    made: list[tuple[Op, Op]] = []
+    made: list[Op] = []
     assert reader.parent is not None
     pending = [op for op in _producers(reader.reads()) if wanted(op)][::-1]
     while pending:
@@ -84,7 +101,7 @@ def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> l
                 set_name(new, name_of(old))
             _redirect(copy, copies)
             reader.parent.insert_op_before(copy, reader)
-            made.append((op, copy))
+            made.append(copy)
     _redirect(reader, copies)
     return made
 
@@ -107,15 +124,14 @@ def rebuild_views(graph: GraphOp) -> None:
     for op in graph.ops:
         if op not in views and not isinstance(op, ReturnOp):
             rebuild(op, lambda source: source in views and views[source] not in overwritten, {})
-        if op.name == "memory.update":
-            overwritten.add(op.operands[0])
+        if isinstance(op, UpdateOp):
+            overwritten.add(op.target)
     erase_unused(views)
 
 
 def erase_unused(ops: Iterable[Op]) -> None:
-    for op in reversed(list(ops)):
-        if not any(result.first_use for result in op.results):
-            erase(op)
+    for op in filter(is_unused, reversed(list(ops))):
+        erase(op)
 
 
 def share_views(graph: GraphOp, slots: dict[Op, Slot], reach: int) -> None:
@@ -125,7 +141,7 @@ def share_views(graph: GraphOp, slots: dict[Op, Slot], reach: int) -> None:
         key = (op.kind, *op.inputs, frozenset(op.attributes.items()), *op.result_types)
         slot = slots[op]
         first, last = kept.get(key, (op, slot))
-        near = op.name == "memory.gather" and are_neighbours(last, slot, reach)
+        near = isinstance(op, GatherShardsOp) and are_neighbours(last, slot, reach)
         if first is not op and (last == slot or near):
             replace(op, first.results)
             del slots[op]
@@ -138,7 +154,3 @@ def are_neighbours(earlier: Slot, later: Slot, reach: int) -> bool:
     if earlier.phase is None or later.phase is None:
         return False
     return 0 <= later.phase - earlier.phase <= reach
-
-
-def readers(value: SSAValue) -> list[Op]:
-    return list(dict.fromkeys(map(top_level, value.uses)))

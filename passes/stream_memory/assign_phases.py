@@ -1,60 +1,117 @@
-"""Gives every op a phase and a device, from the user's markers and a number of phases."""
+"""The `assign-phases` pass."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from ...base.plan import CONTEXTS
 from ...dialects.memory import Slot
+from ...dialects.memory.ops import (
+    CopyOp,
+    GatherShardsOp,
+    UpdateOp,
+)
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
-from ...ir.graph import GraphOp, ReturnOp
+from ...ir.edit import redirect
+from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.query import producer
-from ...ir.traits import is_repeatable
-from ..analysis.footprint import Sizes, exchanges
-from .order import arrange, predecessors
-from .requests import Request
-from .tensors import is_weight, top_level
-from .views import erase_unused, find_views, readers, rebuild
+from ..analysis.footprint import Sizes
+from .draft import Bytes, Draft, PhaseCount, RankCount, StreamingStage
+from .order import predecessors, update_early
+from .requests import Request, take_requests
+from .tensors import Persistent, is_weight, top_level
+from .timeline import Timeline, is_placed
+from .views import find_views, rebuild_views
 
 
-@dataclass
-class Timeline:
-    """All slots in order, and each op's slot. Constants and variables are in none."""
+@dataclass(frozen=True)
+class AssignPhases(StreamingStage):
+    """Gives every op a phase and a device, and each reader of a weight's view its own copy of that.
 
-    slots: list[Slot]
-    of: dict[Op, Slot]
-    devices: dict[Slot, int] = field(default_factory=dict[Slot, int])
-    stages: int = 1
+    phases: the number of forward phases, of about equal weights. With 0 the markers decide it.
+    stages: the number of devices that take turns.
+    loads: in place of `phases` and the markers, end a phase before it loads more than this.
+    working-set: likewise, before its loads, its other operands and its live results exceed this.
+    """
 
-    def device(self, slot: Slot) -> int:
-        return self.devices.get(slot, (slot.phase or 0) % self.stages)
+    name = "assign-phases"
 
-    def crosses_stages(self, op: Op) -> bool:
-        if op.name != "memory.copy":
-            return False
-        return op.attr("device") % self.stages != self.device(self.of[op]) % self.stages
+    phases: PhaseCount = 0
+    stages: RankCount = 1
+    loads: Bytes | None = None
+    working_set: Bytes | None = None
 
-    def sort(self, graph: GraphOp) -> None:
-        placed = sorted(self.of, key=lambda op: self.of[op].order)
-        arrange(graph, [*(op for op in graph.ops if op not in self.of), *placed])
+    def edit(self, draft: Draft) -> None:
+        graph = draft.graph
+        rebuild_views(graph)
+        draft.take_loss()
+        requests = take_requests(graph, draft.backward)
+        if self.loads is None and self.working_set is None:
+            draft.timeline = _by_count(graph, requests, self.phases, self.stages, draft.sizes)
+        else:
+            update_early(graph, requests)
+            draft.timeline = self._by_bytes(draft, requests)
+        draft.timeline.sort(graph)
 
-    def for_every_op(self, graph: GraphOp) -> dict[Op, Slot]:
-        """With each op that has no slot in that of the op above it."""
-        slot, found = Slot("upload"), dict[Op, Slot]()
-        for op in graph.ops:
-            slot = found[op] = self.of.get(op, slot)
-        return found
+    def _by_bytes(self, draft: Draft, requests: Mapping[Op, Request]) -> Timeline:
+        """Consecutive phases in main, and parts of accumulate, each as long as the limits allow."""
+        ops, timeline = [op for op in draft.graph.ops if is_placed(op)], Timeline([], {})
+        for context in CONTEXTS:
+            members = [op for op in ops if requests[op].context == context]
+            runs = self._runs(members, draft) if context in ("main", "accumulate") else [members]
+            for index, run in enumerate(runs):
+                slot = Slot(context, index) if context == "main" else Slot(context, None, index)
+                timeline.slots.append(slot)
+                timeline.of.update(dict.fromkeys(run, slot))
+        return timeline
+
+    def _runs(self, ops: list[Op], draft: Draft) -> list[list[Op]]:
+        if not ops:
+            return [[]]
+        sizes, last_read = (
+            draft.sizes,
+            {value: op for op in draft.graph.ops for value in op.reads()},
+        )
+        streamed = {v for t in draft.tensors if t.location.is_remote for v in t.versions}
+        runs: list[list[Op]] = [[]]
+        present, own = set[SSAValue](), set[SSAValue]()
+        loaded = fed = alive = most = 0
+
+        def arrivals(op: Op) -> tuple[int, int]:
+            new = set(op.reads()) - present
+            computed = (v for v in new - streamed if (p := producer(v)) and is_placed(p))
+            return sum(map(sizes, new & streamed)), sum(map(sizes, computed))
+
+        for op in ops:
+            weights, others = arrivals(op)
+            made = sum(map(sizes, op.results))
+            working_set = loaded + weights + fed + others + max(most, alive + made)
+            is_full = weights and loaded and _exceeds(loaded + weights, self.loads)
+            if runs[-1] and (is_full or _exceeds(working_set, self.working_set)):
+                runs.append([])
+                present, own = set[SSAValue](), set[SSAValue]()
+                loaded = fed = alive = most = 0
+                weights, others = arrivals(op)
+            runs[-1].append(op)
+            loaded, fed, alive = loaded + weights, fed + others, alive + made
+            most = max(most, alive)
+            present.update(op.reads(), op.results)
+            if not isinstance(op, UpdateOp):
+                own.update(op.results)
+            alive -= sum(sizes(v) for v in set(op.reads()) & own if last_read[v] is op)
+        return runs
 
 
-def is_placed(op: Op) -> bool:
-    return not (isinstance(op, ConstantOp | ReturnOp) or op.name == "memory.variable")
+def _exceeds(size: int, limit: int | None) -> bool:
+    return limit is not None and size > limit
 
 
-def assign_phases(
+def _by_count(
     graph: GraphOp, requests: Mapping[Op, Request], count: int, stages: int, sizes: Sizes
 ) -> Timeline:
     """`count` is the number of forward phases; with 0 the markers decide it."""
@@ -62,7 +119,9 @@ def assign_phases(
     main = [op for op in ops if requests[op].context == "main"]
     forward = [op for op in main if not requests[op].after_loss]
     backward = main[len(forward) :]
-    count = count or 1 + max((requests[op].phase or 0 for op in forward), default=0)
+    marked = [requests[op].phase or 0 for op in forward]
+    marked += [((requests[op].phase or 0) + 1) // 2 for op in backward]
+    count = count or 1 + max(marked, default=0)
     last = 2 * count - 2 if backward else count - 1
     for op in main:
         limit = last if requests[op].after_loss else count - 1
@@ -84,7 +143,6 @@ def assign_phases(
         _add_copies(main, timeline)
     timeline.slots = [Slot("upload"), *slots, Slot("accumulate"), Slot("download")]
     timeline.of = {op: timeline.of[op] for op in graph.ops if op in timeline.of}
-    timeline.sort(graph)
     return timeline
 
 
@@ -96,7 +154,9 @@ class _Phases:
 
     def forward(self, ops: list[Op], count: int, sizes: Sizes) -> None:
         """Start a phase before the op that would take the running cost past an equal share."""
-        costs = [sum(sizes(v) for v in set(op.reads()) if _is_stored(v)) for op in ops]
+        costs = [
+            sum(sizes(v) for v in set(op.reads()) if isinstance(v.owner, Persistent)) for op in ops
+        ]
         target, phase, running = sum(costs) / count, 0, 0
         for op, cost in zip(ops, costs, strict=True):
             if running and running + cost > target and phase < count - 1:
@@ -133,10 +193,10 @@ class _Phases:
         request, stages = self.requests[op], self.timeline.stages
         earliest = max((self.of.get(other, 0) for other in self.before[op]), default=0)
         phase = max(automatic if request.phase is None else request.phase, earliest)
-        if op.name == "memory.copy":
+        if isinstance(op, CopyOp):
             source = producer(op.operands[0])
             sent = self.of.get(source, phase) if source else phase
-            leaves = op.attr("device") % stages != sent % stages
+            leaves = op.device % stages != sent % stages
             self.of[op] = phase - (leaves and phase % stages != sent % stages)
             return
         self.of[op] = phase
@@ -152,10 +212,6 @@ class _Phases:
             raise op.error(f"phase {phase} is on device {known}, not {request.device}")
 
 
-def _is_stored(value: SSAValue) -> bool:
-    return producer(value, "Constant", "memory.variable", "memory.update") is not None
-
-
 def _is_small(value: SSAValue) -> bool:
     op = producer(value)
     return isinstance(op, ConstantOp) and not is_weight(op)
@@ -164,61 +220,19 @@ def _is_small(value: SSAValue) -> bool:
 def _add_copies(ops: list[Op], timeline: Timeline) -> None:
     """Send each activation, once, to every other device that reads it."""
     for op in ops:
-        if op.name in ("memory.update", "memory.gather"):
+        if isinstance(op, UpdateOp | GatherShardsOp):
             continue
         slot = timeline.of[op]
-        home = op.attr("device") if op.name == "memory.copy" else timeline.device(slot)
+        home = op.device if isinstance(op, CopyOp) else timeline.device(slot)
         for value in op.results:
             copies: dict[int, SSAValue] = {}
             for use in list(value.uses):
                 reader = top_level(use)
                 target = timeline.of.get(reader)
-                if target is None or target.phase is None or reader.name == "memory.copy":
+                if target is None or target.phase is None or isinstance(reader, CopyOp):
                     continue
                 if (device := timeline.device(target)) != home:
                     if device not in copies:
-                        copy = Builder.after(value).create(
-                            "memory.copy", [value], {"device": device}
-                        )
+                        copy = Builder.after(value).create(CopyOp.name, [value], {"device": device})
                         timeline.of[copy], copies[device] = slot, copy.results[0]
-                    use.operation.operands[use.index] = copies[device]
-
-
-def recompute(
-    graph: GraphOp,
-    timeline: Timeline,
-    backward: set[Op],
-    marks: Mapping[Op, bool],
-    automatic: bool,
-) -> None:
-    """Repeat forward ops in the backward slots that read them, instead of keeping their results.
-
-    Automatically that is every op whose results no later forward slot reads.
-    """
-    slots = timeline.of
-    chosen: list[Op] = []
-    for op, slot in slots.items():
-        if op in backward or slot.context != "main" or not is_repeatable(op) or exchanges(op):
-            continue
-        later = (other for value in op.results for other in readers(value))
-        is_local = all(o in slots and (o in backward or slots[o] == slot) for o in later)
-        if marks.get(op, automatic and is_local):
-            chosen.append(op)
-    repeatable = set(chosen)
-    copies: dict[Slot, dict[Op, Op]] = {}
-    for op in graph.ops:
-        if op in backward and op in slots:
-            slot = slots[op]
-            for _, copy in rebuild(
-                op,
-                lambda source, slot=slot: source in repeatable and slots[source] != slot,
-                copies.setdefault(slot, {}),
-            ):
-                slots[copy] = slot
-        if op.name == "memory.update":
-            for reader in readers(op.operands[0]):
-                repeatable.discard(reader)
-                if reader.name == "memory.gather":
-                    repeatable.difference_update(readers(reader.results[0]))
-    erase_unused(chosen)
-    timeline.of = {op: slots[op] for op in graph.ops if op in slots}
+                    redirect([use], copies[device])

@@ -1,8 +1,4 @@
-"""Cuts an op whose weights are too large into pieces, along a factor of its row in the op table.
-
-The division is pulled back through transposes and dequantization to the constants, which become
-lazy views. Every op that reads a constant is cut alike, so tied weights share their pieces.
-"""
+"""The `cut-ops` pass."""
 
 from __future__ import annotations
 
@@ -19,6 +15,7 @@ from ...base.weights.views import Take
 from ...dialects.collective.ops import MeshOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
+from ...ir.declined import Declined
 from ...ir.edit import remove_dead, replace
 from ...ir.factors import (
     Axis,
@@ -35,18 +32,16 @@ from ...ir.factors import (
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import producer
+from ...ir.query import known_shape, producer
 from ...ir.traits import ShapeInType, is_repeatable
-from ...ir.types import TensorType, dtype_of, shape_of, tensor
+from ...ir.types import TensorType, dtype_of, tensor
 from ..analysis.footprint import Sizes
+from .draft import Bytes, Draft, StreamingStage
 from .requests import merge_weights
+from .tensors import persistent_tensors
 from .views import find_views
 
 _MOST_PIECES: Final = 256
-
-
-class _CannotCut(Exception):
-    pass
 
 
 class _Piece(NamedTuple):
@@ -62,7 +57,7 @@ class _Piece(NamedTuple):
         return unit * self.start, unit * self.stop
 
     def type(self, value: SSAValue, axis: int | None) -> TensorType:
-        shape = list(shape_of(value) or ())
+        shape = list(known_shape(value))
         if axis is not None:
             start, stop = self.of(shape[axis])
             shape[axis] = stop - start
@@ -97,19 +92,19 @@ def _leading(axis: Axis) -> Factor | None:
 
 def _axis_with(layout: Layout | None, factor: Factor) -> int | None:
     """The axis that holds `factor`, which must be its outermost."""
-    found = [i for i, axis in enumerate(layout or ()) if factor in factors_in(axis)]
-    if not found or layout is None:
+    axes = [i for i, axis in enumerate(layout or ()) if factor in factors_in(axis)]
+    if not axes or layout is None:
         return None
-    if len(found) > 1 or _leading(layout[found[0]]) is not factor:
-        raise _CannotCut
-    return found[0]
+    if len(axes) > 1 or _leading(layout[axes[0]]) is not factor:
+        raise Declined("the pieces would not be consecutive along one axis")
+    return axes[0]
 
 
 def _common_divisor(size: Dim | None) -> int:
     if isinstance(size, PerRank):
         return math.gcd(*map(_common_divisor, size.values))
     if not isinstance(size, int):
-        raise _CannotCut
+        raise Declined(f"the size {size} is not static")
     return size
 
 
@@ -142,7 +137,7 @@ class _Cutter:
                 option = _Option(op, factors, factor)
                 try:
                     self._probe(op, factors, factor, option)
-                except _CannotCut:
+                except Declined:
                     continue
                 yield option
 
@@ -151,16 +146,16 @@ class _Cutter:
         places = [_axis_with(layout, factor) for layout in factors.results[: len(op.results)]]
         is_lost = factor.role is Role.PARALLEL and (None in places or len(places) < len(op.results))
         if is_lost or ((shape := op.get_trait(ShapeInType)) and len(op.operands) > shape.index):
-            raise _CannotCut
+            raise Declined("has results that are not divided as its operand is", op)
         for value, layout in zip(op.inputs, factors.operands, strict=False):
             if value is None or (axis := _axis_with(layout, factor)) is None:
                 continue
             source = producer(value)
-            if symbols((shape_of(value) or ())[axis]):
-                raise _CannotCut
+            if symbols(known_shape(value)[axis]):
+                raise Declined("has an operand whose size is not static", op)
             if isinstance(source, ConstantOp):
                 if option.axes.setdefault(source, axis) != axis:
-                    raise _CannotCut
+                    raise Declined("would be cut along two axes", source)
             elif source is not None and source in self.views:
                 self._probe(source, *self._through(source, axis), option)
 
@@ -169,7 +164,7 @@ class _Cutter:
         layout = factors and len(view.results) == 1 and factors.results[0]
         factor = _leading(layout[axis]) if layout else None
         if factors is None or factor is None or factor.role is not Role.PARALLEL:
-            raise _CannotCut
+            raise Declined(f"needs the whole of axis {axis}", view)
         return factors, factor
 
     def cut(self, option: _Option, pieces: list[_Piece]) -> None:
@@ -213,7 +208,7 @@ class _Cutter:
 
     def _take(self, builder: Builder, value: SSAValue, axis: int, piece: _Piece) -> SSAValue:
         source = producer(value)
-        start, stop = piece.of((shape_of(value) or ())[axis])
+        start, stop = piece.of(known_shape(value)[axis])
         if isinstance(source, ConstantOp):
             name = f"{name_of(value) or 'weight'}[{':,' * axis}{start}:{stop}]"
             return builder.constant(Take(source.weight, axis, ((start, stop),)), name=name)
@@ -238,21 +233,49 @@ class _Cutter:
         indices = builder.op("Where", wraps, against("Add", given, rows), given)
         trailing = list(range(axis + 1 - len(shape), 0))
         spread = builder.op("Unsqueeze", indices, trailing) if trailing else indices
-        found: SSAValue | None = None
+        rows_so_far: SSAValue | None = None
         for piece in pieces:
             start, stop = piece.of(rows)
             local = against("Min", indices, stop - 1) if piece.stop < piece.units else indices
             if piece.start:
                 local = against("Sub", against("Max", local, start), start)
             part = builder.op("Gather", self._take(builder, table, axis, piece), local, axis=axis)
-            if found is not None:
-                part = builder.op("Where", against("Less", spread, start), found, part)
-            found = part
-        assert found is not None
-        return found
+            if rows_so_far is not None:
+                part = builder.op("Where", against("Less", spread, start), rows_so_far, part)
+            rows_so_far = part
+        assert rows_so_far is not None
+        return rows_so_far
 
 
-def cut_oversized(graph: GraphOp, streamed: set[Op], sizes: Sizes, limit: int) -> dict[str, int]:
+@dataclass(frozen=True)
+class CutOps(StreamingStage):
+    """Cuts each op whose weights are too large into pieces, along a factor in the op table.
+
+    The cut is pulled back through transposes and dequantization to the constants, which become
+    lazy views. Every op that reads a constant is cut alike, so tied weights share their pieces.
+
+    largest: the most bytes that an op's weights and their views may take. Without it none is cut.
+    """
+
+    name = "cut-ops"
+
+    largest: Bytes | None = None
+
+    def edit(self, draft: Draft) -> None:
+        if self.largest is None:
+            return
+        known = {tensor.value: tensor for tensor in draft.tensors}
+        wholes = {tensor.op.attr("value"): tensor for tensor in draft.tensors}
+        streamed = {t.op for t in draft.tensors if t.location.storage != "on-chip"}
+        draft.cuts = _cut_oversized(draft.graph, streamed, draft.sizes, max(self.largest, 1))
+        draft.tensors = [known.get(t.value, t) for t in persistent_tensors(draft.graph)]
+        for piece in draft.tensors:
+            if piece.value not in known and (whole := wholes.get(piece.op.attr("value").source)):
+                piece.location = whole.location
+                draft.annotations.carry(whole.value, piece.value)
+
+
+def _cut_oversized(graph: GraphOp, streamed: set[Op], sizes: Sizes, limit: int) -> dict[str, int]:
     """Cut each op whose streamed weights, with their views, exceed `limit`. Count the pieces."""
     cutter = _Cutter(find_views(graph), sizes)
     needs: dict[Op, int] = {}
@@ -293,7 +316,7 @@ def _choose(cutter: _Cutter, constant: Op, ops: list[Op]) -> list[_Option]:
         for option in cutter.options(op):
             if constant in option.axes and option.units > 1:
                 by_axis.setdefault(option.axes[constant], {}).setdefault(op, option)
-    complete = [list(found.values()) for found in by_axis.values() if len(found) == len(ops)]
+    complete = [list(each.values()) for each in by_axis.values() if len(each) == len(ops)]
 
     def rank(options: list[_Option]) -> tuple[bool, int]:
         is_coarse = min(option.units for option in options) < 16
