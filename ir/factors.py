@@ -134,6 +134,12 @@ def factors_in(axis: Axis) -> Iterator[Factor]:
         yield from (axis,) if isinstance(axis, Factor) else axis
 
 
+def axes_with(layout: Layout | None, wanted: Factor | Role) -> list[int]:
+    """The axes that hold this factor, or any factor in this role."""
+    axes = enumerate(layout or ())
+    return [i for i, axis in axes if any(wanted in (f, f.role) for f in factors_in(axis))]
+
+
 def size_of(axis: Axis) -> Dim | None:
     if isinstance(axis, Factor):
         return axis.size

@@ -186,13 +186,9 @@ def differs_by_rank(cuts: Cuts) -> bool:
     return any(cut.parts is None or len(set(cut.parts)) > 1 for _, cut in cuts)
 
 
-def covers(cut: Cut) -> bool:
-    """Whether every position is on some rank."""
-    return cut.parts is None or bool(cut.mask.any(axis=0).all())
-
-
 def can_gather(cuts: Cuts) -> bool:
-    return len(cuts) == 1 and covers(cuts[0][1])
+    """Whether one axis is cut, and each of its positions is on some rank."""
+    return len(cuts) == 1 and (cuts[0][1].parts is None or bool(cuts[0][1].mask.any(axis=0).all()))
 
 
 def is_even(cut: Cut) -> bool:

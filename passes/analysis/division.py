@@ -100,6 +100,27 @@ class Division:
         composed = (self.compose(axis, narrow=narrow) for axis in layout or ())
         return tuple((index, cut) for index, cut in enumerate(composed) if cut is not None)
 
+    def push(self, index: int, held: Cuts, allowed: Iterable[Role]) -> Division:
+        """Divide the op so that it uses what operand `index` holds."""
+        self.spread(layout_at(self.factors.operands, index), held)
+        return self.finish(allowed)
+
+    def pull(self, wanted: Sequence[tuple[int, Cuts]], allowed: Iterable[Role]) -> Division:
+        """Divide the op so that each listed result holds at least what is wanted of it."""
+        for index, need in wanted:
+            self.spread(layout_at(self.factors.results, index), need)
+        if len(wanted) > 1:
+            # Results share factors, and one that any of them needs whole cannot be divided.
+            for index, need in wanted:
+                own = Division(self.op, self.factors, self.ranks)
+                layout = layout_at(self.factors.results, index) or ()
+                own.spread(layout, need)
+                for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
+                    self.parts.pop(factor, None)
+            if not self.parts:
+                raise Declined("has another result that is needed whole", self.op)
+        return self.finish(allowed)
+
     def finish(self, allowed: Iterable[Role]) -> Division:
         """Check that the op can run so, and work out `needs` and `gives`."""
         op, roles = self.op, self.roles
@@ -133,40 +154,3 @@ def _is_consecutive(cut: Cut) -> bool:
 
 def layout_at(layouts: Sequence[Layout | None], index: int) -> Layout | None:
     return layouts[index] if index < len(layouts) else None
-
-
-def _start(op: Op, factors: FactorMap | None, ranks: int) -> Division:
-    if factors is None:
-        raise Declined("has no rule for dividing it", op, final=True)
-    return Division(op, factors, ranks)
-
-
-def push(
-    op: Op, factors: FactorMap | None, ranks: int, index: int, held: Cuts, allowed: Iterable[Role]
-) -> Division:
-    division = _start(op, factors, ranks)
-    division.spread(layout_at(division.factors.operands, index), held)
-    return division.finish(allowed)
-
-
-def pull(
-    op: Op,
-    factors: FactorMap | None,
-    ranks: int,
-    wanted: Sequence[tuple[int, Cuts]],
-    allowed: Iterable[Role],
-) -> Division:
-    division = _start(op, factors, ranks)
-    for index, need in wanted:
-        division.spread(layout_at(division.factors.results, index), need)
-    if len(wanted) > 1:
-        # Results share factors, and one that any of them needs whole cannot be divided.
-        for index, need in wanted:
-            own = _start(op, factors, ranks)
-            layout = layout_at(division.factors.results, index) or ()
-            own.spread(layout, need)
-            for factor in {f for axis in layout for f in factors_in(axis)} - own.parts.keys():
-                division.parts.pop(factor, None)
-        if not division.parts:
-            raise Declined("has another result that is needed whole", op)
-    return division.finish(allowed)

@@ -18,19 +18,19 @@ from xdsl.ir import SSAValue
 from ...base.dims import Dim, estimate, substitute, symbols
 from ...base.dtypes import DType
 from ...base.weights import Weight
-from ...dialects.collective.ops import MeshOp, communicates
-from ...dialects.memory.ops import stored_type
+from ...dialects.collective.ops import AllReduceOp, BroadcastOp, MeshOp, communicates
+from ...dialects.memory import ops as memory
 from ...dialects.memory.slots import Slot
 from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, ReturnOp, walk
 from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.traits import ShapeInType
-from ...ir.types import NONE, TensorType, ValueType, shape_of, value_type
+from ...ir.types import NONE, TensorType, ValueType, stated_dims, value_type
 
-_TRANSFERS: Final = ("memory.load", "memory.store")
-_HOLDING_NOTHING: Final = ("memory.buffer", "memory.store", "memory.init")
-_IN_PLACE: Final = ("collective.all_reduce", "collective.broadcast")
+_HOLDING_NOTHING: Final = (memory.BufferOp, memory.StoreOp, memory.InitOp)
+_TRANSFERS: Final = (memory.LoadOp, memory.StoreOp)
+_IN_PLACE: Final = (AllReduceOp, BroadcastOp)
 _SIZE_BYTES: Final = 8
 
 
@@ -52,11 +52,11 @@ class Sizes:
 
     def of_type(self, kind: ValueType) -> int | None:
         if kind not in self._types:
-            found = 0 if kind == NONE else None
+            size = 0 if kind == NONE else None
             if isinstance(kind, TensorType) and kind.shape is not None:
                 bits = 32 if kind.dtype is DType.UNKNOWN else kind.dtype.bits
-                found = (math.prod(map(self.dim, kind.shape)) * bits + 7) // 8
-            self._types[kind] = found
+                size = (math.prod(map(self.dim, kind.shape)) * bits + 7) // 8
+            self._types[kind] = size
         return self._types[kind]
 
     def __call__(self, value: SSAValue) -> int:
@@ -64,15 +64,15 @@ class Sizes:
         kind = value.type
         if (known := self._by_identity.get(id(kind))) is not None:
             return known[1]
-        found = self.of_type(stored_type(value) or value_type(value))
-        if found is not None:
-            self._by_identity[id(kind)] = kind, found
-        if found is None and value not in self._guesses:
+        size = self.of_type(memory.stored_type(value) or value_type(value))
+        if size is not None:
+            self._by_identity[id(kind)] = kind, size
+        if size is None and value not in self._guesses:
             op = producer(value)
             operands = [v for v in op.reads() if not producer(v, "Constant")] if op else []
             sizes = (self.of_type(value_type(v)) or self._guesses.get(v, 0) for v in operands)
             self._guesses[value] = max(sizes, default=0)
-        return self._guesses[value] if found is None else found
+        return self._guesses[value] if size is None else size
 
 
 class Span(NamedTuple):
@@ -100,14 +100,14 @@ class Footprint:
     def peaks(
         self, slots: Mapping[Op, Slot], wanted: Callable[[Span], bool] = lambda _: True
     ) -> dict[Slot, int]:
-        found: dict[Slot, int] = {}
+        peaks: dict[Slot, int] = {}
         for op, size in zip(self.ops, self.held(wanted), strict=True):
-            found[slots[op]] = max(found.get(slots[op], 0), size)
-        return found
+            peaks[slots[op]] = max(peaks.get(slots[op], 0), size)
+        return peaks
 
 
 def exchanges(op: Op) -> bool:
-    return communicates(op) and op.name != "memory.shard"
+    return communicates(op) and not isinstance(op, memory.KeepShardOp)
 
 
 def measure(
@@ -118,7 +118,7 @@ def measure(
     end, ends = len(ops) - 1, _segment_ends(ops, slots)
     last_read: dict[SSAValue, int] = {}
     for index, op in enumerate(ops):
-        if op.name != "memory.load":
+        if not isinstance(op, memory.LoadOp):
             last_read.update(dict.fromkeys(op.reads(), index))
     spans = [Span(value, 0, end, sizes(value)) for value in graph.block.args]
     spans.append(Span(None, 0, end, size_vector_bytes(ops)))
@@ -128,7 +128,7 @@ def measure(
         if op.regions or isinstance(op, MeshOp):
             spans += _scratch(op, index, ends, sizes)
         for value in op.results:
-            if op.name in _HOLDING_NOTHING or value in without:
+            if isinstance(op, _HOLDING_NOTHING) or value in without:
                 continue
             first, last = index, last_read.get(value, index)
             if isinstance(op, ConstantOp):
@@ -136,13 +136,13 @@ def measure(
                     continue
                 constants.add(op.weight)
                 first, last = 0, end
-            elif op.name == "memory.variable" or slots[op].context == "upload":
+            elif isinstance(op, memory.VariableOp) or slots[op].context == "upload":
                 lasting.add(value)
                 first, last = 0, end
-            elif op.name == "memory.update" and op.operands[0] in lasting:
+            elif isinstance(op, memory.UpdateOp) and op.operands[0] in lasting:
                 lasting.add(value)  # It takes the place of the old version after its segment.
                 last = ends[index]
-            elif last > ends[index] or op.name == "memory.update":
+            elif last > ends[index] or isinstance(op, memory.UpdateOp):
                 last = ends[last]
             spans.append(Span(value, first, last, sizes(value)))
     return Footprint(ops, spans)
@@ -150,7 +150,7 @@ def measure(
 
 def _segment_ends(ops: Sequence[Op], slots: Mapping[Op, Slot]) -> list[int]:
     """For each op, the index of the last op in its segment."""
-    alone = [op.name in _TRANSFERS or exchanges(op) or isinstance(op, ReturnOp) for op in ops]
+    alone = [isinstance(op, (*_TRANSFERS, ReturnOp)) or exchanges(op) for op in ops]
     ends = list(range(len(ops)))
     for index in reversed(range(len(ops) - 1)):
         if not (alone[index] or alone[index + 1] or slots[ops[index]] != slots[ops[index + 1]]):
@@ -159,11 +159,11 @@ def _segment_ends(ops: Sequence[Op], slots: Mapping[Op, Slot]) -> list[int]:
 
 
 def _scratch(op: Op, index: int, ends: Sequence[int], sizes: Sizes) -> Iterator[Span]:
-    if exchanges(op) and op.name not in _IN_PLACE:
+    if exchanges(op) and not isinstance(op, _IN_PLACE):
         # Lowering moves the axis to the front and back, or cuts padding off.
         yield Span(None, max(index - 1, 0), index, sizes(op.operands[0]))
         yield Span(None, index, ends[index + 1], sizes(op.results[0]))
-    elif op.name == "memory.shard":
+    elif isinstance(op, memory.KeepShardOp):
         yield Span(None, index, index, sizes(op.operands[0]))
     for region in op.regions:
         inner = [*region.block.args, *(v for each in walk(region.block) for v in each.results)]
@@ -172,9 +172,9 @@ def _scratch(op: Op, index: int, ends: Sequence[int], sizes: Sizes) -> Iterator[
 
 def size_vector_bytes(ops: Sequence[Op]) -> int:
     """Room for the shapes that lowering stores, or computes once and keeps for later segments."""
-    shapes = {shape_of(value) or () for op in ops for value in op.results}
+    shapes = {stated_dims(value) for op in ops for value in op.results}
     computed = sum(2 * len(shape) for shape in shapes if any(map(symbols, shape)))
-    implied = {shape_of(op.results[0]) or () for op in ops if op.has_trait(ShapeInType)}
+    implied = {stated_dims(op.results[0]) for op in ops if op.has_trait(ShapeInType)}
     written = sum(len(shape) for shape in implied if not any(map(symbols, shape)))
     return _SIZE_BYTES * (computed + written)
 
@@ -185,5 +185,5 @@ def bytes_moved(slots: Mapping[Op, Slot], sizes: Sizes, accumulation: int) -> in
     return sum(
         sizes(op.operands[0]) * repeats.get(slot.context, 0)
         for op, slot in slots.items()
-        if op.name in _TRANSFERS
+        if isinstance(op, _TRANSFERS)
     )

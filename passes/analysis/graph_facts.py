@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import cast
 
@@ -77,11 +77,15 @@ class GraphFacts:
     @cached_property
     def projected(self) -> set[SSAValue]:
         """The values downstream of a weight matmul: activations, not masks or positions."""
-        projected: set[SSAValue] = set()
+        return self.downstream(result for op in self.weight_index for result in op.results)
+
+    def downstream(self, sources: Iterable[SSAValue]) -> set[SSAValue]:
+        """These values, and all that are computed from them."""
+        reached = set(sources)
         for op in self.ops:
-            if op in self.weight_index or not projected.isdisjoint(op.operands):
-                projected.update(op.results)
-        return projected
+            if not reached.isdisjoint(op.operands):
+                reached.update(op.results)
+        return reached
 
     def top_producer(self, value: SSAValue) -> Op | None:
         op = producer(value)

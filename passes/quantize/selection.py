@@ -15,7 +15,7 @@ from ...base.quant_formats import COMPUTE_TYPES
 from ...base.weights import Weight
 from ...base.weights.views import Take
 from ...ir.core_ops import ConstantOp
-from ...ir.factors import Layout, Role, factors_in, factors_of
+from ...ir.factors import Layout, Role, axes_with, factors_in, factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.names import name_of
 from ...ir.op import Op
@@ -87,11 +87,7 @@ def select(graph: GraphOp, session: Session, exclude: Sequence[str], *, tied: bo
 
 
 def _contracted(layout: Layout | None) -> int | None:
-    axes = [
-        index
-        for index, axis in enumerate(layout or ())
-        if any(factor.role is Role.REDUCED for factor in factors_in(axis))
-    ]
+    axes = axes_with(layout, Role.REDUCED)
     return axes[0] if len(axes) == 1 else None
 
 

@@ -9,13 +9,13 @@ from ...ir.factors import Role
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ..analysis.cuts import Cuts
-from ..analysis.division import Division, layout_at, pull, push
+from ..analysis.division import Division, layout_at
 from ..analysis.graph_facts import GraphFacts
 from .local_ops import HasLocalForm
 
 
 class AxisFacts(GraphFacts):
-    """A graph about to be divided over one mesh axis."""
+    """A graph about to be divided over one mesh axis. Ops of one form share their divisions."""
 
     def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
         super().__init__(graph)
@@ -23,12 +23,10 @@ class AxisFacts(GraphFacts):
         self._divisions: dict[Hashable, Division | Declined] = {}
 
     def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
-        """The division that uses what operand `index` holds."""
-        return self._divide(op, push, allowed, index, held)
+        return self._divide(op, Division.push, allowed, index, held)
 
     def pull(self, op: Op, wanted: Mapping[int, Cuts], allowed: frozenset[Role]) -> Division:
-        """The division that gives each listed result at least what is wanted of it."""
-        return self._divide(op, pull, allowed, tuple(wanted.items()))
+        return self._divide(op, Division.pull, allowed, tuple(wanted.items()))
 
     def narrowed(self, op: Op, index: int) -> Cuts:
         """The least that an op which is not divided reads of an operand: a Slice skips some."""
@@ -40,13 +38,14 @@ class AxisFacts(GraphFacts):
     def _divide(
         self, op: Op, method: Callable[..., Division], allowed: frozenset[Role], *request: Hashable
     ) -> Division:
-        factors = self.factors(op)
+        if (factors := self.factors(op)) is None:
+            raise Declined("has no rule for dividing it", op, final=True)
         key = (id(factors), allowed, *request)
         if (known := self._divisions.get(key)) is None:
             if not op.has_trait(HasLocalForm):
                 allowed &= {Role.PARALLEL, Role.REDUCED}
             try:
-                known = method(op, factors, self.ranks, *request, allowed)
+                known = method(Division(op, factors, self.ranks), *request, allowed)
             except Declined as error:
                 known = error
             self._divisions[key] = known

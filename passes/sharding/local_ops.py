@@ -14,6 +14,7 @@ from ...dialects.collective.ops import AllReduceOp
 from ...dialects.tensor.factors.contraction import reduced_axes
 from ...dialects.tensor.factors.slicing import FAR
 from ...dialects.tensor.masks import position_tests, restricted
+from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.factors import Role, Sum, ranked, size_of
@@ -161,14 +162,15 @@ def _attention(site: Site) -> None:
     rows = [cut for factor, cut in site.division.parts.items() if factor.role is Role.POSITIONAL]
     if not rows:
         return
-    past = 0 if op.input(4) is None else ranked(op.input(4))[2]
-    new = ranked(op.operands[1])[-2]
+    assert isinstance(op, AttentionOp)
+    past = 0 if op.past_key is None else ranked(op.past_key)[2]
+    new = ranked(op.key)[-2]
     assert past is not None and new is not None
     queries = b.op("Unsqueeze", Transfers(b, site.mesh_axis).positions(rows[0]), [1])
     ahead = b.op("Sub", b.range(-past, new), queries)
     windows = op.attr("left_window_size"), op.attr("right_window_size")
     first, *rest = position_tests(b, ahead, 0, op.attr("is_causal"), *windows)
-    allowed = restricted(b, op.input(3), b.op("And", first, *rest) if rest else first)
+    allowed = restricted(b, op.mask, b.op("And", first, *rest) if rest else first)
     op.set_inputs([*op.inputs[:3], allowed, *op.inputs[4:]])
     for name in ("is_causal", "left_window_size", "right_window_size"):
         op.set_attr(name, None)

@@ -11,16 +11,15 @@ from xdsl.ir import SSAValue
 from ...base.dims import symbols
 from ...dialects.collective.ops import AllReduceOp
 from ...ir.builder import Builder
-from ...ir.edit import erase, redirect, replace
+from ...ir.edit import erase, insert_after, replace
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, graph_of
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import array_of, producer, users
-from ...ir.sharding import Sharding
-from ...ir.types import dtype_of, tensor, type_of
-from ...ir.xdsl_internals import set_type
+from ...ir.types import dtype_of, type_of
 from ..analysis.graph_facts import elements
+from .stage import mark_partial
 
 _LATENCY: Final = 1 << 12
 """What starting an all-reduce costs, in elements."""
@@ -136,17 +135,15 @@ def _regroup(root: Op, pending: dict[SSAValue, _Pending]) -> None:
 
 def _reduce_at(node: _Pending, mesh_axis: str) -> None:
     [result], todo = node.op.results, [node]
-    uses, name, builder = list(result.uses), name_of(result), Builder.after(result)
-    total = builder.create(AllReduceOp.name, [result], {"over": mesh_axis}, [type_of(result)])
-    redirect(uses, total.results[0])
-    set_name(total.results[0], name)
+    attributes, types = {"over": mesh_axis}, [type_of(result)]
+    total = insert_after(
+        result, lambda b: b.create(AllReduceOp.name, [result], attributes, types).results[0]
+    )
+    set_name(total, name_of(result))
     while todo:
         step = todo.pop()
         todo += step.terms
-        if not step.terms:
+        if step.terms:
+            mark_partial(step.op.results[0], mesh_axis, "sum")
+        else:
             replace(step.op, step.op.operands)
-            continue
-        [value], name = step.op.results, name_of(step.op.results[0])
-        kind = type_of(value)
-        set_type(value, tensor(kind.dtype, kind.shape, Sharding(mesh_axis, partial="sum")))
-        set_name(value, name and f"{name}.partial")

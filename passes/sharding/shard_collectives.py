@@ -19,12 +19,12 @@ from ...ir.edit import merge_duplicates, replace
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.sharding import Sharding
-from ...ir.types import tensor, type_of
+from ...ir.types import type_of
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, can_gather, contains, is_even
 from .annotations import annotations_in
 from .reductions import place_reductions
-from .stage import ShardingStage, cuts_of, sharded_axes
+from .stage import ShardingStage, cuts_of, held_as, sharded_axes
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,10 @@ def _communicate(op: ShardOp, mesh_axis: str) -> SSAValue:
     kind, held = type_of(value), cuts_of(value)
 
     def step(x: SSAValue, collective: type[Op], cuts: Cuts, **attributes: object) -> SSAValue:
-        result = tensor(kind.dtype, kind.shape, Sharding(mesh_axis, cuts) if cuts else None)
         attributes["over"] = mesh_axis
-        return builder.create(collective.name, [x], attributes, [result]).results[0]
+        return builder.create(
+            collective.name, [x], attributes, [held_as(x, mesh_axis, cuts)]
+        ).results[0]
 
     if kind.sharding and (reduction := kind.sharding.partial):
         value = step(value, AllReduceOp, (), reduce=None if reduction == "sum" else reduction)

@@ -11,16 +11,17 @@ from xdsl.ir import SSAValue
 from ...base.dtypes import DType
 from ...base.plan import Split
 from ...base.weights.views import Take
-from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
+from ...dialects.collective.ops import AllGatherOp, AllToAllOp, BroadcastOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
-from ...ir.edit import merge_duplicates, remove_dead, replace
-from ...ir.factors import FactorMap
-from ...ir.graph import GraphOp
+from ...ir.edit import insert_after, merge_duplicates, remove_dead, replace
+from ...ir.factors import FactorMap, factors_of
+from ...ir.graph import GraphOp, walk
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape
 from ...ir.sharding import Sharding
+from ...ir.traits import Random
 from ...ir.types import TensorType, dtype_of, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
@@ -30,7 +31,6 @@ from ..analysis.graph_facts import GraphFacts
 from .annotations import annotations_in
 from .fused_attention import fuse_gathers
 from .local_ops import HasLocalForm, Site
-from .randomness import share_random_values
 from .stage import ShardingStage, cuts_of, sharded_axes, values_of
 from .transfers import Transfers, rank_ranges
 
@@ -56,7 +56,7 @@ class ShardLocalise(ShardingStage):
         divides = any(cuts_of(result) for op in graph.ops for result in op.results)
         _localise(graph, axis)
         if divides:
-            share_random_values(graph, axis)
+            _share_random_values(graph, axis)
             graph.divided = (*graph.divided, axis)
         if self.fuse_gathers:
             fuse_gathers(graph, axis)
@@ -149,3 +149,15 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
             types[index] = _local(declared if fits else kind, kind.sharding)
     returned.set_attr("types", types)
     graph.split = split
+
+
+def _share_random_values(graph: GraphOp, mesh_axis: str) -> None:
+    """Make the ranks agree on random values, which each would otherwise draw for itself."""
+    for op in graph.ops:
+        inner = (each for region in op.regions for each in walk(region.block))
+        # A Dropout that is switched off has a factor map.
+        if any(each.has_trait(Random) and factors_of(each) is None for each in (op, *inner)):
+            for result in (result for result in op.results if result.first_use):
+                if not isinstance(result.type, TensorType):
+                    raise op.error("gives random values that the ranks cannot share: not a tensor")
+                insert_after(result, lambda b, x=result: b.op(BroadcastOp.name, x, over=mesh_axis))

@@ -21,22 +21,16 @@ from ...ir.op import Op
 from ...ir.query import known_shape, producer, users
 from ...ir.sharding import Sharding
 from ...ir.traits import MovesData
-from ...ir.types import NONE, TensorType, shape_of, tensor, type_of
+from ...ir.types import NONE
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
 from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
 from ..analysis.graph_facts import elements
 from ..analysis.worklist import Worklist
-from .annotations import (
-    annotation_of,
-    annotations_in,
-    can_leave_divided,
-    describe,
-    requested,
-)
+from .annotations import annotation_of, annotations_in, can_leave_divided, describe, requested
 from .axis_facts import AxisFacts
-from .stage import ShardingStage, sharded_axes, values_of
+from .stage import ShardingStage, held_as, mark_partial, sharded_axes, values_of
 
 
 class Policy(Enum):
@@ -246,7 +240,7 @@ class _Propagation(Worklist[Op]):
             if (need := self.final_need(op, index, value)) != self.cuts.get(value, ())
         ]
         for value, cuts in self.cuts.items():
-            set_type(value, self.typed(value, cuts))
+            set_type(value, held_as(value, self.axis, cuts))
         moved: dict[tuple[SSAValue, Cuts], SSAValue] = {}
         for op, index, value, need in edits:
             if (value, need) not in moved:
@@ -265,27 +259,22 @@ class _Propagation(Worklist[Op]):
         tight = self.tighten(op, index, need, [axis for axis, _ in held])
         return tight if contains(held, tight) else need
 
-    def typed(self, value: SSAValue, cuts: Cuts, partial: str | None = None) -> TensorType:
-        sharding = Sharding(self.axis, cuts, partial) if cuts or partial else None
-        return tensor(type_of(value).dtype, shape_of(value), sharding)
-
     def move(self, builder: Builder, value: SSAValue, need: Cuts) -> SSAValue:
         attributes = {"over": self.axis, "sharding": Sharding(self.axis, need)}
-        op = builder.create(ShardOp.name, [value], attributes, [self.typed(value, need)])
-        return op.results[0]
+        kind = held_as(value, self.axis, need)
+        return builder.create(ShardOp.name, [value], attributes, [kind]).results[0]
 
     def complete(self, division: Division) -> None:
         """Follow a partial result with its reduction, and only then with the op's bias."""
         op, factors = division.op, division.factors
         for result in (result for result in op.results if result.type != NONE):
-            uses, name, builder = list(result.uses), name_of(result), Builder.after(result)
+            uses, builder = list(result.uses), Builder.after(result)
             total = self.move(builder, result, ())
-            set_type(result, self.typed(result, (), division.partial))
             if factors.bias is not None and (bias := op.input(factors.bias)) is not None:
                 op.set_inputs([None if i == factors.bias else v for i, v in enumerate(op.inputs)])
                 if factors.bias_scale != 1:
                     bias = builder.op("Mul", bias, builder.like(factors.bias_scale, bias))
                 total = builder.op("Add", total, bias) if factors.bias_scale else total
             redirect(uses, total)
-            set_name(total, name)
-            set_name(result, name and f"{name}.partial")
+            set_name(total, name_of(result))
+            mark_partial(result, self.axis, division.partial)

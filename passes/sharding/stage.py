@@ -11,7 +11,9 @@ from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import MeshOp, ShardOp
 from ...ir.edit import replace
 from ...ir.graph import GraphOp, graphs, walk
-from ...ir.types import tensor, type_of
+from ...ir.names import name_of, set_name
+from ...ir.sharding import Sharding
+from ...ir.types import TensorType, dtype_of, shape_of, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Pass, Session
 from ..analysis.cuts import Cuts
@@ -52,6 +54,18 @@ def cuts_of(value: SSAValue | None) -> Cuts:
     return sharding.cuts if sharding else ()
 
 
+def held_as(value: SSAValue, mesh_axis: str, cuts: Cuts, partial: str | None = None) -> TensorType:
+    """The type of `value` with this sharding in place of its own."""
+    sharding = Sharding(mesh_axis, cuts, partial) if cuts or partial else None
+    return tensor(dtype_of(value), shape_of(value), sharding)
+
+
+def mark_partial(value: SSAValue, mesh_axis: str, reduction: str | None) -> None:
+    """Give `value` the type and the name of a result that awaits this reduction."""
+    set_type(value, held_as(value, mesh_axis, (), reduction))
+    set_name(value, (name := name_of(value)) and f"{name}.partial")
+
+
 def sharded_axes(graph: GraphOp) -> set[str]:
     """The mesh axes that types have a sharding over: propagated, and not yet localised."""
     return {each.mesh_axis for value in values_of(graph) if (each := type_of(value).sharding)}
@@ -84,6 +98,6 @@ def without_shardings(module: ModuleOp) -> ModuleOp:
             if isinstance(op, MeshOp | ShardOp) and op.over in begun:
                 replace(op, op.operands)
         for value in values_of(graph):
-            if (kind := type_of(value)).sharding:
-                set_type(value, tensor(kind.dtype, kind.shape))
+            if sharding := type_of(value).sharding:
+                set_type(value, held_as(value, sharding.mesh_axis, ()))
     return module

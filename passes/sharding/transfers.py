@@ -34,9 +34,11 @@ class Transfers:
         """The positions in the whole dim that this rank holds, as an i64 vector."""
         return self.take(self.builder.range(0, cut.size), 0, None, cut)
 
-    def _clamped(self, start: Dim, count: Dim, extent: Dim) -> SSAValue:
-        b = self.builder
-        return b.op("Min", b.range(start, start + count), b.dims(extent - 1))
+    def _padded(self, x: SSAValue, axis: int, cut: Cut, start: Dim, count: Dim) -> SSAValue:
+        """Some positions of the cut's extent. Those past its end repeat the last."""
+        b, sizes = self.builder, (cut.outer, cut.extent, cut.inner)
+        indices = b.op("Min", b.range(start, start + count), b.dims(cut.extent - 1))
+        return self._on_factor(x, axis, sizes, lambda v, a: b.op("Gather", v, indices, axis=a))
 
     def _on_factor(
         self,
@@ -69,9 +71,7 @@ class Transfers:
         if need.parts is None:
             count = need.local_extent(over)
             start = per_rank(over, [count * r for r in range(need.ranks)])
-            indices = self._clamped(start, count, need.extent)
-            sizes = (need.outer, need.extent, need.inner)
-            return self._on_factor(x, axis, sizes, lambda v, a: b.op("Gather", v, indices, axis=a))
+            return self._padded(x, axis, need, start, count)
         common = (np.ones_like(need.mask), need.mask, need.outer, need.inner)
         if held is not None:
             common = align(held, need)
@@ -110,9 +110,7 @@ class Transfers:
         b, over = self.builder, self.mesh_axis
         (joined, old), (divided, new) = held, need
         if new.parts is None:
-            indices = self._clamped(0, new.local_extent(over) * new.ranks, new.extent)
-            sizes = (1, new.extent, new.inner)
-            x = self._on_factor(x, divided, sizes, lambda v, a: b.op("Gather", v, indices, axis=a))
+            x = self._padded(x, divided, new, 0, new.local_extent(over) * new.ranks)
         x = b.op(AllToAllOp.name, x, over=over, split_axis=divided, concat_axis=joined)
         return b.slice(x, joined, 0, old.size)
 

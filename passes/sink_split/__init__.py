@@ -34,11 +34,6 @@ class SinkSplit(Pass):
             pass
         after = _census(graph)
         grouped = sum(n for kind, n in (after - before).items() if "grouped_matmul" in kind)
-        session.facts[self.name] = {
-            "ops_before": before.total(),
-            "ops_after": after.total(),
-            "grouped_matmuls": grouped,
-        }
         session.summaries.append(
             f"sink-split: ops {before.total()} -> {after.total()}, "
             f"splits {before['Split']} -> {after['Split']}, grouped matmuls {grouped}"

@@ -13,7 +13,7 @@ from ...dialects.tensor.stacking import stack, stored_source
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.names import name_of
-from ...ir.query import SMALL_CONSTANT_BYTES, array_of, users, weight_of
+from ...ir.query import SMALL_CONSTANT_BYTES, array_of, known_shape, users, weight_of
 from ...ir.types import dtype_of, shape_of
 from ...rewrite.rules.builtins import single_use
 from ...rewrite.rules.operators import equal
@@ -89,7 +89,7 @@ def grouped_gemm(
     present = [bias for bias in biases if bias is not None]
     if alpha != 1 or (present and beta != 1):
         raise Declined("the Gemm ops scale by alpha or beta")
-    columns = (shape_of(weights[0]) or ())[0 if transposed else 1]
+    columns = known_shape(weights[0])[0 if transposed else 1]
     vectors = all(shape_of(bias) in ((columns,), (1, columns)) for bias in present)
     if len(present) not in (0, len(biases)) or not vectors:
         raise Declined("the Gemm ops do not all add one vector to every row")

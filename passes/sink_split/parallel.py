@@ -23,14 +23,16 @@ from ...ir.factors import (
     Layout,
     Role,
     Sum,
+    axes_with,
     factors_in,
     factors_of,
     size_of,
 )
 from ...ir.op import Op
-from ...ir.query import producer, weight_of
-from ...ir.types import NONE, ValueType, dtype_of, shape_of, tensor, value_type
+from ...ir.query import known_shape, producer, weight_of
+from ...ir.types import NONE, ValueType, dtype_of, tensor, value_type
 from ...ir.validation import conflict
+from ..analysis.division import layout_at
 from .pieces import axis_from_front, can_split, has_known_sizes, index_of, joined, sizes
 from .rule_set import RULES
 from .siblings import Group
@@ -55,19 +57,19 @@ def on_whole(builder: Builder, group: Group) -> list[SSAValue]:
     if factors is None:
         raise Declined(f"the op table does not say how {kind} divides")
     factor, counts = _split_factor(group, whole, factors, divided)
-    found: list[SSAValue] = []
+    replacements: list[SSAValue] = []
     for index, result in enumerate(whole.results):
         olds = [member.results[index] for member in group.members]
-        layout = factors.results[index] if index < len(factors.results) else None
+        layout = layout_at(factors.results, index)
         if not any(old.first_use for old in olds):
-            found += olds
+            replacements += olds
             continue
         if (place := _locate(layout, factor)) is None:
             raise Declined(f"a result of {kind} is not divided as its operand is")
         if not can_split(olds):
             raise Declined(f"ONNX cannot split {dtype_of(result)}")
-        found += _cut(builder, group, result, olds, place, counts)
-    return found
+        replacements += _cut(builder, group, result, olds, place, counts)
+    return replacements
 
 
 def _is_divided(group: Group, column: Sequence[SSAValue | None]) -> bool:
@@ -87,7 +89,7 @@ def _is_divided(group: Group, column: Sequence[SSAValue | None]) -> bool:
 
 def _locate(layout: Layout | None, factor: Factor) -> tuple[int, Dim] | None:
     """The one axis that has `factor`, as its outermost part, and the size of the rest of it."""
-    axes = [i for i, axis in enumerate(layout or ()) if factor in factors_in(axis)]
+    axes = axes_with(layout, factor)
     if layout is None or len(axes) != 1 or _outermost(layout[axes[0]]) is not factor:
         return None
     inner = size_of(tuple(factors_in(layout[axes[0]]))[1:])
@@ -102,10 +104,9 @@ def _split_factor(
     group: Group, whole: Op, factors: FactorMap, divided: dict[int, tuple[SSAValue, ...]]
 ) -> tuple[Factor, list[Dim] | None]:
     """The factor that the pieces divide, and how much of it each has (None: known at run time)."""
-    layouts = [*factors.operands, *[None] * len(whole.inputs)]
     factor, counts = None, None
     for position, (index, pieces) in enumerate(divided.items()):
-        split, layout = cast("Op", producer(pieces[0])), layouts[index]
+        split, layout = cast("Op", producer(pieces[0])), layout_at(factors.operands, index)
         axis = axis_from_front(split)
         own = None if layout is None or axis is None else _outermost(layout[axis])
         if own is None or own.role is not Role.PARALLEL or axis is None:
@@ -120,10 +121,10 @@ def _split_factor(
     if factor is None:
         raise Declined(f"{whole.kind} reads the same piece each time")
     for index, value in enumerate(whole.inputs):
-        axes = () if value is None or index in divided else layouts[index] or ()
-        if any(factor in factors_in(axis) for axis in axes):
+        is_common = value is not None and index not in divided
+        if is_common and axes_with(layout_at(factors.operands, index), factor):
             raise Declined(f"an operand of {whole.kind} spans the split axis of each piece")
-    if any(factor in factors_in(axis) for axis in factors.counts.values()):
+    if axes_with(list(factors.counts.values()), factor):
         raise Declined(f"an attribute of {whole.kind} counts along the split axis")
     return factor, counts
 
@@ -177,7 +178,7 @@ def _shaped_types(group: Group) -> list[ValueType]:
     own = list(factors_in(source[axis])) if source else []
     types: list[ValueType] = []
     for result, layout in zip(member.results, factors.results if factors else (), strict=False):
-        shape = list(shape_of(result) or ())
+        shape = list(known_shape(result))
         axes = [i for i, each in enumerate(layout or ()) if list(factors_in(each)) == own]
         if not own and shape[axis : axis + 1] == [1]:
             axes = [axis]

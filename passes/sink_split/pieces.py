@@ -33,21 +33,21 @@ def index_of(piece: SSAValue) -> int:
 
 @RULES.function
 def sizes(values: Sequence[SSAValue], axis: int) -> list[Dim] | None:
-    found = [size for value in values if (size := dim(value, axis)) is not None]
-    return found if len(found) == len(values) else None
+    known = [size for value in values if (size := dim(value, axis)) is not None]
+    return known if len(known) == len(values) else None
 
 
 @RULES.function
 def used(pieces: Sequence[SSAValue]) -> Sequence[SSAValue] | None:
     """The pieces that have users. With only one, sinking would add work."""
     split = cast("Op", producer(pieces[0]))
-    found = [piece for piece in pieces if piece.first_use]
+    read = [piece for piece in pieces if piece.first_use]
     axis = axis_from_front(split)
-    if axis is None or len(found) < 2:
+    if axis is None or len(read) < 2:
         return None
     if has_known_sizes(split):
-        return found if sizes(split.results, axis) else None
-    return found if len(found) == len(pieces) else None
+        return read if sizes(split.results, axis) else None
+    return read if len(read) == len(pieces) else None
 
 
 @RULES.function

@@ -62,13 +62,13 @@ def like_users(pieces: Sequence[SSAValue]) -> Iterator[Group]:
                 place = (form, len(inputs), inputs.index(piece))
                 loose.setdefault(place, {}).setdefault(piece, (op, inputs))
     seen: set[tuple[Op, ...]] = set()
-    for found in (*exact.values(), *loose.values()):
-        members = tuple(op for op, _ in found.values())
+    for by_piece in (*exact.values(), *loose.values()):
+        members = tuple(op for op, _ in by_piece.values())
         if len(set(members)) == len(pieces) and members not in seen:
             seen.add(members)
             if members[0].kind == "Split" and not _should_go_first(members, pieces[0]):
                 continue
-            yield Group(pieces, members, [inputs for _, inputs in found.values()])
+            yield Group(pieces, members, [inputs for _, inputs in by_piece.values()])
 
 
 def _should_go_first(inner: Sequence[Op], piece: SSAValue) -> bool:

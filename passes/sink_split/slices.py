@@ -11,8 +11,7 @@ from ...base.dims import Dim, is_nonnegative
 from ...dialects.tensor.factors.slicing import slice_spans
 from ...ir.builder import Builder
 from ...ir.op import Op
-from ...ir.query import producer, users, weight_of
-from ...ir.types import shape_of
+from ...ir.query import known_shape, producer, users, weight_of
 from .rule_set import RULES
 
 
@@ -24,8 +23,9 @@ class _Range(NamedTuple):
 
 def _range_of(op: Op) -> _Range | None:
     """What a Slice keeps, if it is one range along one axis."""
-    shape = shape_of(op.operands[0]) or ()
-    spans = (slice_spans(op) if op.kind == "Slice" else None) or {}
+    if not (spans := slice_spans(op)):
+        return None
+    shape = known_shape(op.operands[0])
     cuts = [
         (axis, span)
         for axis, span in spans.items()
@@ -46,16 +46,16 @@ def sibling_slices(first: SSAValue) -> list[Any] | None:
     source, own = root.operands[0], _range_of(root)
     if own is None or weight_of(source) is not None or source.has_one_use():
         return None
-    size = (shape_of(source) or ())[own.axis]
+    size = known_shape(source)[own.axis]
     ranges: dict[SSAValue, _Range] = {
-        op.results[0]: found
+        op.results[0]: kept
         for op in users(source)
         if op.kind == "Slice" and op.parent is root.parent and op.operands[0] is source
-        if (found := _range_of(op)) and found.axis == own.axis
+        if (kept := _range_of(op)) and kept.axis == own.axis
     }
     if own.start != 0 and any(other.stop == own.start for other in ranges.values()):
         return None
-    by_start = {found.start: value for value, found in ranges.items()}
+    by_start = {kept.start: value for value, kept in ranges.items()}
     chain = [first]
     while (following := by_start.pop(ranges[chain[-1]].stop, None)) is not None:
         chain.append(following)
@@ -74,7 +74,7 @@ def split_like(
     builder: Builder, source: SSAValue, axis: int, slices: Sequence[SSAValue]
 ) -> list[SSAValue]:
     ranges = [cast("_Range", _range_of(cast("Op", producer(value)))) for value in slices]
-    size = cast("Dim", (shape_of(source) or ())[axis])
+    size = cast("Dim", known_shape(source)[axis])
     before, after = ([gap] if gap != 0 else [] for gap in (ranges[0].start, size - ranges[-1].stop))
     lengths = [each.stop - each.start for each in ranges]
     return builder.split(source, axis, [*before, *lengths, *after])[len(before) :][: len(slices)]

@@ -72,16 +72,16 @@ def piece_runs(values: Values, axis: int) -> list[Values]:
             runs[-1].append(value)
         else:
             runs.append([value])
-    found: list[Values] = []
+    readable: list[Values] = []
     for run in runs:
         # A part of a tensor takes a Slice, which saves a copy only if it replaces the concat.
         whole = len(run) == 1 or is_whole(run)
         sliceable = not whole and len(runs) == 1 and has_known_sizes(cast("Op", run[0].owner))
         if whole or (sliceable and sizes(cast("Op", run[0].owner).results, axis)):
-            found.append(run)
+            readable.append(run)
         else:
-            found += [[value] for value in run]
-    return found
+            readable += [[value] for value in run]
+    return readable
 
 
 @RULES.builder
@@ -116,11 +116,11 @@ def common_segments(parts: Values, pieces: Values, axis: int) -> list[tuple[Valu
 
 @RULES.builder
 def recut(builder: Builder, segments: Sequence[tuple[Values, Values]], axis: int) -> Values:
-    found: list[SSAValue] = []
+    values: list[SSAValue] = []
     for parts, pieces in segments:
         whole, wanted = builder.concat(parts, axis), sizes(pieces, axis) or ()
         if sum(size != 0 for size in wanted) > 1:
-            found += builder.split(whole, axis, wanted)
+            values += builder.split(whole, axis, wanted)
         else:
-            found += [builder.slice(whole, axis, 0, 0) if size == 0 else whole for size in wanted]
-    return found
+            values += [builder.slice(whole, axis, 0, 0) if size == 0 else whole for size in wanted]
+    return values

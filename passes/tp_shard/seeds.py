@@ -6,6 +6,7 @@ division carries back to the columns of other weights, so that a whole block cos
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from typing import Final
 
@@ -13,12 +14,12 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import estimate
 from ...ir.declined import Declined
-from ...ir.factors import Axis, Factor, Layout, Role, Sum, factors_in, size_of
+from ...ir.factors import Axis, Factor, Role, Sum, axes_with, factors_in, size_of
 from ...ir.op import Op
 from ...ir.query import known_shape
 from ...ir.types import stated_dims
 from ..analysis.cuts import Cuts
-from ..analysis.division import ANY_ROLE
+from ..analysis.division import ANY_ROLE, layout_at
 from ..analysis.graph_facts import elements
 from ..sharding.annotations import annotation_of, describe, open_axis, requested
 from ..sharding.axis_facts import AxisFacts
@@ -58,11 +59,6 @@ def _is_head(inner: int, width: int, largest: int) -> bool:
     return not (is_pooler or is_classifier or is_small)
 
 
-def _axes_with(layout: Layout | None, role: Role) -> list[int]:
-    axes = enumerate(layout or ())
-    return [i for i, axis in axes if any(factor.role is role for factor in factors_in(axis))]
-
-
 class _Chooser:
     def __init__(self, facts: AxisFacts) -> None:
         self.facts = facts
@@ -78,15 +74,13 @@ class _Chooser:
         shared = {f for axis in factors.operands[1 - index] or () for f in factors_in(axis)}
         layout = factors.operands[index] or ()
         own = [i for i, axis in enumerate(layout) if shared.isdisjoint(factors_in(axis))]
-        return _axes_with(layout, Role.REDUCED), own
+        return axes_with(layout, Role.REDUCED), own
 
     def widths(self, op: Op) -> tuple[int, int]:
         """The sizes of a matmul's contraction and of its result, per row."""
-        shape, sizes = known_shape(self.facts.weight(op)), [1, 1]
-        for side, axes in enumerate(self.weight_axes(op)):
-            for axis in axes:
-                sizes[side] *= estimate(shape[axis])
-        return sizes[0], sizes[1]
+        sizes = [estimate(dim) for dim in known_shape(self.facts.weight(op))]
+        inner, width = (math.prod(sizes[axis] for axis in axes) for axes in self.weight_axes(op))
+        return inner, width
 
     def unpaired(self, matmuls: list[Op]) -> list[Op]:
         """Those that are not the end of a block which failed to divide."""
@@ -180,7 +174,7 @@ class _Chooser:
             if source is None or factors is None or factors.is_matmul or len(source.results) != 1:
                 break
             factor = (factors.results[0] or ())[steps[-1][1]]
-            value, layout = source.input(0), factors.operands[0] if factors.operands else None
+            value, layout = source.input(0), layout_at(factors.operands, 0)
         self.origins.update(dict.fromkeys(steps, factor))
         sizes = [size_of(piece) for piece in factor.segments] if isinstance(factor, Sum) else []
         static = tuple(size for size in sizes if isinstance(size, int))
@@ -206,15 +200,12 @@ class _Chooser:
     def add_embeddings(self) -> None:
         """Divide the largest tables that are looked up by an input. Small ones are not worth it."""
         facts = self.facts
-        from_inputs: set[SSAValue] = set(facts.graph.block.args)
+        from_inputs = facts.downstream(facts.graph.block.args)
         tables: dict[Op, list[int]] = {}
-        for op in facts.ops:
-            if from_inputs.isdisjoint(op.operands):
-                continue
-            from_inputs.update(op.results)
+        for op in (op for op in facts.ops if not from_inputs.isdisjoint(op.operands)):
             table, factors = op.operands[0], facts.factors(op)
             if factors and table in facts.static and len(stated_dims(table)) == 2:
-                rows = _axes_with(factors.operands[0] if factors.operands else None, Role.LOOKUP)
+                rows = axes_with(layout_at(factors.operands, 0), Role.LOOKUP)
                 if rows and op.operands[1] not in facts.projected:
                     tables[op] = rows
         largest = max((elements(op.operands[0]) for op in tables), default=0)

@@ -140,7 +140,7 @@ class Hints:
     ) -> None:
         rank = core.key_rank
         sides = (
-            ("k", core.key, self.data.k_seq_len_idx, rank - (2 if core.is_fused else 1)),
+            ("k", core.key, self.data.k_seq_len_idx, core.key_axis),
             ("v", core.value, self.data.v_seq_len_idx, rank - 2),
         )
         for letter, (op, index), given, sequence in sides:

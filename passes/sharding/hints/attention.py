@@ -37,6 +37,11 @@ class Core:
         return len(stated_dims(self.scores.operands[1]))
 
     @property
+    def key_axis(self) -> int:
+        """The sequence axis of K, which a MatMul takes transposed."""
+        return self.key_rank - (2 if self.is_fused else 1)
+
+    @property
     def key(self) -> tuple[Op, int]:
         return self.scores, 1
 

@@ -27,7 +27,6 @@ def describe(facts: AxisFacts, by_sequence: bool, fused: bool) -> ShardHints:
         if (core := find_core(facts, op.operands[0])) and core.scores is op
     ]
     rank = cores[0].key_rank if cores else None
-    keys = None if rank is None else rank - (2 if cores[0].is_fused else 1)
     layers = [
         AttentionLayerHint(name, not fused, False, _fusion(core, facts.ranks) if fused else None)
         for core in cores
@@ -51,7 +50,7 @@ def describe(facts: AxisFacts, by_sequence: bool, fused: bool) -> ShardHints:
             for name, value in zip(returned.names, returned.operands, strict=True)
             if (cuts := held_cuts(value, divisions)) and cuts[0][1].outer == 1
         ),
-        k_seq_len_idx=keys or 0,
+        k_seq_len_idx=cores[0].key_axis if cores else 0,
         v_seq_len_idx=0 if rank is None else rank - 2,
         kv_rank=rank,
     )

@@ -1,6 +1,7 @@
 """Seeded graphs of splits, concats and ops on the pieces keep their results."""
 
 import random
+import re
 
 import pytest
 from meshwright.base.dtypes import DType
@@ -132,8 +133,8 @@ def test_results_are_unchanged(tmp_path, first):
         print(f"seed {seed}")
         compiled = compile_model(text, tmp_path, "sink-split")
         compiled.check()
-        facts = compiled.model.history[0][1].facts["sink-split"]
-        shrunk += facts["ops_after"] < facts["ops_before"]
+        before, after = re.search(r"ops (\d+) -> (\d+)", compiled.report.summaries[0]).groups()
+        shrunk += int(after) < int(before)
         settled = compiled.model.text()
         compiled.model.run("sink-split")
         assert compiled.model.text() == settled, "the pass stops at a fixed point"
