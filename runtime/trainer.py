@@ -14,6 +14,7 @@ from ..base.dtypes import Array
 from ..base.errors import MeshwrightError
 from ..base.groups import Groups
 from ..base.plan import StateEntry
+from ..base.typed_json import typed
 from .plan import Plan
 from .runner import Runner
 from .steps import Values
@@ -100,7 +101,9 @@ class Trainer(Runner):
 
     def _download(self, names: list[str]) -> Values:
         """Where replicas differ, as in running statistics, the first one's value is taken."""
-        if sum(size > 1 for size in self.plan.document.get("mesh", {}).values()) > 1:
+        part: dict[str, Any] = {"mesh": self.plan.document.get("mesh") or {}}
+        mesh = typed(part, dict[str, dict[str, int]], self.plan.path)["mesh"]
+        if sum(size > 1 for size in mesh.values()) > 1:
             raise self.plan.error("variables cannot be joined over a mesh of several axes")
         self._transport.drive({index: rank.download() for index, rank in self._replicas.items()})
         wholes: Values = {}

@@ -1,9 +1,11 @@
 import json
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from meshwright.api import MeshwrightError
+from meshwright.api import MeshwrightError, Trainer
 from support import run
 from support.plans import rows, write_plan
 
@@ -123,3 +125,17 @@ def test_damaged_plans_never_crash(plan):
         else:
             assert y in (EXPECTED, EXPECTED[:2])  # The latter where y is no longer listed.
     assert 400 < refused < 600
+
+
+def test_a_trainer_needs_the_mesh_only_to_be_absent_or_well_formed(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "compatibility/19ea2e0/train2", tmp_path / "t")
+    path = tmp_path / "t/m.plan.json"
+
+    def weights(**change):
+        path.write_text(json.dumps(json.loads(path.read_text()) | change))
+        with Trainer(path) as trainer:
+            return {name: array.tolist() for name, array in trainer.weights().items()}
+
+    assert weights() == weights(mesh=None)
+    with pytest.raises(MeshwrightError, match=r"mesh.* must be an object, not \[2\]"):
+        weights(mesh=[2])
