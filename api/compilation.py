@@ -108,17 +108,15 @@ class Compilation:
             finally:
                 self._flush_session()
             self._dump(instance.name)
-        page = None
+        page = ""
         if record is not None:  # Before lowering changes the module.
             from .report.page import render_report
 
             record.finish()
-            page = render_report(
-                Path(self.source.name).name, record, self.session, self.diagnostics
-            )
+            page = render_report(Path(self.source.name).name, record, self.diagnostics)
         with model.placing_errors():
             self._emit()
-        if page is not None:
+        if self.flags.report is not None:
             write_file(self.flags.report, page)
         for text in (self.session.emitted_hints or [])[:1]:
             write_file(self.flags.emit_hints, text)
@@ -163,15 +161,12 @@ class Compilation:
             with self._step("write") as progress:
                 entry = writer.write(stage, progress)
             self._verify(stage.folder / entry)
-            stage.publish()
 
     def _verify(self, entry: Path | None = None) -> None:
-        if self.flags.verify:
-            verifier = Verifier(
-                self.model, self.flags.target, self.flags.inputs, self.flags.tolerance
-            )
+        if (flags := self.flags).verify:
+            verifier = Verifier(self.model, flags.target, flags.inputs, flags.tolerance)
             with self._step("verify"):
-                outcome = verifier.check_files(entry) if entry else verifier.check_module()
+                outcome = verifier.check(entry)
             _say(str(outcome))
 
     @contextmanager

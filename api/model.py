@@ -84,9 +84,9 @@ class Model(TrackedModule):
         """
         self.check_usable()
         feeds = inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs)
-        verifier = Verifier(self, target, feeds, tolerance)
+        entry = None if path is None else Path(path)
         with self.placing_errors():
-            return verifier.check_module() if path is None else verifier.check_files(Path(path))
+            return Verifier(self, target, feeds, tolerance).check(entry)
 
 
 def load(

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ast
 import math
-import operator
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -342,9 +341,9 @@ FUNCTIONS: Final[Mapping[str, Callable[[Dim, Dim], Dim]]] = {
     "broadcast": broadcast,
 }
 _OPERATORS: Final[Mapping[type, Callable[[Dim, Dim], Dim]]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
+    ast.Add: _add,
+    ast.Sub: lambda a, b: a - b,
+    ast.Mult: _mul,
     ast.FloorDiv: floor_div,
 }
 

@@ -59,14 +59,15 @@ class Stage:
 
 @contextmanager
 def staged(output: Path) -> Generator[Stage]:
-    """A stage for `output` and its companions. What is not published by the end is discarded."""
+    """A stage for `output` and its companions. An exception discards all that it holds."""
     destination = output.parent
     made = [folder for folder in (destination, *destination.parents) if not folder.exists()]
     scratch = None
     try:
         destination.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".meshwright-", dir=destination))
-        yield Stage(destination, scratch)
+        yield (stage := Stage(destination, scratch))
+        stage.publish()
     except OSError as error:
         reason = (
             "a file is in the place of its folder" if isinstance(error, FileExistsError) else None

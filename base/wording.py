@@ -7,8 +7,9 @@ from difflib import get_close_matches
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 op`, `3 ops`."""
-    return f"{count} {noun}{'s' * (count != 1)}"
+    """`1 op`, `3 ops`, `2 processes`."""
+    ending = "es" if noun.endswith("ss") else "s"
+    return f"{count} {noun}{ending * (count != 1)}"
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -73,7 +73,6 @@ def save_onnx(
     writer = onnx_writer(module, output, target, files, source)
     with staged(output) as stage:
         entry = writer.write(stage)
-        stage.publish()
     return output.with_name(entry)
 
 
@@ -87,7 +86,6 @@ def save_text(module: ModuleOp, output: Path, files: WeightFiles, **style: bool)
             module = _refer_to(side_file, folder, module.clone())
         text = print_module(module, folder=folder, **style)
         stage.add(output.name).write_text(text, "utf-8", newline="\n")
-        stage.publish()
     return output
 
 
@@ -95,7 +93,6 @@ def write_file(path: Path, text: str) -> None:
     """Write all of a text file or none of it."""
     with staged(path) as stage:
         stage.add(path.name).write_text(text, "utf-8", errors="replace", newline="\n")
-        stage.publish()
 
 
 def _spills(leaf: Leaf) -> bool:

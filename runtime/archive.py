@@ -32,13 +32,11 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write all of the file or none of it."""
-    with staged(path) as stage:
-        # Not `numpy.savez`, which cannot store an output that is named `file`.
-        with zipfile.ZipFile(stage.add(path.name), "w") as archive:
-            for name, value in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, _storable(name, value))
-        stage.publish()
+    # Not `numpy.savez`, which cannot store an output that is named `file`.
+    with staged(path) as stage, zipfile.ZipFile(stage.add(path.name), "w") as archive:
+        for name, value in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, _storable(name, value))
 
 
 def _storable(name: str, value: object) -> Array:

@@ -135,10 +135,8 @@ Execution: TypeAlias = Generator[CollectiveCall, Array, dict[str, Any]]
 class Transport(Protocol):
     """How ranks reach each other."""
 
-    @property
-    def local(self) -> Sequence[int]:
-        """The ranks that this process runs."""
-        ...
+    local: Sequence[int]
+    """The ranks that this process runs."""
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         """Run the local ranks to their ends."""
@@ -149,15 +147,11 @@ class Transport(Protocol):
         ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class InProcess:
     """Runs all ranks in turn, each until it must wait for its group."""
 
-    ranks: int
-
-    @property
-    def local(self) -> Sequence[int]:
-        return range(self.ranks)
+    local: Sequence[int]
 
     def share(self, values: Mapping[int, T]) -> list[T]:
         return [values[rank] for rank in self.local]

@@ -75,15 +75,9 @@ class OverMpi:
 
     def __init__(self) -> None:
         self._world = _job()
+        self.ranks: int = self._world.size
+        self.local: Sequence[int] = [self._world.rank]
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.ranks)): self._world}
-
-    @property
-    def ranks(self) -> int:
-        return self._world.size
-
-    @property
-    def local(self) -> Sequence[int]:
-        return [self._world.rank]
 
     def share(self, values: Mapping[int, T]) -> list[T]:
         return self._world.allgather(values[self._world.rank])

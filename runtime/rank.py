@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import onnx
@@ -125,13 +125,10 @@ class Rank:
             step.frees = [name for name in (*step.reads, *made) if name not in needed]
             needed.difference_update(made)
             needed.update(step.reads)
-        for name in sorted(needed.difference(self._given())):
+        inputs = (value.name for value in self.graph.input)
+        sparse = (tensor.values.name for tensor in self.graph.sparse_initializer)
+        for name in sorted(needed.difference(self.file.stored, inputs, sparse)):
             raise self.located(MeshwrightError(f"{name} is used before any node computes it"))
-
-    def _given(self) -> Iterator[str]:
-        yield from self.file.stored
-        yield from (value.name for value in self.graph.input)
-        yield from (tensor.values.name for tensor in self.graph.sparse_initializer)
 
 
 def _is_stored(node: onnx.NodeProto) -> bool:

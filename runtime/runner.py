@@ -11,7 +11,7 @@ from ..base.errors import MeshwrightError
 from ..base.wording import counted
 from . import mpi
 from .collectives import InProcess, Transport
-from .interface import Interface, Port, some
+from .interface import Interface, some
 from .plan import Plan
 from .rank import Rank
 from .session import SessionSettings, find_provider
@@ -46,20 +46,13 @@ class Runner:
         self.ranks = {index: _open_rank(plan, index, settings) for index in self._transport.local}
         """The ranks that this process runs."""
         self.interface = Interface.of(plan, {i: rank.graph for i, rank in self.ranks.items()})
+        self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
         self._carry = dict(carry or {})
         self._check_carry()
         self._closed = False
         self._held: dict[int, Values] = {index: {} for index in self.ranks}
         for rank in self.ranks.values():
             rank.prepare()
-
-    @property
-    def inputs(self) -> Mapping[str, Port]:
-        return self.interface.inputs
-
-    @property
-    def outputs(self) -> Mapping[str, Port]:
-        return self.interface.outputs
 
     @property
     def memory_usage(self) -> Usage | None:
@@ -158,11 +151,11 @@ def _open_rank(plan: Plan, index: int, settings: SessionSettings) -> Rank:
 def _transport(plan: Plan, use_mpi: bool) -> Transport:
     ranks = len(plan.ranks)
     if not use_mpi:
-        return InProcess(ranks)
+        return InProcess(range(ranks))
     transport = mpi.OverMpi()
     if transport.ranks != ranks:
         raise plan.error(
-            f"the plan has {counted(ranks, 'rank')}, but MPI started {transport.ranks} "
-            f"process{'es' * (transport.ranks > 1)}; use mpiexec -n {ranks}"
+            f"the plan has {counted(ranks, 'rank')}, but MPI started "
+            f"{counted(transport.ranks, 'process')}; use mpiexec -n {ranks}"
         )
     return transport

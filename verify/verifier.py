@@ -30,13 +30,14 @@ class Verifier:
     inputs: Path | Mapping[str, Any] | None = None
     tolerance: float | None = None
 
-    def check_module(self) -> Verification:
-        """Write the model as it is now to a temporary folder, and check those files."""
-        with temporary_plan(self.model.module.clone(), self.model.files, self.target) as plan:
-            return self.check_files(plan.path)
+    def check(self, entry: Path | None) -> Verification:
+        """Check a plan or model, or with None a temporary copy of the model as it is now.
 
-    def check_files(self, entry: Path) -> Verification:
-        """Check a plan or model. A failure says where the results first diverge."""
+        A failure says where the results first diverge.
+        """
+        if entry is None:
+            with temporary_plan(self.model.module.clone(), self.model.files, self.target) as plan:
+                return self.check(plan.path)
         try:
             outcome = self._check_files(entry)
         except VerificationError as error:

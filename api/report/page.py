@@ -10,7 +10,6 @@ from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
 from ...base.wording import counted
 from ...passes.stream_memory.report import MemoryReport
-from ...rewrite.passes import Session
 from .blocks import blocks_section
 from .html import Html, bar, join, table, tag
 from .record import PassRecord, Recorder
@@ -20,9 +19,8 @@ _DEFAULT_SIZE: Final = 1
 """For a symbol that no sample gives a size: the traffic is then that of one token."""
 
 
-def render_report(
-    name: str, record: Recorder, session: Session, diagnostics: Sequence[Diagnostic]
-) -> str:
+def render_report(name: str, record: Recorder, diagnostics: Sequence[Diagnostic]) -> str:
+    session = record.session
     mesh = " x ".join(f"{axis} {size}" for axis, size in record.mesh.items())
     ranks = counted(len(record.weights), "rank") + (f" ({mesh})" if mesh else "")
     style = Html(Path(__file__).with_name("style.css").read_text("utf-8"))

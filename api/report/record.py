@@ -43,7 +43,7 @@ class Recorder:
     """Follows a module from before its first pass."""
 
     def __init__(self, module: ModuleOp, session: Session) -> None:
-        self._module, self._session = module, session
+        self._module, self.session = module, session
         self.passes: list[PassRecord] = []
         self.matmuls: list[str] = []
         """The source's weight matmuls, in order."""
@@ -58,7 +58,7 @@ class Recorder:
 
     @contextmanager
     def running(self, name: str) -> Generator[None]:
-        module, summaries = self._module, self._session.summaries
+        module, summaries = self._module, self.session.summaries
         before, said, start = _kinds(module), len(summaries), time.perf_counter()
         yield
         seconds = time.perf_counter() - start

@@ -57,18 +57,14 @@ class Weight(ABC):
     def leaves(self) -> Iterator[Leaf]:
         """The stored weights that this one is made of."""
         for argument in self.arguments:
-            for item in (
-                cast("tuple[Any, ...]", argument) if type(argument) is tuple else [argument]
-            ):
+            items = cast("tuple[Any, ...]", argument) if type(argument) is tuple else [argument]
+            for item in items:
                 if isinstance(item, Weight):
                     yield from item.leaves()
 
     @property
     def static_shape(self) -> tuple[int, ...]:
-        shape = tuple(dim for dim in self.shape if isinstance(dim, int))
-        if len(shape) != len(self.shape):
-            raise MeshwrightError("a weight that differs between ranks was read without a rank")
-        return shape
+        return static(self.shape)
 
     @cached_property
     def nbytes(self) -> int:
@@ -95,6 +91,13 @@ class Weight(ABC):
 @cache
 def _field_names(kind: type[Weight]) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind))
+
+
+def static(dims: tuple[Dim, ...]) -> tuple[int, ...]:
+    sizes = tuple(dim for dim in dims if isinstance(dim, int))
+    if len(sizes) != len(dims):
+        raise MeshwrightError("a weight that differs between ranks was read without a rank")
+    return sizes
 
 
 def boxes(shape: tuple[int, ...], limit: int) -> Iterator[Box]:
@@ -232,7 +235,10 @@ class Stored(Leaf):
     def check_size(self, size: int) -> None:
         if self.offset < 0 or self.end > size:
             message = f"a weight needs bytes {self.offset} to {self.end}, but the file has {size}"
-            raise MeshwrightError(message, Place(str(self.path)))
+            raise self.error(message)
+
+    def error(self, message: str) -> MeshwrightError:
+        return MeshwrightError(message, Place(str(self.path)))
 
 
 @dataclass(frozen=True)
@@ -249,8 +255,7 @@ class File(Stored):
                     self.check_size(os.fstat(file.fileno()).st_size)
                     self._fill(file.fileno(), box, result)
             except OSError as error:
-                message = f"cannot read weights: {error.strerror}"
-                raise MeshwrightError(message, Place(str(self.path))) from None
+                raise self.error(f"cannot read weights: {error.strerror}") from None
         return result
 
     def _fill(self, descriptor: int, box: Box, out: Array) -> None:

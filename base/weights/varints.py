@@ -10,7 +10,6 @@ from typing import Final
 import numpy as np
 
 from ..dtypes import Array, DType, unpack
-from ..errors import MeshwrightError, Place
 from . import Box, Stored, box_shape, flat_range, halves, row_strides
 
 _BLOCK_BYTES: Final = 1 << 16
@@ -55,9 +54,6 @@ class Varints(Stored):
         index = sum(np.ix_(*(np.arange(n) * s for n, s in zip(shape, strides, strict=True))))
         return np.asarray(flat[first % each :][index])
 
-    def _error(self, message: str) -> MeshwrightError:
-        return MeshwrightError(message, Place(str(self.path)))
-
     def _bytes(self, start: int, stop: int) -> Array:
         stop = min(stop, self.length)
         try:
@@ -65,9 +61,9 @@ class Varints(Stored):
                 file.seek(self.offset + start)
                 data = file.read(stop - start)
         except OSError as error:
-            raise self._error(f"cannot read weights: {error.strerror}") from None
+            raise self.error(f"cannot read weights: {error.strerror}") from None
         if len(data) != stop - start:
-            raise self._error(f"the file ends inside the weight at byte {self.offset}")
+            raise self.error(f"the file ends inside the weight at byte {self.offset}")
         return np.frombuffer(data, np.uint8)
 
     @cached_property
@@ -77,7 +73,7 @@ class Varints(Stored):
         counts = [int(np.count_nonzero(self._bytes(i, i + _BLOCK_BYTES) < 128)) for i in starts]
         if sum(counts) != -(-math.prod(self.dims) // elements_per_entry(self.element)):
             message = f"the data at byte {self.offset} does not fill {self.element}"
-            raise self._error(f"{message}{list(self.dims)}")
+            raise self.error(f"{message}{list(self.dims)}")
         return np.cumsum([0, *counts])
 
     def _entries(self, first: int, end: int) -> Array:
@@ -89,7 +85,7 @@ class Varints(Stored):
         bounds = bounds[first - self._ended[low] : end - self._ended[low] + 1]
         starts, lengths = bounds[:-1], np.diff(bounds)
         if lengths.max() > _LONGEST_VARINT:
-            raise self._error(f"the weight at byte {self.offset} is corrupt")
+            raise self.error(f"the weight at byte {self.offset} is corrupt")
         entries = np.zeros(starts.size, np.uint64)
         for byte in range(int(lengths.max())):
             longer = lengths > byte

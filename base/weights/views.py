@@ -11,7 +11,7 @@ import numpy as np
 from ..dims import Dim, is_nonnegative, product
 from ..dtypes import Array, DType
 from ..errors import MeshwrightError
-from . import Box, Leaf, Weight, box_shape, flat_range, with_range
+from . import Box, Leaf, Weight, box_shape, flat_range, static, with_range
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,7 @@ class Take(View):
         return tuple(shape)
 
     def read(self, box: Box) -> Array:
-        pieces: list[tuple[Weight, int, int]] = []
-        for start, stop in self.ranges:
-            if not (isinstance(start, int) and isinstance(stop, int)):
-                raise MeshwrightError("a weight that differs between ranks was read without a rank")
-            pieces.append((self.source, start, stop))
+        pieces = [(self.source, start, stop) for start, stop in map(static, self.ranges)]
         return _join(pieces, self.axis, box, self.dtype)
 
 

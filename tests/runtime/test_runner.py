@@ -186,3 +186,10 @@ def test_multi_device_attention_attends_to_the_whole_sequence(tmp_path, causal):
     plan = twice(tmp_path, text("trt.Attention", 3, ", nb_rank = 2, TRT_decomposable = 1"), split)
     expected = run(write_model(tmp_path / "whole.onnx", text("Attention", 6)), feeds)
     np.testing.assert_allclose(run(plan, feeds)["y"], expected["y"], atol=1e-6)
+
+
+def test_feeds_that_git_lfs_has_not_fetched(cache, capsys):
+    feeds = cache.with_name("feeds.npz")
+    feeds.write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert run_tool([str(cache), "--inputs", str(feeds)]) == 1
+    assert "git lfs pull" in capsys.readouterr().err
