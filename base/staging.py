@@ -14,7 +14,7 @@ from pathlib import Path
 from .errors import MeshwrightError, Place
 
 
-class Stage:
+class StagingFolder:
     """A hidden folder beside the outputs, in which they already have their final names."""
 
     def __init__(self, destination: Path, scratch: Path) -> None:
@@ -58,7 +58,7 @@ class Stage:
 
 
 @contextmanager
-def staged(output: Path) -> Generator[Stage]:
+def staged(output: Path) -> Generator[StagingFolder]:
     """A stage for `output` and its companions. An exception discards all that it holds."""
     destination = output.parent
     made = [folder for folder in (destination, *destination.parents) if not folder.exists()]
@@ -66,7 +66,7 @@ def staged(output: Path) -> Generator[Stage]:
     try:
         destination.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".meshwright-", dir=destination))
-        yield (stage := Stage(destination, scratch))
+        yield (stage := StagingFolder(destination, scratch))
         stage.publish()
     except OSError as error:
         reason = (

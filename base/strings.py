@@ -15,3 +15,8 @@ def quote(text: str) -> str:
         return "".join(f"\\{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
 
     return f'"{_NEEDS_ESCAPE.sub(escape, text)}"'
+
+
+def writable(name: str) -> str:
+    """`name` without the bytes that are not UTF-8, which protobuf reads but refuses to write."""
+    return name if name.isascii() else name.encode(errors="replace").decode()

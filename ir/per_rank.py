@@ -10,15 +10,20 @@ from ..base.weights import Leaf, Weight
 from .types import TensorType, tensor
 
 
+def first_per_rank(value: Any) -> dims.PerRank | None:
+    """A rank-dependent dim of an attribute value, weight or type, if it has any."""
+    if isinstance(value, tuple):
+        return next(filter(None, map(first_per_rank, cast("tuple[Any, ...]", value))), None)
+    if isinstance(value, Weight):
+        return None if isinstance(value, Leaf) else first_per_rank(value.arguments)
+    if isinstance(value, TensorType):
+        return first_per_rank(value.shape)
+    return value if isinstance(value, dims.PerRank) else None
+
+
 def depends_on_rank(value: Any) -> bool:
     """Whether `for_rank` would change an attribute value, weight or type."""
-    if isinstance(value, tuple):
-        return any(map(depends_on_rank, cast("tuple[Any, ...]", value)))
-    if isinstance(value, Weight):
-        return not isinstance(value, Leaf) and depends_on_rank(value.arguments)
-    if isinstance(value, TensorType):
-        return depends_on_rank(value.shape)
-    return isinstance(value, dims.PerRank)
+    return first_per_rank(value) is not None
 
 
 def for_rank(value: Any, position: Mapping[str, int]) -> Any:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xdsl.ir import SSAValue
 
 from ..base.dims import Dim, Shape, per_rank
-from ..dialects.collective.ops import MeshOp, ShardOp
+from ..dialects.collective.ops import AllReduceOp, AllToAllOp, BroadcastOp, MeshOp, ShardOp, SliceOp
 from ..ir.builder import Builder
 from ..ir.edit import replace
-from ..ir.graph import GraphOp, walk
+from ..ir.graph import GraphOp, ops_of
+from ..ir.query import known_shape
 from ..ir.types import dtype_of, shape_of, tensor, type_of, value_type
 from ..rewrite.passes import Pass, Session
 
@@ -28,42 +30,40 @@ class LowerCollectives(Pass):
     lowers = True
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        for op in walk(graph.block):
-            if isinstance(op, MeshOp | ShardOp):
-                if any(type_of(value).sharding for value in (*op.operands, *op.results)):
-                    continue  # The writer refuses it, and says why.
-                if isinstance(op, MeshOp) and op.ranks > 1:
-                    replace(op, [_lower(op, graph)])
-                else:
-                    replace(op, op.operands)
+        for op in ops_of(graph, MeshOp, ShardOp):
+            if any(type_of(value).sharding for value in (*op.operands, *op.results)):
+                continue  # The writer refuses it, and says why.
+            if isinstance(op, MeshOp) and op.ranks > 1:
+                replace(op, [_lower(op, graph)])
+            else:
+                replace(op, op.operands)
 
 
 def _lower(op: MeshOp, graph: GraphOp) -> SSAValue:
     builder, x = Builder(op), op.operands[0]
-    operation = op.name.removeprefix("collective.")
-    if operation == "slice":
+    if isinstance(op, SliceOp):
         return _slice(op, builder)
-    attributes = _attributes(op, operation, graph)
-    if operation in ("all_reduce", "broadcast"):
+    attributes = _attributes(op, graph)
+    if isinstance(op, AllReduceOp | BroadcastOp):
         result = value_type(op.results[0])
         return builder.create("trt::DistCollective", [x], attributes, [result]).results[0]
 
     rank = len(_shape(op, x))
-    axis = op.attr("split_axis" if operation == "all_to_all" else "axis") % rank
+    axis = op.attr("split_axis" if isinstance(op, AllToAllOp) else "axis") % rank
     swap = [axis if i == 0 else 0 if i == axis else i for i in range(rank)]
-    shape = _shape(op, x if operation == "all_to_all" else op.results[0])
+    shape = _shape(op, x if isinstance(op, AllToAllOp) else op.results[0])
     swapped = tensor(dtype_of(x), [shape[i] for i in swap])
     sent = builder.transpose(x, swap)
     [y] = builder.create("trt::DistCollective", [sent], attributes, [swapped]).results
-    if operation == "all_to_all" and (joined := swap[op.attr("concat_axis") % rank]) != 0:
-        y = builder.concat(_pieces(builder, y, 0, op.ranks), joined)
+    if isinstance(op, AllToAllOp) and (joined := swap[op.concat_axis % rank]) != 0:
+        y = builder.concat(_pieces(builder, y, op.ranks), joined)
     return builder.transpose(y, swap)
 
 
-def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
+def _attributes(op: MeshOp, graph: GraphOp) -> dict[str, Any]:
     mesh, devices = graph.mesh, graph.devices
     attributes: dict[str, Any] = {
-        "collective_operation": operation,
+        "collective_operation": op.name.removeprefix("collective."),
         "reduce_op": op.attr("reduce", "none"),
         "nb_rank": op.ranks,
         "root": op.attr("root", -1),
@@ -73,7 +73,7 @@ def _attributes(op: MeshOp, operation: str, graph: GraphOp) -> dict[str, Any]:
             raise graph.error("devices must list one communicator rank for each rank of one axis")
         attributes.update(groups=devices, group_size=op.ranks)
     elif op.ranks != mesh.ranks:
-        over = op.attr("over")
+        over = op.over
         first: Dim = sum(per_rank(axis, mesh.group(0, axis)) for axis in mesh.axes if axis != over)
         along = mesh.group(0, over)
         members = [op.groups.members(position) for position in range(len(along))]
@@ -91,20 +91,17 @@ def _shape(op: MeshOp, value: SSAValue) -> Shape:
     return shape
 
 
-def _pieces(builder: Builder, x: SSAValue, axis: int, count: int) -> list[SSAValue]:
-    size = (shape_of(x) or ())[axis]
-    if size is None:
-        return list(
-            builder.create("Split", [x], {"axis": axis, "num_outputs": count}, count).results
-        )
-    return builder.split(x, axis, [size // count] * count)
+def _pieces(builder: Builder, x: SSAValue, count: int) -> Sequence[SSAValue]:
+    if (size := known_shape(x)[0]) is None:
+        return builder.create("Split", [x], {"axis": 0, "num_outputs": count}, count).results
+    return builder.split(x, 0, [size // count] * count)
 
 
-def _slice(op: MeshOp, builder: Builder) -> SSAValue:
+def _slice(op: SliceOp, builder: Builder) -> SSAValue:
     x, shape = op.operands[0], _shape(op, op.operands[0])
-    axis: int = op.attr("axis") % len(shape)
+    axis = op.axis % len(shape)
     groups = op.groups
-    position = per_rank(op.attr("over"), [*map(groups.index, range(groups.ranks))])
+    position = per_rank(op.over, [*map(groups.index, range(groups.ranks))])
     if (size := shape[axis]) is not None:
         piece = size // op.ranks
         return builder.slice(x, axis, position * piece, (position + 1) * piece)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from onnx import ModelProto, helper
 
 from ..ir.graph import GraphOp, Metadata
-from .program import Program
+from .program import OnnxProgram
 
 
-def model_header(graph: GraphOp, program: Program) -> ModelProto:
+def model_header(graph: GraphOp, program: OnnxProgram) -> ModelProto:
     """A model with an empty graph."""
     model = ModelProto(producer_name="meshwright")
     standard = model.opset_import.add(domain="", version=program.opset)

@@ -12,28 +12,28 @@ from ..base.weights import Weight
 from ..base.weights.views import Fill
 from ..dialects.collective.ops import MeshOp
 from ..dialects.memory import Slot, is_memory_op, slot_of_ops, stored_type, tensor_name
-from ..dialects.memory.ops import EventOp, MarkerOp, UpdateOp
+from ..dialects.memory import ops as memory
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, ReturnOp
 from ..ir.names import name_of, set_name
 from ..ir.op import Op
-from ..ir.query import producer
-from ..ir.types import TensorType, shape_of, type_of, value_type
+from ..ir.query import known_shape, producer
+from ..ir.types import TensorType, type_of, value_type
 from ..ir.types import tensor as tensor_type
 from ..passes.analysis.footprint import Sizes, measure
 from ..rewrite.passes import Pass, Session
 from .names import Namer
 from .targets import TargetOption
 
-_SAME_TENSOR: Final = ("memory.load", "memory.store", "memory.update", "memory.place")
+_KEEP_TENSOR: Final = (memory.LoadOp, memory.StoreOp, memory.UpdateOp, memory.PlaceOp)
 
 
 @dataclass(eq=False)
-class _Stored:
+class _Declared:
     """A variable or a buffer."""
 
-    op: Op
+    op: memory.DeclarationOp
     kind: TensorType
     is_written: bool = False
     versions: list[SSAValue] = field(default_factory=list[SSAValue])
@@ -42,7 +42,7 @@ class _Stored:
     @property
     def initial(self) -> Weight:
         shape = tuple(dim for dim in self.kind.shape or () if isinstance(dim, int))
-        return self.op.attr("value") or Fill(self.kind.dtype, shape, 0)
+        return self.op.value or Fill(self.kind.dtype, shape, 0)
 
 
 @dataclass(frozen=True)
@@ -62,24 +62,24 @@ class LowerMemory(Pass):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         for op in graph.ops:
-            if isinstance(op, UpdateOp) and self.target == "tensorrt":
+            if isinstance(op, memory.UpdateOp) and self.target == "tensorrt":
                 raise op.error("TensorRT engines keep no training state; use --target onnx")
-        if not any(isinstance(op, EventOp) for op in graph.ops):
+        if not any(isinstance(op, memory.EventOp) for op in graph.ops):
             _Lowering(graph).run()
 
 
 class _Lowering:
     def __init__(self, graph: GraphOp) -> None:
         self.graph, self.slots = graph, slot_of_ops(graph)
-        self.stored: dict[SSAValue, _Stored] = {}
+        self.stored: dict[SSAValue, _Declared] = {}
         """By the result of each declaration, transfer and update."""
         for op in graph.ops:
-            if op.name in ("memory.variable", "memory.buffer"):
+            if isinstance(op, memory.DeclarationOp):
                 [value] = op.results
-                self.stored[value] = _Stored(op, stored_type(value) or type_of(value))
-            elif op.name in _SAME_TENSOR and (tensor := self.stored.get(op.operands[0])):
+                self.stored[value] = _Declared(op, stored_type(value) or type_of(value))
+            elif isinstance(op, _KEEP_TENSOR) and (tensor := self.stored.get(op.operands[0])):
                 self.stored[op.results[0]] = tensor
-                tensor.is_written |= op.name == "memory.update"
+                tensor.is_written |= isinstance(op, memory.UpdateOp)
         names = (name_of(value) or "" for value in graph.block.args)
         self.names = Namer([*names, *graph.terminator.names])
         self.events = 0
@@ -89,7 +89,7 @@ class _Lowering:
     def run(self) -> None:
         graph = self.graph
         has_schedule = graph.memory is not None or any(
-            tensor.is_written or tensor.op.name == "memory.buffer"
+            tensor.is_written or isinstance(tensor.op, memory.BufferOp)
             for tensor in self.stored.values()
         )
         peaks = self._peaks() if graph.memory is not None else {}
@@ -100,7 +100,7 @@ class _Lowering:
             for value in op.reads():
                 if value in self.loads:
                     self.loads[value][1].append(self.events)
-            if isinstance(op, MarkerOp) and has_schedule:
+            if isinstance(op, memory.MarkerOp) and has_schedule:
                 slot = self.slots[op]
                 self._event(
                     op, "enter", context=slot.context, phase=slot.phase, activations=peaks.get(slot)
@@ -152,28 +152,27 @@ class _Lowering:
 
     def _lower(self, op: Op, operands: list[SSAValue]) -> SSAValue | None:
         """What stands for the op's result, if it has one that others read."""
-        match op.name.removeprefix("memory."):
-            case "variable" | "buffer":
+        match op:
+            case memory.DeclarationOp():
                 return self._declare(op)
-            case "load":
+            case memory.LoadOp():
                 return self._load(op)
-            case "store":
+            case memory.StoreOp():
                 tensor = self.stored[op.operands[0]]
-                if tensor.op.attr("role") == "activation":
+                if tensor.op.role == "activation":
                     tensor.versions = [operands[1]]
                 if tensor.versions:
                     self._event(op, "store", tensor.versions[0])
-            case "update":
+            case memory.UpdateOp():
                 tensor = self.stored[op.operands[0]]
                 tensor.versions.append(Builder(op).op("Identity", operands[1]))
                 set_name(tensor.versions[-1], f"{name_of(tensor.versions[0])}.updated")
                 return tensor.versions[-1]
-            case "copy":
+            case memory.CopyOp():
                 return Builder(op).op("Identity", operands[0])
-            case "place":
+            case memory.PlaceOp():
                 return operands[0]
-            case "gather" | "shard":
-                assert isinstance(op, MeshOp)
+            case memory.ReshardOp():
                 return _reshard(op, operands[0])
             case _:
                 pass
@@ -181,7 +180,7 @@ class _Lowering:
 
     def _declare(self, op: Op) -> SSAValue | None:
         tensor, block = self.stored[op.results[0]], self.graph.block
-        is_variable = op.name == "memory.variable"
+        is_variable = isinstance(op, memory.VariableOp)
         if not tensor.is_written:
             return (
                 Builder(op).constant(tensor.initial, name=tensor_name(op)) if is_variable else None
@@ -208,7 +207,7 @@ class _Lowering:
                 continue
             facts = {key: tensor.op.attr(key) for key in ("role", "over", "shared", "sharded")}
             facts["shape"] = tensor.op.attr("shape", tensor.kind.shape)
-            facts["resident"] = tensor.op.name == "memory.variable"
+            facts["resident"] = isinstance(tensor.op, memory.VariableOp)
             facts = {key: value for key, value in facts.items() if value is not None}
             self._event(old, "variable", *tensor.versions, value=tensor.initial, facts=facts)
             values.append(tensor.versions[-1])
@@ -219,14 +218,14 @@ class _Lowering:
 
 
 def _reshard(op: MeshOp, x: SSAValue) -> SSAValue:
-    builder, is_gather = Builder(op), op.name == "memory.gather"
+    builder, is_gather = Builder(op), isinstance(op, memory.GatherShardsOp)
     whole, shard = (op.results[0], x) if is_gather else (x, op.results[0])
     count, size = type_of(whole).size, type_of(shard).size
     assert count is not None and size is not None
-    group = {"over": op.attr("over"), "group": op.attr("group"), "axis": 0}
+    group = {"over": op.over, "group": op.group, "axis": 0}
     if is_gather:
         joined = builder.op("collective.all_gather", x, **group)
-        return builder.reshape(builder.slice(joined, 0, 0, count), shape_of(whole) or ())
+        return builder.reshape(builder.slice(joined, 0, 0, count), known_shape(whole))
     flat, padded = builder.reshape(x, [count]), size * op.ranks
     if padded != count:
         kind = tensor_type(type_of(x).dtype, [padded])

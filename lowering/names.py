@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-
-def writable(name: str) -> str:
-    """`name` without the bytes that are not UTF-8, which protobuf reads but refuses to write."""
-    return name if name.isascii() else name.encode(errors="replace").decode()
+from ..base.strings import writable
 
 
 class Namer:

@@ -11,8 +11,9 @@ from typing import Any, Final
 
 from onnx import ModelProto
 
-from ..base.staging import Stage
+from ..base.staging import StagingFolder
 from ..base.weights import Weight
+from ..dialects.tensor.protos import external_tensor, inline_tensor
 from ..ir.graph import GraphOp, walk
 from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import dtype_of
@@ -20,9 +21,8 @@ from .header import model_header
 from .legalize import Target
 from .opset import needed_opset, opset_of_types
 from .plan import make_plan, needs_plan
-from .program import Program
-from .protos import external_tensor, inline_tensor
-from .side_file import Progress, SideFile, stays_inline, write_side_files
+from .program import OnnxProgram
+from .side_file import Progress, SideFileLayout, stays_inline, write_side_files
 
 PLAN_SUFFIX: Final = ".plan.json"
 
@@ -34,7 +34,7 @@ class RankLayout:
     name: str
     position: Mapping[str, int]
     constants: Mapping[str, Weight]
-    side_file: SideFile
+    side_file: SideFileLayout
 
 
 class OnnxWriter:
@@ -45,7 +45,7 @@ class OnnxWriter:
     ) -> None:
         """`side_name` gives the name of a model's side file."""
         self.graph, self._output, self._side_name = graph, output, side_name
-        self.program = Program(graph, _choose_opset(graph, target))
+        self.program = OnnxProgram(graph, _choose_opset(graph, target))
         self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
         self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}
 
@@ -53,7 +53,7 @@ class OnnxWriter:
         """Ranks that hold the same weights share a side file."""
         mesh, stem = self.graph.mesh, self._output.stem
         tag = "".join(f"_{_plain(axis)}{size}" for axis, size in mesh.axes.items() if size > 1)
-        side_files: dict[tuple[Weight, ...], SideFile] = {}
+        side_files: dict[tuple[Weight, ...], SideFileLayout] = {}
         for rank in range(mesh.ranks):
             name = f"{stem}{tag}_rank{rank}.onnx" if tag else self._output.name
             position = mesh.position(rank)
@@ -63,7 +63,7 @@ class OnnxWriter:
             }
             large = tuple(weight for key, weight in constants.items() if key not in self._inline)
             if (side_file := side_files.get(large)) is None:
-                side_file = side_files[large] = SideFile.of(self._side_name(name), large)
+                side_file = side_files[large] = SideFileLayout.of(self._side_name(name), large)
             yield RankLayout(name, position, constants, side_file)
 
     def preview(self) -> dict[str, Any]:
@@ -73,13 +73,13 @@ class OnnxWriter:
         side_files = (layout.side_file for layout in layouts)
         return plan | {"bytes": {file.name: file.size for file in side_files if file.offsets}}
 
-    def write(self, stage: Stage, progress: Progress | None = None) -> str:
+    def write(self, stage: StagingFolder, progress: Progress | None = None) -> str:
         """Return the name of the file to run: the plan if there is one, or else the model."""
         shared = model_header(self.graph, self.program)
         for name, weight in self.program.constants.items():
             if name in self._inline and name not in self._varying:
                 shared.graph.initializer.append(inline_tensor(weight, name))
-        side_files: dict[Path, SideFile] = {}
+        side_files: dict[Path, SideFileLayout] = {}
         models: dict[bytes, str] = {}
         ranks: list[str] = []
         for layout in self.layouts():

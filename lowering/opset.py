@@ -55,10 +55,10 @@ def needed_opset(op: Op) -> int:
     kind, specs = op.kind, op.signature().attributes
     changed = tuple(name for name, value in op.attrs.items() if value != specs[name].default)
     operands = tuple(DType.UNKNOWN if v is None else dtype_of(v) for v in op.inputs)
-    found = _first_fit(kind, operands, results, changed)
+    opset = _first_fit(kind, operands, results, changed)
     if kind in _MEANINGS and _MEANINGS[kind][1](op):
-        return max(found, _MEANINGS[kind][0])
-    return found
+        return max(opset, _MEANINGS[kind][0])
+    return opset
 
 
 def opset_of_types(dtypes: Iterable[DType]) -> int:

@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from ..base.plan import FORMAT, PlanFile, RankSplit
 from ..ir.graph import GraphOp
-from .program import Program
+from .program import OnnxProgram
 from .schedule import memory_section
 
 
@@ -17,7 +17,7 @@ def needs_plan(graph: GraphOp) -> bool:
     return graph.mesh.ranks > 1 or graph.memory is not None
 
 
-def make_plan(graph: GraphOp, program: Program, ranks: Sequence[str]) -> dict[str, Any]:
+def make_plan(graph: GraphOp, program: OnnxProgram, ranks: Sequence[str]) -> dict[str, Any]:
     """The content of the file, as JSON values."""
     split = _split(graph, {*map(program.names.get, graph.block.args)})
     memory = memory_section(graph, program)

@@ -13,8 +13,11 @@ from xdsl.ir import Block, SSAValue
 from ..base.dims import Dim
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
-from ..base.strings import quote
+from ..base.strings import quote, writable
 from ..base.weights import Weight
+from ..dialects.memory.ops import EventOp
+from ..dialects.tensor.protos import attribute, value_info
+from ..dialects.tensor.shape_operands import shape_operand
 from ..dialects.tensor.standard import OnnxOp
 from ..ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ..ir.edit import symbol_sources
@@ -23,12 +26,9 @@ from ..ir.names import name_of
 from ..ir.op import Op
 from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
-from .names import Namer, unused_prefix, writable
+from .names import Namer, unused_prefix
 from .opset import signature_at
-from .protos import attribute, value_info
-from .shapes import shape_operand
-from .sizes import SizeWriter, Source
-from .symbols import SymbolFinder
+from .sizes import SizeWriter, SymbolFinder
 
 Position: TypeAlias = Mapping[str, int]
 
@@ -43,7 +43,7 @@ _Part: TypeAlias = GraphProto | Callable[[_Rank], None]
 """Messages that are the same on all ranks, or a function that writes one rank's."""
 
 
-class Program:
+class OnnxProgram:
     """A graph with its values named. Constants of all regions are gathered in `constants`."""
 
     def __init__(self, graph: GraphOp, opset: int) -> None:
@@ -106,7 +106,7 @@ class Program:
 
 class _BlockWriter:
     def __init__(
-        self, program: Program, block: Block, name: str, outer: ChainMap[SSAValue, str] | None
+        self, program: OnnxProgram, block: Block, name: str, outer: ChainMap[SSAValue, str] | None
     ) -> None:
         self._program, self._prefix = program, program.new_prefix()
         self._defined: dict[SSAValue, str] = {}
@@ -124,7 +124,7 @@ class _BlockWriter:
 
     def write(self, graph: GraphProto, position: Position) -> None:
         sources = {
-            name: Source(source.value, source.axis, for_rank(source.rest, position), source.factor)
+            name: source._replace(rest=for_rank(source.rest, position))
             for name, source in self._finder.sources.items()
         }
         rank = _Rank(position, graph, SizeWriter(graph, self._prefix, sources))
@@ -157,12 +157,12 @@ class _BlockWriter:
             self._program.name_constant(op)
         elif isinstance(op, ReturnOp):
             self._add_outputs(op)
-        elif op.name == DimsOp.name:
+        elif isinstance(op, DimsOp):
             [value] = op.results
-            name = self._size(op, op.attr("values"), dtype_of(value), shape_of(value) == ())
+            name = self._size(op, op.values, dtype_of(value), shape_of(value) == ())
             self._program.names[value] = name
-        elif op.name == "memory.event":
-            if op.attr("action") == "variable":  # An initializer gives an input its default.
+        elif isinstance(op, EventOp):
+            if op.action == "variable":  # An initializer gives an input its default.
                 self._program.constants[self._program.names[op.operands[0]]] = op.attr("value")
         else:
             raise op.error("has no ONNX form for this target")

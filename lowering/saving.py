@@ -9,15 +9,15 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError, Place, UsageError
 from ..base.staging import staged
+from ..base.strings import writable
 from ..base.weights import Dense, File, Leaf
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
 from ..ir.weight_files import WeightFiles, module_leaves, replace_leaves
 from ..rewrite.passes import Session
 from .legalize import find_target, legalize
-from .names import writable
 from .onnx_writer import OnnxWriter
-from .side_file import SideFile, stays_inline, write_side_files
+from .side_file import SideFileLayout, stays_inline, write_side_files
 
 _SPILL_BYTES = 1 << 16
 
@@ -81,7 +81,7 @@ def save_text(module: ModuleOp, output: Path, files: WeightFiles, **style: bool)
     folder = output.absolute().parent
     with staged(output) as stage:
         if large := [leaf for _, leaf in module_leaves(module) if _spills(leaf)]:
-            side_file = SideFile.of(files.spare_name(folder, output.name), large)
+            side_file = SideFileLayout.of(files.spare_name(folder, output.name), large)
             write_side_files({stage.add(side_file.name): side_file})
             module = _refer_to(side_file, folder, module.clone())
         text = print_module(module, folder=folder, **style)
@@ -99,7 +99,7 @@ def _spills(leaf: Leaf) -> bool:
     return isinstance(leaf, Dense) and not stays_inline(leaf) and leaf.nbytes > _SPILL_BYTES
 
 
-def _refer_to(side_file: SideFile, folder: Path, module: ModuleOp) -> ModuleOp:
+def _refer_to(side_file: SideFileLayout, folder: Path, module: ModuleOp) -> ModuleOp:
     def moved(leaf: Leaf) -> Leaf:
         if not _spills(leaf):
             return leaf

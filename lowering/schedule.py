@@ -9,12 +9,13 @@ from msgspec import structs
 from ..base.dims import Expr
 from ..base.plan import MemorySection, ScheduleEntry, StateEntry
 from ..base.weights import Leaf, Weight
+from ..dialects.memory.ops import EventOp
 from ..dialects.tensor.standard import OnnxOp
 from ..ir.core_ops import CustomOp
-from ..ir.graph import GraphOp
+from ..ir.graph import GraphOp, ops_of
 from ..ir.op import Op
 from ..ir.query import weight_of
-from .program import Program
+from .program import OnnxProgram
 from .side_file import stays_inline
 
 
@@ -27,10 +28,10 @@ class _Load(NamedTuple):
 
 
 class _ScheduleBuilder:
-    def __init__(self, graph: GraphOp, program: Program) -> None:
+    def __init__(self, graph: GraphOp, program: OnnxProgram) -> None:
         self.names = program.names
-        events = (op for op in graph.ops if op.name == "memory.event")
-        self.variables = {op.operands[0] for op in events if op.attr("action") == "variable"}
+        events = ops_of(graph, EventOp)
+        self.variables = {op.operands[0] for op in events if op.action == "variable"}
         self.upload = ScheduleEntry("upload")
         self.entries = [self.upload, ScheduleEntry("main")]
         self.state: dict[str, StateEntry] = {}
@@ -40,9 +41,9 @@ class _ScheduleBuilder:
         """For each initializer, the event of its latest load."""
 
     def add(self, op: Op) -> None:
-        if op.name == "memory.event":
+        if isinstance(op, EventOp):
             self.events += 1
-            self._act(op, op.attr("action"))
+            self._act(op)
         elif isinstance(op, OnnxOp | CustomOp):
             for value in op.reads():
                 if (weight := weight_of(value)) is not None:
@@ -56,7 +57,7 @@ class _ScheduleBuilder:
             self.entries.append(ScheduleEntry(last.context, last.phase, last.activations))
         return self.entries[-1]
 
-    def _act(self, op: Op, action: str) -> None:
+    def _act(self, op: EventOp) -> None:
         # Lowering may have found that an activation is an input or a constant, which never moves.
         moving = (
             value
@@ -64,13 +65,11 @@ class _ScheduleBuilder:
             if value in self.variables or isinstance(value.owner, OnnxOp | CustomOp)
         )
         names = [self.names[value] for value in moving]
-        if action == "enter":
-            self.entries.append(
-                ScheduleEntry(op.attr("context"), op.attr("phase"), op.attr("activations"))
-            )
-        elif action == "store":
+        if op.action == "enter":
+            self.entries.append(ScheduleEntry(op.attr("context"), op.phase, op.activations))
+        elif op.action == "store":
             self.entries[-1].store += names
-        elif action == "variable":
+        elif op.action == "variable":
             facts = {**op.attr("facts"), "versions": names[1:]}
             if facts.pop("resident"):
                 self.upload.load.append(names[0])
@@ -80,11 +79,10 @@ class _ScheduleBuilder:
         else:
             entry = self._open(self.entries[-1].until is None and not self.entries[-1].store)
             entry.load += names
-            for leaf in set(op.attr("value").leaves() if op.attr("value") else ()):
-                load = _Load(
-                    op.attr("name"), op.attr("value"), entry, op.attr("readers"), self.events
-                )
-                self.loads.setdefault(leaf, []).append(load)
+            if (weight := op.value) is not None:
+                load = _Load(op.attr("name"), weight, entry, op.attr("readers"), self.events)
+                for leaf in set(weight.leaves()):
+                    self.loads.setdefault(leaf, []).append(load)
 
     def _serve(self, name: str, weight: Weight) -> None:
         """Lowering may have repacked a weight: it then moves when the one it came from did."""
@@ -106,7 +104,7 @@ class _ScheduleBuilder:
             load.entry.load.append(name)
 
 
-def memory_section(graph: GraphOp, program: Program) -> MemorySection | None:
+def memory_section(graph: GraphOp, program: OnnxProgram) -> MemorySection | None:
     if graph.memory is None:
         return None
     builder = _ScheduleBuilder(graph, program)

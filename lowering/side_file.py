@@ -34,13 +34,13 @@ def stays_inline(weight: Weight) -> bool:
 
 
 @dataclass(frozen=True)
-class SideFile:
+class SideFileLayout:
     name: str
     offsets: Mapping[Weight, int]
     size: int
 
     @classmethod
-    def of(cls, name: str, weights: Iterable[Weight]) -> SideFile:
+    def of(cls, name: str, weights: Iterable[Weight]) -> SideFileLayout:
         """One copy of each weight. Large ones start on a page, so that readers can map them."""
         offsets: dict[Weight, int] = {}
         end = 0
@@ -52,7 +52,9 @@ class SideFile:
         return cls(name, offsets, end)
 
 
-def write_side_files(files: Mapping[Path, SideFile], progress: Progress | None = None) -> None:
+def write_side_files(
+    files: Mapping[Path, SideFileLayout], progress: Progress | None = None
+) -> None:
     """Write all files side by side, so that each part of the source comes from the disk once."""
     total = sum(weight.nbytes for file in files.values() for weight in file.offsets)
     rows = zip_longest(

@@ -1,4 +1,4 @@
-"""Writes the nodes that compute symbolic sizes at run time, each size once."""
+"""Computes symbolic sizes at run time: finds a shape that tells each symbol, and writes nodes."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from onnx import GraphProto
+from xdsl.ir import SSAValue
 
-from ..base.dims import Atom, Dim, Polynomial, is_nonnegative
+from ..base.dims import Atom, Dim, Polynomial, as_symbol, is_nonnegative, symbol, symbols
 from ..base.dtypes import DType
 from ..base.weights import Dense
-from .protos import attribute, inline_tensor
+from ..dialects.tensor.protos import attribute, inline_tensor
+from ..ir.op import Op
+from ..ir.types import stated_dims
 
 
-class Source(NamedTuple):
+class SymbolSource(NamedTuple):
     """Where a symbol is read: it is `(shape(value)[axis] - rest) / factor`."""
 
     value: str
@@ -23,13 +26,59 @@ class Source(NamedTuple):
     factor: int = 1
 
 
+class SymbolFinder:
+    """Works within one block, whose writer adds to `visible` as it goes."""
+
+    def __init__(
+        self, first: Mapping[str, tuple[SSAValue, int]], visible: Mapping[SSAValue, str]
+    ) -> None:
+        self._first, self._visible = first, visible
+        self.sources: dict[str, SymbolSource] = {}
+
+    def require(self, op: Op, dim: Dim) -> None:
+        """Make sure that `dim` can be computed just before `op`."""
+        for name in sorted(symbols(dim)):
+            if not self._find(name, frozenset()):
+                raise op.error(
+                    f"needs the size {symbol(name)}, which no input or earlier value has as a dim"
+                )
+
+    def _find(self, name: str, pending: frozenset[str]) -> bool:
+        if name in self.sources:
+            return True
+        if name in self._first and (first := self._first[name])[0] in self._visible:
+            self.sources[name] = SymbolSource(self._visible[first[0]], first[1])
+            return True
+        return name not in pending and self._solve(name, pending | {name})
+
+    def _solve(self, name: str, pending: frozenset[str]) -> bool:
+        """Read P off a dim such as `2*P + S`."""
+        tried: set[Dim] = set()
+        for value, written in self._visible.items():
+            for axis, dim in enumerate(stated_dims(value)):
+                if not isinstance(dim, Polynomial) or name not in symbols(dim) or dim in tried:
+                    continue
+                tried.add(dim)
+                linear = (
+                    count
+                    for atoms, count in dim.terms.items()
+                    if as_symbol(Polynomial({atoms: 1})) == name
+                )
+                factor = next(linear, 0)
+                rest = dim - factor * symbol(name)
+                if all(self._find(other, pending) for other in sorted(symbols(rest))):
+                    self.sources[name] = SymbolSource(written, axis, rest, factor)
+                    return True
+        return False
+
+
 class SizeWriter:
     """Adds to one rank's graph. Sizes are i64 vectors of one element.
 
     It uses only ops that TensorRT evaluates on shape tensors.
     """
 
-    def __init__(self, graph: GraphProto, prefix: str, sources: Mapping[str, Source]) -> None:
+    def __init__(self, graph: GraphProto, prefix: str, sources: Mapping[str, SymbolSource]) -> None:
         self._graph, self._prefix, self._sources = graph, prefix, sources
         self._written: dict[tuple[Any, ...], str] = {}
         self._sizes: dict[Dim, str] = {}
@@ -89,7 +138,7 @@ class SizeWriter:
             a = self._node("Sub", a, self._node("Mod", a, b))
         return self._node("Div", a, b)
 
-    def _symbol(self, source: Source) -> str:
+    def _symbol(self, source: SymbolSource) -> str:
         size = self._node("Shape", source.value, start=source.axis, end=source.axis + 1)
         if source.rest != 0:
             size = self._node("Sub", size, self._size(source.rest))

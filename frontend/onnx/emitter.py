@@ -13,8 +13,8 @@ from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
 from ...dialects.tensor.fold import fold
-from ...dialects.tensor.fold.equalities import Facts
-from ...dialects.tensor.fold.shapes import proven_types, without_shape
+from ...dialects.tensor.fold.equalities import Equalities
+from ...dialects.tensor.shape_operands import proven_types, without_shape
 from ...ir.builder import Builder, Operand
 from ...ir.edit import erase
 from ...ir.inference import infer
@@ -150,7 +150,7 @@ def _infer(op: Op) -> tuple[list[ValueType], bool]:
         raise op.error("needs a shape operand")
     verify_op(op)
     proven = proven_types(op)
-    types = proven or [_manageable(Facts().type(kind)) for kind in infer(op)]
+    types = proven or [_manageable(Equalities().type(kind)) for kind in infer(op)]
     if any(isinstance(t, TensorType) and len(t.shape or ()) > MAX_RANK for t in types):
         raise op.error(f"its result has more than {MAX_RANK} axes")
     return types, proven is not None

@@ -13,8 +13,9 @@ from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, File, Weight
 from ...base.weights.varints import Varints, elements_per_entry, from_entries
+from ...dialects.tensor.protos import element_type
 from ...ir.query import SMALL_CONSTANT_BYTES
-from .declared import element_type, text
+from .declared import text
 from .limits import MAX_RANK, MAX_SPARSE_BYTES
 from .side_files import SideFiles
 from .wire import Payload, Skeleton

@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, cast
 
 import numpy as np
 
-from ...base.dims import PerRank
 from ...base.dtypes import Array, DType
-from ...base.weights import CHUNK_BYTES, Leaf, Weight, boxes
+from ...base.weights import CHUNK_BYTES, Weight, boxes
 from ...base.weights.quantized import Scales
 from ...base.weights.views import Reshape, Take, Transpose
-from ...ir.per_rank import for_rank
-
-
-def _first_per_rank(item: Any) -> PerRank | None:
-    if isinstance(item, Weight):
-        return None if isinstance(item, Leaf) else _first_per_rank(item.arguments)
-    if isinstance(item, tuple):
-        return next(filter(None, map(_first_per_rank, cast("tuple[Any, ...]", item))), None)
-    return item if isinstance(item, PerRank) else None
+from ...ir.per_rank import first_per_rank, for_rank
 
 
 def _on_each_rank(weight: Weight) -> Iterator[Weight]:
-    dim = _first_per_rank(weight)
+    dim = first_per_rank(weight)
     if dim is None:
         yield weight
         return

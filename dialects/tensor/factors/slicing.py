@@ -17,7 +17,7 @@ FAR: Final = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
-class Span:
+class SliceSpan:
     """What a Slice keeps of one axis. `start` is clamped; None is unknown."""
 
     start: Dim | None
@@ -36,7 +36,7 @@ def _clamp(bound: Dim, size: Dim | None, low: int, margin: int) -> Dim | None:
     return dims.maximum(bound + size, low) if dims.is_nonnegative(-1 - bound) else None
 
 
-def slice_spans(op: Op) -> dict[int, Span] | None:
+def slice_spans(op: Op) -> dict[int, SliceSpan] | None:
     """The span on each axis that a Slice names, or None if the axes are not constant."""
     shape = shape_of(op.operands[0])
     starts, ends = dims_of(op.input(1)), dims_of(op.input(2))
@@ -49,7 +49,7 @@ def slice_spans(op: Op) -> dict[int, Span] | None:
         return None
     if 0 in steps or any(v is not None and len(v) != count for v in (ends, axes, steps)):
         raise op.error("needs as many starts as ends, axes and steps, and no step of 0")
-    spans: dict[int, Span] = {}
+    spans: dict[int, SliceSpan] = {}
     for index, (written, step) in enumerate(zip(axes, steps, strict=True)):
         axis = axis_of(op, written, len(shape))
         margin = int(step < 0)
@@ -61,7 +61,7 @@ def slice_spans(op: Op) -> dict[int, Span] | None:
             length = 0 if shape[axis] == 0 else dims.ceil_div(gap, abs(step))
         elif start is not None and (start + 1, stop, step) == (shape[axis], -1, -1):
             length = shape[axis]
-        spans[axis] = Span(start, length, step)
+        spans[axis] = SliceSpan(start, length, step)
     return spans
 
 

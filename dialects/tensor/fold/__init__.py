@@ -12,12 +12,13 @@ from xdsl.traits import HasFolder
 
 from ....base.dtypes import DType
 from ....ir.builder import Builder
+from ....ir.core_ops import ConstantOp, DimsOp
 from ....ir.op import Op
 from ....ir.types import dtype_of
+from ..shape_operands import proven_types, without_shape
 from .equalities import apply_equalities
 from .evaluate import evaluate
 from .forms import HasPlainerForm
-from .shapes import proven_types, without_shape
 
 __all__ = ["apply_equalities", "fold"]
 
@@ -27,7 +28,7 @@ def fold(op: Op) -> list[SSAValue] | None:
 
     New ops go before `op`, which must be in a block; the caller then uses `edit.replace`.
     """
-    if op.kind in ("Constant", "dims"):
+    if isinstance(op, ConstantOp | DimsOp):
         return None
     if (folder := op.get_trait(HasFolder)) and (kept := folder.fold(op)) is not None:
         return cast("list[SSAValue]", kept)

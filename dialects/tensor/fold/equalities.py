@@ -11,6 +11,7 @@ from typing import Final
 
 from ....base import dims
 from ....base.dims import Atom, Dim, Polynomial
+from ....ir.core_ops import DimsOp
 from ....ir.graph import GraphOp, ReturnOp, walk
 from ....ir.op import Op
 from ....ir.types import TensorType, ValueType, shape_of, stated_dims, tensor, value_type
@@ -19,7 +20,7 @@ from ....ir.xdsl_internals import set_type
 _MAX_ROUNDS: Final = 8
 
 
-class Facts:
+class Equalities:
     """Atoms whose values are known in simpler terms."""
 
     def __init__(self) -> None:
@@ -72,7 +73,7 @@ def apply_equalities(graph: GraphOp) -> None:
         return
     shapes = (stated_dims(argument) for argument in graph.block.args)
     names = dict.fromkeys(n for shape in shapes for dim in shape for n in dims.symbols(dim))
-    inputs, facts = {name: index for index, name in enumerate(names)}, Facts()
+    inputs, facts = {name: index for index, name in enumerate(names)}, Equalities()
     for _ in range(_MAX_ROUNDS):
         known = len(facts.values)
         for gap in gaps:
@@ -135,13 +136,13 @@ def _can_replace(atom: Atom, value: Dim, inputs: Mapping[str, int]) -> bool:
     return dims.symbols(value) <= inputs.keys()
 
 
-def _rewrite(graph: GraphOp, facts: Facts) -> None:
+def _rewrite(graph: GraphOp, facts: Equalities) -> None:
     for argument in graph.block.args:
         set_type(argument, facts.type(value_type(argument)))
     for op in walk(graph.block):
         for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
             set_type(value, facts.type(value_type(value)))
-        if op.kind == "dims":
-            op.set_attr("values", [facts.dim(dim) for dim in op.attr("values")])
+        if isinstance(op, DimsOp):
+            op.set_attr("values", [facts.dim(dim) for dim in op.values])
         elif isinstance(op, ReturnOp):
             op.set_attr("types", [facts.type(kind) for kind in op.types])

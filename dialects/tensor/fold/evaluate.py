@@ -18,6 +18,7 @@ from xdsl.ir import OpResult, SSAValue
 from ....base import dims
 from ....base.dims import Expr
 from ....base.dtypes import Array, DType
+from ....ir.core_ops import DimsOp
 from ....ir.op import Op
 from ....ir.query import array_of, producer
 from ....ir.traits import Hook, attach
@@ -69,8 +70,8 @@ def _value(value: SSAValue, known: dict[Op, list[Array]], depth: int) -> Array:
     op = producer(value)
     if op is None or not _is_small(value):
         raise UnprovenError
-    if op.kind == "dims":
-        return _settle(np.array(op.attr("values"), object).reshape(_shape(value)), value)
+    if isinstance(op, DimsOp):
+        return _settle(np.array(op.values, object).reshape(_shape(value)), value)
     if (array := array_of(value)) is not None:
         return array
     if depth == 0 or not op.has_trait(Evaluable) or not all(map(_is_small, op.results)):
