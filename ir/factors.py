@@ -140,6 +140,18 @@ def axes_with(layout: Layout | None, wanted: Factor | Role) -> list[int]:
     return [i for i, axis in axes if any(wanted in (f, f.role) for f in factors_in(axis))]
 
 
+def outermost(axis: Axis) -> Factor | None:
+    """The factor whose consecutive parts are consecutive parts of the dim, if there is one."""
+    members = () if isinstance(axis, Sum) else factors_in(axis)
+    return min(members, key=lambda factor: factor.size == 1, default=None)
+
+
+def locate(layout: Layout | None, factor: Factor) -> int | None:
+    """The index of the axis whose outermost factor this is, unless another axis has it too."""
+    axes = axes_with(layout, factor)
+    return axes[0] if layout and len(axes) == 1 and outermost(layout[axes[0]]) is factor else None
+
+
 def size_of(axis: Axis) -> Dim | None:
     if isinstance(axis, Factor):
         return axis.size

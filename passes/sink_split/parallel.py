@@ -17,15 +17,15 @@ from ...base.errors import MeshwrightError
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.factors import (
-    Axis,
     Factor,
     FactorMap,
     Layout,
     Role,
-    Sum,
     axes_with,
     factors_in,
     factors_of,
+    locate,
+    outermost,
     size_of,
 )
 from ...ir.op import Op
@@ -89,15 +89,10 @@ def _is_divided(group: Group, column: Sequence[SSAValue | None]) -> bool:
 
 def _locate(layout: Layout | None, factor: Factor) -> tuple[int, Dim] | None:
     """The one axis that has `factor`, as its outermost part, and the size of the rest of it."""
-    axes = axes_with(layout, factor)
-    if layout is None or len(axes) != 1 or _outermost(layout[axes[0]]) is not factor:
+    if layout is None or (axis := locate(layout, factor)) is None:
         return None
-    inner = size_of(tuple(factors_in(layout[axes[0]]))[1:])
-    return None if inner is None else (axes[0], inner)
-
-
-def _outermost(axis: Axis) -> Factor | None:
-    return None if isinstance(axis, Sum) else next(factors_in(axis), None)
+    inner = size_of(tuple(each for each in factors_in(layout[axis]) if each is not factor))
+    return None if inner is None else (axis, inner)
 
 
 def _split_factor(
@@ -108,7 +103,7 @@ def _split_factor(
     for position, (index, pieces) in enumerate(divided.items()):
         split, layout = cast("Op", producer(pieces[0])), layout_at(factors.operands, index)
         axis = axis_from_front(split)
-        own = None if layout is None or axis is None else _outermost(layout[axis])
+        own = None if layout is None or axis is None else outermost(layout[axis])
         if own is None or own.role is not Role.PARALLEL or axis is None:
             raise Declined(f"{whole.kind} needs the whole of axis {axis}")
         factor, place = factor or own, _locate(layout, own)

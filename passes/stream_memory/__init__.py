@@ -13,7 +13,7 @@ from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes, input_symbo
 from .fitting import fit, refusal
 from .report import MemoryReport, trace_table
 from .requests import prepare
-from .scheduling import Options, Scheduler, Strategy, attempt, take_resume_point
+from .scheduling import Options, Scheduler, Strategy, attempt, resume_point
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,7 @@ class StreamMemory(Options):
         scheduler = self._schedule(graph.clone(), given, session)  # A refusal changes nothing.
         session.diagnostics[start:start] = scheduler.session.diagnostics
         scheduler.dump_stages(session)
-        for key in scheduler.placement.unused:
-            raise MeshwrightError(
-                f'{self.name}: the override "{key}" matches no tensor; trace=true lists them'
-            )
+        scheduler.placement.check_overrides(self.name, "; trace=true lists them")
         if self == StreamMemory():
             session.remark(None, "nothing is streamed; give a budget, or weights=off-chip")
         report = MemoryReport.of(scheduler)
@@ -69,8 +66,8 @@ class StreamMemory(Options):
         scheduler.graph.regions[0].move_blocks(graph.regions[0])
 
     def _schedule(self, graph: GraphOp, given: dict[str, int], session: Session) -> Scheduler:
-        if point := take_resume_point(graph, self):
-            scheduler = attempt(graph, self, Sizes(point.shapes), point.strategy, point)
+        if point := resume_point(graph, self):
+            scheduler = attempt(graph, self, Sizes(point.shapes), point.strategy)
             if not scheduler.fits:
                 raise refusal(scheduler)
             return scheduler

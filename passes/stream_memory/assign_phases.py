@@ -9,11 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...base.plan import CONTEXTS
 from ...dialects.memory import Slot
-from ...dialects.memory.ops import (
-    CopyOp,
-    GatherShardsOp,
-    UpdateOp,
-)
+from ...dialects.memory.ops import CopyOp, GatherShardsOp, UpdateOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import redirect

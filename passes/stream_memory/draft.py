@@ -10,10 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...base.amounts import parse_bytes
 from ...base.dims import as_symbol, symbols
-from ...dialects.memory.ops import (
-    BufferOp,
-    LossOp,
-)
+from ...dialects.memory.ops import BufferOp, LossOp
 from ...dialects.quant.ops import DequantizeOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
@@ -117,6 +114,7 @@ class StreamingStage(Pass):
         prepare(graph)
         sizes = default_sizes(graph, session.sizes, DEFAULT_LENGTH)
         draft = Draft(graph, self.placement(graph, session), sizes, session)
+        draft.placement.check_overrides(self.name)
         self.edit(draft)
         draft.write_back()
 

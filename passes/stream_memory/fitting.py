@@ -10,9 +10,7 @@ from typing import Final
 from ...base.amounts import format_bytes
 from ...base.errors import MeshwrightError
 from ...dialects.memory import Slot
-from ...dialects.memory.ops import (
-    PhaseOp,
-)
+from ...dialects.memory.ops import PhaseOp
 from ...ir.graph import GraphOp
 from ...ir.query import producer
 from ...rewrite.passes import Session
@@ -123,9 +121,8 @@ def _search(graph: GraphOp, options: Options, demand: _Demand) -> Scheduler:
 
 
 def _has_phases(graph: GraphOp, options: Options) -> bool:
-    return options.phases > 0 or any(
-        isinstance(op, PhaseOp) and op.index is not None for op in graph.ops
-    )
+    markers = (op for op in graph.ops if isinstance(op, PhaseOp))
+    return options.phases > 0 or any(op.index is not None for op in markers)
 
 
 def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:

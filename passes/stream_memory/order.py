@@ -8,10 +8,7 @@ from enum import Enum
 from typing import Any, Final
 
 from ...dialects.collective.ops import AllReduceOp, MeshOp, ReduceScatterOp
-from ...dialects.memory.ops import (
-    LoadOp,
-    UpdateOp,
-)
+from ...dialects.memory.ops import LoadOp, UpdateOp
 from ...ir.edit import symbol_sources, used_symbols
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
@@ -41,6 +38,7 @@ class Work(Enum):
 _LATE: Final = (Work.COLLECTIVE, Work.OPTIMIZER, Work.STORE)
 _LOADS: Final = (Work.LOAD, Work.STATE_LOAD)
 _COLLECTIVES: Final = (Work.COLLECTIVE, Work.GATHER, Work.STATE_GATHER)
+_BATCH_END: Final = ([Work.COPY], _COLLECTIVES, [Work.OPTIMIZER], [Work.STORE])
 
 SCHEDULES: Final[Mapping[str, Sequence[Sequence[Work]]]] = {
     "interleaving": (
@@ -50,24 +48,8 @@ SCHEDULES: Final[Mapping[str, Sequence[Sequence[Work]]]] = {
         [Work.COPY],
         [*_LATE, Work.STATE_LOAD, Work.STATE_GATHER],
     ),
-    "batch": (
-        [Work.COMPUTE],
-        [Work.INIT],
-        _LOADS,
-        [Work.COPY],
-        _COLLECTIVES,
-        [Work.OPTIMIZER],
-        [Work.STORE],
-    ),
-    "batch-clustered-io": (
-        [Work.INIT],
-        _LOADS,
-        [Work.COMPUTE],
-        [Work.COPY],
-        _COLLECTIVES,
-        [Work.OPTIMIZER],
-        [Work.STORE],
-    ),
+    "batch": ([Work.COMPUTE], [Work.INIT], _LOADS, *_BATCH_END),
+    "batch-clustered-io": ([Work.INIT], _LOADS, [Work.COMPUTE], *_BATCH_END),
 }
 """Each schedule's ranks, first to run first."""
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...dialects.memory.ops import (
-    UpdateOp,
-)
+from ...dialects.memory.ops import UpdateOp
 from ...dialects.memory.slots import Slot
 from ...ir.op import Op
 from ...ir.traits import is_repeatable

@@ -8,12 +8,7 @@ from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...base.weights import Weight
-from ...dialects.memory.ops import (
-    MarkerOp,
-    PlaceOp,
-    UpdateOp,
-    VariableOp,
-)
+from ...dialects.memory.ops import MarkerOp, PlaceOp, UpdateOp, VariableOp
 from ...dialects.memory.slots import slot_of_ops
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
@@ -80,8 +75,7 @@ def prepare(graph: GraphOp) -> None:
     merge_weights(graph)
     terminator = graph.terminator
     for index, value in enumerate(terminator.operands):
-        op = producer(value)
-        if op is not None and (is_weight(op) or isinstance(op, VariableOp | UpdateOp)):
+        if (op := producer(value)) and (is_weight(op) or isinstance(op, VariableOp | UpdateOp)):
             terminator.operands[index] = Builder.after(value).op("Identity", value)
 
 

@@ -9,9 +9,7 @@ from typing import Any, Literal, cast
 from msgspec import Struct, convert, structs
 
 from ...base.errors import MeshwrightError
-from ...dialects.memory.ops import (
-    GatherShardsOp,
-)
+from ...dialects.memory.ops import GatherShardsOp
 from ...dialects.memory.slots import slot_of_ops
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Pass, Session
@@ -63,9 +61,8 @@ class Options(Pass):
     def placement(self) -> Placement:
         classes = {"weight": self.weights, "optimizer": self.optimizer}
         classes |= {"activation": self.activations, "accumulator": self.accumulators}
-        return Placement(
-            "on-chip" if self.budget is None else "auto", classes, self.place, self.over
-        )
+        storage = "on-chip" if self.budget is None else "auto"
+        return Placement(storage, classes, self.place, self.over)
 
 
 class Strategy(Struct, frozen=True, omit_defaults=True):
@@ -90,33 +87,25 @@ class ResumePoint(Struct, frozen=True):
     locations: dict[str, Location]
 
 
-def take_resume_point(graph: GraphOp, options: Options) -> ResumePoint | None:
+def resume_point(graph: GraphOp, options: Options) -> ResumePoint | None:
+    if (stored := graph.attr(RESUME_POINT)) is None:
+        return None
     way_out = f"remove the attribute `{RESUME_POINT}` to start afresh"
     try:
-        point: ResumePoint | None = convert(
-            graph.attr(RESUME_POINT), ResumePoint | None, strict=False
-        )
+        point = convert(stored, ResumePoint, strict=False)
     except ValueError as error:
         raise graph.error(f"cannot resume: {error}; {way_out}") from None
-    if point and point.pipeline != format_pass(options):
+    if point.pipeline != format_pass(options):
         raise graph.error(f"this is a stage's dump; resume it with {point.pipeline}, or {way_out}")
-    graph.set_attr(RESUME_POINT, None)
     return point
 
 
 class Scheduler(Draft):
     """Edits a copy of `source`: first `place`, and then, if the least need fits, `write`."""
 
-    def __init__(
-        self,
-        source: GraphOp,
-        options: Options,
-        sizes: Sizes,
-        strategy: Strategy,
-        point: ResumePoint | None,
-    ) -> None:
+    def __init__(self, source: GraphOp, options: Options, sizes: Sizes, strategy: Strategy) -> None:
         super().__init__(source.clone(), options.placement(), sizes, Session())
-        self.source, self.options, self.strategy, self.point = source, options, strategy, point
+        self.source, self.options, self.strategy = source, options, strategy
         self.uses: dict[Tensor, Uses] = {}
         self.intervals: dict[Tensor, list[ResidentInterval]] = {}
         self.gathers: dict[Tensor, set[int]] = {}
@@ -130,12 +119,13 @@ class Scheduler(Draft):
             AssignPhases(options.phases, options.stages, strategy.loads, strategy.working_set),
             Recompute(options.recompute),
         ]
-        if point is not None:
+        if point := resume_point(source, options):
             self._resume(point)
 
     def _resume(self, point: ResumePoint) -> None:
         done = self.stages[: [stage.name for stage in self.stages].index(point.after) + 1]
         self.stages, self.cuts = self.stages[len(done) :], point.cuts
+        self.graph.set_attr(RESUME_POINT, None)
         self.placement.unused.clear()
         order = {name: index for index, name in enumerate(point.locations)}
         self.tensors.sort(key=lambda tensor: order.get(tensor.name, 0))
@@ -150,7 +140,7 @@ class Scheduler(Draft):
         if session.on_stage is None:
             return
         for count, last in enumerate(self.stages, 1):
-            again = Scheduler(self.source, self.options, self.sizes, self.strategy, self.point)
+            again = Scheduler(self.source, self.options, self.sizes, self.strategy)
             for stage in self.stages[:count]:
                 stage.edit(again)
             again.write_back()
@@ -195,16 +185,10 @@ class Scheduler(Draft):
         writer.finish(options.schedule or default, self.annotations.by_op("priority"))
 
 
-def attempt(
-    graph: GraphOp,
-    options: Options,
-    sizes: Sizes,
-    strategy: Strategy,
-    point: ResumePoint | None = None,
-) -> Scheduler:
+def attempt(graph: GraphOp, options: Options, sizes: Sizes, strategy: Strategy) -> Scheduler:
     """A scheduler that has either written its schedule, or does not fit."""
     while True:
-        scheduler = Scheduler(graph, options, sizes, strategy, point)
+        scheduler = Scheduler(graph, options, sizes, strategy)
         scheduler.place()
         if not scheduler.fits:
             return scheduler

@@ -14,11 +14,7 @@ from ...base.dims import ceil_div, per_rank
 from ...base.groups import Groups
 from ...dialects.collective.ops import AllReduceOp, ReduceScatterOp
 from ...dialects.memory import slot_of_ops
-from ...dialects.memory.ops import (
-    GatherShardsOp,
-    KeepShardOp,
-    ReshardOp,
-)
+from ...dialects.memory.ops import GatherShardsOp, KeepShardOp, ReshardOp
 from ...ir.builder import Builder
 from ...ir.edit import erase, insert_after, is_unused, replace
 from ...ir.factors import factors_of
@@ -27,7 +23,7 @@ from ...ir.op import Op
 from ...ir.query import known_shape, users
 from ...ir.types import TensorType, tensor, type_of
 from ...ir.xdsl_internals import set_type
-from .shard_plan import ShardPlan, elements, is_norm
+from .shard_plan import ShardPlan, is_norm, static_size
 
 
 def shard_ops(graph: GraphOp, over: str) -> None:
@@ -79,7 +75,7 @@ class _Rewriter:
     def shard(self, reader: Op, value: SSAValue, groups: Groups) -> SSAValue:
         """The shard of an operand: the one it was gathered from, or else a local slice."""
         known = self.known_shard(value, groups)
-        is_broadcast = elements(value) < elements(reader.results[0])
+        is_broadcast = static_size(value) < static_size(reader.results[0])
         if known is not None and not is_broadcast:
             return known
         builder, shape = Builder(reader), known_shape(reader.results[0])
@@ -95,7 +91,7 @@ class _Rewriter:
         wanted = {self.wanted_grouping(user, result) for user in users(result)}
         if len(wanted) != 1 or (groups := wanted.pop()) is None or not self.plan.spans(op, groups):
             return
-        count, reduce = elements(result), op.attrs.get("reduce")
+        count, reduce = static_size(result), op.attrs.get("reduce")
         shard = builder.reshape(op.operands[0], [count])
         if padding := -count % groups.size:
             shard = builder.op("Pad", shard, [0, padding])
@@ -109,28 +105,28 @@ class _Rewriter:
 
     def wanted_grouping(self, user: Op, value: SSAValue) -> Groups | None:
         if isinstance(user, KeepShardOp):
-            return user.groups if user.over == self.over and elements(value) else None
-        if user not in self.plan.ops or elements(value) < max(elements(user.results[0]), 2):
+            return user.groups if user.over == self.over and static_size(value) else None
+        if user not in self.plan.ops or static_size(value) < max(static_size(user.results[0]), 2):
             return None
         return self.plan.ops[user]
 
     def elementwise(self, op: Op, groups: Groups) -> None:
         [result], builder = op.results, Builder(op)
         for index, value in enumerate(op.operands):
-            if elements(value) > 1:
+            if static_size(value) > 1:
                 op.operands[index] = self.shard(op, value, groups)
             elif len(known_shape(value)) > 1:
                 op.operands[index] = builder.reshape(value, [])
         whole = type_of(result)
-        set_type(result, tensor(whole.dtype, [ceil_div(elements(result), groups.size)]))
+        set_type(result, tensor(whole.dtype, [ceil_div(static_size(result), groups.size)]))
         insert_after(result, lambda _: self.gather(result, whole, groups))
 
     def norm(self, op: Op, groups: Groups) -> None:
-        builder, factors, count = Builder(op), factors_of(op), elements(op.operands[0])
+        builder, factors, count = Builder(op), factors_of(op), static_size(op.operands[0])
         assert factors is not None
         shard = self.shard(op, op.operands[0], groups)
         # Arithmetic on a shard need not leave its padding neutral, so the padding is cut off.
-        size = elements(shard)
+        size = static_size(shard)
         starts = [size * groups.index(replica) for replica in range(groups.ranks)]
         lengths = per_rank(self.over, [min(max(count - start, 0), size) for start in starts])
         kind = {"ReduceMean": "ReduceSum", "ReduceL2": "ReduceSumSquare"}.get(op.kind, op.kind)

@@ -6,7 +6,6 @@ gather, and writes through a `memory.shard`. Whether an op can be divided comes 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Final
 
 from xdsl.ir import SSAValue
@@ -21,12 +20,7 @@ from ...dialects.collective.ops import (
     ShardOp,
 )
 from ...dialects.memory import tensor_name
-from ...dialects.memory.ops import (
-    GatherShardsOp,
-    KeepShardOp,
-    UpdateOp,
-    VariableOp,
-)
+from ...dialects.memory.ops import GatherShardsOp, KeepShardOp, UpdateOp, VariableOp
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
@@ -34,13 +28,13 @@ from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.traits import Random
 from ...ir.types import dtype_of, type_of
-from .tensors import Persistent
+from .tensors import Persistent, persistent_tensors
 
-MEAN_AND_LENGTH: Final = ("ReduceMean", "ReduceL2")
+_MEAN_AND_LENGTH: Final = ("ReduceMean", "ReduceL2")
 _UNIFYING: Final = (AllReduceOp, AllGatherOp, BroadcastOp)
 
 
-def elements(value: SSAValue) -> int:
+def static_size(value: SSAValue) -> int:
     """The number of elements; 0 if that is not static."""
     size = type_of(value).size
     return size if isinstance(size, int) else 0
@@ -51,7 +45,7 @@ def declared_inputs(op: Op) -> list[SSAValue] | None:
 
     Scalars and other broadcast operands are exempt.
     """
-    if len(op.results) != 1 or elements(op.results[0]) < 2 or isinstance(op, MeshOp):
+    if len(op.results) != 1 or static_size(op.results[0]) < 2 or isinstance(op, MeshOp):
         return None
     is_integer_division = op.kind in ("Div", "Mod") and not dtype_of(op.results[0]).is_float
     if op.has_trait(Random) or is_integer_division:  # Padding would divide by zero.
@@ -65,44 +59,37 @@ def declared_inputs(op: Op) -> list[SSAValue] | None:
         return None
     layouts = [*factors.operands, *[None] * len(op.inputs)]
     for value, layout in zip(op.inputs, layouts, strict=False):
-        if value is None or (layout is not None and elements(value) == 1):
+        if value is None or (layout is not None and static_size(value) == 1):
             continue
         if layout is None or len(layout) > len(wanted):
             return None
         pairs = zip(reversed(layout), reversed(wanted), strict=False)
         if any([*factors_in(axis)] not in ([], factor) for axis, factor in pairs):
             return None
-    return [value for value in op.operands if elements(value) == elements(op.results[0])]
+    return [value for value in op.operands if static_size(value) == static_size(op.results[0])]
 
 
 def is_norm(op: Op) -> bool:
     """Whether an op reduces all of one tensor to one number, in a way that parts combine."""
-    if not op.kind.startswith("Reduce") or elements(op.results[0]) != 1:
+    if not op.kind.startswith("Reduce") or static_size(op.results[0]) != 1:
         return False
     factors = factors_of(op)
-    if factors is None or elements(op.operands[0]) < 2:
+    if factors is None or static_size(op.operands[0]) < 2:
         return False
     roles = {factor.role for axis in factors.operands[0] or () for factor in factors_in(axis)}
-    return Role.REDUCED in roles or (Role.STATISTIC in roles and op.kind in MEAN_AND_LENGTH)
+    return Role.REDUCED in roles or (Role.STATISTIC in roles and op.kind in _MEAN_AND_LENGTH)
 
 
-@dataclass
 class ShardPlan:
     """Planned for one grouping after another; an op belongs to the first that takes it."""
 
-    graph: GraphOp
-    over: str
-    ops: dict[Op, Groups] = field(default_factory=dict[Op, Groups])
-    """The elementwise ops and norms that work on shards."""
-    variables: dict[SSAValue, Op] = field(default_factory=dict[SSAValue, Op])
-    """The declaration of each version of a variable."""
-
-    def __post_init__(self) -> None:
-        for op in self.graph.ops:
-            if isinstance(op, VariableOp):
-                self.variables[op.results[0]] = op
-            elif isinstance(op, UpdateOp):
-                self.variables[op.results[0]] = self.variables[op.operands[0]]
+    def __init__(self, graph: GraphOp, over: str) -> None:
+        self.graph, self.over = graph, over
+        self.ops: dict[Op, Groups] = {}
+        """The elementwise ops and norms that work on shards."""
+        tensors = [t for t in persistent_tensors(graph) if isinstance(t.op, VariableOp)]
+        self.variables = {version: tensor.op for tensor in tensors for version in tensor.versions}
+        """The declaration of each version of a variable."""
         # The state's grouping goes first: a weight can always be gathered and sliced again.
         ordered = sorted(self.variables.values(), key=lambda op: op.attr("role") == "weight")
         for groups in dict.fromkeys(map(self.grouping, ordered)):
@@ -198,7 +185,7 @@ class _Planner:
                 f"it writes {name}, which is sharded, with a value that differs between replicas; "
                 f'all-reduce the value first, or declare {name} with shared = "none"'
             )
-        is_exempt = variable.attr("role") == "weight" or elements(whole) == 1
+        is_exempt = variable.attr("role") == "weight" or static_size(whole) == 1
         if is_exempt or whole in self.available or op in self.plan.ops:
             return
         cause = whole

@@ -9,11 +9,7 @@ from ...base.errors import MeshwrightError
 from ...base.groups import Groups
 from ...base.weights import Weight
 from ...base.weights.views import Concat, Fill, Reshape, Take
-from ...dialects.memory.ops import (
-    KeepShardOp,
-    UpdateOp,
-    VariableOp,
-)
+from ...dialects.memory.ops import KeepShardOp, UpdateOp, VariableOp
 from ...ir.builder import Builder
 from ...ir.edit import redirect, replace
 from ...ir.graph import GraphOp

@@ -11,13 +11,9 @@ from msgspec.structs import replace
 from xdsl.ir import SSAValue, Use
 
 from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
 from ...dialects.memory import tensor_name
-from ...dialects.memory.ops import (
-    CopyOp,
-    GatherShardsOp,
-    UpdateOp,
-    VariableOp,
-)
+from ...dialects.memory.ops import CopyOp, GatherShardsOp, UpdateOp, VariableOp
 from ...ir.core_ops import ConstantOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp, graph_of
 from ...ir.names import name_of
@@ -138,16 +134,18 @@ class Placement:
 
     def add_replicas(self, graph: GraphOp, replicas: int | None, ranks: int | None) -> None:
         """Add the mesh axis. `ranks` counts only if something is sharded and there is no mesh."""
-        axes, settings = graph.axes, self.classes.values()
-        shards = any(
-            each.sharded for each in (*settings, Location().updated(*self.overrides.values()))
-        )
+        axes, overridden = graph.axes, Location().updated(*self.overrides.values())
+        shards = any(each.sharded for each in (*self.classes.values(), overridden))
         replicas = replicas or (ranks if shards and not axes else None)
         if replicas is None:
             return
         if (size := axes.get(self.over, replicas)) != replicas:
             raise graph.error(f'the mesh axis "{self.over}" has {size} ranks, not {replicas}')
         graph.add_mesh_axis(self.over, replicas)
+
+    def check_overrides(self, pass_name: str, hint: str = "") -> None:
+        for key in sorted(self.unused):
+            raise MeshwrightError(f'{pass_name}: the override "{key}" matches no tensor{hint}')
 
     def resolve(self, tensor: Tensor, elements: int, annotation: str | None) -> Location:
         role = tensor.role

@@ -6,13 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ...dialects.memory.ops import (
-    ContextOp,
-    CopyOp,
-    MarkerOp,
-    PhaseOp,
-    VariableOp,
-)
+from ...dialects.memory.ops import ContextOp, CopyOp, MarkerOp, PhaseOp, VariableOp
 from ...dialects.memory.slots import Slot, slot_of_ops
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import erase

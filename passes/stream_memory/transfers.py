@@ -9,12 +9,7 @@ from typing import Final
 from xdsl.ir import SSAValue, Use
 
 from ...dialects.memory import Slot, remote
-from ...dialects.memory.ops import (
-    BufferOp,
-    InitOp,
-    LoadOp,
-    StoreOp,
-)
+from ...dialects.memory.ops import BufferOp, InitOp, LoadOp, StoreOp
 from ...ir.builder import Builder
 from ...ir.edit import erase, redirect
 from ...ir.graph import GraphOp

@@ -12,11 +12,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory import Slot
-from ...dialects.memory.ops import (
-    GatherShardsOp,
-    UpdateOp,
-    VariableOp,
-)
+from ...dialects.memory.ops import GatherShardsOp, UpdateOp, VariableOp
 from ...ir.core_ops import ConstantOp, DimsOp
 from ...ir.edit import erase, is_unused, replace
 from ...ir.factors import factors_of

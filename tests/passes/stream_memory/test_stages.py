@@ -91,3 +91,8 @@ def test_stages_train_like_numpy(tmp_path, pipeline):
     with Runner(compile_model(STEP, tmp_path, pipeline).path, threads=1) as runner:
         losses = [runner.run(feeds)["loss"] for _ in range(6)]
     np.testing.assert_allclose(losses, train_with_numpy(WIDTHS, [feeds] * 6, 2)[0], rtol=1e-4)
+
+
+def test_shard_state_refuses_an_override_that_matches_nothing():
+    outcome = opt_tool("--pass=shard-state{replicas=2 place=w9=sharded}", stdin=chain([8, 8]))
+    assert 'shard-state: the override "w9" matches no tensor' in outcome.err
