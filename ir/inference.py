@@ -32,11 +32,8 @@ def infer(op: Op) -> list[ValueType]:
 
 
 def _dtype(op: Op, factors: FactorMap | None, index: int) -> DType:
-    if (
-        factors is not None
-        and index < len(factors.dtypes)
-        and (given := factors.dtypes[index]) is not None
-    ):
+    dtypes = factors.dtypes if factors else ()
+    if index < len(dtypes) and (given := dtypes[index]) is not None:
         return given
     signature = op.signature()
     result = parameter_at(signature.results, index)

@@ -136,9 +136,7 @@ class Op(Operation):
 
     @property
     def named_regions(self) -> dict[str, Region]:
-        return (
-            dict(zip(self.prop("regions", ()), self.regions, strict=False)) if self.regions else {}
-        )
+        return dict(zip(self.prop("regions", ()), self.regions, strict=False))
 
     @property
     def node_name(self) -> str | None:

@@ -43,6 +43,10 @@ class Unary(Elementwise):
     """Elementwise, with one operand."""
 
 
+class Commutative(OpTrait):
+    """The order of the operands does not matter, so rules match two of them either way round."""
+
+
 @dataclass(frozen=True)
 class OperandInTypes(OpTrait):
     """The operand at `index`, a list of sizes, is left out if the result types say the same."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Final, NamedTuple, TypeAlias
@@ -111,6 +111,13 @@ def tensor(
 def _shared_tensor(dtype: DType, shape: Shape | None, sharding: Sharding | None) -> TensorType:
     """A model has few distinct types. Sharing them makes most comparisons a test of identity."""
     return TensorType(TensorInfo(dtype, shape, sharding))
+
+
+def map_dims(kind: ValueType, function: Callable[[Dim | None], Dim | None]) -> ValueType:
+    """`kind` with `function` applied to each dim that it states."""
+    if not isinstance(kind, TensorType) or kind.shape is None:
+        return kind
+    return tensor(kind.dtype, map(function, kind.shape), kind.sharding)
 
 
 def container(kind: str, *elements: ValueType) -> ContainerType:

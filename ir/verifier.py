@@ -8,7 +8,7 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..base.errors import MeshwrightError
+from ..base.errors import MeshwrightError, Place
 from .graph import GraphOp, ReturnOp, block_ops
 from .names import name_of
 from .op import Op
@@ -24,12 +24,10 @@ class ChecksGraph(Hook[Callable[[GraphOp], None]]):
 
 def verify(module: ModuleOp) -> None:
     for op in module.ops:
-        if isinstance(op, GraphOp):
-            verify_graph(op)
-        elif isinstance(op, Op):
-            raise MeshwrightError(f"{op.spelling()} must be inside an onnx.graph", op.place)
-        else:
-            raise MeshwrightError(f"{op.name} must be inside an onnx.graph")
+        if not isinstance(op, GraphOp):
+            name, place = (op.spelling(), op.place) if isinstance(op, Op) else (op.name, Place())
+            raise MeshwrightError(f"{name} must be inside an onnx.graph", place)
+        verify_graph(op)
 
 
 def verify_graph(graph: GraphOp) -> None:

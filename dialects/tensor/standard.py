@@ -18,7 +18,7 @@ from ...ir.attributes import ValueAttr
 from ...ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.signature import Signature
-from ...ir.traits import MovesData, OperandInTypes, Random, ShapeInType
+from ...ir.traits import Commutative, MovesData, OperandInTypes, Random, ShapeInType
 from ...ir.types import ContainerType, TensorType, ValueType
 from ...ir.validation import CheckedOp
 from .onnx_inference import infer_with_onnx
@@ -68,6 +68,7 @@ _TRAITS: Final[dict[OpTrait, str]] = {
         RandomUniformLike""",
     MovesData(): """DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape
         Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""",
+    Commutative(): "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor",
     MovesData(None): "Concat",
     ShapeInType(0): "ConstantOfShape",
     ShapeInType(1): "Expand Reshape",

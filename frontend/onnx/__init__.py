@@ -18,10 +18,10 @@ from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
 from .declared import text
 from .hints import Hints
-from .importer import Importer
+from .importer import GraphImporter
 from .limits import MAX_NESTING, MAX_NODES
 from .side_files import SideFiles
-from .source import Body, Function, FunctionKey, SourceReader, domain_name, read_opsets
+from .source import Body, FunctionKey, SourceFunction, SourceReader, domain_name, read_opsets
 from .tensors import TensorReader
 from .upgrade import NEWEST_OPSET
 from .wire import read_skeleton
@@ -84,13 +84,13 @@ def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
 def _build(
     name: str,
     body: Body,
-    functions: Mapping[FunctionKey, Function],
+    functions: Mapping[FunctionKey, SourceFunction],
     opsets: Mapping[str, int],
     warnings: list[str],
 ) -> GraphOp:
     shapes = [kind.shape or () for kind in body.inputs.values() if isinstance(kind, TensorType)]
     known = frozenset(word for shape in shapes for dim in shape for word in symbols(dim))
-    importer = Importer(functions, Hints(known, trusted=True))
+    importer = GraphImporter(functions, Hints(known, trusted=True))
     try:
         graph = importer.graph(name, body, opsets)
     except MeshwrightError:
@@ -98,7 +98,7 @@ def _build(
             raise
         graph = None
     if graph is None or (importer.hints.stale and importer.hints.used):
-        importer = Importer(functions, Hints(known, trusted=False))
+        importer = GraphImporter(functions, Hints(known, trusted=False))
         graph = importer.graph(name, body, opsets)
         warnings.append("the model's value_info contradicts its ops, so its sizes are ignored")
     graph.opsets = dict(sorted(importer.domains.items()))
@@ -114,7 +114,7 @@ def _finish(graph: GraphOp) -> None:
 
 def _count_nodes(
     body: Body,
-    functions: Mapping[FunctionKey, Function],
+    functions: Mapping[FunctionKey, SourceFunction],
     counts: dict[FunctionKey, int],
     callers: tuple[FunctionKey | None, ...],
 ) -> int:

@@ -9,6 +9,7 @@ from typing import Any, Final, TypeAlias
 from xdsl.ir import Block, Region, SSAValue
 
 from ...base import dims
+from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
@@ -22,7 +23,7 @@ from ...ir.lookup import create_op
 from ...ir.op import Op
 from ...ir.query import content_of, producer
 from ...ir.traits import ShapeInType
-from ...ir.types import NONE, UNKNOWN, TensorType, ValueType, tensor, value_type
+from ...ir.types import NONE, UNKNOWN, TensorType, ValueType, map_dims, value_type
 from ...ir.validation import verify_op
 from ...ir.xdsl_internals import set_type
 from .limits import MAX_RANK
@@ -49,12 +50,7 @@ class Typing:
 
     def complete(self, kind: ValueType) -> ValueType:
         """`kind` with a new symbol for each dim that is unknown."""
-        if not isinstance(kind, TensorType) or kind.shape is None:
-            return kind
-        if all(dim is not None for dim in kind.shape):
-            return kind
-        shape = [dims.symbol(f"?{next(self._counter)}") if d is None else d for d in kind.shape]
-        return tensor(kind.dtype, shape)
+        return map_dims(kind, lambda d: dims.symbol(f"?{next(self._counter)}") if d is None else d)
 
     def key(self, value: SSAValue | None) -> int:
         """Equal for values that inference cannot tell apart; negative if the elements are known."""
@@ -106,13 +102,13 @@ class Emitter:
             return values
         blanks = [UNKNOWN if present else NONE for present in wanted]
         op = self.builder.insert(create_op(kind, inputs, blanks, attributes, regions))
-        found = None if regions else self.typing.inferred.get(key)
-        if found is None:
+        known = None if regions else self.typing.inferred.get(key)
+        if known is None:
             try:
-                found = self.typing.inferred[key] = _infer(op)
+                known = self.typing.inferred[key] = _infer(op)
             except MeshwrightError as error:  # The op has no name yet; the caller knows the place.
                 raise MeshwrightError(error.message) from None
-        types, proven = found
+        types, proven = known
         if proven:
             kept, remaining = without_shape(op)
             op.set_inputs(kept)
@@ -150,13 +146,11 @@ def _infer(op: Op) -> tuple[list[ValueType], bool]:
         raise op.error("needs a shape operand")
     verify_op(op)
     proven = proven_types(op)
-    types = proven or [_manageable(Equalities().type(kind)) for kind in infer(op)]
+    types = proven or [map_dims(Equalities().type(kind), _manageable) for kind in infer(op)]
     if any(isinstance(t, TensorType) and len(t.shape or ()) > MAX_RANK for t in types):
         raise op.error(f"its result has more than {MAX_RANK} axes")
     return types, proven is not None
 
 
-def _manageable(kind: ValueType) -> ValueType:
-    if not isinstance(kind, TensorType) or kind.shape is None:
-        return kind
-    return tensor(kind.dtype, [None if len(str(dim)) > _LONGEST_DIM else dim for dim in kind.shape])
+def _manageable(dim: Dim | None) -> Dim | None:
+    return None if len(str(dim)) > _LONGEST_DIM else dim

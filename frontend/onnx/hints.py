@@ -7,7 +7,7 @@ from onnx import TypeProto
 from ...base import dims
 from ...base.dims import Dim, Expr, read_formula
 from ...base.dtypes import DType
-from ...ir.types import UNKNOWN, TensorType, ValueType, tensor
+from ...ir.types import UNKNOWN, TensorType, ValueType, map_dims, tensor
 from .declared import declared_type
 
 
@@ -23,32 +23,29 @@ class Hints:
         """The declared type, with only the sizes that the graph's inputs determine."""
         key = proto.SerializeToString()
         if key not in self._types:
-            self._types[key] = self.resolve(declared_type(proto))
+            self._types[key] = map_dims(declared_type(proto), self._size)
         return self._types[key]
 
-    def resolve(self, kind: ValueType) -> ValueType:
-        if not isinstance(kind, TensorType) or kind.shape is None:
-            return kind
-        return tensor(kind.dtype, [self._size(dim) if self.trusted else None for dim in kind.shape])
-
     def _size(self, dim: Dim | None) -> Dim | None:
+        if not self.trusted:
+            return None
         name = dims.as_symbol(dim)
         return dim if name is None else read_formula(name, self.symbols)
 
-    def refine(self, found: ValueType, hint: ValueType, *, opaque: bool) -> ValueType:
-        """`found` with its gaps filled. Only an `opaque` op takes its sizes from the hint."""
+    def refine(self, inferred: ValueType, hint: ValueType, *, opaque: bool) -> ValueType:
+        """`inferred` with its gaps filled. Only an `opaque` op takes its sizes from the hint."""
         if not isinstance(hint, TensorType):
-            return hint if found == UNKNOWN else found
-        if not isinstance(found, TensorType) or found == hint:
-            return found
-        dtype = found.dtype or hint.dtype
+            return hint if inferred == UNKNOWN else inferred
+        if not isinstance(inferred, TensorType) or inferred == hint:
+            return inferred
+        dtype = inferred.dtype or hint.dtype
         self.stale |= hint.dtype not in (dtype, DType.UNKNOWN)
         if hint.shape is None:
-            return tensor(dtype, found.shape)
-        shape = (None,) * len(hint.shape) if found.shape is None else found.shape
+            return tensor(dtype, inferred.shape)
+        shape = (None,) * len(hint.shape) if inferred.shape is None else inferred.shape
         if len(shape) != len(hint.shape):
             self.stale = True
-            return found
+            return inferred
         pairs = zip(shape, hint.shape, strict=True)
         return tensor(dtype, [self._dim(dim, declared, opaque) for dim, declared in pairs])
 
@@ -68,4 +65,4 @@ def alternatives(dim: Dim | None) -> list[Dim]:
     atom = dims.as_atom(dim) if isinstance(dim, Expr) else None
     if atom is None or atom.name != "broadcast":
         return []
-    return [found for arg in atom.args for found in alternatives(arg) or [arg]]
+    return [size for arg in atom.args for size in alternatives(arg) or [arg]]

@@ -25,20 +25,20 @@ from .emitter import Emitter, Typing
 from .hints import Hints
 from .limits import MAX_NESTING
 from .regions import argument_types, loosen, widened
-from .source import Body, Function, FunctionKey, Node, Reference, at
-from .upgrade import Call, is_standard, tidy_custom, upgrade
+from .source import Body, FunctionKey, Reference, SourceFunction, SourceNode, at
+from .upgrade import PendingOp, is_standard, tidy_custom, upgrade
 
 _CONSTANT_DTYPES: Final = {"float": DType.F32, "int": DType.I64, "string": DType.STRING}
 
 
 @dataclass
-class Scope:
+class NameScope:
     """The names of one graph, or of one call of a function."""
 
     body: Body
     out: Emitter
     opsets: Mapping[str, int]
-    parent: Scope | None = None
+    parent: NameScope | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """The attributes of the enclosing function's call."""
     prefix: str = ""
@@ -65,16 +65,16 @@ class Subgraph:
     """A graph attribute, with the scope in which it was written."""
 
     body: Body
-    scope: Scope
+    scope: NameScope
 
-    def enter(self, out: Emitter, depth: int) -> Scope:
+    def enter(self, out: Emitter, depth: int) -> NameScope:
         return replace(
             self.scope, body=self.body, out=out, parent=self.scope, depth=depth, values={}
         )
 
 
-class Importer:
-    def __init__(self, functions: Mapping[FunctionKey, Function], hints: Hints) -> None:
+class GraphImporter:
+    def __init__(self, functions: Mapping[FunctionKey, SourceFunction], hints: Hints) -> None:
         self.functions, self.hints, self.typing = functions, hints, Typing()
         self.domains: dict[str, int] = {}
         """The version of each other domain that an op belongs to."""
@@ -87,14 +87,14 @@ class Importer:
             if word not in body.initializers
         ]
         graph = GraphOp.empty(name, inputs)
-        scope = Scope(body, Emitter(graph.block, self.typing), opsets)
+        scope = NameScope(body, Emitter(graph.block, self.typing), opsets)
         scope.values.update(zip(dict(inputs), graph.block.args, strict=True))
         values = self._outputs(scope)
         types = [_output_type(v, kind) for v, (_, kind) in zip(values, body.outputs, strict=True)]
         graph.block.add_op(ReturnOp.of(values, [word for word, _ in body.outputs], types))
         return graph
 
-    def _run(self, scope: Scope) -> list[SSAValue | None]:
+    def _run(self, scope: NameScope) -> list[SSAValue | None]:
         if scope.depth > MAX_NESTING:
             raise MeshwrightError(
                 f"subgraphs and functions are nested more than {MAX_NESTING} deep"
@@ -110,13 +110,13 @@ class Importer:
                     set_name(value, scope.prefix + name)
         return [scope.find(name) for name, _ in scope.body.outputs]
 
-    def _outputs(self, scope: Scope) -> list[SSAValue]:
+    def _outputs(self, scope: NameScope) -> list[SSAValue]:
         values = [value for value in self._run(scope) if value is not None]
         if len(values) != len(scope.body.outputs):
             raise MeshwrightError("an output of a graph has no name")
         return values
 
-    def _node(self, node: Node, scope: Scope) -> Sequence[SSAValue | None]:
+    def _node(self, node: SourceNode, scope: NameScope) -> Sequence[SSAValue | None]:
         domain, kind, _ = node.key
         inputs, attributes = [*map(scope.find, node.inputs)], _bind(node, scope)
         out = scope.out
@@ -128,7 +128,7 @@ class Importer:
         if function and not (domain and op_class(f"{domain}::{kind}").has_trait(HasFactors)):
             return self._inline(function, node, inputs, attributes, scope)
         wanted = [bool(name) for name in node.outputs]
-        call = Call(kind, inputs, attributes, wanted)
+        call = PendingOp(kind, inputs, attributes, wanted)
         if domain or not is_standard(kind, scope.opsets[""]):
             call.kind = f"{domain}::{kind}"
             tidy_custom(call)
@@ -151,12 +151,12 @@ class Importer:
         if call.finish is not None:
             return [call.finish(out.op(call.kind, *call.inputs, **call.attributes))]
 
-        def refine(op: Op, index: int, found: ValueType) -> ValueType:
+        def refine(op: Op, index: int, inferred: ValueType) -> ValueType:
             hint = scope.body.hints.get(node.outputs[index])
             if hint is None:
-                return found
+                return inferred
             opaque = isinstance(op, CustomOp) or _reads_unknown_rank(op)
-            return self.hints.refine(found, self.hints.read(hint), opaque=opaque)
+            return self.hints.refine(inferred, self.hints.read(hint), opaque=opaque)
 
         results = out.emit(call.kind, call.inputs, call.attributes, call.wanted, refine, regions)
         op = producer(results[0], call.kind) if results else None
@@ -164,23 +164,23 @@ class Importer:
 
     def _inline(
         self,
-        function: Function,
-        node: Node,
+        function: SourceFunction,
+        node: SourceNode,
         inputs: Sequence[SSAValue | None],
         attributes: Mapping[str, Any],
-        caller: Scope,
+        caller: NameScope,
     ) -> list[SSAValue | None]:
         body = function.body
         if len(inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
             raise MeshwrightError(f"{node.key[1]}: more operands or results than its function has")
         opsets, prefix = {**caller.opsets, **function.opsets}, f"{caller.prefix}{node.label}/"
-        scope = Scope(body, caller.out, opsets, None, {}, prefix, caller.depth + 1)
+        scope = NameScope(body, caller.out, opsets, None, {}, prefix, caller.depth + 1)
         defaults = {k: _close(value, scope) for k, value in function.defaults.items()}
         scope.arguments = {**defaults, **attributes}
         scope.values = dict.fromkeys(body.inputs) | dict(zip(body.inputs, inputs, strict=False))
         return self._run(scope)
 
-    def _region(self, call: Call, graph: Subgraph, scope: Scope) -> Region:
+    def _region(self, call: PendingOp, graph: Subgraph, scope: NameScope) -> Region:
         """A loop's body is imported again with looser types, until they hold in each iteration."""
         body, key = graph.body, (graph.body, scope.prefix)
         types = argument_types(call, body)
@@ -207,18 +207,18 @@ def _reads_unknown_rank(op: Op) -> bool:
     return any(isinstance(kind, TensorType) and kind.shape is None for kind in kinds)
 
 
-def _close(value: Any, scope: Scope) -> Any:
+def _close(value: Any, scope: NameScope) -> Any:
     if isinstance(value, Reference):
         return scope.arguments.get(value.name)
     return Subgraph(value, scope) if isinstance(value, Body) else value
 
 
-def _bind(node: Node, scope: Scope) -> dict[str, Any]:
+def _bind(node: SourceNode, scope: NameScope) -> dict[str, Any]:
     closed = ((name, _close(value, scope)) for name, value in node.attributes.items())
     return {name: value for name, value in closed if value is not None}
 
 
-def _taken_branch(call: Call) -> Subgraph | None:
+def _taken_branch(call: PendingOp) -> Subgraph | None:
     condition = array_of(call.operand(0))
     if condition is None or condition.size != 1:
         return None
@@ -243,9 +243,9 @@ def _constant(attributes: Mapping[str, Any]) -> Weight:
 
 def _output_type(value: SSAValue, declared: ValueType | None) -> ValueType:
     """The declared type. What it leaves out is taken from inference."""
-    found = value_type(value)
+    inferred = value_type(value)
     if declared is None or declared == UNKNOWN:
-        return found
-    if isinstance(declared, TensorType) and isinstance(found, TensorType):
-        return tensor(declared.dtype or found.dtype, declared.shape)
+        return inferred
+    if isinstance(declared, TensorType) and isinstance(inferred, TensorType):
+        return tensor(declared.dtype or inferred.dtype, declared.shape)
     return declared

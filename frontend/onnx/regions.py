@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...dialects.tensor.factors.control import either
-from ...ir.types import UNKNOWN, TensorType, ValueType, container, tensor, value_type
+from ...ir.types import UNKNOWN, TensorType, ValueType, container, map_dims, tensor, value_type
 from .source import Body
-from .upgrade import Call
+from .upgrade import PendingOp
 
 
 def without_sizes(kind: ValueType | None) -> ValueType:
@@ -18,10 +18,10 @@ def without_sizes(kind: ValueType | None) -> ValueType:
         return UNKNOWN
     if not isinstance(kind, TensorType):
         return container(kind.data.kind, *map(without_sizes, kind.data.elements))
-    return kind if kind.shape is None else tensor(kind.dtype, [None] * len(kind.shape))
+    return map_dims(kind, lambda _: None)
 
 
-def argument_types(call: Call, body: Body) -> list[ValueType]:
+def argument_types(call: PendingOp, body: Body) -> list[ValueType]:
     """The types of the arguments the first time that the region runs."""
     declared = list(body.inputs.values())
     given = [UNKNOWN if value is None else value_type(value) for value in call.inputs]
@@ -41,7 +41,7 @@ def argument_types(call: Call, body: Body) -> list[ValueType]:
     return [without_sizes(d) if g == UNKNOWN else g for g, d in zip(given, declared, strict=True)]
 
 
-def _scanned(call: Call) -> int:
+def _scanned(call: PendingOp) -> int:
     count = call.attributes.get("num_scan_inputs")
     if not isinstance(count, int) or not 0 < count <= len(call.inputs):
         raise MeshwrightError("Scan: num_scan_inputs does not fit the operands")
@@ -59,16 +59,14 @@ def _one_step(kind: ValueType, axis: int) -> ValueType:
 
 
 def widened(
-    call: Call, arguments: Sequence[ValueType], returned: Sequence[ValueType]
+    call: PendingOp, arguments: Sequence[ValueType], returned: Sequence[ValueType]
 ) -> list[ValueType]:
     """Argument types that also hold for the values that one iteration hands to the next."""
     if call.kind == "Loop":
         first, carried = 2, returned[1 : len(arguments) - 1]
     else:
-        first, carried = (
-            0,
-            returned[: len(arguments) - _scanned(call) if call.kind == "Scan" else 0],
-        )
+        states = len(arguments) - _scanned(call) if call.kind == "Scan" else 0
+        first, carried = 0, returned[:states]
     types = list(arguments)
     for index, kind in enumerate(carried, first):
         types[index] = loosen(types[index], kind)

@@ -27,7 +27,7 @@ class Reference:
 
 
 @dataclass(slots=True)
-class Node:
+class SourceNode:
     key: FunctionKey
     name: str
     inputs: list[str]
@@ -48,14 +48,14 @@ class Body:
     inputs: dict[str, ValueType | None]
     outputs: list[tuple[str, ValueType | None]]
     initializers: dict[str, Weight]
-    nodes: list[Node]
+    nodes: list[SourceNode]
     hints: dict[str, TypeProto] = field(default_factory=dict[str, TypeProto])
     captured: list[str] = field(default_factory=list[str])
     """The names that it reads and does not define."""
 
 
 @dataclass(frozen=True)
-class Function:
+class SourceFunction:
     body: Body
     opsets: dict[str, int]
     defaults: dict[str, Any]
@@ -105,17 +105,17 @@ class SourceReader:
             raise MeshwrightError("two inputs of a graph have the same name")
         return _ordered(body)
 
-    def function(self, proto: FunctionProto) -> Function:
+    def function(self, proto: FunctionProto) -> SourceFunction:
         inputs: dict[str, ValueType | None] = dict.fromkeys(map(text, proto.input))
         nodes = [self._node(node, 0) for node in proto.node]
         body = Body(inputs, [(text(name), None) for name in proto.output], {}, nodes)
         defaults = {text(a.name): self._attribute(a, 0) for a in proto.attribute_proto}
-        return Function(_ordered(body), read_opsets(proto.opset_import), defaults)
+        return SourceFunction(_ordered(body), read_opsets(proto.opset_import), defaults)
 
-    def _node(self, proto: NodeProto, depth: int) -> Node:
+    def _node(self, proto: NodeProto, depth: int) -> SourceNode:
         key = (domain_name(proto.domain), text(proto.op_type), text(proto.overload))
         inputs = [*map(text, proto.input)]
-        node = Node(key, text(proto.name), inputs, [*map(text, proto.output)], {}, inputs)
+        node = SourceNode(key, text(proto.name), inputs, [*map(text, proto.output)], {}, inputs)
         try:
             for attribute in proto.attribute:
                 value = node.attributes[text(attribute.name)] = self._attribute(attribute, depth)
@@ -161,7 +161,7 @@ class SourceReader:
 def _ordered(body: Body) -> Body:
     """Sort the nodes so that definitions come first, moving as few as possible."""
     given = {"", *body.inputs, *body.initializers}
-    definers: dict[str, Node] = {}
+    definers: dict[str, SourceNode] = {}
     for node in body.nodes:
         for name in filter(None, node.outputs):
             if name in definers or name in given:
@@ -174,8 +174,8 @@ def _ordered(body: Body) -> Body:
     return body
 
 
-def _sorted(nodes: Sequence[Node], definers: dict[str, Node]) -> list[Node]:
-    done: dict[int, Node] = {}
+def _sorted(nodes: Sequence[SourceNode], definers: dict[str, SourceNode]) -> list[SourceNode]:
+    done: dict[int, SourceNode] = {}
     for root in nodes:
         path = {} if id(root) in done else {id(root): (root, iter(root.reads))}
         while path:

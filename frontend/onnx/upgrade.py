@@ -42,7 +42,7 @@ _OLDEST_FORMS: Final = {
 
 
 @dataclass
-class Call:
+class PendingOp:
     """An op about to be made. An upgrade edits it, and may set `finish` to follow it with more."""
 
     kind: str
@@ -79,7 +79,7 @@ class Call:
         return next(iter(self.take(name, int)), default)
 
 
-Upgrade: TypeAlias = Callable[[Call, Emitter], None]
+Upgrade: TypeAlias = Callable[[PendingOp, Emitter], None]
 _UPGRADES: Final[dict[str, list[tuple[int, Upgrade]]]] = {}
 
 
@@ -111,7 +111,7 @@ def _too_old(what: str) -> MeshwrightError:
     return MeshwrightError(f"{what} is not supported; {advice}")
 
 
-def upgrade(call: Call, opset: int, out: Emitter) -> None:
+def upgrade(call: PendingOp, opset: int, out: Emitter) -> None:
     if opset < 7:
         call.attributes.pop("consumed_inputs", None)
         if call.attributes.pop("broadcast", 0) and "axis" in call.attributes:
@@ -122,7 +122,7 @@ def upgrade(call: Call, opset: int, out: Emitter) -> None:
 
 
 def _to_operands(**positions: int) -> Upgrade:
-    def convert(call: Call, out: Emitter) -> None:
+    def convert(call: PendingOp, out: Emitter) -> None:
         for name, index in positions.items():
             if values := call.take(name, int):
                 call.set_operand(index, out.ints(values))
@@ -140,7 +140,7 @@ _before(10, "TopK")(_to_operands(k=1))
 
 
 @_before(NEWEST_OPSET + 1, "Split")
-def _equal_split(call: Call, _: Emitter) -> None:
+def _equal_split(call: PendingOp, _: Emitter) -> None:
     sizes = call.inputs[1] if len(call.inputs) > 1 else None
     if sizes is None or type_of(sizes).size == 0:
         call.inputs = call.inputs[:1]
@@ -150,7 +150,7 @@ def _equal_split(call: Call, _: Emitter) -> None:
 
 
 @_before(11, "Clip", "Pad")
-def _float_operands(call: Call, out: Emitter) -> None:
+def _float_operands(call: PendingOp, out: Emitter) -> None:
     for name, index in {"min": 1, "max": 2, "value": 2}.items():
         for value in call.take(name, float):
             bound = out.constant(Dense.of(value, DType.F32))
@@ -158,12 +158,12 @@ def _float_operands(call: Call, out: Emitter) -> None:
 
 
 @_before(12, "Dropout")
-def _dropout(call: Call, _: Emitter) -> None:
+def _dropout(call: PendingOp, _: Emitter) -> None:
     call.attributes.pop("ratio", None)  # These versions have no training mode to use it in.
 
 
 @_before(13, "Softmax", "LogSoftmax", "Hardmax")
-def _softmax(call: Call, out: Emitter) -> None:
+def _softmax(call: PendingOp, out: Emitter) -> None:
     """The op used to work on all the axes from `axis` on, taken as one."""
     x, axis = call.operand(0), call.take_int("axis", 1)
     shape = shape_of(x)
@@ -174,13 +174,13 @@ def _softmax(call: Call, out: Emitter) -> None:
 
 
 @_before(14, "BatchNormalization")
-def _batch_norm(call: Call, _: Emitter) -> None:
+def _batch_norm(call: PendingOp, _: Emitter) -> None:
     if any(call.wanted[1:]) or not call.attributes.pop("spatial", 1):
         raise _too_old("BatchNormalization for training or without `spatial`, before opset 14,")
 
 
 @_before(21, "GroupNormalization")
-def _group_norm(call: Call, out: Emitter) -> None:
+def _group_norm(call: PendingOp, out: Emitter) -> None:
     """Scale and bias used to have one element for each group, not for each channel."""
     channels = out.op("Shape", call.operand(0), start=1, end=2)
     groups = call.attributes["num_groups"] = call.take_int("num_groups", 0)
@@ -192,23 +192,23 @@ def _group_norm(call: Call, out: Emitter) -> None:
 
 
 @_before(20, "GridSample")
-def _grid_sample(call: Call, _: Emitter) -> None:
+def _grid_sample(call: PendingOp, _: Emitter) -> None:
     if (mode := call.attributes.get("mode")) in ("bilinear", "bicubic"):
         call.attributes["mode"] = mode.removeprefix("bi")
 
 
 @_before(20, "DFT")
-def _dft(call: Call, out: Emitter) -> None:
+def _dft(call: PendingOp, out: Emitter) -> None:
     call.set_operand(2, out.ints(call.take_int("axis", 1)))
 
 
 @_before(16, "RoiAlign")
-def _roi_align(call: Call, _: Emitter) -> None:
+def _roi_align(call: PendingOp, _: Emitter) -> None:
     call.attributes["coordinate_transformation_mode"] = "output_half_pixel"
 
 
 @_before(NEWEST_OPSET + 1, "Resize")
-def _resize(call: Call, _: Emitter) -> None:
+def _resize(call: PendingOp, _: Emitter) -> None:
     """Opset 11 has no optional operands here, and exporters still write empty ones."""
     if call.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
         raise _too_old("Resize with tf_half_pixel_for_nn, which opset 13 removed,")
@@ -216,7 +216,7 @@ def _resize(call: Call, _: Emitter) -> None:
 
 
 @_before(NEWEST_OPSET + 1, "Upsample")
-def _upsample(call: Call, out: Emitter) -> None:
+def _upsample(call: PendingOp, out: Emitter) -> None:
     written = call.take("scales", float)
     scales = out.constant(Dense.of(written, DType.F32)) if written else call.operand(1)
     call.kind, call.inputs = "Resize", [call.operand(0), None, scales]
@@ -224,12 +224,12 @@ def _upsample(call: Call, out: Emitter) -> None:
 
 
 @_before(NEWEST_OPSET + 1, "Scatter")
-def _scatter(call: Call, _: Emitter) -> None:
+def _scatter(call: PendingOp, _: Emitter) -> None:
     call.kind = "ScatterElements"
 
 
 @_before(29, "HammingWindow")
-def _hamming_window(call: Call, out: Emitter) -> None:
+def _hamming_window(call: PendingOp, out: Emitter) -> None:
     """The coefficients used to be 25/46 and 21/46. Scaling a Hann window needs no new opset."""
     to = call.take_int("output_datatype", int(DType.F32))
     wide = DType.F64 if to == DType.F64 else DType.F32
@@ -238,7 +238,7 @@ def _hamming_window(call: Call, out: Emitter) -> None:
     call.finish = lambda y: out.op("Cast", out.op("Add", out.op("Mul", y, scale), offset), to=to)
 
 
-def tidy_custom(call: Call) -> None:
+def tidy_custom(call: PendingOp) -> None:
     """Drop an attribute that repeats what the weight's shape says, and would keep it whole."""
     if call.kind == "com.microsoft::Attention":
         match call.attributes.get("qkv_hidden_sizes"):

@@ -38,7 +38,9 @@ _PAYLOADS: Final = {
     11: "uint64_data",
 }
 _TRAINING_INFO: Final = 20
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES: Final = {1: 8, 5: 4}
+"""The lengths of the other wire types."""
 _WINDOW_BYTES: Final = 1 << 16
 _HEADER_BYTES: Final = 20
 _NOTE_KEY: Final = "\0payload"
@@ -112,15 +114,11 @@ class _Scanner:
         """The tag of the field at `start`, where its contents begin, and where it ends."""
         header = self.read(start, min(start + _HEADER_BYTES, limit))
         tag, used = _varint(header, 0, start)
-        wire_type = tag & 7
+        wire_type, length = tag & 7, _FIXED_BYTES.get(tag & 7)
         if wire_type in (_VARINT, _DELIMITED):
             value, used = _varint(header, used, start)
             length = value if wire_type == _DELIMITED else 0
-        elif wire_type in (_FIXED64, _FIXED32):
-            length = 8 if wire_type == _FIXED64 else 4
-        else:
-            raise _corrupt(f"byte {start} starts no field")
-        if tag < 8:
+        if length is None or tag < 8:
             raise _corrupt(f"byte {start} starts no field")
         if (end := start + used + length) > limit:
             raise _corrupt(f"the field at byte {start} runs to byte {end}, past the end at {limit}")

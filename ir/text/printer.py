@@ -82,10 +82,8 @@ class ModulePrinter(Printer):
         attributes = op.attrs
         text = f" {quote(op.kind)}" if isinstance(op, CustomOp) else ""
         if isinstance(op, ConstantOp) and isinstance(attributes.get("value"), Weight):
-            weight, kind = (
-                attributes.pop("value"),
-                type_of(op.results[0]) if op.results else UNKNOWN,
-            )
+            weight = attributes.pop("value")
+            kind = type_of(op.results[0]) if op.results else UNKNOWN
             implied = (weight.dtype, weight.shape) == (kind.dtype, kind.shape)
             text += " " + format_weight(weight, self.folder, typed=not implied)
         if op.operands:
@@ -111,9 +109,8 @@ class ModulePrinter(Printer):
 
     def _print_return(self, op: ReturnOp) -> None:
         words: list[str] = []
-        for index, (value, name, kind) in enumerate(
-            zip(op.operands, op.names, op.types, strict=True)
-        ):
+        outputs = zip(op.operands, op.names, op.types, strict=True)
+        for index, (value, name, kind) in enumerate(outputs):
             word = self.reference(value)
             if name != (self.names[value] or f"output_{index}"):
                 word += f" as {quote(name)}"

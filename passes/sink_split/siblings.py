@@ -11,8 +11,7 @@ from xdsl.ir import SSAValue
 from ...dialects.collective.ops import AllReduceOp
 from ...ir.op import Op
 from ...ir.query import producer, users, weight_of
-from ...ir.traits import Unary, is_repeatable
-from ...rewrite.rules.patterns import COMMUTATIVE
+from ...ir.traits import Commutative, Unary, is_repeatable
 from .pieces import axis_from_front
 from .rule_set import RULES
 
@@ -41,7 +40,7 @@ def _candidates(piece: SSAValue) -> Iterator[tuple[Op, list[SSAValue | None]]]:
         has_own_rule = op.has_trait(Unary) or isinstance(op, AllReduceOp)
         if local and not has_own_rule and is_repeatable(op):
             inputs = op.inputs
-            swap = op.kind in COMMUTATIVE and len(inputs) == 2 and inputs[0] is not piece
+            swap = op.has_trait(Commutative) and len(inputs) == 2 and inputs[0] is not piece
             yield op, inputs[::-1] if swap else inputs
 
 

@@ -58,10 +58,10 @@ class Pending:
     run: Callable[[Bindings, Attempt, bool], Iterable[Bindings] | None]
 
     def start(self, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
-        found = self.run(bindings, attempt, False)
-        if found is None:
+        ways = self.run(bindings, attempt, False)
+        if ways is None:
             return ({**bindings, PENDING: (*bindings.get(PENDING, ()), self)},)
-        return found
+        return ways
 
 
 def settle(bindings: Bindings, attempt: Attempt, final: bool = True) -> Iterable[Bindings]:
@@ -70,8 +70,8 @@ def settle(bindings: Bindings, attempt: Attempt, final: bool = True) -> Iterable
     for last_chance in (False, True)[: 1 + final]:
         for index, check in enumerate(waiting):
             rest = {**bindings, PENDING: waiting[:index] + waiting[index + 1 :]}
-            if (found := check.run(rest, attempt, last_chance)) is not None:
-                return [done for each in found for done in settle(each, attempt, final)]
+            if (ways := check.run(rest, attempt, last_chance)) is not None:
+                return [done for each in ways for done in settle(each, attempt, final)]
     return (bindings,)
 
 

@@ -3,49 +3,48 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Final, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
 
 from xdsl.ir import SSAValue
 
 from ...base import dims
-from ...base.dims import Dim, Shape
+from ...base.dims import Dim
 from ...base.dtypes import DType
 from ...dialects.collective.ops import MeshOp
 from ...ir.builder import Builder
 from ...ir.graph import ReturnOp
-from ...ir.op import Op
 from ...ir.query import array_of, dims_of, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of
 from .evaluate import as_value
-from .scope import Function
+from .scope import RuleFunction
 
-BUILTINS: Final[dict[str, Function]] = {
-    name: Function(function, is_builtin=True) for name, function in dims.FUNCTIONS.items()
+_BORROWED: Final[dict[str, Callable[..., Any]]] = {
+    **dims.FUNCTIONS,
+    "count": len,
+    "op_of": producer,
+    "product": dims.product,
+    "shape": shape_of,
 }
+BUILTINS: Final = {name: RuleFunction(each, is_builtin=True) for name, each in _BORROWED.items()}
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _builtin(function: _F) -> _F:
-    BUILTINS[function.__name__] = Function(function, is_builtin=True)
+    BUILTINS[function.__name__] = RuleFunction(function, is_builtin=True)
     return function
 
 
 @_builtin
-def shape(x: SSAValue) -> Shape | None:
-    return shape_of(x)
-
-
-@_builtin
 def rank(x: SSAValue) -> int | None:
-    found = shape_of(x)
-    return None if found is None else len(found)
+    shape = shape_of(x)
+    return None if shape is None else len(shape)
 
 
 @_builtin
 def dim(x: SSAValue, axis: int) -> Dim | None:
-    found = shape_of(x) or ()
-    return found[axis] if -len(found) <= axis < len(found) else None
+    shape = shape_of(x)
+    return shape[axis] if shape and -len(shape) <= axis < len(shape) else None
 
 
 @_builtin
@@ -55,18 +54,22 @@ def dtype(x: SSAValue) -> DType | None:
 
 @_builtin
 def same_shape(a: SSAValue, b: SSAValue) -> bool:
-    found = shape_of(a)
-    return found is not None and None not in found and found == shape_of(b)
+    shape = shape_of(a)
+    return shape is not None and None not in shape and shape == shape_of(b)
+
+
+def _element_type(x: SSAValue | DType) -> DType:
+    return x if isinstance(x, DType) else dtype_of(x)
 
 
 @_builtin
 def is_float(x: SSAValue | DType) -> bool:
-    return (x if isinstance(x, DType) else dtype_of(x)).is_float
+    return _element_type(x).is_float
 
 
 @_builtin
 def is_integer(x: SSAValue | DType) -> bool:
-    return (x if isinstance(x, DType) else dtype_of(x)).is_integer
+    return _element_type(x).is_integer
 
 
 @_builtin
@@ -91,7 +94,7 @@ def splat(x: SSAValue | None) -> Any:
 @_builtin
 def scalar(x: SSAValue | None) -> Any:
     """The value of a constant or size that has one element."""
-    if x is None or (found := shape_of(x)) is None or any(size != 1 for size in found):
+    if x is None or (shape := shape_of(x)) is None or any(size != 1 for size in shape):
         return None
     sizes = dims_of(x)
     return sizes[0] if sizes else splat(x)
@@ -124,25 +127,10 @@ def is_output(x: SSAValue) -> bool:
 
 
 @_builtin
-def op_of(x: SSAValue) -> Op | None:
-    return producer(x)
-
-
-@_builtin
 def group_size(x: SSAValue) -> int | None:
     """How many ranks take part in the collective that gives `x`."""
     op = producer(x)
     return op.ranks if isinstance(op, MeshOp) else None
-
-
-@_builtin
-def count(items: Sequence[Any]) -> int:
-    return len(items)
-
-
-@_builtin
-def product(items: Sequence[Dim | None]) -> Dim | None:
-    return dims.product(items)
 
 
 @_builtin
@@ -151,11 +139,11 @@ def sqrt(number: float) -> float | None:
 
 
 def _like(builder: Builder, value: Any, other: SSAValue | DType) -> SSAValue:
-    return as_value(builder, value, other if isinstance(other, DType) else dtype_of(other))
+    return as_value(builder, value, _element_type(other))
 
 
 def _cast_to(builder: Builder, x: SSAValue, other: SSAValue | DType) -> SSAValue:
-    return builder.cast(x, other if isinstance(other, DType) else dtype_of(cast("Any", other)))
+    return builder.cast(x, _element_type(other))
 
 
-BUILTINS.update(like=Function(_like, builds=True), cast_to=Function(_cast_to, builds=True))
+BUILTINS.update(like=RuleFunction(_like, builds=True), cast_to=RuleFunction(_cast_to, builds=True))

@@ -112,9 +112,8 @@ def guard(scope: Scope, condition: s.Node) -> Matcher:
 
 
 def _with_type(item: Any) -> str:
-    return describe(item) + (
-        f": {cast('SSAValue', item).type}" if isinstance(item, SSAValue) else ""
-    )
+    text = describe(item)
+    return f"{text}: {cast('SSAValue', item).type}" if isinstance(item, SSAValue) else text
 
 
 def data_pattern(scope: Scope, node: s.Node, is_dim: bool = False) -> Matcher:

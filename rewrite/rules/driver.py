@@ -119,7 +119,7 @@ class Driver:
         self.log.misses.get(rule.name, {}).pop(root, None)
         self.history.append(rule)
         if len(self.history) > self.limit:
-            recent = [found for found, _ in Counter(self.history[-100:]).most_common()]
+            recent = [each for each, _ in Counter(self.history[-100:]).most_common()]
             others = ", ".join(other.name for other in recent[1:])
             raise recent[0].text.error(
                 f"rule {recent[0].name} never stops firing{' in turn with ' * bool(others)}{others}"

@@ -8,7 +8,7 @@ from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
-from ...base.dims import Expr, symbols
+from ...base.dims import symbols
 from ...ir.declined import Declined
 from ...ir.edit import erase, is_unused, symbol_sources, used_symbols
 from ...ir.graph import GraphOp, walk
@@ -16,7 +16,7 @@ from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import producer, users
 from ...ir.traits import Ordered
-from ...ir.types import shape_of, type_of, value_type
+from ...ir.types import stated_dims, type_of, value_type
 from ...ir.validation import conflict
 from .attempt import describe
 
@@ -72,8 +72,8 @@ class Editor:
             return op in fresh or self.position[op] >= limit
 
         def sources(op: Op) -> Iterator[Op]:
-            found = (producer(changes.get(value, value)) for value in op.reads())
-            return (source for source in found if source and late(source))
+            makers = (producer(changes.get(value, value)) for value in op.reads())
+            return (source for source in makers if source and late(source))
 
         done: dict[Op, None] = {}
         path: dict[Op | None, Iterator[Op]] = {None: filter(late, wanted)}
@@ -136,8 +136,7 @@ class Editor:
 
 
 def _symbols(values: Iterable[SSAValue]) -> set[str]:
-    sizes = (size for value in values for size in shape_of(value) or () if isinstance(size, Expr))
-    return {name for size in sizes for name in symbols(size)}
+    return {name for value in values for size in stated_dims(value) for name in symbols(size)}
 
 
 def _inside(block: Block, op: Op) -> Op:

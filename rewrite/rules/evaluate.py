@@ -14,7 +14,7 @@ from ...base.weights import Weight
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.inference import infer
-from ...ir.lookup import find_op, op_class
+from ...ir.lookup import op_class
 from ...ir.signature import Signature, parameter_at
 from ...ir.traits import ShapeInType
 from ...ir.types import NONE, UNKNOWN, ValueType, dtype_of, shape_of, tensor, type_of
@@ -195,8 +195,7 @@ def _operands(builder: Builder, kind: str, items: Sequence[Any]) -> list[SSAValu
     values: list[Any] = list(items)
     for index, item in enumerate(values):
         if item is not None and not isinstance(item, SSAValue):
-            found = find_op(kind)
-            dtype = found and _operand_dtype(found.signature(), index, items)
+            dtype = _operand_dtype(op_class(kind).signature(), index, items)
             values[index] = as_value(builder, item, dtype)
     return values
 

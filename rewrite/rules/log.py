@@ -41,17 +41,17 @@ class RuleLog:
 
     def explanations(self) -> list[Diagnostic]:
         """For each explained rule, the places where it came closest to firing."""
-        found: list[Diagnostic] = []
+        remarks: list[Diagnostic] = []
         for name in sorted(self.explained):
             misses = sorted(self.misses.get(name, {}).values(), key=lambda miss: -miss.progress)
-            found.append(Diagnostic("remark", f"rule {name} {self._outcome(name, len(misses))}"))
+            remarks.append(Diagnostic("remark", f"rule {name} {self._outcome(name, len(misses))}"))
             distinct: dict[Place, Miss] = {}
             for miss in misses:
                 distinct.setdefault(miss.part, miss)
             for miss in list(distinct.values())[:_SHOWN_MISSES]:
                 text = f"{name} did not fire at {miss.op.node}: {miss.reason}"
-                found.append(Diagnostic("remark", text, miss.part))
-        return found
+                remarks.append(Diagnostic("remark", text, miss.part))
+        return remarks
 
     def _outcome(self, name: str, misses: int) -> str:
         if name in self.disabled:

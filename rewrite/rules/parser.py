@@ -59,7 +59,7 @@ def parse_rules(text: str, file: str) -> list[s.Definition]:
     except RecursionError:
         raise MeshwrightError(_TOO_DEEP, parser.place) from None
     for definition in definitions:
-        _check_nesting(definition.body if isinstance(definition, s.PatternText) else definition, 0)
+        _check_nesting(definition, 0)
     return definitions
 
 

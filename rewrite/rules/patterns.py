@@ -10,18 +10,16 @@ from xdsl.ir import OpResult, SSAValue
 
 from ...ir.op import Op
 from ...ir.signature import Signature, parameter_at
-from ...ir.types import NONE, dtype_of, shape_of
+from ...ir.traits import Commutative
+from ...ir.types import NONE, dtype_of, shape_of, stated_dims
 from . import syntax as s
 from .attempt import Attempt, Matcher, settle
 from .attributes import attributes_pattern, axes_pattern, axis_rank
 from .builtins import elements, scalar
 from .data import both, data_pattern, either, guard, match_all, sequence, variable
 from .evaluate import Bindings, Expressions
-from .scope import Scope
+from .scope import Scope, any_of
 
-COMMUTATIVE: Final = frozenset(
-    "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor".split()  # noqa: SIM905
-)
 _MAX_RECURSION: Final = 48
 
 
@@ -45,9 +43,7 @@ class Patterns:
         if isinstance(node, s.Typed | s.Bind | s.Guarded):
             return self.root_kinds(node.inner, inside)
         if isinstance(node, s.Choice):
-            options = [self.root_kinds(option, inside) for option in node.options]
-            known = [kinds for kinds in options if kinds is not None]
-            return frozenset[str]().union(*known) if len(known) == len(options) else None
+            return any_of([self.root_kinds(option, inside) for option in node.options])
         if not isinstance(node, s.Call) or node.callee in self.scope.functions:
             return None
         if node.callee in inside:
@@ -125,7 +121,7 @@ class Patterns:
                 return data(value, bindings, attempt)
             value = cast("SSAValue", value)
             if isinstance(node, s.ListOf):
-                found = elements(value) if len(shape_of(value) or ()) <= 1 else None
+                found = elements(value) if len(stated_dims(value)) <= 1 else None
             else:
                 found = scalar(value)
             if found is None:
@@ -146,7 +142,11 @@ class Patterns:
         parameters = pattern.parameters
         if len(call.arguments) != len(parameters) or call.keywords or call.rest:
             raise call.error(f"write {call.callee}({', '.join(parameters)})")
-        arguments = [self._argument(argument) for argument in call.arguments]
+        # A name may stand for a value or for data, and for an operand that is omitted.
+        arguments = [
+            variable(node) if isinstance(node, s.Name) else self.value(node)
+            for node in call.arguments
+        ]
         plain = [
             (parameter, argument.name)
             for parameter, argument in zip(parameters, call.arguments, strict=True)
@@ -172,12 +172,6 @@ class Patterns:
                 yield from match_all(arguments, [*map(way.get, parameters)], bindings, attempt)
 
         return match
-
-    def _argument(self, node: s.Node) -> Matcher:
-        """An argument of a pattern, which may be a value or data."""
-        if isinstance(node, s.Name):
-            return variable(node)
-        return self.value(node)
 
     def op(self, call: s.Call) -> Matcher:
         """Matches an op itself, whatever its results."""
@@ -207,7 +201,7 @@ class Patterns:
             if axes is not None and axes < len(inputs):
                 found = elements(inputs[axes])
                 inputs[axes] = found and [(axis, axis_rank(op)) for axis in found]
-            swaps = len(inputs) == 2 and kind in COMMUTATIVE and inputs[0] is not inputs[1]
+            swaps = len(inputs) == 2 and op.has_trait(Commutative) and inputs[0] is not inputs[1]
             for found in attributes(op, bindings, attempt):
                 yield from operands(inputs, found, attempt)
                 if swaps:

@@ -11,7 +11,7 @@ from ...base.files import decode, read_bytes
 from ...base.registry import registry
 from ...ir.graph import GraphOp
 from .log import RuleLog
-from .scope import Function, Scope
+from .scope import RuleFunction, Scope
 from .syntax import Definition, RuleText
 
 if TYPE_CHECKING:
@@ -25,23 +25,25 @@ class RuleSet:
 
     def __init__(self, path: Path | str, text: str | None = None) -> None:
         self.path, self._text = Path(path), text
-        self._functions: dict[str, Function] = {}
+        self._functions: dict[str, RuleFunction] = {}
 
     def function(self, function: _F) -> _F:
         """Decorator: let the rules call a function that tests or computes."""
-        self._functions[function.__name__] = Function(function)
+        self._functions[function.__name__] = RuleFunction(function)
         return function
 
     def builder(self, function: _F) -> _F:
         """Decorator: let replacements call a function that is given a `Builder` first."""
-        self._functions[function.__name__] = Function(function, builds=True)
+        self._functions[function.__name__] = RuleFunction(function, builds=True)
         return function
 
     @cached_property
     def _definitions(self) -> list[Definition]:
         from .parser import parse_rules
 
-        text = _read(self.path) if self._text is None else self._text
+        if (text := self._text) is None:
+            # The language is ASCII, so a comment in some other encoding does no harm.
+            text = decode(read_bytes(self.path, "rules"), errors="replace")
         return parse_rules(text, str(self.path))
 
     @property
@@ -77,8 +79,3 @@ def shipped_rule_sets() -> list[RuleSet]:
     """The files of the registered rule packages, for their names: their functions are not set."""
     folders = (Path(each) for package in registry().rules.values() for each in package.__path__)
     return [RuleSet(path) for folder in folders for path in sorted(folder.rglob("*.rules"))]
-
-
-def _read(path: Path) -> str:
-    # The language is ASCII, so a comment in some other encoding does no harm.
-    return decode(read_bytes(path, "rules"), errors="replace")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -18,7 +18,7 @@ _OP_CLASSES: Final = {"Unary": Unary, "Elementwise": Elementwise}
 
 
 @dataclass(frozen=True)
-class Function:
+class RuleFunction:
     call: Callable[..., Any]
     builds: bool = False
     """Whether it takes a `Builder` first, and so may only be used after `=>`."""
@@ -26,10 +26,15 @@ class Function:
     """Whether None means that the result is unknown, as against an omitted operand."""
 
 
+def any_of(options: Sequence[frozenset[str] | None]) -> frozenset[str] | None:
+    """The union of sets of op kinds, where None is every kind."""
+    return None if None in options else frozenset[str]().union(*filter(None, options))
+
+
 class Scope:
     """The definitions of one file."""
 
-    def __init__(self, definitions: Iterable[Definition], functions: Mapping[str, Function]):
+    def __init__(self, definitions: Iterable[Definition], functions: Mapping[str, RuleFunction]):
         self.functions = functions
         self.classes: dict[str, frozenset[str] | None] = {"AnyOp": None}
         for name, trait in _OP_CLASSES.items():
@@ -49,10 +54,7 @@ class Scope:
             elif isinstance(item, PatternText):
                 self.patterns[item.name] = item
             elif isinstance(item, OpClassText):
-                members = [self.kinds(member.name, member) for member in item.members]
-                known = [kinds for kinds in members if kinds is not None]
-                complete = len(known) == len(members)
-                self.classes[item.name] = frozenset[str]().union(*known) if complete else None
+                self.classes[item.name] = any_of([self.kinds(n.name, n) for n in item.members])
 
     def is_op(self, node: Node) -> bool:
         """Whether `node` is a call of an op or an op class."""
@@ -66,20 +68,20 @@ class Scope:
             return self.classes[name]
         if "::" in name:
             return frozenset({name})
-        found = find_op(name)
-        if found is None or name in ("onnx.graph", "onnx.custom", "graph", "custom"):
+        cls = find_op(name)
+        if cls is None or name in ("onnx.graph", "onnx.custom", "graph", "custom"):
             ops = (cls.kind for cls in dialect_ops())
             hint = did_you_mean(name, [*ops, *self.classes, *self.patterns, *self.functions])
             raise node.error(f"{name} is not an op, an op class, a pattern or a function{hint}")
-        return frozenset({found.kind})
+        return frozenset({cls.kind})
 
     def check_op(self, call: Call) -> Signature | None:
         """Check the operands and attributes of an op. An op class has no one signature."""
         self.kinds(call.callee, call)
-        found = None if call.callee in self.classes else find_op(call.callee)
-        if found is None:
+        cls = None if call.callee in self.classes else find_op(call.callee)
+        if cls is None:
             return None
-        signature, name = found.signature(), call.callee
+        signature, name = cls.signature(), call.callee
         for key, value in call.keywords.items():
             if key not in signature.attributes and not signature.open:
                 known = ", ".join(signature.attributes) or "none"
@@ -95,7 +97,7 @@ class Scope:
             raise call.error(f"{name} needs its operand {missing[0]}")
         return signature
 
-    def check_function(self, call: Call) -> Function:
+    def check_function(self, call: Call) -> RuleFunction:
         function = self.functions[call.callee]
         if call.rest is None and not any(map(is_pack, call.arguments)):
             arguments = [None] * (len(call.arguments) + function.builds)

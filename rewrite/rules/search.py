@@ -197,10 +197,8 @@ class Search:
 
     def _computed(self, statement: s.Statement) -> Matcher:
         """A guard, or names given to a computed value."""
-        if not statement.targets:
-            inner = guard(self.scope, statement.value)
-        else:
-            inner = self._assignment(statement)
+        is_guard = not statement.targets
+        inner = guard(self.scope, statement.value) if is_guard else self._assignment(statement)
 
         def match(_: Any, bindings: Bindings, attempt: Attempt) -> Iterator[Bindings]:
             for settled in settle(bindings, attempt, final=False):

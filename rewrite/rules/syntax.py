@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from ...base.errors import MeshwrightError, Place
 
 
-@dataclass
-class Node:
+class Node(Struct, dict=True):
     place: Place
 
-    @property
+    @cached_property
     def children(self) -> tuple[Node, ...]:
-        return ()
+        """The nodes in this one's fields, in the order of the text."""
+        parts: list[Any] = []
+        for field in astuple(self):
+            kind = type(cast("object", field))
+            parts += field.values() if kind is dict else field if kind is tuple else [field]
+        return tuple(part for part in parts if isinstance(part, Node))
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -30,7 +37,6 @@ class Node:
         return MeshwrightError(message, self.place)
 
 
-@dataclass
 class Name(Node):
     """`x`, `x?`, `xs...` or `_`."""
 
@@ -39,23 +45,16 @@ class Name(Node):
     pack: bool = False
 
 
-@dataclass
 class Constant(Node):
     """A number, a string, an element type or `none`."""
 
     value: Any
 
 
-@dataclass
 class ListOf(Node):
     items: tuple[Node, ...]
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.items
 
-
-@dataclass
 class Call(Node):
     """An op, an op class, a pattern or a function, with `**rest` for the remaining attributes."""
 
@@ -64,12 +63,7 @@ class Call(Node):
     keywords: dict[str, Node]
     rest: Name | None
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (*self.arguments, *self.keywords.values(), *filter(None, [self.rest]))
 
-
-@dataclass
 class Typed(Node):
     """`inner: dtype[shape]`."""
 
@@ -77,88 +71,51 @@ class Typed(Node):
     dtype: Node | None
     shape: ListOf | None
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.inner, *filter(None, [self.dtype, self.shape]))
 
-
-@dataclass
 class Bind(Node):
     """`name @ inner`."""
 
     name: Name
     inner: Node
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.name, self.inner)
 
-
-@dataclass
 class Choice(Node):
     options: tuple[Node, ...]
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.options
 
-
-@dataclass
 class Guarded(Node):
     """`inner where condition`."""
 
     inner: Node
     condition: Node
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.inner, self.condition)
 
-
-@dataclass
 class Operator(Node):
     symbol: str
     operands: tuple[Node, ...]
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.operands
 
-
-@dataclass
 class Statement(Node):
     """`targets = value;`, or with no targets `where value;`."""
 
     targets: tuple[Node, ...]
     value: Node
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (*self.targets, self.value)
 
-
-@dataclass
 class Definition(Node):
     name: str
 
 
-@dataclass
 class RuleText(Definition):
     match: tuple[Statement, ...]
     replacement: tuple[Statement, ...]
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (*self.match, *self.replacement)
 
-
-@dataclass
 class PatternText(Definition):
     parameters: tuple[str, ...]
     body: Node
 
 
-@dataclass
 class OpClassText(Definition):
     members: tuple[Name, ...]
 

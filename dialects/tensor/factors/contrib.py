@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Final
 
 from xdsl.ir import SSAValue
@@ -40,10 +41,6 @@ def required(op: Op, index: int) -> SSAValue:
     return value
 
 
-def _broadcast_rest(op: Op, layout: list[Factor]) -> list[list[Axis] | None]:
-    return [None if value is None else aligned(ranked(value), layout) for value in op.inputs[1:]]
-
-
 @factors_for(*contrib("Gelu BiasGelu FastGelu QuickGelu BiasAdd"))
 def _activation(op: Op) -> FactorMap:
     required(op, 0)
@@ -60,24 +57,24 @@ def _bias_split_gelu(op: Op) -> FactorMap:
     return FactorMap([[*rows, halves], [halves]], [[*rows, halves[1]]])
 
 
+def _norm(op: Op, axis: int, dtypes: Sequence[DType | None], count: int) -> FactorMap:
+    """A norm from `axis` on. Its `count` results are the output, two statistics and a sum."""
+    layout = fresh(ranked(required(op, 0)))
+    axis = axis_of(op, axis, len(layout))
+    statistic: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
+    rest = [None if value is None else aligned(ranked(value), layout) for value in op.inputs[1:]]
+    results = [layout, statistic, statistic, layout][:count]
+    return FactorMap([layout, *rest], results, dtypes).mark(Role.WHOLE, layout[axis:])
+
+
 @factors_for("::SimplifiedLayerNormalization", *contrib("SimplifiedLayerNormalization"))
 def _simplified_layer_norm(op: Op) -> FactorMap:
-    layout = fresh(ranked(required(op, 0)))
-    axis = axis_of(op, op.attr("axis", -1), len(layout))
-    statistic: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
-    dtypes = [dtype_of(required(op, 1)), DType.F32]
-    factors = FactorMap([layout, *_broadcast_rest(op, layout)], [layout, statistic], dtypes)
-    return factors.mark(Role.WHOLE, layout[axis:])
+    return _norm(op, op.attr("axis", -1), [dtype_of(required(op, 1)), DType.F32], 2)
 
 
 @factors_for(*contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
 def _skip_layer_norm(op: Op) -> FactorMap:
-    layout = fresh(ranked(required(op, 0)))
-    axis = axis_of(op, -1, len(layout))
-    statistic: list[Axis] = [*layout[:axis], ()]
-    results = [layout, statistic, statistic, layout]
-    dtypes = [None, DType.F32, DType.F32]
-    return FactorMap([layout, *_broadcast_rest(op, layout)], results, dtypes).whole(axis)
+    return _norm(op, -1, [None, DType.F32, DType.F32], 4)
 
 
 @factors_for(*contrib("EmbedLayerNormalization"))

@@ -162,17 +162,9 @@ def _group_query_attention(op: Op) -> FactorMap:
     if op.attr("sliding_window_cache"):
         total_length = cache[2]
     batch, kv, group = fresh([q[0], kv_count, quotient(count, kv_count)])
+    new_length = None if is_packed else of_rank(op, 1, 3)[1]
     rows, new, past, total, depth, stored, keys = fresh(
-        [
-            q[1],
-            None if is_packed else of_rank(op, 1, 3)[1],
-            cache[2],
-            total_length,
-            size,
-            cache[3],
-            None,
-        ],
-        Role.WHOLE,
+        [q[1], new_length, cache[2], total_length, size, cache[3], None], Role.WHOLE
     )
     # Whether this is a first prompt is decided for the whole batch.
     batch.role = Role.WHOLE

@@ -16,6 +16,7 @@ from ....ir.types import (
     TensorType,
     ValueType,
     container,
+    map_dims,
     shape_of,
     stated_dims,
     tensor,
@@ -57,11 +58,8 @@ def _returned(op: Op, name: str, count: int) -> list[ValueType]:
     def exported(kind: ValueType) -> ValueType:
         if not isinstance(kind, TensorType):
             return container(kind.data.kind, *map(exported, kind.data.elements))
-        if kind.shape is None:
-            return kind
-        local = [any(n[0] == "?" for n in symbols(dim) - visible) for dim in kind.shape]
-        return tensor(
-            kind.dtype, [None if x else d for d, x in zip(kind.shape, local, strict=True)]
+        return map_dims(
+            kind, lambda d: None if any(n[0] == "?" for n in symbols(d) - visible) else d
         )
 
     return [exported(value_type(value)) for value in values]

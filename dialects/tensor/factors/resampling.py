@@ -46,9 +46,8 @@ def _conv_transpose(op: Op) -> list[ValueType]:
     count = len(x) - 2
     strides, dilations = (op.attr(name, [1] * count) for name in ("strides", "dilations"))
     pads, extra = op.attr("pads", [0] * 2 * count), op.attr("output_padding", [0] * count)
-    if count < 1 or {len(w) - 2, len(strides), len(dilations), len(extra), len(pads) / 2} != {
-        count
-    }:
+    counts = {len(w) - 2, len(strides), len(dilations), len(extra), len(pads) / 2}
+    if count < 1 or counts != {count}:
         raise op.error("needs a kernel, strides, dilations and pads that fit the input's rank")
     shape = [x[0], dims.product([w[1], op.attr("group")])]
     for axis, (size, width) in enumerate(zip(x[2:], w[2:], strict=True)):

@@ -14,7 +14,7 @@ from ....base.dims import Atom, Dim, Polynomial
 from ....ir.core_ops import DimsOp
 from ....ir.graph import GraphOp, ReturnOp, walk
 from ....ir.op import Op
-from ....ir.types import TensorType, ValueType, shape_of, stated_dims, tensor, value_type
+from ....ir.types import ValueType, map_dims, shape_of, stated_dims, value_type
 from ....ir.xdsl_internals import set_type
 
 _MAX_ROUNDS: Final = 8
@@ -55,10 +55,7 @@ class Equalities:
         return applied if (a, b) == atom.args else self.dim(applied)
 
     def type(self, kind: ValueType) -> ValueType:
-        if not isinstance(kind, TensorType) or kind.shape is None:
-            return kind
-        shape = tuple(None if dim is None else self.dim(dim) for dim in kind.shape)
-        return kind if shape == kind.shape else tensor(kind.dtype, shape, kind.sharding)
+        return map_dims(kind, lambda dim: None if dim is None else self.dim(dim))
 
 
 def _as_dim(atom: Atom) -> Dim:
