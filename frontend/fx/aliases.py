@@ -81,10 +81,7 @@ def _select_through(views: Sequence[View], value: SSAValue) -> SSAValue:
 
 
 def scatter_view(
-    call: Call,
-    base: SSAValue,
-    value: SSAValue,
-    select: Callable[[SSAValue], SSAValue],
+    call: Call, base: SSAValue, value: SSAValue, select: Callable[[SSAValue], SSAValue]
 ) -> SSAValue:
     """Write through any view: the same view of the base's positions says where elements go."""
     size, count = product(shape(base)) or 0, product(shape(value)) or 0

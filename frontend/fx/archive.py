@@ -88,13 +88,10 @@ class _Archive:
             )
         if "byteorder" in self.members and self.archive.read(self.members["byteorder"]) == b"big":
             raise MeshwrightError("it was saved on a big-endian machine")
-        stored = {
-            path: (folder, entry)
-            for folder in ("weights", "constants")
-            for path, entry in self.json(f"data/{folder}/{name}_{folder}_config.json")[
-                "config"
-            ].items()
-        }
+        stored: dict[str, tuple[str, Any]] = {}
+        for folder in ("weights", "constants"):
+            entries = self.json(f"data/{folder}/{name}_{folder}_config.json")["config"]
+            stored |= {path: (folder, entry) for path, entry in entries.items()}
         program = Program(self.reader.graph(model["graph_module"]["graph"]))
         program.guards = [str(guard) for guard in model.get("guards_code", ())]
         for symbol, bounds in model["range_constraints"].items():
@@ -111,10 +108,8 @@ class _Archive:
             [(kind, fields)] = spec.items()
             if kind in _WEIGHT_SPECS:
                 path = fields[_WEIGHT_SPECS[kind]]
-                program.weights[str(fields["arg"]["name"])] = (
-                    path,
-                    self.weight(path, *stored[path]),
-                )
+                weight = self.weight(path, *stored[path])
+                program.weights[str(fields["arg"]["name"])] = (path, weight)
             elif kind == "user_input":
                 if isinstance(value := self.reader.argument(fields["arg"]), Ref):
                     program.inputs.append(value.name)

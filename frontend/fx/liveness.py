@@ -33,26 +33,26 @@ def live_nodes(graph: Graph) -> list[Node]:
     return live[::-1]
 
 
-def _unsupported(graph: Graph, found: dict[str, list[Node]]) -> None:
+def _unsupported(graph: Graph, missing: dict[str, list[Node]]) -> None:
     for node in live_nodes(graph):
         if find_converter(target := graph.target_of(node)) is None:
             name = node.target if target == node.target else f"{node.target} on complex numbers"
-            found.setdefault(name, []).append(node)
+            missing.setdefault(name, []).append(node)
         for argument in node.args:
             if isinstance(argument, Graph):
-                _unsupported(argument, found)
+                _unsupported(argument, missing)
 
 
 def check_supported(program: Program) -> None:
     for name in (*program.inputs, *(value.name for _, value in program.outputs)):
         if program.graph.is_complex(name):
             raise MeshwrightError(f"{name} is complex; pass it in or out through view_as_real")
-    found: dict[str, list[Node]] = {}
-    _unsupported(program.graph, found)
-    if not found:
+    missing: dict[str, list[Node]] = {}
+    _unsupported(program.graph, missing)
+    if not missing:
         return
-    lines = [f"no converter for {counted(len(found), 'torch op')}:"]
-    for target, (first, *others) in found.items():
+    lines = [f"no converter for {counted(len(missing), 'torch op')}:"]
+    for target, (first, *others) in missing.items():
         source = f" at {first.file}:{first.line}" if first.file else ""
         more = f", and {len(others)} more" if others else ""
         lines.append(f"  {target} in {first.label}{source}{more}")

@@ -73,9 +73,9 @@ def aten(
 def find_converter(target: str) -> Converter | None:
     namespace, _, rest = target.partition(".")
     op, _, overload = rest.partition(".")
-    found = CONVERTERS.get(target) or CONVERTERS.get(f"{namespace}.{op}")
-    if found or (pure := pure_twin(op)) is None:
-        return found
+    converter = CONVERTERS.get(target) or CONVERTERS.get(f"{namespace}.{op}")
+    if converter or (pure := pure_twin(op)) is None:
+        return converter
     twin = CONVERTERS.get(f"{namespace}.{pure}.{overload}") or CONVERTERS.get(f"{namespace}.{pure}")
     if twin is None or twin.alias is Alias.ALWAYS:  # `transpose_` changes no element.
         return twin

@@ -119,15 +119,15 @@ def _first_part(name: str, value: object, options: StepOptions) -> torch.Tensor:
 
 def _trained(traced: Traced, optimizer: torch.optim.Optimizer) -> dict[str, Trained]:
     groups = {id(p): group for group in optimizer.param_groups for p in group["params"]}
-    found: dict[str, Trained] = {}
+    trained: dict[str, Trained] = {}
     for path in traced.differentiated:
         if (settings := groups.get(id(parameter := traced.stored[path]))) is not None:
             state = {k: v for k, v in optimizer.state.get(parameter, {}).items() if v is not None}
             steps = int(state.pop("step", bool(state)))
-            found[path] = Trained(path, settings, {k: borrow(v) for k, v in state.items()}, steps)
-    if not found:
+            trained[path] = Trained(path, settings, {k: borrow(v) for k, v in state.items()}, steps)
+    if not trained:
         raise MeshwrightError(_NOTHING_TRAINED)
-    return found
+    return trained
 
 
 class _Step:
@@ -196,25 +196,24 @@ class _Step:
     def declare(self, trained: Mapping[str, Trained]) -> dict[str, SSAValue]:
         """Trained parameters and updated buffers become variables, and the rest constants."""
         arguments = dict(zip(self.traced.stored, self.graph.block.args, strict=False))
-        found: dict[str, SSAValue] = {}
+        values: dict[str, SSAValue] = {}
         for path, argument in arguments.items():
             value, top = borrow(self.traced.stored[path]), self.updates.top
             attributes = {"name": path, "role": "weight", "value": value}
             if (new := self.outputs.get(f"{name_of(argument)}{UPDATED}")) is not None:
                 attributes["shared"] = "none"  # Each replica keeps its own batch's statistics.
             if new is None and path not in trained:
-                found[path] = top.constant(value)
+                values[path] = top.constant(value)
             else:
-                [found[path]] = top.create(
-                    "memory.variable", [], attributes, [type_of(argument)]
-                ).results
-            argument.replace_all_uses_with(found[path])
-            set_name(found[path], path)
+                variable = top.create("memory.variable", [], attributes, [type_of(argument)])
+                [values[path]] = variable.results
+            argument.replace_all_uses_with(values[path])
+            set_name(values[path], path)
             if new is not None:
-                self.builder.op("memory.update", found[path], new)
+                self.builder.op("memory.update", values[path], new)
         for argument in reversed(arguments.values()):
             self.graph.block.erase_arg(argument)
-        return found
+        return values
 
     def clear(self, total: SSAValue | None) -> None:
         if total is not None:
@@ -233,11 +232,8 @@ class _Step:
         self, gradients: Mapping[str, SSAValue]
     ) -> tuple[dict[str, SSAValue], dict[str, SSAValue]]:
         """The mean gradients over replicas and micro-batches, and the accumulators to clear."""
-        count, deferred, updates = (
-            self.options.accumulation,
-            self.options.defer_reduction,
-            self.updates,
-        )
+        count, deferred = self.options.accumulation, self.options.defer_reduction
+        updates = self.updates
         if count == 1:
             return {path: self.averaged(value) for path, value in gradients.items()}, {}
         sums: dict[str, SSAValue] = {}

@@ -53,9 +53,7 @@ def hardtanh(c: Call, x: Value, min_val: float = -1, max_val: float = 1) -> Valu
     return c.apply("Clip", x, min_val, max_val, dtype=c.dtype)
 
 
-@aten("relu6")
-def relu6(c: Call, x: Value) -> Value:
-    return hardtanh(c, x, 0, 6)
+aten("relu6")(partial(hardtanh, min_val=0, max_val=6))
 
 
 @aten("hardsigmoid")
@@ -116,3 +114,15 @@ def dropout(c: Call, x: Value, p: float, train: bool | None) -> Value:
 @aten("native_dropout")
 def native_dropout(c: Call, x: Value, p: float, train: bool | None) -> list[Value]:
     return [dropout(c, x, p, train), c.full(c.shape, True, DType.BOOL)]
+
+
+@aten("bernoulli.p", "bernoulli.float")
+def bernoulli(c: Call, x: Value, p: float = 0.5) -> Value:
+    """The mask of a dropout in training. It has torch's distribution, but not its numbers.
+
+    Dropout is the one random op that onnxruntime has at this opset.
+    """
+    if p in (0, 1):
+        return c.full(c.shape, p, c.dtype)
+    inputs = [c.full(c.shape, 1, DType.F32), c.tensor(1 - p, DType.F32), c.constant(True)]
+    return c.create("Dropout", inputs, results=2).results[1]

@@ -12,6 +12,11 @@ from ..call import Call, Operand, Value
 from ..registry import aten
 
 
+def direct(kind: str, c: Call, *operands: Operand, dtype: DType | None = None) -> Value:
+    """A torch op that is the ONNX op `kind`, in `dtype` or else in the promoted type."""
+    return c.apply(kind, *operands, dtype=dtype)
+
+
 def _times(c: Call, x: Operand, alpha: Operand) -> Operand:
     return x if alpha == 1 else c.mul(x, alpha)
 
@@ -42,12 +47,9 @@ def mul(c: Call, a: Operand, b: Operand) -> Value:
 def div(c: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return c.div(a, b)
-    return floor_divide(c, a, b) if rounding_mode == "floor" else _truncating_divide(c, a, b)
-
-
-def _truncating_divide(c: Call, a: Operand, b: Operand) -> Value:
-    quotient = c.arithmetic("Div", a, b)
-    return trunc(c, quotient)
+    if rounding_mode == "floor":
+        return floor_divide(c, a, b)
+    return trunc(c, c.arithmetic("Div", a, b))
 
 
 @aten("trunc", "fix")
@@ -76,11 +78,6 @@ def remainder(c: Call, a: Operand, b: Operand) -> Value:
 @aten("fmod")
 def fmod(c: Call, a: Operand, b: Operand) -> Value:
     return c.apply("Mod", a, b, fmod=1)
-
-
-@aten("pow")
-def power(c: Call, a: Operand, b: Operand) -> Value:
-    return c.apply("Pow", a, b)
 
 
 @aten("addcmul")
@@ -128,10 +125,6 @@ def not_equal(c: Call, a: Operand, b: Operand) -> Value:
     return c.op("Not", compare("Equal", c, a, b))
 
 
-def _logical(kind: str, c: Call, *operands: Operand) -> Value:
-    return c.apply(kind, *operands, dtype=DType.BOOL)
-
-
 def bitwise(kind: str, c: Call, *operands: Operand) -> Value:
     return c.apply(kind if c.promote(*operands) is DType.BOOL else f"Bitwise{kind}", *operands)
 
@@ -148,7 +141,7 @@ _FAMILIES: dict[Callable[..., Value], dict[str, str]] = {
         "Greater": "gt greater",
         "GreaterOrEqual": "ge greater_equal",
     },
-    _logical: {
+    partial(direct, dtype=DType.BOOL): {
         "And": "logical_and",
         "Or": "logical_or",
         "Xor": "logical_xor",
@@ -160,6 +153,7 @@ _FAMILIES: dict[Callable[..., Value], dict[str, str]] = {
         "Xor": "bitwise_xor __xor__",
         "Not": "bitwise_not",
     },
+    direct: {"Pow": "pow"},
     _extreme: {"Max": "maximum max.other", "Min": "minimum min.other"},
 }
 for _function, _kinds in _FAMILIES.items():

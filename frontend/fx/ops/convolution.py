@@ -126,12 +126,11 @@ def im2col(
 ) -> Value:
     x = c.op("Pad", x, per_axis(padding, 2) * 2, None, [-2, -1])
     lead = rank(x) - 2
-    windows = zip(*(per_axis(sizes, 2) for sizes in (kernel, dilation, stride)), strict=True)
-    for axis, (width, gap, step) in zip((lead, lead + 2), windows, strict=True):
+    widths, gaps, steps = (per_axis(sizes, 2) for sizes in (kernel, dilation, stride))
+    for axis, width, gap, step in zip((lead, lead + 2), widths, gaps, steps, strict=True):
         starts = c.scaled(c.iota((shape(x)[axis] - gap * (width - 1) - 1) // step + 1), step)
-        x = c.op(
-            "Gather", x, c.add(c.unsqueeze(c.scaled(c.iota(width), gap), 1), starts), axis=axis
-        )
+        offsets = c.unsqueeze(c.scaled(c.iota(width), gap), 1)
+        x = c.op("Gather", x, c.add(offsets, starts), axis=axis)
     return c.reshape(c.move(x, lead + 2, lead + 1), c.shape)
 
 

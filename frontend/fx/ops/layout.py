@@ -9,6 +9,7 @@ from ....base.dims import Dim, product
 from ....base.dtypes import DType
 from ..call import Call, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten
+from .indexing import flatten
 
 
 def _reshape_back(c: Call, base: Value, view: Value, *_: Any, **__: Any) -> Value:
@@ -95,7 +96,7 @@ def meshgrid(c: Call, tensors: list[Value], indexing: str = "ij") -> list[Value]
 def repeat(c: Call, x: Value, repeats: Sequence[Dim]) -> Value:
     count = len(c.shape)
     sizes, times = ([*[1] * (count - len(items)), *items] for items in (shape(x), repeats))
-    pairs = [(n, size) for n, size in zip(times, sizes, strict=True)]
+    pairs = list(zip(times, sizes, strict=True))
     narrow = [dim for n, size in pairs for dim in ([size] if 1 in (n, size) else [1, size])]
     wide = [dim for n, size in pairs for dim in ([n * size] if 1 in (n, size) else [n, size])]
     return c.reshape(c.expand(c.reshape(x, narrow), wide), c.shape)
@@ -106,7 +107,7 @@ def repeat_interleave(
     c: Call, x: Value, repeats: Dim, dim: int | None = None, output_size: Any = None
 ) -> Value:
     if dim is None:
-        x, dim = c.reshape(x, [product(shape(x))]), 0
+        x, dim = flatten(c, x), 0
     axis = axis_of(x, dim) + 1
     spread = c.expand(c.unsqueeze(x, axis), (*shape(x)[:axis], repeats, *shape(x)[axis:]))
     return c.reshape(spread, c.shape)
@@ -127,7 +128,7 @@ def repeat_each(
     c: Call, x: Value, repeats: Value, dim: int | None = None, output_size: Any = None
 ) -> Value:
     if dim is None:
-        x, dim = c.reshape(x, [product(shape(x))]), 0
+        x, dim = flatten(c, x), 0
     positions = repeated_positions(c, c.expand(repeats, [shape(x)[dim]]))
     return c.op("Gather", x, positions, axis=dim)
 

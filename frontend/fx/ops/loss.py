@@ -34,10 +34,8 @@ def _targets(
     """Whether each target counts, its class, and its weight."""
     counts = c.op("Not", c.apply("Equal", target, ignore_index))
     classes = c.choose(counts, target, 0, DType.I64)
-    weights = c.choose(
-        counts, 1 if weight is None else c.op("Gather", weight, classes), 0, dtype_of(x)
-    )
-    return counts, classes, weights
+    weights = 1 if weight is None else c.op("Gather", weight, classes)
+    return counts, classes, c.choose(counts, weights, 0, dtype_of(x))
 
 
 def _class_axis(x: Value) -> int:

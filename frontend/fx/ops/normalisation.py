@@ -149,9 +149,8 @@ def batch_norm(
     unbiased = c.div(c.mul(spread, count), count - 1)
     for argument, old, new in ((3, mean, centre), (4, variance, unbiased)):
         if old is not None:
-            results.append(
-                c.add(c.mul(old, 1 - momentum), c.mul(c.reshape(new, channels), momentum))
-            )
+            kept = c.mul(old, 1 - momentum)
+            results.append(c.add(kept, c.mul(c.reshape(new, channels), momentum)))
             if "functional" not in c.node.target:
                 c.importer.write(c, argument, results[-1])
     return results
@@ -169,13 +168,8 @@ def stateless_batch_norm(c: ImporterCall, x: Value, *arguments: Any) -> list[Val
     return batch_norm(c, x, weight, bias, None, None, training, momentum, eps)
 
 
-@aten("_weight_norm")
-def weight_norm(c: Call, v: Value, g: Value, dim: int = 0) -> Value:
+@aten("_weight_norm", "_weight_norm_interface")
+def weight_norm(c: Call, v: Value, g: Value, dim: int = 0) -> list[Value]:
     axes = [axis for axis in range(rank(v)) if axis != dim]
-    return c.mul(v, c.div(g, c.op("Sqrt", c.reduce("ReduceSum", c.mul(v, v), axes))))
-
-
-@aten("_weight_norm_interface")
-def weight_norm_with_norms(c: Call, v: Value, g: Value, dim: int = 0) -> list[Value]:
-    axes = [axis for axis in range(rank(v)) if axis != dim]
-    return [weight_norm(c, v, g, dim), c.op("Sqrt", c.reduce("ReduceSum", c.mul(v, v), axes))]
+    norms = c.op("Sqrt", c.reduce("ReduceSum", c.mul(v, v), axes))
+    return [c.mul(v, c.div(g, norms)), norms]

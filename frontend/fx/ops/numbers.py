@@ -14,7 +14,9 @@ from ....base.dtypes import DType
 from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, shape
 from ..registry import aten, register_converter
-from .arithmetic import bitwise, compare, floor_divide, not_equal, power, remainder, trunc
+from .arithmetic import bitwise, compare, direct, floor_divide, not_equal, remainder, trunc
+from .creation import alias
+from .unary import rounding
 
 
 @aten("sym_size", "sym_numel")
@@ -28,42 +30,22 @@ def item(c: Call, x: Value) -> Value:
     return c.typed("Reshape", [x], dtype_of(x), [])
 
 
-def _rounded(kind: str, c: Call, x: Value) -> Value:
-    return c.op(kind, x) if dtype_of(x).is_float else x
-
-
-def _divide(c: Call, a: Operand, b: Operand) -> Value:
-    return c.apply("Div", a, b, dtype=DType.F64)
-
-
-def _root(c: Call, x: Operand) -> Value:
-    return c.apply("Sqrt", x, dtype=DType.F64)
-
-
-def _apply(kind: str, c: Call, *operands: Operand) -> Value:
-    return c.apply(kind, *operands)
-
-
-def _same(c: Call, x: Value) -> Value:
-    return x
-
-
 def _sum(c: Call, *terms: Dim | Value | list[Dim | Value]) -> Value:
     items = [item for term in terms for item in (term if isinstance(term, list) else [term])]
     return c.reduce("ReduceSum", c.vector(items), [0], keep=False)
 
 
 _FUNCTIONS: Final[dict[str, Callable[..., Value]]] = {
-    "operator.add": partial(_apply, "Add"),
-    "operator.sub": partial(_apply, "Sub"),
-    "operator.mul": partial(_apply, "Mul"),
-    "operator.neg": partial(_apply, "Neg"),
-    "operator.abs": partial(_apply, "Abs"),
-    "operator.pos": _same,
-    "operator.truediv": _divide,
+    "operator.add": partial(direct, "Add"),
+    "operator.sub": partial(direct, "Sub"),
+    "operator.mul": partial(direct, "Mul"),
+    "operator.neg": partial(direct, "Neg"),
+    "operator.abs": partial(direct, "Abs"),
+    "operator.pos": alias,
+    "operator.truediv": partial(direct, "Div", dtype=DType.F64),
     "operator.floordiv": floor_divide,
     "operator.mod": remainder,
-    "operator.pow": power,
+    "operator.pow": partial(direct, "Pow"),
     "operator.eq": partial(compare, "Equal"),
     "operator.ne": not_equal,
     "operator.lt": partial(compare, "Less"),
@@ -72,17 +54,17 @@ _FUNCTIONS: Final[dict[str, Callable[..., Value]]] = {
     "operator.ge": partial(compare, "GreaterOrEqual"),
     "operator.and_": partial(bitwise, "And"),
     "operator.or_": partial(bitwise, "Or"),
-    "math.floor": partial(_rounded, "Floor"),
-    "math.ceil": partial(_rounded, "Ceil"),
+    "math.floor": partial(rounding, "Floor"),
+    "math.ceil": partial(rounding, "Ceil"),
     "math.trunc": trunc,
-    "builtins.round": partial(_rounded, "Round"),
+    "builtins.round": partial(rounding, "Round"),
     "torch.sym_int": trunc,
-    "torch.sym_float": _same,
-    "torch.sym_not": partial(_apply, "Not"),
-    "torch.sym_max": partial(_apply, "Max"),
-    "torch.sym_min": partial(_apply, "Min"),
-    "torch._sym_sqrt": _root,
-    "torch.sym_sqrt": _root,
+    "torch.sym_float": alias,
+    "torch.sym_not": partial(direct, "Not"),
+    "torch.sym_max": partial(direct, "Max"),
+    "torch.sym_min": partial(direct, "Min"),
+    "torch._sym_sqrt": partial(direct, "Sqrt", dtype=DType.F64),
+    "torch.sym_sqrt": partial(direct, "Sqrt", dtype=DType.F64),
 }
 
 

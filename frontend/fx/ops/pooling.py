@@ -71,9 +71,8 @@ def adaptive_windows(c: Call, size: Dim, count: Dim) -> Value:
     """`[size, count]`: which positions each of `count` adaptive windows covers."""
     positions, windows = c.unsqueeze(c.iota(size), 1), c.iota(count)
     started = c.op("Less", c.mul(windows, size), c.mul(c.add(positions, 1), count))
-    return c.op(
-        "And", started, c.op("Less", c.mul(positions, count), c.mul(c.add(windows, 1), size))
-    )
+    unfinished = c.op("Less", c.mul(positions, count), c.mul(c.add(windows, 1), size))
+    return c.op("And", started, unfinished)
 
 
 def _adaptive(kind: str, count: int, c: Call, x: Value, output_size: Sequence[Dim]) -> Value:
@@ -110,10 +109,8 @@ def max_pool_backward(c: Call, grad: Value, x: Value, *arguments: Any) -> Value:
         return c.reshape(y, [*shape(y)[:-2], product(shape(y)[-2:])])
 
     zeros = flat(c.full(c.shape, 0, c.dtype))
-    summed = c.op(
-        "ScatterElements", zeros, flat(arguments[-1]), flat(grad), axis=-1, reduction="add"
-    )
-    return c.reshape(summed, c.shape)
+    operands = (zeros, flat(arguments[-1]), flat(grad))
+    return c.reshape(c.op("ScatterElements", *operands, axis=-1, reduction="add"), c.shape)
 
 
 def _spread_back(c: Call, grad: Value, shares: Sequence[Value]) -> Value:
@@ -132,10 +129,8 @@ def adaptive_average_backward(c: Call, grad: Value, x: Value) -> Value:
 def average_backward(c: Call, grad: Value, x: Value, *options: Any) -> Value:
     kernel, stride, padding, _, count_include_pad, divisor = options
     shares: list[Value] = []
-    windows = zip(
-        *(per_axis(sizes, 2) for sizes in (kernel, stride or kernel, padding)), strict=True
-    )
-    for axis, (width, step, pad) in zip((-2, -1), windows, strict=True):
+    widths, steps, pads = (per_axis(sizes, 2) for sizes in (kernel, stride or kernel, padding))
+    for axis, width, step, pad in zip((-2, -1), widths, steps, pads, strict=True):
         size = shape(x)[axis]
         starts = c.sub(c.mul(c.iota(shape(grad)[axis]), step), pad)
         offsets = c.sub(c.unsqueeze(c.iota(size), 1), starts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ....base.dims import Dim, product
 from ....base.dtypes import DType
@@ -36,14 +37,10 @@ def _reduce(
 
 aten("sum")(partial(_reduce, "ReduceSum"))
 aten("mean")(partial(_reduce, "ReduceMean"))
+aten("logsumexp")(partial(_reduce, "ReduceLogSumExp"))
 aten("prod")(partial(_reduce, "ReduceProd"))
 aten("amax", "max.default")(partial(_reduce, "ReduceMax"))
 aten("amin", "min.default")(partial(_reduce, "ReduceMin"))
-
-
-@aten("logsumexp")
-def logsumexp(c: Call, x: Value, dim: Axes, keepdim: bool = False) -> Value:
-    return _reduce("ReduceLogSumExp", c, x, dim, keepdim)
 
 
 def _count(c: Call, flags: Value, dim: Axes, keepdim: bool) -> Value:
@@ -72,8 +69,8 @@ def _ordered(c: Call, x: Value) -> Value:
 
 def _argument(kind: str, c: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     x = flatten(c, x) if dim is None or not rank(x) else x
-    found = c.op(kind, _ordered(c, x), axis=axis_of(x, dim or 0), keepdims=int(keepdim))
-    return c.reshape(found, c.shape)
+    positions = c.op(kind, _ordered(c, x), axis=axis_of(x, dim or 0), keepdims=int(keepdim))
+    return c.reshape(positions, c.shape)
 
 
 def _extreme(which: str, c: Call, x: Value, dim: int, keepdim: bool = False) -> list[Value]:
@@ -114,15 +111,8 @@ def variance(
 
 
 @aten("std", "std_mean")
-def deviation(
-    c: Call,
-    x: Value,
-    dim: Axes | bool = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    correction: float | None = None,
-) -> list[Value]:
-    spread, mean = variance(c, x, dim, unbiased, keepdim, correction)
+def deviation(c: Call, x: Value, *args: Any, **kwargs: Any) -> list[Value]:
+    spread, mean = variance(c, x, *args, **kwargs)
     return [c.op("Sqrt", spread), mean]
 
 
@@ -148,16 +138,11 @@ def vector_norm(
 
 @aten("linalg_norm.default")
 def linalg_norm(
-    c: Call,
-    x: Value,
-    ord: float | None = None,
-    dim: Axes = None,
-    keepdim: bool = False,
-    dtype: DType | None = None,
+    c: Call, x: Value, ord: float | None = None, dim: Axes = None, *args: Any, **kwargs: Any
 ) -> Value:
     if ord is not None and len(axes_of(x, dim)) > 1:
         raise c.refuse("matrix norms are not supported")
-    return vector_norm(c, x, ord, dim, keepdim)
+    return vector_norm(c, x, ord, dim, *args, **kwargs)
 
 
 @aten("cosine_similarity")
@@ -211,7 +196,5 @@ def sort(
 
 
 @aten("argsort")
-def argsort(
-    c: Call, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
-) -> Value:
-    return sort(c, x, dim, descending)[1]
+def argsort(c: Call, x: Value, *args: Any, **kwargs: Any) -> Value:
+    return sort(c, x, *args, **kwargs)[1]

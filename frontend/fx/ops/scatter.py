@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Final
 
 from ....base.dims import product
@@ -92,9 +93,7 @@ def scatter(
     return c.op("ScatterElements", x, index, updates, axis=axis_of(x, dim), reduction=reduction)
 
 
-@aten("scatter_add")
-def scatter_add(c: Call, x: Value, dim: int, index: Value, src: Value) -> Value:
-    return scatter(c, x, dim, index, src, "add")
+aten("scatter_add")(partial(scatter, reduce="add"))
 
 
 @aten("scatter_reduce")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Final
 
 from ....base import dims
@@ -12,6 +13,7 @@ from ....ir.types import dtype_of
 from ..aliases import scatter_view
 from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten
+from .indexing import flatten
 
 _END: Final = (1 << 63) - 1
 Bound = Dim | Value | None
@@ -152,16 +154,12 @@ def flip(c: Call, x: Value, dims: Sequence[int]) -> Value:
 
 @aten("roll")
 def roll(c: Call, x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Value:
-    x = x if dims else c.reshape(x, [_count(x)])
+    x = x if dims else flatten(c, x)
     for shift, dim in zip(shifts, dims or [0], strict=True):
         axis, size = axis_of(x, dim), shape(x)[dim]
         if (cut := -shift % size) != 0:
             x = c.concat([c.slice(x, axis, cut, size), c.slice(x, axis, 0, cut)], axis)
     return c.reshape(x, c.shape)
-
-
-def _count(x: Value) -> Dim | None:
-    return dims.product(shape(x))
 
 
 @aten("pad")
@@ -182,14 +180,9 @@ def constant_pad(c: Call, x: Value, amounts: Sequence[Dim], value: Operand = 0) 
     return pad(c, x, amounts, "constant", value)
 
 
-@aten("reflection_pad1d", "reflection_pad2d", "reflection_pad3d")
-def reflection_pad(c: Call, x: Value, amounts: Sequence[Dim]) -> Value:
-    return pad(c, x, amounts, "reflect")
-
-
-@aten("replication_pad1d", "replication_pad2d", "replication_pad3d")
-def replication_pad(c: Call, x: Value, amounts: Sequence[Dim]) -> Value:
-    return pad(c, x, amounts, "replicate")
+for _n in (1, 2, 3):
+    aten(f"reflection_pad{_n}d")(partial(pad, mode="reflect"))
+    aten(f"replication_pad{_n}d")(partial(pad, mode="replicate"))
 
 
 @aten("diff")

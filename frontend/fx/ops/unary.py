@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Final
 
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
@@ -12,24 +13,21 @@ from ..registry import aten
 from .arithmetic import trunc
 
 
-def _direct(kind: str, c: Call, x: Value) -> Value:
+def _in_result_type(kind: str, c: Call, x: Value) -> Value:
     return c.apply(kind, x, dtype=c.dtype)
 
 
-def _rounding(kind: str, c: Call, x: Value) -> Value:
+def rounding(kind: str, c: Call, x: Value) -> Value:
     return c.op(kind, x) if dtype_of(x).is_float else x
 
 
-for _kind in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan"):
-    aten(_kind.lower())(partial(_direct, _kind))
-for _kind in ("Asinh", "Acosh", "Atanh", "Abs", "Neg", "Sign", "Exp", "Log", "Erf", "Sqrt"):
-    aten(_kind.lower())(partial(_direct, _kind))
-for _kind in ("Reciprocal", "Sigmoid", "Mish", "Selu"):
-    aten(_kind.lower())(partial(_direct, _kind))
-for _name, _kind in (("sgn", "Sign"), ("special_erf", "Erf"), ("special_expit", "Sigmoid")):
-    aten(_name)(partial(_direct, _kind))
+_SAME_NAME: Final = """Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal
+    Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"""
+_OTHER_NAME: Final = {"sgn": "Sign", "special_erf": "Erf", "special_expit": "Sigmoid"}
+for _name, _kind in ({kind.lower(): kind for kind in _SAME_NAME.split()} | _OTHER_NAME).items():
+    aten(_name)(partial(_in_result_type, _kind))
 for _name, _kind in (("floor", "Floor"), ("ceil", "Ceil"), ("round.default", "Round")):
-    aten(_name)(partial(_rounding, _kind))
+    aten(_name)(partial(rounding, _kind))
 
 
 @aten("round.decimals")
@@ -57,22 +55,16 @@ def exp2(c: Call, x: Value) -> Value:
     return c.apply("Pow", 2, x, dtype=c.dtype)
 
 
-@aten("log2")
-def log2(c: Call, x: Value) -> Value:
-    return _logarithm(c, x, 2)
-
-
-@aten("log10")
-def log10(c: Call, x: Value) -> Value:
-    return _logarithm(c, x, 10)
-
-
-def _logarithm(c: Call, x: Value, base: int) -> Value:
+def _logarithm(base: int, c: Call, x: Value) -> Value:
     """Exact at the base's powers, where a floor or ceiling that follows would show a rounding."""
     x = c.wide(c.cast(x, c.dtype))
     estimate = c.div(c.op("Log", x), math.log(base))
     nearest = c.op("Round", estimate)
     return c.choose(c.op("Equal", c.apply("Pow", base, nearest), x), nearest, estimate)
+
+
+aten("log2")(partial(_logarithm, 2))
+aten("log10")(partial(_logarithm, 10))
 
 
 @aten("log1p")
@@ -94,7 +86,7 @@ def expm1(c: Call, x: Value) -> Value:
 
 @aten("erfc")
 def erfc(c: Call, x: Value) -> Value:
-    return c.sub(1, _direct("Erf", c, x))
+    return c.sub(1, _in_result_type("Erf", c, x))
 
 
 def _test(kind: str, c: Call, x: Value, **attributes: int) -> Value:
