@@ -112,9 +112,10 @@ class GraphOp(DialectOp):
 
     `mesh` gives each axis its size. `split` maps the name of each input or output that is divided
     to its `axis`, the mesh axis it is divided `over`, and the `ranges` of each position on that.
-    `divided` lists the mesh axes on which the shapes are one rank's. `devices` gives each rank its
-    number in the communicator. `accumulation` counts the micro-batches of a training step, and
-    `memory` marks a graph that has a memory schedule. `opsets` and `metadata` are the source's.
+    `divided` lists the mesh axes on which the shapes are one rank's, and `seeded` is one whose
+    seeds are chosen but not yet propagated. `devices` gives each rank its number in the
+    communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
+    graph that has a memory schedule. `opsets` and `metadata` are the source's.
     """
 
     name = "onnx.graph"
@@ -123,6 +124,7 @@ class GraphOp(DialectOp):
     axes = optional(_MESH, {}, name="mesh")
     split = optional(_SPLIT, {})
     divided = optional(STRINGS, ())
+    seeded = optional(STRING)
     devices = optional(INTS)
     accumulation = optional(_ACCUMULATION, 1)
     memory = optional(_MEMORY)

@@ -37,8 +37,6 @@ class Session(Context):
     diagnostics: list[Diagnostic] = field(default_factory=list[Diagnostic])
     summaries: list[str] = field(default_factory=list[str])
     """What the passes did, as text for standard error."""
-    facts: dict[str, Any] = field(default_factory=dict[str, Any])
-    """The same as plain data, by pass name, for reports."""
     results: list[object] = field(default_factory=list[object])
     """The same as data, for reports and later passes. A pass has a class for what it adds."""
     rules: RuleLog = field(default_factory=RuleLog)

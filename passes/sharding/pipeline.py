@@ -16,11 +16,11 @@ from .axis_facts import AxisFacts
 from .hints.apply import Hints
 from .hints.emit import describe
 from .hints.file import format_hints
-from .plan import ShardingPlan, write_plan
+from .plan import ShardingPlan
 from .shard_collectives import ShardCollectives
 from .shard_localise import ShardLocalise
 from .shard_propagate import Policy, ShardPropagate, check_annotations
-from .stage import is_finished, sharded_axes
+from .stage import begun_axes, is_finished
 from .summary import totals, weight_bytes
 
 
@@ -61,7 +61,7 @@ class ShardingPass(Pass):
     def run(self, graph: GraphOp, session: Session) -> None:
         hints = None if self.hints is None else Hints(self.hints, self.name)
         axis, ranks = self.over, self._size(graph, session, hints)
-        resumes, finished = axis in sharded_axes(graph), is_finished(self.name, graph, axis)
+        resumes, finished = axis in begun_axes(graph), is_finished(self.name, graph, axis)
         if (resumes or finished) and ranks != (have := graph.axes.get(axis, ranks)):
             raise MeshwrightError(
                 f"{self.name}: the model is already divided over {have} ranks; "
@@ -108,7 +108,7 @@ class ShardingPass(Pass):
         self.prepare(graph, session)
         check_annotations(graph, self.over, self.policy)
         plan = self.choose(AxisFacts(graph, self.over))
-        write_plan(plan)
+        plan.write(graph)
         for op, message in plan.remarks:
             session.remark(op, message)
         session.results.append(plan.report)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import ShardOp
+from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.sharding import Sharding
 from ..analysis.cuts import Cuts
@@ -29,12 +30,12 @@ class ShardingPlan:
     report: object = None
     """The summary as data, for `Session.results`."""
 
-
-def write_plan(plan: ShardingPlan) -> None:
-    """Put the plan into its graph, as annotations."""
-    for annotation, cuts in plan.refined.items():
-        annotation.axis, annotation.sharding = None, Sharding(plan.mesh_axis, cuts)
-    for op, index, cuts in plan.operands:
-        annotate(op, index, plan.mesh_axis, cuts)
-    for value, cuts in plan.results.items():
-        annotate_result(value, plan.mesh_axis, cuts)
+    def write(self, graph: GraphOp) -> None:
+        """Put the plan into the graph, as annotations."""
+        for annotation, cuts in self.refined.items():
+            annotation.axis, annotation.sharding = None, Sharding(self.mesh_axis, cuts)
+        for op, index, cuts in self.operands:
+            annotate(op, index, self.mesh_axis, cuts)
+        for value, cuts in self.results.items():
+            annotate_result(value, self.mesh_axis, cuts)
+        graph.seeded = self.mesh_axis

@@ -63,6 +63,7 @@ class ShardPropagate(ShardingStage):
     policy: Policy | None = None
 
     def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
+        graph.seeded = None
         if axis in sharded_axes(graph):
             return
         policy = self.policy or (Policy.SEQUENCE if axis == "cp" else Policy.WEIGHTS)

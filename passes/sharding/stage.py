@@ -38,7 +38,7 @@ class ShardingStage(Pass):
 
     def _default_axis(self, graph: GraphOp) -> str:
         annotated = {op.over for op in graph.ops if isinstance(op, ShardOp)}
-        axes = sorted(sharded_axes(graph) or annotated or list(graph.axes)[-1:])
+        axes = sorted(begun_axes(graph) or annotated or list(graph.axes)[-1:])
         if len(axes) != 1:
             cause = f"has annotations over {' and '.join(axes)}" if axes else "has no mesh"
             raise MeshwrightError(f"{self.name}: the model {cause}; name an axis with over=AXIS")
@@ -71,12 +71,17 @@ def sharded_axes(graph: GraphOp) -> set[str]:
     return {each.mesh_axis for value in values_of(graph) if (each := type_of(value).sharding)}
 
 
+def begun_axes(graph: GraphOp) -> set[str]:
+    """The mesh axes that have been through some stages, but not all."""
+    return sharded_axes(graph) | ({graph.seeded} if graph.seeded else set())
+
+
 def is_finished(pass_name: str, graph: GraphOp, axis: str) -> bool:
     """Whether the graph is one rank's view of the axis already.
 
     A type holds one mesh axis, so it is an error to begin one while another is under way.
     """
-    begun = sharded_axes(graph)
+    begun = begun_axes(graph)
     collectives = (op.over for op in walk(graph.block) if isinstance(op, MeshOp))
     if axis not in begun and (
         (axis in graph.divided and axis in graph.axes) or axis in collectives

@@ -1,6 +1,7 @@
 // RUN: opt-tool --pass=tp-shard --print-ir-after-all %s 2>&1 | filecheck %s
 
 // CHECK-LABEL: After shard-seeds
+// CHECK-NEXT:  seeded = "tp"
 // CHECK:       collective.shard %h {over = "tp", sharding = shard<tp, 1 = [0:1 | 1:2] of 2 x 8>}
 // CHECK-LABEL: After shard-propagate
 // CHECK:       %up = {{.*}} : f32[8, 16] shard<tp, 1 = [0:1 | 1:2] of 2 x 8>

@@ -24,6 +24,13 @@ def fused_attention():
     return net.text(y=net.linear(net.merge(net.op("Attention", q, k, v)), 16))
 
 
+def head_beside_an_output():
+    """Choosing seeds a second time would divide the last matmul by vocabulary as well."""
+    net = Net(x=[B, 12])
+    hidden = net.linear(net.x, 12)
+    return net.text(y=net.linear(hidden, 18), side=net.op("Abs", hidden))
+
+
 def dumps(model, pipeline, folder):
     """The IR after each stage, and the output."""
     (folder / "model.mlir").write_text(model())
@@ -43,6 +50,7 @@ def without_locations(text):
         (decoder, "tp-shard{ranks=3}"),
         (decoder, "tp-shard{over=model replicate=up}"),
         (decoder, "tp-shard{divide=down:1}"),
+        (head_beside_an_output, "tp-shard"),
         (decoder, "cp-shard"),
         (decoder, "cp-shard{over=tokens ranks=3 divide=x:1}"),
         (fused_attention, "cp-shard{strategy=ulysses}"),
