@@ -19,7 +19,7 @@ from .names import name_of, set_name
 from .op import Op, OpT
 from .signature import INTS, STRING, STRINGS, TYPE, Kind, Signature
 from .traits import Ordered
-from .types import TensorType, ValueType, dtype_of, value_type
+from .types import TensorType, ValueType, dtype_of, type_of, value_type
 from .xdsl_internals import list_ops
 
 MAX_RANKS: Final = 4096
@@ -173,6 +173,15 @@ class GraphOp(DialectOp):
                     f'the split of "{name}" needs an axis, a mesh axis to be over, and for each '
                     "position on that a list of [start, stop] ranges"
                 )
+
+
+def values_of(graph: GraphOp) -> list[SSAValue]:
+    return [*graph.block.args, *(result for op in graph.ops for result in op.results)]
+
+
+def sharded_axes(graph: GraphOp) -> set[str]:
+    """The mesh axes that types have a sharding over: propagated, and not yet localised."""
+    return {each.mesh_axis for value in values_of(graph) if (each := type_of(value).sharding)}
 
 
 def named_block(arguments: Sequence[tuple[str, ValueType]]) -> Block:

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ..base.errors import Diagnostic, Place
 from ..base.registry import registry
-from ..ir.graph import GraphOp, graphs
+from ..ir.graph import GraphOp, graphs, sharded_axes
 from ..ir.op import Op
 from .rules import RuleLog
 
@@ -82,6 +82,8 @@ class Pass(ModulePass):
     """Whether the pass only makes small rewrites, which a memory schedule survives."""
     lowers: ClassVar[bool] = False
     """Whether the pass is a step of lowering, which follows a memory schedule and is not moved."""
+    reads_shardings: ClassVar[bool] = False
+    """Whether the pass knows types with a sharding. Others would take global shapes for local."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         session = ctx if isinstance(ctx, Session) else Session()
@@ -91,7 +93,11 @@ class Pass(ModulePass):
                     f"{self.name} cannot change a graph that has a memory schedule; "
                     "start from the model without one, and end with stream-memory"
                 )
-            self.run(graph, session)
+            if self.lowers or self.reads_shardings or not sharded_axes(graph):
+                self.run(graph, session)
+            else:
+                advice = "finish the sharding first"
+                session.warn(None, f"{self.name} did nothing: the model is half divided; {advice}")
 
     def run(self, graph: GraphOp, session: Session) -> None:
         raise NotImplementedError

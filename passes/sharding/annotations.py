@@ -12,14 +12,13 @@ from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import ShardOp
 from ...ir.builder import Builder
 from ...ir.edit import insert_after, redirect
-from ...ir.graph import GraphOp, ReturnOp
+from ...ir.graph import GraphOp, ReturnOp, values_of
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape, producer, users
 from ...ir.sharding import Cut, Sharding
 from ...ir.types import stated_dims, type_of
 from ..analysis.cuts import Cuts, balanced, can_gather
-from .stage import values_of
 
 
 def is_annotation(op: Op | None, mesh_axis: str) -> TypeGuard[ShardOp]:

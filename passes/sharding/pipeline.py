@@ -28,6 +28,7 @@ from .summary import totals, weight_bytes
 class ShardingPass(Pass):
     """Chooses seeds and runs the stages. A graph that has been through some gets the rest."""
 
+    reads_shardings = True
     policy: ClassVar[Policy]
 
     over: str

@@ -16,7 +16,7 @@ from ...dialects.collective.ops import (
 )
 from ...ir.builder import Builder
 from ...ir.edit import merge_duplicates, replace
-from ...ir.graph import GraphOp
+from ...ir.graph import GraphOp, sharded_axes
 from ...ir.op import Op
 from ...ir.sharding import Sharding
 from ...ir.types import type_of
@@ -24,7 +24,7 @@ from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, can_gather, contains, is_even
 from .annotations import annotations_in
 from .reductions import place_reductions
-from .stage import ShardingStage, cuts_of, held_as, sharded_axes
+from .stage import ShardingStage, cuts_of, held_as
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import insert_after, merge_duplicates, remove_dead, replace
 from ...ir.factors import FactorMap, factors_of
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, sharded_axes, values_of, walk
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape
@@ -31,7 +31,7 @@ from ..analysis.graph_facts import GraphFacts
 from .annotations import annotations_in
 from .fused_attention import fuse_gathers
 from .local_ops import HasLocalForm, Site
-from .stage import ShardingStage, cuts_of, sharded_axes, values_of
+from .stage import ShardingStage, cuts_of
 from .transfers import Transfers, rank_ranges
 
 _TRANSFERS: Final = (AllGatherOp, AllToAllOp, SliceOp)

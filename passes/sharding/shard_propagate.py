@@ -15,7 +15,7 @@ from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.edit import redirect, replace
-from ...ir.graph import GraphOp, ReturnOp
+from ...ir.graph import GraphOp, ReturnOp, sharded_axes, values_of
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import known_shape, producer, users
@@ -30,7 +30,7 @@ from ..analysis.graph_facts import elements
 from ..analysis.worklist import Worklist
 from .annotations import annotation_of, annotations_in, can_leave_divided, describe, requested
 from .axis_facts import AxisFacts
-from .stage import ShardingStage, held_as, mark_partial, sharded_axes, values_of
+from .stage import ShardingStage, held_as, mark_partial
 
 
 class Policy(Enum):

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...base.errors import MeshwrightError
 from ...dialects.collective.ops import MeshOp, ShardOp
 from ...ir.edit import replace
-from ...ir.graph import GraphOp, graphs, walk
+from ...ir.graph import GraphOp, graphs, sharded_axes, values_of, walk
 from ...ir.names import name_of, set_name
 from ...ir.sharding import Sharding
 from ...ir.types import TensorType, dtype_of, shape_of, tensor, type_of
@@ -21,6 +21,8 @@ from ..analysis.cuts import Cuts
 
 @dataclass(frozen=True)
 class ShardingStage(Pass):
+    reads_shardings = True
+
     over: str | None = None
 
     def run(self, graph: GraphOp, session: Session) -> None:
@@ -45,10 +47,6 @@ class ShardingStage(Pass):
         return axes[0]
 
 
-def values_of(graph: GraphOp) -> list[SSAValue]:
-    return [*graph.block.args, *(result for op in graph.ops for result in op.results)]
-
-
 def cuts_of(value: SSAValue | None) -> Cuts:
     sharding = None if value is None else type_of(value).sharding
     return sharding.cuts if sharding else ()
@@ -64,11 +62,6 @@ def mark_partial(value: SSAValue, mesh_axis: str, reduction: str | None) -> None
     """Give `value` the type and the name of a result that awaits this reduction."""
     set_type(value, held_as(value, mesh_axis, (), reduction))
     set_name(value, (name := name_of(value)) and f"{name}.partial")
-
-
-def sharded_axes(graph: GraphOp) -> set[str]:
-    """The mesh axes that types have a sharding over: propagated, and not yet localised."""
-    return {each.mesh_axis for value in values_of(graph) if (each := type_of(value).sharding)}
 
 
 def begun_axes(graph: GraphOp) -> set[str]:

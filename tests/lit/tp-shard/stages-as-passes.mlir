@@ -5,6 +5,7 @@
 // RUN: not opt-tool --pass=shard-localise %s 2>&1 | filecheck %s --check-prefix=OPEN
 // RUN: not opt-tool --pass='shard-propagate{over=tp}' %s 2>&1 | filecheck %s --check-prefix=AXIS
 // RUN: not opt-tool --pass=shard-propagate,cp-shard %s 2>&1 | filecheck %s --check-prefix=HALF
+// RUN: opt-tool --pass=shard-propagate,canonicalize %s 2>&1 | filecheck %s --check-prefix=OTHER
 
 // TYPES: onnx.MatMul {{.*}} : f32[B, 16] shard<model, partial sum>
 // CHECK: %w = {{.*}} : f32[4, 16]
@@ -13,6 +14,7 @@
 // OPEN:  run shard-propagate and shard-collectives first
 // AXIS:  the mesh has no axis "tp"
 // HALF:  cp-shard works over cp, but the model is half divided over model
+// OTHER: warning: canonicalize did nothing: the model is half divided
 onnx.graph @main(%x: f32[B, 8]) attributes {mesh = {model = 2}} {
   %w = onnx.Constant random(1) : f32[8, 16]
   %rows = collective.shard %w {over = "model", axis = 0} : f32[8, 16]
