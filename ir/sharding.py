@@ -129,10 +129,6 @@ class Sharding:
     cuts: tuple[tuple[int, Cut], ...] = ()
     partial: str | None = None
 
-    @property
-    def is_whole(self) -> bool:
-        return not self.cuts and self.partial is None
-
     def local_shape(self, shape: Shape) -> Shape:
         sizes = {axis: cut.local_size(self.mesh_axis) for axis, cut in self.cuts}
         return tuple(sizes.get(axis, dim) for axis, dim in enumerate(shape))

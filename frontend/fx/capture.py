@@ -99,10 +99,10 @@ def _is_aten(module: fx.GraphModule) -> bool:
 
 
 def dtype_from_torch(dtype: torch.dtype) -> DType:
-    found = TORCH_DTYPES.get(str(dtype).removeprefix("torch."))
-    if found is None:
+    element = TORCH_DTYPES.get(str(dtype).removeprefix("torch."))
+    if element is None:
         raise MeshwrightError(f"{dtype} has no form in ONNX")
-    return found
+    return element
 
 
 def borrow(value: torch.Tensor) -> Weight:

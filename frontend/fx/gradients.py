@@ -111,8 +111,8 @@ def trace_gradients(
         if not results[0].requires_grad:
             raise MeshwrightError(_NOT_A_LOSS)
         trained = {path: value for path, value in named.items() if value.requires_grad}
-        found: Any = torch.autograd.grad(results[0], list(trained.values()), allow_unused=True)
-        gradients = {path: g for path, g in zip(trained, found, strict=True) if g is not None}
+        grads: Any = torch.autograd.grad(results[0], list(trained.values()), allow_unused=True)
+        gradients = {path: g for path, g in zip(trained, grads, strict=True) if g is not None}
         differentiated.extend(gradients)
         return [results[0], *gradients.values(), *results[1:]]
 

@@ -130,8 +130,8 @@ class Importer:
             if reference.name in self.missing:
                 raise self.missing[reference.name].refuse("only its first result is supported")
             raise MeshwrightError(f"{reference.name} is used before its definition")
-        found = self.scope[reference.name]
-        return found.read() if isinstance(found, Cell) else found
+        held = self.scope[reference.name]
+        return held.read() if isinstance(held, Cell) else held
 
     def output(self, reference: Ref) -> SSAValue:
         value = self.read(reference)
@@ -180,9 +180,8 @@ class Importer:
         metas = [None if name is None else self.meta[name] for name in node.results]
         call = ImporterCall(self, node, [meta and self.type(meta) for meta in metas])
         args = map_references(node.args, self.read)
-        kwargs = {
-            k: v for k, v in map_references(node.kwargs, self.read).items() if k not in _PLACEMENT
-        }
+        kwargs = map_references(node.kwargs, self.read)
+        kwargs = {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
         self.place_symbols(call)
         moves_bytes = converter.alias is not Alias.NEVER and call.dtype is DType.U8
         if not moves_bytes and not node.target.startswith("tex."):

@@ -90,9 +90,9 @@ class Node:
         return Place(self.file, self.line, None, self.label)
 
     def references(self) -> Iterator[str]:
-        found: list[Ref] = []
-        map_references([self.args, self.kwargs], found.append)
-        return (reference.name for reference in found)
+        references: list[Ref] = []
+        map_references([self.args, self.kwargs], references.append)
+        return (reference.name for reference in references)
 
 
 @dataclass

@@ -123,7 +123,8 @@ class Sizes:
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._convert(left), self._convert(right))
             case ast.Call(ast.Name(name), [_, *_] as args) if name.lower() in _FUNCTIONS:
-                return reduce(_FUNCTIONS[name.lower()], map(self._convert, args))
+                function: Any = _FUNCTIONS[name.lower()]
+                return reduce(function, map(self._convert, args))
             case ast.Call(ast.Name(name), [ast.Call(ast.Name("IntTrueDiv"), [a, b])]) if (
                 name.lower() in _ROUNDINGS
             ):
@@ -157,7 +158,7 @@ class Sizes:
 
     def conditions(self) -> list[str]:
         """The guards that types cannot say, and that are not true of all sizes from 2 up."""
-        found: dict[str, None] = {}
+        unproven: dict[str, None] = {}
         for left, relation, right in self._guards:
             left, right = (dims.substitute(side, self._solved) for side in (left, right))
             names = dims.symbols(left - right)
@@ -166,8 +167,8 @@ class Sizes:
             margins |= {"!=": [gap - 1, -gap - 1], "==": []}
             holds = any(map(dims.is_nonnegative, margins[relation]))
             if names and not holds and names <= self.hints.keys():
-                found[f"{left} {relation} {right}"] = None
-        return list(found)
+                unproven[f"{left} {relation} {right}"] = None
+        return list(unproven)
 
     def _implied(self, graph: Graph) -> Iterator[Dim]:
         """torch does not record that attention has as many keys as values."""

@@ -88,7 +88,7 @@ def _build(
     opsets: Mapping[str, int],
     warnings: list[str],
 ) -> GraphOp:
-    shapes = [kind.shape or () for kind in body.inputs.values() if isinstance(kind, TensorType)]
+    shapes = [t.shape for t in body.inputs.values() if isinstance(t, TensorType) and t.shape]
     known = frozenset(word for shape in shapes for dim in shape for word in symbols(dim))
     importer = GraphImporter(functions, Hints(known, trusted=True))
     try:

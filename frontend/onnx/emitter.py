@@ -147,7 +147,7 @@ def _infer(op: Op) -> tuple[list[ValueType], bool]:
     verify_op(op)
     proven = proven_types(op)
     types = proven or [map_dims(Equalities().type(kind), _manageable) for kind in infer(op)]
-    if any(isinstance(t, TensorType) and len(t.shape or ()) > MAX_RANK for t in types):
+    if any(isinstance(t, TensorType) and t.shape and len(t.shape) > MAX_RANK for t in types):
         raise op.error(f"its result has more than {MAX_RANK} axes")
     return types, proven is not None
 

@@ -27,7 +27,7 @@ def argument_types(call: PendingOp, body: Body) -> list[ValueType]:
     given = [UNKNOWN if value is None else value_type(value) for value in call.inputs]
     if call.kind == "Loop":
         # The counter and the condition are scalars, or vectors of one element where so declared.
-        ranks = [len(t.shape or ()) if isinstance(t, TensorType) else 0 for t in declared[:2]]
+        ranks = [len(t.shape) if isinstance(t, TensorType) and t.shape else 0 for t in declared[:2]]
         pairs = zip((DType.I64, DType.BOOL), ranks, strict=False)
         given = [*(tensor(dtype, [1] * rank) for dtype, rank in pairs), *given[2:]]
     elif call.kind == "Scan":

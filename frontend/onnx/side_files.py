@@ -31,12 +31,12 @@ class SideFiles:
         named = [Path(os.path.realpath(folder)) for folder in folders]
         self.searched = [self.folder, Path(os.path.realpath(model)).parent, *named]
         self.required = required
-        self.found: dict[str, SideFile] = {}
+        self.examined: dict[str, SideFile] = {}
 
     def find(self, location: str) -> SideFile:
-        if location not in self.found:
-            self.found[location] = self._examine(location)
-        return self.found[location]
+        if location not in self.examined:
+            self.examined[location] = self._examine(location)
+        return self.examined[location]
 
     def _examine(self, location: str) -> SideFile:
         if not location or "\0" in location:

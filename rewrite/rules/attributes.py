@@ -34,8 +34,8 @@ def _axis(scope: Scope, node: s.Node) -> Matcher:
         return axis + rank * (axis < 0) - rank * backwards
 
     def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
-        found = tuple(counted(*pair) for pair in subject) if s.is_pack(node) else counted(*subject)
-        return inner(found, bindings, attempt)
+        axes = tuple(counted(*pair) for pair in subject) if s.is_pack(node) else counted(*subject)
+        return inner(axes, bindings, attempt)
 
     return match
 
@@ -50,14 +50,14 @@ def attributes_pattern(scope: Scope, call: s.Call) -> Matcher:
         matchers.append(variable(call.rest))
 
     def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
-        found = [_attribute(op, key) for key in keys]
+        named = [_attribute(op, key) for key in keys]
         others = _other_attributes(op, keys) if op.attributes else {}
         if call.rest is None and others and _is_default_axis(op):
             others.pop("axis", None)
         if call.rest is None and others:
             text = "{} has the attribute {}, which the rule does not mention"
             return attempt.miss(call, bindings, text, op.kind, next(iter(others)))
-        return match_all(matchers, [*found, others], bindings, attempt)
+        return match_all(matchers, [*named, others], bindings, attempt)
 
     return match
 
@@ -70,12 +70,12 @@ def axis_rank(op: Op) -> int | None:
 
 
 def _attribute(op: Op, key: str) -> Any:
-    found = op.attr(key)
+    value = op.attr(key)
     if key in _AXIS_ATTRIBUTES:
-        return found, axis_rank(op)
-    if key == "perm" and found is None and (rank := axis_rank(op)) is not None:
+        return value, axis_rank(op)
+    if key == "perm" and value is None and (rank := axis_rank(op)) is not None:
         return tuple(reversed(range(rank)))
-    return found
+    return value
 
 
 def _is_default_axis(op: Op) -> bool:

@@ -36,8 +36,8 @@ def variable(node: s.Name, unknown_differs: bool = False) -> Matcher:
 
 def both(first: Matcher, second: Matcher) -> Matcher:
     def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
-        for found in first(subject, bindings, attempt):
-            yield from second(subject, found, attempt)
+        for way in first(subject, bindings, attempt):
+            yield from second(subject, way, attempt)
 
     return match
 
@@ -143,10 +143,10 @@ def _equation(scope: Scope, node: s.Node) -> Matcher:
         offset, at_one = (evaluate({**bindings, name: trial}) for trial in (0, 1))
         if not all(isinstance(item, int | Expr) for item in (subject, offset, at_one)):
             return None
-        found = dims.exact_div(subject - offset, at_one - offset)
-        if found is None or not dims.is_nonnegative(found):
+        solution = dims.exact_div(subject - offset, at_one - offset)
+        if solution is None or not dims.is_nonnegative(solution):
             return None
-        return {**bindings, name: found}
+        return {**bindings, name: solution}
 
     def match(subject: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
         def run(bindings: Bindings, attempt: Attempt, final: bool) -> Iterable[Bindings] | None:

@@ -64,10 +64,10 @@ class Expressions:
         def evaluate(bindings: Bindings) -> tuple[Any, ...]:
             items: list[Any] = []
             for part, node in parts:
-                found = part(bindings)
-                if s.is_pack(node) and not isinstance(found, tuple | list | None):
+                item = part(bindings)
+                if s.is_pack(node) and not isinstance(item, tuple | list | None):
                     raise node.error("this is not a pack or a list, so ... cannot spread it")
-                items.extend(cast("Any", found) or ()) if s.is_pack(node) else items.append(found)
+                items.extend(cast("Any", item) or ()) if s.is_pack(node) else items.append(item)
             return tuple(items)
 
         return evaluate
@@ -97,12 +97,12 @@ class Expressions:
             return evaluate
 
         def known(bindings: Bindings) -> Any:
-            if (found := evaluate(bindings)) is None:
+            if (result := evaluate(bindings)) is None:
                 raise Declined(
                     f"the expression at {node.place.line}:{node.place.column} has no value here: "
                     "it needs something unknown, or divides whole numbers with a remainder"
                 )
-            return found
+            return result
 
         return known
 
@@ -124,8 +124,8 @@ class Expressions:
 
         def evaluate(bindings: Bindings) -> Any:
             first = [bindings[BUILDER]] if function.builds else []
-            found = function.call(*first, *arguments(bindings), **keywords(bindings))
-            return tuple(cast("list[Any]", found)) if isinstance(found, list) else found
+            result = function.call(*first, *arguments(bindings), **keywords(bindings))
+            return tuple(cast("list[Any]", result)) if isinstance(result, list) else result
 
         return evaluate
 

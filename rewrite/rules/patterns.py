@@ -11,7 +11,7 @@ from xdsl.ir import OpResult, SSAValue
 from ...ir.op import Op
 from ...ir.signature import Signature, parameter_at
 from ...ir.traits import Commutative
-from ...ir.types import NONE, dtype_of, shape_of, stated_dims
+from ...ir.types import NONE, dtype_of, shape_of
 from . import syntax as s
 from .attempt import Attempt, Matcher, settle
 from .attributes import attributes_pattern, axes_pattern, axis_rank
@@ -106,8 +106,8 @@ class Patterns:
             if value is None:
                 attempt.miss(call, bindings, "the operand is omitted")
                 return
-            for found in check(value, {**bindings, subject.name: value}, attempt):
-                yield from inner(value, found, attempt)
+            for way in check(value, {**bindings, subject.name: value}, attempt):
+                yield from inner(value, way, attempt)
 
         return match
 
@@ -121,18 +121,19 @@ class Patterns:
                 return data(value, bindings, attempt)
             value = cast("SSAValue", value)
             if isinstance(node, s.ListOf):
-                found = elements(value) if len(stated_dims(value)) <= 1 else None
+                shape = shape_of(value)
+                held = elements(value) if shape is None or len(shape) <= 1 else None
             else:
-                found = scalar(value)
-            if found is None:
+                held = scalar(value)
+            if held is None:
                 return attempt.miss(node, bindings, "{} is not a constant of this form", value)
             if isinstance(number, float) and dtype_of(value).is_float:
                 with np.errstate(over="ignore"):
                     stored = float(np.asarray(number).astype(dtype_of(value).numpy))
-                if stored == found:
+                if stored == held:
                     return (bindings,)
-                return attempt.miss(node, bindings, "found {} where {} is needed", found, number)
-            return data(found, bindings, attempt)
+                return attempt.miss(node, bindings, "found {} where {} is needed", held, number)
+            return data(held, bindings, attempt)
 
         return match
 
@@ -166,7 +167,7 @@ class Patterns:
             given.update({name: evaluate(bindings) for name, evaluate in passed.items()})
             attempt.depth, attempt.base = attempt.depth + 1, attempt.base + len(bindings) + 1
             body = self.bodies[call.callee](value, given, attempt)
-            ways = [done for found in body for done in settle(found, attempt)]
+            ways = [done for way in body for done in settle(way, attempt)]
             attempt.depth, attempt.base = attempt.depth - 1, attempt.base - len(bindings) - 1
             for way in ways:
                 yield from match_all(arguments, [*map(way.get, parameters)], bindings, attempt)
@@ -199,13 +200,13 @@ class Patterns:
                 bindings = {**bindings, f"#{id(call)}": None}  # A matched op counts as progress.
             inputs: list[Any] = op.inputs
             if axes is not None and axes < len(inputs):
-                found = elements(inputs[axes])
-                inputs[axes] = found and [(axis, axis_rank(op)) for axis in found]
+                written = elements(inputs[axes])
+                inputs[axes] = written and [(axis, axis_rank(op)) for axis in written]
             swaps = len(inputs) == 2 and op.has_trait(Commutative) and inputs[0] is not inputs[1]
-            for found in attributes(op, bindings, attempt):
-                yield from operands(inputs, found, attempt)
+            for way in attributes(op, bindings, attempt):
+                yield from operands(inputs, way, attempt)
                 if swaps:
-                    yield from operands(inputs[::-1], found, attempt)
+                    yield from operands(inputs[::-1], way, attempt)
 
         return match
 

@@ -107,21 +107,21 @@ class Replacement:
         ]
 
         def types(bindings: Bindings, matched: Bindings) -> list[ValueType | None]:
-            found: list[ValueType | None] = []
+            wanted: list[ValueType | None] = []
             for target, annotation in zip(statement.targets, written, strict=True):
                 name = s.untyped(target)
                 old: Any = matched.get(name.name) if isinstance(name, s.Name) else None
                 if s.is_pack(target):
                     if not isinstance(old, tuple):
                         raise target.error("name each result here: how many there are is unknown")
-                    found += [NONE if v is None else value_type(v) for v in cast("Any", old)]
+                    wanted += [NONE if v is None else value_type(v) for v in cast("Any", old)]
                 elif isinstance(old, SSAValue) and not annotation:
-                    found.append(value_type(cast("SSAValue", old)))
+                    wanted.append(value_type(cast("SSAValue", old)))
                 elif not isinstance(name, s.Name) or (name.optional and old is None):
-                    found.append(NONE)
+                    wanted.append(NONE)
                 else:
-                    found.append(annotation(bindings) if annotation else None)
-            return found
+                    wanted.append(annotation(bindings) if annotation else None)
+            return wanted
 
         return types
 
@@ -152,11 +152,11 @@ def _spread(targets: Sequence[s.Node], values: Any) -> dict[str, Any]:
     items: list[Any] = list(cast("Any", values)) if isinstance(values, Sequence) else []
     if len(items) < fixed or (len(items) > fixed == len(targets)) or values is None:
         raise targets[0].error(f"there are {len(targets)} names for {len(items)} values")
-    found: dict[str, Any] = {}
+    named: dict[str, Any] = {}
     spare = len(items) - fixed
     for target in targets:
         count = spare if s.is_pack(target) else 1
         if isinstance(target, s.Name):
-            found[target.name] = tuple(items[:count]) if target.pack else items[0]
+            named[target.name] = tuple(items[:count]) if target.pack else items[0]
         del items[:count]
-    return found
+    return named

@@ -46,8 +46,8 @@ def mapped_packs(scope: Scope, statement: s.Statement, packs: set[str]) -> list[
     """The packs that a statement takes one item at a time: `xs` in `ys... = Relu(xs)`."""
     if not statement.targets or not all(map(s.is_pack, statement.targets)):
         return []
-    found = operand_names(scope, statement.value)
-    return [name.name for name, depth in found if depth and name.name in packs and not name.pack]
+    names = operand_names(scope, statement.value)
+    return [name.name for name, depth in names if depth and name.name in packs and not name.pack]
 
 
 def one_item(statement: s.Statement) -> s.Statement:
@@ -84,8 +84,8 @@ class Search:
             self.steps.append(self._next_step(waiting))
 
     def __call__(self, attempt: Attempt) -> Iterator[Bindings]:
-        for found in match_all(self.steps, [attempt.root] * len(self.steps), {}, attempt):
-            yield from settle(found, attempt)
+        for way in match_all(self.steps, [attempt.root] * len(self.steps), {}, attempt):
+            yield from settle(way, attempt)
 
     def _matches_ops(self, statement: s.Statement) -> bool:
         value = statement.value
@@ -133,8 +133,8 @@ class Search:
         limit = None if any(map(s.is_pack, targets)) else len(targets)
 
         def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterator[Bindings]:
-            for found in results(results_of(op)[:limit], bindings, attempt):
-                yield from whole(op, found, attempt)
+            for way in results(results_of(op)[:limit], bindings, attempt):
+                yield from whole(op, way, attempt)
 
         return match
 
@@ -185,13 +185,13 @@ class Search:
                 return (done for way in ways for done in settle(way, attempt, final=False))
 
             for first in item(0, bindings):
-                found = [first]
+                chain = [first]
                 for index in range(1, max(lengths)):
-                    if (following := next(iter(item(index, found[-1])), None)) is None:
+                    if (following := next(iter(item(index, chain[-1])), None)) is None:
                         break
-                    found.append(following)
+                    chain.append(following)
                 else:
-                    yield {**found[-1], **{n: tuple(f.get(n) for f in found) for n in packs}}
+                    yield {**chain[-1], **{n: tuple(f.get(n) for f in chain) for n in packs}}
 
         return match
 
@@ -217,11 +217,11 @@ class Search:
 
         def match(_: Any, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
             try:
-                found = evaluate(bindings)
-                options = list(cast("Any", found)) if isinstance(found, Iterator) else [found]
+                value = evaluate(bindings)
+                options = list(cast("Any", value)) if isinstance(value, Iterator) else [value]
             except Declined as reason:
                 return attempt.miss(statement, {**bindings, "#": 0}, "{}", reason)
-            if not options or (found is None and not optional):
+            if not options or (value is None and not optional):
                 return attempt.miss(statement, {**bindings, "#": 0}, "this has no value here")
             return (way for option in options for way in targets(option, bindings, attempt))
 
