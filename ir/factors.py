@@ -225,3 +225,8 @@ def aligned(shape: Shape, target: Layout) -> list[Axis]:
                 factor.role = Role.WHOLE
         layout.append(axis)
     return layout
+
+
+def broadcast_operand(value: SSAValue | None, target: Layout) -> list[Axis] | None:
+    """As `aligned`, for an operand that may be left out."""
+    return None if value is None else aligned(ranked(value), target)

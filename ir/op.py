@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeVar
 
@@ -22,6 +23,13 @@ _DTYPE_ATTRIBUTES: Final = frozenset({"to", "dtype", "output_dtype"})
 
 T = TypeVar("T", bound=OpTrait)
 OpT = TypeVar("OpT", bound="Op")
+
+
+@dataclass(frozen=True)
+class OperandNames(OpTrait):
+    """The names of a custom op's operands, in order, since it has no schema to give them."""
+
+    names: str
 
 
 class Op(Operation):
@@ -90,8 +98,18 @@ class Op(Operation):
                 values.insert(index, None)
         return values
 
-    def input(self, index: int) -> SSAValue | None:
-        values = self.inputs
+    @classmethod
+    @cache
+    def position_of(cls, operand: int | str) -> int:
+        """Where an operand is in `inputs`. Its name is the signature's, or from `OperandNames`."""
+        if isinstance(operand, int):
+            return operand
+        if (trait := cls.get_trait(OperandNames)) is not None:
+            return trait.names.split().index(operand)
+        return [parameter.name for parameter in cls.signature().operands].index(operand)
+
+    def input(self, operand: int | str) -> SSAValue | None:
+        values, index = self.inputs, self.position_of(operand)
         return values[index] if index < len(values) else None
 
     def reads(self) -> list[SSAValue]:

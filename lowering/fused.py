@@ -69,7 +69,7 @@ def _batch_shape(x: SSAValue, sizes: Sequence[Dim], axis: int) -> Shape:
 
 @RULES.function
 def can_batch(x: SSAValue, stack: SSAValue, sizes: Sequence[Dim]) -> bool:
-    known = None not in (shape_of(x) or (None,)) and None not in (shape_of(stack) or (None,))
+    known = all(shape and None not in shape for shape in map(shape_of, (x, stack)))
     return known and len(set(sizes)) == 1 and sizes[0] != 0
 
 

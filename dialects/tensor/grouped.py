@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Final
 
-from xdsl.ir import Dialect, SSAValue
+from xdsl.ir import Dialect
 from xdsl.irdl import operand_def, opt_prop_def, result_def, var_operand_def
 
 from ...base.dtypes import DType
@@ -67,10 +67,6 @@ class GroupedMatMulIntegerOp(GroupedOp):
         signature = super().describe()
         zeros = (Parameter("x_zero", optional=True), Parameter("w_zeros", optional=True))
         return replace(signature, operands=(*signature.operands[:2], *zeros))
-
-    @property
-    def w_zeros(self) -> SSAValue | None:
-        return self.input(3)
 
     def check_dtypes(self, first: DType, second: DType) -> None:
         if not {first, second} <= {DType.I8, DType.U8, DType.UNKNOWN}:

@@ -80,7 +80,7 @@ def _is_inner_u8(op: Op) -> bool:
 
 
 def _trains(op: Op) -> bool:
-    mode = weight_of(op.input(2))
+    mode = weight_of(op.input("training_mode"))
     return mode is not None and bool(mode.array().any())
 
 
@@ -93,7 +93,7 @@ _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
     ("BatchNormalization", lambda op: bool(op.attr("training_mode")), "has no training mode"),
     ("Cast", _is_inner_u8, "has u8 for inputs and outputs only"),
     ("Dropout", _trains, "has no training mode"),
-    ("TopK", lambda op: max(ints_of(op.input(1)) or (0,)) > MAX_TOP_K, f"needs K <= {MAX_TOP_K}"),
+    ("TopK", lambda op: max(ints_of(op.input("K")) or (0,)) > MAX_TOP_K, f"needs K <= {MAX_TOP_K}"),
     ("Resize", lambda op: bool(op.attr("antialias")), "does not antialias"),
 )
 

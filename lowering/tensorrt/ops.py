@@ -69,7 +69,7 @@ def updates_in_place(op: Op) -> bool:
 @RULES.builder
 def scatter_indices(b: Builder, op: Op) -> SSAValue:
     """For each element of a TensorScatter's update, its position along the axis."""
-    shape, starts = known_dims(op.operands[1]), op.input(2)
+    shape, starts = known_dims(op.operands[1]), op.input("write_indices")
     axis: int = op.attr("axis") % len(shape)
     length, capacity = shape[axis], dim(op.operands[0], axis)
     if capacity is None:

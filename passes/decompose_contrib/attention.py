@@ -49,25 +49,25 @@ def multi_head_attention(b: Builder, op: Op) -> list[SSAValue]:
             qkv += (b.transpose(piece, [0, 2, 1, 3]) for piece in _unstack(b, x, 3))
         else:
             qkv.append(split_heads(b, x, heads) if rank == 3 else x)
-    if (bias := op.input(3)) is not None:
+    if (bias := op.input("bias")) is not None:
         widths = [known_dims(x)[3] for x in qkv]
         biases = b.split(bias, 0, [heads * width for width in widths])
         # Keys and values that already have a head axis come from a cache, with their bias in them.
-        is_cached = op.input(1) is not None and len(known_dims(required(op, 1))) == 4
+        is_cached = op.input("key") is not None and len(known_dims(required(op, "key"))) == 4
         for index in range(1 if is_cached else 3):
             column = b.reshape(biases[index], [heads, 1, widths[index]])
             qkv[index] = b.op("Add", qkv[index], column)
-    past = [value for value in op.inputs[6:8] if value is not None]
-    return _attend(b, op, qkv, past, op.input(4), op.input(5))
+    past = [value for name in ("past_key", "past_value") if (value := op.input(name))]
+    return _attend(b, op, qkv, past, op.input("key_padding_mask"), op.input("attention_bias"))
 
 
 @RULES.builder
 def projected_attention(b: Builder, op: Op) -> list[SSAValue]:
-    projected = plus(b, b.op("MatMul", *op.inputs[:2]), op.input(2))
+    projected = plus(b, b.op("MatMul", *op.inputs[:2]), op.input("bias"))
     widths = op.attr("qkv_hidden_sizes") or [known_dims(projected)[2] // 3] * 3
     qkv = [split_heads(b, x, op.attr("num_heads")) for x in b.split(projected, 2, widths)]
-    past = [] if op.input(4) is None else _unstack(b, required(op, 4), 0)
-    y, *cache = _attend(b, op, qkv, past, op.input(3), op.input(5))
+    past = [] if op.input("past") is None else _unstack(b, required(op, "past"), 0)
+    y, *cache = _attend(b, op, qkv, past, op.input("mask_index"), op.input("attention_bias"))
     if len(op.results) == 1:
         return [y, y]
     return [y, b.concat([b.op("Unsqueeze", x, [0]) for x in cache], 0)]

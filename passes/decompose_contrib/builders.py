@@ -44,12 +44,11 @@ def turned(b: Builder, op: Op, side: str) -> SSAValue:
 
 @RULES.builder
 def embedding_sum(b: Builder, op: Op) -> SSAValue:
-    ids = required(op, 0)
-    positions = op.input(8) or b.range(0, known_dims(ids)[1])
-    total = b.op("Add", b.op("Gather", op.input(2), ids), b.op("Gather", op.input(3), positions))
-    if op.input(1) is None:
-        return total
-    return b.op("Add", total, b.op("Gather", required(op, 4), op.input(1)))
+    ids, segments = required(op, "input_ids"), op.input("segment_ids")
+    positions = op.input("position_ids") or b.range(0, known_dims(ids)[1])
+    words = b.op("Gather", op.input("word_embedding"), ids)
+    total = b.op("Add", words, b.op("Gather", op.input("position_embedding"), positions))
+    return plus(b, total, segments and b.op("Gather", op.input("segment_embedding"), segments))
 
 
 @RULES.builder

@@ -8,13 +8,16 @@ from typing import Final
 from ...dialects.tensor.factors.contrib import MICROSOFT
 from ...ir.op import Op
 
-_OPERANDS: Final[Mapping[str, Mapping[int, str]]] = {
-    "MultiHeadAttention": {8: "a shared cache buffer", 9: "cache_indirection"},
+_OPERANDS: Final[Mapping[str, Mapping[str, str]]] = {
+    "MultiHeadAttention": {
+        "past_sequence_length": "a shared cache buffer",
+        "cache_indirection": "cache_indirection",
+    },
     "GroupQueryAttention": {
-        11: "attention sinks",
-        12: "a quantized cache",
-        13: "a quantized cache",
-        16: "query_seqlens",
+        "head_sink": "attention sinks",
+        "k_scale": "a quantized cache",
+        "v_scale": "a quantized cache",
+        "query_seqlens": "query_seqlens",
     },
 }
 _SWITCHES: Final = {
@@ -28,7 +31,7 @@ def check_features(op: Op) -> None:
     if not op.kind.startswith(MICROSOFT):
         return
     name = op.kind.removeprefix(MICROSOFT)
-    used = [feature for index, feature in _OPERANDS.get(name, {}).items() if op.input(index)]
+    used = [feature for key, feature in _OPERANDS.get(name, {}).items() if op.input(key)]
     used += [switch for switch in _SWITCHES.get(name, ()) if op.attr(switch) not in (None, 0, -1)]
     if used:
         raise op.error(f"cannot be written in standard ops with {used[0]}; use --target onnx")

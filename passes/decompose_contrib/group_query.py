@@ -20,8 +20,6 @@ from ...ir.types import tensor
 from .attention import merge_heads, split_heads
 from .builders import RULES
 
-_PAST, _LENGTHS, _TOTAL, _COS, _POSITIONS, _BIAS, _NORMS = 3, 5, 6, 7, 9, 10, 14
-
 
 @dataclass(frozen=True)
 class _Places:
@@ -39,8 +37,9 @@ class _Places:
 def group_query_attention(b: Builder, op: Op) -> list[SSAValue]:
     q, k, v = _heads(b, op)
     places = _places(b, op, q)
-    q, k = (_embedded(b, op, x, index, places) for index, x in enumerate((q, k)))
-    keys, values = (_cached(b, op.input(_PAST + i), x, places) for i, x in enumerate((k, v)))
+    q, k = _embedded(b, op, q, "q", places), _embedded(b, op, k, "k", places)
+    keys = _cached(b, op.input("past_key"), k, places)
+    values = _cached(b, op.input("past_value"), v, places)
     attributes = {"scale": op.attr("scale") or None, "softcap": op.attr("softcap") or None}
     y = b.op("Attention", q, keys, values, _mask(b, op, q, places), **attributes)
     return [merge_heads(b, y), keys, values]
@@ -48,7 +47,7 @@ def group_query_attention(b: Builder, op: Op) -> list[SSAValue]:
 
 def _heads(b: Builder, op: Op) -> list[SSAValue]:
     counts: list[Dim] = [op.attr(name) for name in ("num_heads", "kv_num_heads", "kv_num_heads")]
-    if op.input(1) is None:
+    if op.input("key") is None:
         size = known_dims(op.operands[0])[2] // sum(counts)
         qkv = b.split(op.operands[0], 2, [heads * size for heads in counts])
     else:
@@ -58,9 +57,10 @@ def _heads(b: Builder, op: Op) -> list[SSAValue]:
 
 def _places(b: Builder, op: Op, q: SSAValue) -> _Places:
     batch, _, rows, _ = known_dims(q)
-    past = 0 if op.input(_PAST) is None else known_dims(required(op, _PAST))[2]
-    total = b.reshape(b.cast(required(op, _TOTAL), DType.I64), [])
-    last = b.reshape(b.cast(required(op, _LENGTHS), DType.I64), [batch, 1, 1, 1])
+    past = 0 if op.input("past_key") is None else known_dims(required(op, "past_key"))[2]
+    longest, ends = required(op, "total_sequence_length"), required(op, "seqlens_k")
+    total = b.reshape(b.cast(longest, DType.I64), [])
+    last = b.reshape(b.cast(ends, DType.I64), [batch, 1, 1, 1])
     lengths, is_prompt = b.op("Add", last, b.dims(1)), b.op("Equal", total, b.dims(rows))
     # Only a first prompt may be padded; it starts at 0 whatever its length.
     pasts = b.op("Where", is_prompt, b.dims(0), b.op("Sub", lengths, b.dims(rows)))
@@ -69,24 +69,22 @@ def _places(b: Builder, op: Op, q: SSAValue) -> _Places:
     kind = tensor(DType.I64, [known_dims(op.results[1])[2]])
     bounds = [b.dims(0), b.op("Max", total, b.dims(past)), b.dims(1)]
     [slots] = b.create("Range", bounds, results=[kind]).results
-    known = {dims_of(op.input(_LENGTHS)), tuple(n - 1 for n in dims_of(op.input(_TOTAL)) or ())}
+    known = {dims_of(ends), tuple(n - 1 for n in dims_of(longest) or ())}
     return _Places(lengths, pasts, queries, slots, known == {(past + rows - 1,)})
 
 
-def _embedded(b: Builder, op: Op, x: SSAValue, index: int, places: _Places) -> SSAValue:
-    """Queries (`index` 0) or keys (1), normalised and rotated."""
-    if (weight := op.input(_NORMS + index)) is not None:
-        epsilon = op.attr(f"{'qk'[index]}_norm_epsilon", op.attr("qk_norm_epsilon", 1e-6))
+def _embedded(b: Builder, op: Op, x: SSAValue, side: str, places: _Places) -> SSAValue:
+    """Queries (`side` "q") or keys ("k"), normalised and rotated."""
+    if (weight := op.input(f"{side}_norm_weight")) is not None:
+        epsilon = op.attr(f"{side}_norm_epsilon", op.attr("qk_norm_epsilon", 1e-6))
         x = b.op("RMSNormalization", x, weight, epsilon=epsilon)
     if not op.attr("do_rotary"):
         return x
     batch, _, rows, _ = known_dims(x)
-    positions = op.input(_POSITIONS) or b.reshape(places.queries, [batch, rows])
-    cos, sin = required(op, _COS), required(op, _COS + 1)
-    how = {
-        "interleaved": op.attr("rotary_interleaved"),
-        "rotary_embedding_dim": 2 * known_dims(cos)[1],
-    }
+    positions = op.input("position_ids") or b.reshape(places.queries, [batch, rows])
+    cos, sin = required(op, "cos_cache"), required(op, "sin_cache")
+    size = 2 * known_dims(cos)[1]
+    how = {"interleaved": op.attr("rotary_interleaved"), "rotary_embedding_dim": size}
     return b.op("RotaryEmbedding", x, cos, sin, positions, **how)
 
 
@@ -111,6 +109,8 @@ def _mask(b: Builder, op: Op, q: SSAValue, places: _Places) -> SSAValue:
     for test in position_tests(b, places.slots, places.queries, *limits, left_is_open=True):
         visible = b.op("And", visible, test)
     visible = b.expand(visible, [batch, 1, rows, length])
-    if (bias := op.input(_BIAS)) is not None and (width := known_dims(bias)[3]) != length:
+    if (bias := op.input("attention_bias")) is not None and (
+        width := known_dims(bias)[3]
+    ) != length:
         bias = b.op("Gather", bias, b.op("Min", places.slots, b.dims(width - 1)), axis=3)
     return restricted(b, bias, visible)

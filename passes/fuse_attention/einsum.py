@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ...dialects.tensor.factors.contraction import einsum_labels
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.op import Op
@@ -35,23 +36,16 @@ def result_as_matmul(b: Builder, op: Op, weights: SSAValue) -> SSAValue:
 
 
 def _terms(op: Op) -> tuple[Term, Term, str]:
-    """The operands and the result's labels, with digits for the axes of an ellipsis."""
-    inputs, arrow, out = str(op.attr("equation")).replace(" ", "").partition("->")
-    if not arrow:
+    """The operands and the result's labels."""
+    if "->" not in op.attr("equation"):
         raise Declined("the equation does not name its result")
-
-    def spelled(labels: str, value: SSAValue) -> str:
-        hidden = len(known_dims(value)) - len(labels.replace("...", ""))
-        labels = labels.replace("...", "".join(map(str, reversed(range(hidden)))))
-        if len(set(labels)) != len(labels):
-            raise Declined("the equation takes a diagonal")
-        return labels
-
-    first, second = (
-        Term(value, spelled(labels, value))
-        for value, labels in zip(op.operands, inputs.split(","), strict=True)
-    )
-    return first, second, spelled(out, op.results[0])
+    for value in (*op.operands, *op.results):
+        known_dims(value)  # Declines if any dim is unknown.
+    labels, out = einsum_labels(op)
+    if any(len(set(each)) != len(each) for each in (*labels, out)):
+        raise Declined("the equation takes a diagonal")
+    first, second = map(Term, op.operands, labels)
+    return first, second, out
 
 
 def _matmul(b: Builder, left: Term, right: Term, out: str) -> SSAValue:

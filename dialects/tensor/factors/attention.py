@@ -11,6 +11,7 @@ from ....ir.factors import (
     NoFactorsError,
     Role,
     aligned,
+    broadcast_operand,
     factors_for,
     fresh,
     ranked,
@@ -26,6 +27,10 @@ def quotient(a: Dim | None, b: Dim | None) -> Dim:
     if exact is None:
         raise NoFactorsError
     return exact
+
+
+def joined_length(past: Dim | None, new: Dim | None) -> Dim | None:
+    return None if past is None or new is None else past + new
 
 
 def has_positions(op: Op) -> bool:
@@ -54,7 +59,7 @@ def _attention(op: Op) -> FactorMap:
     if has_positions(op) and (op.key_lengths is not None or len(op.results) > 3):
         rows.role = Role.WHOLE
     past_length = 0 if op.past_key is None else (ranked(op.past_key)[2:3] or (None,))[0]
-    total_length = None if past_length is None or new_length is None else past_length + new_length
+    total_length = joined_length(past_length, new_length)
     new, past, total, depth, value_depth = fresh(
         [new_length, past_length, total_length, head_size, _heads(op, v, "kv_num_heads")[2]],
         Role.WHOLE,
@@ -64,7 +69,7 @@ def _attention(op: Op) -> FactorMap:
         return [batch, heads, length, size] if rank == 4 else [batch, length, (*heads, size)]
 
     scores: list[Axis] = [batch, (kv, group), rows, total]
-    mask = None if op.mask is None else aligned(ranked(op.mask), scores)
+    mask = broadcast_operand(op.mask, scores)
     if mask and rows.role is Role.POSITIONAL and dims.differ(ranked(op.mask)[-1], total_length):
         rows.role = Role.WHOLE  # A short mask is padded by the op, and cannot be combined.
     counts = {"q_num_heads": (kv, group), "kv_num_heads": (kv,)}
@@ -96,8 +101,7 @@ def _rotary_embedding(op: Op) -> FactorMap:
     size = Factor(head_size, Role.WHOLE)
     x: list[Axis] = [batch, heads, rows, size] if len(shape) == 4 else [batch, rows, (heads, size)]
     counts = {"num_heads": heads} if op.attr("num_heads") else {}
-    if op.input(3) is not None:
-        positions = aligned(ranked(op.input(3)), [batch, rows])
+    if (positions := broadcast_operand(op.input("position_ids"), [batch, rows])) is not None:
         return FactorMap([x, None, None, positions], [x], counts=counts)
     angles = Factor(None, Role.WHOLE)
     tables = [[*aligned(ranked(table)[:-1], [batch, rows]), angles] for table in op.operands[1:3]]

@@ -68,15 +68,15 @@ def _gemm(op: Op) -> FactorMap:
     flips = [-1 if op.attr(name) else 1 for name in ("transA", "transB")]
     factors = matmul(op, a[:: flips[0]], b[:: flips[1]])
     layouts = [(layout or ())[::flip] for layout, flip in zip(factors.operands, flips, strict=True)]
-    if op.input(2) is not None:
-        layouts.append(aligned(ranked(op.input(2)), factors.results[0] or ()))
+    if op.input("C") is not None:
+        layouts.append(aligned(ranked(op.input("C")), factors.results[0] or ()))
         factors.bias, factors.bias_scale, factors.linear = 2, op.attr("beta"), ()
     factors.operands = layouts
     return factors
 
 
-@factors_for("Einsum")
-def _einsum(op: Op) -> FactorMap:
+def einsum_labels(op: Op) -> tuple[list[str], str]:
+    """A label for each axis of the operands and of the result, those of an ellipsis included."""
     equation = op.attr("equation").replace(" ", "")
     written, arrow, output = equation.partition("->")
     terms, shapes = written.split(","), [ranked(value) for value in op.operands]
@@ -96,6 +96,12 @@ def _einsum(op: Op) -> FactorMap:
         raise op.error(f'"{equation}" does not fit the ranks of the operands')
     if not set(output) <= set("".join(terms)):
         raise op.error(f'"{equation}" has an output label that no operand has')
+    return terms, output
+
+
+@factors_for("Einsum")
+def _einsum(op: Op) -> FactorMap:
+    (terms, output), shapes = einsum_labels(op), map(ranked, op.operands)
     pairs = [list(zip(term, shape, strict=True)) for term, shape in zip(terms, shapes, strict=True)]
     by_label: dict[str, Factor] = {}
     for label in dict.fromkeys("".join(terms)):
@@ -124,7 +130,7 @@ def _reduce(op: Op, axes: set[int], role: Role) -> FactorMap:
 
 def reduced_axes(op: Op) -> set[int]:
     rank = len(ranked(op.operands[0]))
-    written = () if op.input(1) is None else static_ints(op, 1)
+    written = () if op.input("axes") is None else static_ints(op, "axes")
     if not written and not op.attr("noop_with_empty_axes"):
         return set(range(rank))
     return {axis_of(op, axis, rank) for axis in written}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 from xdsl.ir import SSAValue
@@ -10,34 +10,46 @@ from xdsl.ir import SSAValue
 from ....base import dims
 from ....base.dtypes import DType
 from ....ir.factors import (
-    Axis,
     Factor,
     FactorMap,
     NoFactorsError,
     Role,
-    aligned,
-    axis_of,
+    broadcast_operand,
     factors_for,
     fresh,
     ranked,
 )
-from ....ir.op import Op
+from ....ir.op import Op, OperandNames
+from ....ir.traits import attach
 from ....ir.types import dtype_of
 from .contraction import matmul
 from .elementwise import elementwise
+from .normalisation import layer_norm
 
 MICROSOFT: Final = "com.microsoft::"
+
+_OPERANDS: Final = {
+    "Attention": "input weights bias mask_index past attention_bias past_sequence_length",
+    "EmbedLayerNormalization": """input_ids segment_ids word_embedding position_embedding
+        segment_embedding gamma beta mask position_ids""",
+    "GroupQueryAttention": """query key value past_key past_value seqlens_k total_sequence_length
+        cos_cache sin_cache position_ids attention_bias head_sink k_scale v_scale q_norm_weight
+        k_norm_weight query_seqlens""",
+    "MultiHeadAttention": """query key value bias key_padding_mask attention_bias past_key
+        past_value past_sequence_length cache_indirection""",
+}
+for _kind, _names in _OPERANDS.items():
+    attach(OperandNames(_names), MICROSOFT + _kind)
 
 
 def contrib(names: str) -> list[str]:
     return [MICROSOFT + name for name in names.split()]
 
 
-def required(op: Op, index: int) -> SSAValue:
+def required(op: Op, operand: int | str) -> SSAValue:
     """An operand of an op that has no signature to vouch for it."""
-    value = op.input(index)
-    if value is None:
-        raise op.error(f"operand {index} is required")
+    if (value := op.input(operand)) is None:
+        raise op.error(f"operand {op.position_of(operand)} is required")
     return value
 
 
@@ -57,35 +69,29 @@ def _bias_split_gelu(op: Op) -> FactorMap:
     return FactorMap([[*rows, halves], [halves]], [[*rows, halves[1]]])
 
 
-def _norm(op: Op, axis: int, dtypes: Sequence[DType | None], count: int) -> FactorMap:
-    """A norm from `axis` on. Its `count` results are the output, two statistics and a sum."""
-    layout = fresh(ranked(required(op, 0)))
-    axis = axis_of(op, axis, len(layout))
-    statistic: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
-    rest = [None if value is None else aligned(ranked(value), layout) for value in op.inputs[1:]]
-    results = [layout, statistic, statistic, layout][:count]
-    return FactorMap([layout, *rest], results, dtypes).mark(Role.WHOLE, layout[axis:])
-
-
 @factors_for("::SimplifiedLayerNormalization", *contrib("SimplifiedLayerNormalization"))
 def _simplified_layer_norm(op: Op) -> FactorMap:
-    return _norm(op, op.attr("axis", -1), [dtype_of(required(op, 1)), DType.F32], 2)
+    factors = layer_norm(op, required(op, 0), op.attr("axis", -1), Role.WHOLE)
+    dtypes = [dtype_of(required(op, 1)), DType.F32]
+    return replace(factors, results=factors.results[:2], dtypes=dtypes)
 
 
 @factors_for(*contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
 def _skip_layer_norm(op: Op) -> FactorMap:
-    return _norm(op, -1, [None, DType.F32, DType.F32], 4)
+    factors = layer_norm(op, required(op, 0), -1, Role.WHOLE)
+    results = [*factors.results, factors.results[0]]
+    return replace(factors, results=results, dtypes=[None, DType.F32, DType.F32])
 
 
 @factors_for(*contrib("EmbedLayerNormalization"))
 def _embed_layer_norm(op: Op) -> FactorMap:
-    ids, table = ranked(required(op, 0)), ranked(required(op, 2))
+    ids, table = ranked(required(op, "input_ids")), ranked(required(op, "word_embedding"))
     if len(ids) != 2 or len(table) != 2:
         raise op.error("needs ids and a word embedding of rank 2")
     # Positions and the mask's length both count along the sequence.
     tokens, hidden = [Factor(ids[0]), Factor(ids[1], Role.WHOLE)], Factor(table[1], Role.WHOLE)
-    positions = None if op.input(8) is None else aligned(ranked(op.input(8)), tokens)
-    dtype = dtype_of(required(op, 2))
+    positions = broadcast_operand(op.input("position_ids"), tokens)
+    dtype = dtype_of(required(op, "word_embedding"))
     return FactorMap(
         [tokens, tokens, None, None, None, None, None, tokens, positions][: len(op.inputs)],
         [[*tokens, hidden], tokens[:1], [*tokens, hidden]],
@@ -119,5 +125,5 @@ def _fused_matmul(op: Op) -> FactorMap:
 @factors_for(*contrib("GemmFastGelu"))
 def _gemm_fast_gelu(op: Op) -> FactorMap:
     product = matmul(op, ranked(required(op, 0)), ranked(required(op, 1)))
-    bias = [aligned(ranked(v), product.results[0] or ()) for v in op.operands[2:]]
+    bias = [broadcast_operand(v, product.results[0] or ()) for v in op.operands[2:]]
     return FactorMap([*product.operands, *bias], product.results, is_matmul=True).whole(-1)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xdsl.ir import SSAValue
+
 from ....base import dims
 from ....base.dims import Dim, Expr, Shape
 from ....ir.factors import (
@@ -15,6 +17,7 @@ from ....ir.factors import (
     Role,
     Sum,
     aligned,
+    broadcast_operand,
     factors_for,
     fresh,
     ranked,
@@ -22,7 +25,7 @@ from ....ir.factors import (
 from ....ir.op import Op
 from ....ir.query import dims_of
 from ....ir.types import dtype_of, type_of
-from .attention import quotient
+from .attention import joined_length, quotient
 from .contrib import contrib, required
 
 
@@ -33,10 +36,11 @@ def head_count(op: Op, name: str) -> Dim:
     return count
 
 
-def of_rank(op: Op, index: int, *ranks: int) -> Shape:
-    shape = ranked(required(op, index))
+def of_rank(op: Op, operand: int | str, *ranks: int) -> Shape:
+    shape = ranked(required(op, operand))
     if len(shape) not in ranks:
-        raise op.error(f"operand {index} must have rank {' or '.join(map(str, ranks))}")
+        allowed = " or ".join(map(str, ranks))
+        raise op.error(f"operand {op.position_of(operand)} must have rank {allowed}")
     return shape
 
 
@@ -45,19 +49,11 @@ def given(op: Op, layouts: Sequence[Layout | None]) -> list[Layout | None]:
     return [None if v is None else layout for v, layout in zip(op.inputs, layouts, strict=False)]
 
 
-def _plus(a: Dim | None, b: Dim | None) -> Dim | None:
-    return None if a is None or b is None else a + b
-
-
-def _score_bias(op: Op, index: int, scores: Sequence[Axis]) -> Layout | None:
-    return None if op.input(index) is None else aligned(ranked(op.input(index)), scores)
-
-
-def _padding_mask(op: Op, index: int, batch: Factor, rows: Factor) -> Layout | None:
+def _padding_mask(mask: SSAValue | None, batch: Factor, rows: Factor) -> Layout | None:
     """A mask is the same for all heads. Forms that are not one row a sequence stay whole."""
-    if op.input(index) is None:
+    if mask is None:
         return None
-    layout = fresh(ranked(op.input(index)), Role.WHOLE)
+    layout = fresh(ranked(mask), Role.WHOLE)
     if len(layout) in (1, 2) and dims.same(layout[0].size, batch.size):
         return [batch, *layout[1:]]
     batch.role = rows.role = Role.WHOLE
@@ -66,22 +62,22 @@ def _padding_mask(op: Op, index: int, batch: Factor, rows: Factor) -> Layout | N
 
 @factors_for(*contrib("MultiHeadAttention"))
 def _multi_head_attention(op: Op) -> FactorMap:
-    q, count = of_rank(op, 0, 3, 5), head_count(op, "num_heads")
-    k = None if len(q) == 5 else of_rank(op, 1, 3, 4, 5)
-    v = None if k is None or len(k) == 5 else of_rank(op, 2, len(k))
+    q, count = of_rank(op, "query", 3, 5), head_count(op, "num_heads")
+    k = None if len(q) == 5 else of_rank(op, "key", 3, 4, 5)
+    v = None if k is None or len(k) == 5 else of_rank(op, "value", len(k))
     size = q[4] if len(q) == 5 else quotient(q[2], count)
     value_size = size if v is None else v[3] if len(v) == 4 else quotient(v[2], count)
     new_length = q[1] if k is None else k[2 if len(k) == 4 else 1]
-    past_length = 0 if op.input(6) is None else of_rank(op, 6, 4)[2]
-    shares_buffer = op.input(8) is not None
-    total_length = past_length if shares_buffer else _plus(past_length, new_length)
+    past_length = 0 if op.input("past_key") is None else of_rank(op, "past_key", 4)[2]
+    shares_buffer = op.input("past_sequence_length") is not None
+    total_length = past_length if shares_buffer else joined_length(past_length, new_length)
     batch, heads, rows = fresh([q[0], count, q[1]])
     new, past, total, depth, value_depth, packed = fresh(
         [new_length, past_length, total_length, size, value_size, 3 if k is None else 2], Role.WHOLE
     )
-    if k is None or op.attr("unidirectional") or op.input(6) is not None:
+    if k is None or op.attr("unidirectional") or op.input("past_key") is not None:
         rows.role = Role.WHOLE
-    if op.input(9) is not None:
+    if op.input("cache_indirection") is not None:
         batch.role = Role.WHOLE
 
     def arranged(shape: Shape | None, length: Factor, width: Factor) -> Layout | None:
@@ -98,8 +94,8 @@ def _multi_head_attention(op: Op) -> FactorMap:
         arranged(k, new, depth),
         arranged(v, new, value_depth),
         [Sum(((heads, depth), (heads, depth), (heads, value_depth)))],
-        _padding_mask(op, 4, batch, rows),
-        _score_bias(op, 5, scores),
+        _padding_mask(op.input("key_padding_mask"), batch, rows),
+        broadcast_operand(op.input("attention_bias"), scores),
         [batch, heads, past, depth],
         [batch, heads, past, value_depth],
     ]
@@ -115,7 +111,8 @@ def _multi_head_attention(op: Op) -> FactorMap:
 @factors_for(*contrib("Attention"))
 def _attention(op: Op) -> FactorMap:
     """The op holds its own projection: one weight of all query, then key, then value heads."""
-    x, weight, count = of_rank(op, 0, 3), of_rank(op, 1, 2), head_count(op, "num_heads")
+    x, weight = of_rank(op, "input", 3), of_rank(op, "weights", 2)
+    count = head_count(op, "num_heads")
     match op.attr("qkv_hidden_sizes"):
         case None:
             key_width = value_width = quotient(weight[1], 3)
@@ -123,9 +120,9 @@ def _attention(op: Op) -> FactorMap:
             pass
         case _:
             raise op.error("qkv_hidden_sizes must list three sizes")
-    past_length = 0 if op.input(4) is None else of_rank(op, 4, 5)[3]
+    past_length = 0 if op.input("past") is None else of_rank(op, "past", 5)[3]
     shares_buffer = op.attr("past_present_share_buffer")
-    total_length = past_length if shares_buffer else _plus(past_length, x[1])
+    total_length = past_length if shares_buffer else joined_length(past_length, x[1])
     batch, heads = fresh([x[0], count])
     sizes = [quotient(key_width, count), quotient(value_width, count)]
     rows, inner, pair, past, total, depth, value_depth = fresh(
@@ -134,14 +131,15 @@ def _attention(op: Op) -> FactorMap:
     # Import leaves the attribute only where the three differ, and a count is one number.
     if "qkv_hidden_sizes" in op.attributes:
         heads.role = Role.WHOLE
+    scores = [batch, heads, rows, Factor(None, Role.WHOLE)]
     columns = Sum(((heads, depth), (heads, depth), (heads, value_depth)))
     operands: list[Layout | None] = [
         [batch, rows, inner],
         [inner, columns],
         [columns],
-        _padding_mask(op, 3, batch, rows),
+        _padding_mask(op.input("mask_index"), batch, rows),
         [pair, batch, heads, past, depth],
-        _score_bias(op, 5, [batch, heads, rows, Factor(None, Role.WHOLE)]),
+        broadcast_operand(op.input("attention_bias"), scores),
     ]
     results: list[Layout] = [
         [batch, rows, (heads, value_depth)],
@@ -152,23 +150,23 @@ def _attention(op: Op) -> FactorMap:
 
 @factors_for(*contrib("GroupQueryAttention"))
 def _group_query_attention(op: Op) -> FactorMap:
-    q, is_packed = of_rank(op, 0, 3), op.input(1) is None
+    q, is_packed = of_rank(op, "query", 3), op.input("key") is None
     count, kv_count = head_count(op, "num_heads"), head_count(op, "kv_num_heads")
     size = quotient(q[2], count + 2 * kv_count if is_packed else count)
-    cache = (None, None, 0, size) if op.input(3) is None else of_rank(op, 3, 4)
+    cache = (None, None, 0, size) if op.input("past_key") is None else of_rank(op, "past_key", 4)
     # A cache that is longer than the sequence so far is updated in place, and keeps its length.
-    length = dims_of(required(op, 6))
+    length = dims_of(required(op, "total_sequence_length"))
     total_length = dims.maximum(cache[2], length[0]) if length and cache[2] is not None else None
     if op.attr("sliding_window_cache"):
         total_length = cache[2]
     batch, kv, group = fresh([q[0], kv_count, quotient(count, kv_count)])
-    new_length = None if is_packed else of_rank(op, 1, 3)[1]
+    new_length = None if is_packed else of_rank(op, "key", 3)[1]
     rows, new, past, total, depth, stored, keys = fresh(
         [q[1], new_length, cache[2], total_length, size, cache[3], None], Role.WHOLE
     )
     # Whether this is a first prompt is decided for the whole batch.
     batch.role = Role.WHOLE
-    if any(type_of(scale).size != 1 for scale in op.inputs[12:14] if scale is not None):
+    if any(type_of(scale).size != 1 for scale in map(op.input, ("k_scale", "v_scale")) if scale):
         kv.role = group.role = Role.WHOLE
     query, key = (kv, group, depth), (kv, depth)
     scores: list[Axis] = [batch, (kv, group), rows, keys]
@@ -177,10 +175,10 @@ def _group_query_attention(op: Op) -> FactorMap:
         *[[batch, new, key]] * 2,
         *[[batch, kv, past, stored]] * 2,
         *[None] * 5,
-        _score_bias(op, 10, scores),
+        broadcast_operand(op.input("attention_bias"), scores),
         [(kv, group)],
     ]
-    cache_dtype = dtype_of(op.input(3) or op.operands[0])
+    cache_dtype = dtype_of(op.input("past_key") or op.operands[0])
     return FactorMap(
         given(op, operands),
         [[batch, rows, query], *[[batch, kv, total, stored]] * 2, scores],

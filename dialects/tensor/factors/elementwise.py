@@ -91,8 +91,8 @@ def _cast_like(op: Op) -> FactorMap:
 
 @factors_for("Dropout")
 def _dropout(op: Op) -> FactorMap:
-    if op.input(2) is not None:
-        training = array_of(op.input(2))
+    if op.input("training_mode") is not None:
+        training = array_of(op.input("training_mode"))
         if training is None or training.any():
             raise NoFactorsError
     layout = fresh(ranked(op.operands[0]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import cast
 
 from ....base.dims import Shape
 from ....base.dtypes import DType
@@ -11,15 +10,14 @@ from ....ir.factors import (
     Factor,
     FactorMap,
     Role,
-    aligned,
     axis_of,
+    broadcast_operand,
     factors_for,
     fresh,
     ranked,
     unify,
 )
 from ....ir.op import Op
-from ..grouped import GroupedMatMulIntegerOp
 
 
 def _grouped(op: Op, stack_rank: int) -> tuple[list[Factor], Factor, Shape]:
@@ -53,8 +51,7 @@ def _grouped_matmul(op: Op) -> FactorMap:
 def _grouped_matmul_integer(op: Op) -> FactorMap:
     factors = _grouped_matmul(op)
     groups_and_columns = (factors.operands[1] or ())[::2]
-    given = cast("GroupedMatMulIntegerOp", op).w_zeros
-    zeros = None if given is None else aligned(ranked(given), groups_and_columns)
+    zeros = broadcast_operand(op.input("w_zeros"), groups_and_columns)
     return replace(
         factors, operands=[*factors.operands, None, zeros], dtypes=[DType.I32], linear=()
     )

@@ -102,7 +102,7 @@ def _tensor_scatter(op: Op) -> FactorMap:
 
 @factors_for("TopK")
 def _top_k(op: Op) -> FactorMap:
-    data, count = fresh(ranked(op.operands[0])), dims_of(op.input(1))
+    data, count = fresh(ranked(op.operands[0])), dims_of(op.input("K"))
     axis, result = axis_of(op, op.attr("axis"), len(data)), list(data)
     result[axis] = Factor(count[0] if count else None, Role.WHOLE)
     return FactorMap([data], [result, result]).whole(axis)
@@ -110,7 +110,7 @@ def _top_k(op: Op) -> FactorMap:
 
 @factors_for("OneHot")
 def _one_hot(op: Op) -> FactorMap:
-    indices, depth = fresh(ranked(op.operands[0])), dims_of(op.input(1))
+    indices, depth = fresh(ranked(op.operands[0])), dims_of(op.input("depth"))
     if not depth:
         raise NoFactorsError
     result: list[Axis] = list(indices)

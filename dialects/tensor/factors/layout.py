@@ -70,10 +70,10 @@ def _declared(op: Op) -> Shape:
     return shape
 
 
-def _unproven(op: Op, index: int, shape: Sequence[Dim | None] | None = None) -> FactorMap:
+def _unproven(op: Op, shape: Sequence[Dim | None] | None = None) -> FactorMap:
     """The factors of an op that still reads its shape operand, and so cannot be divided."""
     if shape is None:
-        length = ranked(op.inputs[index])
+        length = ranked(op.operands[-1])
         if len(length) != 1 or not isinstance(length[0], int):
             raise NoFactorsError
         shape = [None] * length[0]
@@ -82,7 +82,7 @@ def _unproven(op: Op, index: int, shape: Sequence[Dim | None] | None = None) -> 
 
 def reshape_target(op: Op) -> list[Dim | None] | None:
     """The shape that a Reshape's second operand asks for, with 0 and -1 resolved."""
-    written, source = dims_of(op.input(1)), shape_of(op.operands[0])
+    written, source = dims_of(op.input("shape")), shape_of(op.operands[0])
     if written is None:
         return None
     target: list[Dim | None] = list(written)
@@ -110,8 +110,8 @@ def _differ_in_size(source: Shape, target: Shape) -> bool:
 
 @factors_for("Reshape")
 def _reshape(op: Op) -> FactorMap:
-    if op.input(1) is not None:
-        return _unproven(op, 1, reshape_target(op))
+    if op.input("shape") is not None:
+        return _unproven(op, reshape_target(op))
     source, target = shape_of(op.operands[0]), _declared(op)
     if source is None:
         return FactorMap([], [fresh(target, Role.WHOLE)])
@@ -127,8 +127,8 @@ def _flatten(op: Op) -> FactorMap:
     return FactorMap([layout], [[tuple(layout[:axis]), tuple(layout[axis:])]], linear=_LINEAR)
 
 
-def static_ints(op: Op, index: int) -> tuple[int, ...]:
-    values = ints_of(op.input(index))
+def static_ints(op: Op, operand: str) -> tuple[int, ...]:
+    values = ints_of(op.input(operand))
     if values is None:
         raise NoFactorsError
     return values
@@ -136,7 +136,7 @@ def static_ints(op: Op, index: int) -> tuple[int, ...]:
 
 @factors_for("Unsqueeze")
 def _unsqueeze(op: Op) -> FactorMap:
-    layout, written = fresh(ranked(op.operands[0])), static_ints(op, 1)
+    layout, written = fresh(ranked(op.operands[0])), static_ints(op, "axes")
     result: list[Axis] = list(layout)
     for axis in sorted(axis_of(op, axis, len(layout) + len(written)) for axis in written):
         result.insert(axis, ())
@@ -146,8 +146,8 @@ def _unsqueeze(op: Op) -> FactorMap:
 @factors_for("Squeeze")
 def _squeeze(op: Op) -> FactorMap:
     shape = ranked(op.operands[0])
-    if op.input(1) is not None:
-        axes = {axis_of(op, axis, len(shape)) for axis in static_ints(op, 1)}
+    if op.input("axes") is not None:
+        axes = {axis_of(op, axis, len(shape)) for axis in static_ints(op, "axes")}
     elif all(isinstance(dim, int) for dim in shape):
         axes = {axis for axis, dim in enumerate(shape) if dim == 1}
     else:
@@ -156,7 +156,7 @@ def _squeeze(op: Op) -> FactorMap:
     for axis in axes:
         unify(op, shape[axis], 1)
     # Without axes, a part of size 1 would be squeezed too.
-    whole = axes if op.input(1) is not None else range(len(shape))
+    whole = axes if op.input("axes") is not None else range(len(shape))
     result = [factor for axis, factor in enumerate(layout) if axis not in axes]
     return FactorMap([layout], [result], linear=_LINEAR).whole(*whole)
 
@@ -178,11 +178,11 @@ def _transpose(op: Op) -> FactorMap:
 @factors_for("Expand")
 def _expand(op: Op) -> FactorMap:
     source = ranked(op.operands[0])
-    if op.input(1) is not None:
-        written = dims_of(op.input(1))
+    if op.input("shape") is not None:
+        written = dims_of(op.input("shape"))
         if written is None:
-            written = (None,) * len(_unproven(op, 1).results[0] or ())
-        return _unproven(op, 1, broadcast_shapes(op, [source, written]))
+            written = (None,) * len(_unproven(op).results[0] or ())
+        return _unproven(op, broadcast_shapes(op, [source, written]))
     target = _declared(op)
     spread = broadcast_shapes(op, [source, target])
     if len(spread) != len(target) or any(map(dims.differ, spread, target)):
@@ -194,7 +194,7 @@ def _expand(op: Op) -> FactorMap:
 @factors_for("ConstantOfShape")
 def _constant_of_shape(op: Op) -> FactorMap:
     if op.operands:
-        factors = _unproven(op, 0, dims_of(op.operands[0]))
+        factors = _unproven(op, dims_of(op.operands[0]))
     else:
         factors = FactorMap([], [fresh(_declared(op))])
     value = op.attr("value")
@@ -204,7 +204,7 @@ def _constant_of_shape(op: Op) -> FactorMap:
 
 @factors_for("Tile")
 def _tile(op: Op) -> FactorMap:
-    layout, repeats = fresh(ranked(op.operands[0])), dims_of(op.input(1))
+    layout, repeats = fresh(ranked(op.operands[0])), dims_of(op.input("repeats"))
     if repeats is None:
         return FactorMap([], [fresh([None] * len(layout), Role.WHOLE)])
     if len(repeats) != len(layout):
@@ -237,8 +237,8 @@ def split_sizes(op: Op) -> list[Dim | None]:
     shape, count = ranked(op.operands[0]), len(op.results)
     axis = axis_of(op, op.attr("axis"), len(shape))
     total = shape[axis]
-    if op.input(1) is not None:
-        return list(dims_of(op.input(1)) or [None] * count)
+    if op.input("split") is not None:
+        return list(dims_of(op.input("split")) or [None] * count)
     if op.attr("num_outputs") is None:
         pieces = [shape_of(result) for result in op.results]
         return [piece[axis] if piece and len(piece) == len(shape) else None for piece in pieces]
@@ -268,8 +268,8 @@ def _split(op: Op) -> FactorMap:
 
 @factors_for("Pad")
 def _pad(op: Op) -> FactorMap:
-    shape, pads = ranked(op.operands[0]), dims_of(op.input(1))
-    axes = range(len(shape)) if op.input(3) is None else static_ints(op, 3)
+    shape, pads = ranked(op.operands[0]), dims_of(op.input("pads"))
+    axes = range(len(shape)) if op.input("axes") is None else static_ints(op, "axes")
     if pads is None or len(pads) != 2 * len(axes):
         raise NoFactorsError
     source = fresh(shape)

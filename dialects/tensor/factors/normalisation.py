@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from xdsl.ir import SSAValue
+
 from ....base.dtypes import DType
 from ....ir.factors import (
     Axis,
@@ -9,8 +11,8 @@ from ....ir.factors import (
     FactorMap,
     NoFactorsError,
     Role,
-    aligned,
     axis_of,
+    broadcast_operand,
     factors_for,
     fresh,
     ranked,
@@ -31,22 +33,30 @@ def _softmax(op: Op) -> FactorMap:
 
 @factors_for("CumSum", "CumProd")
 def _cumulative(op: Op) -> FactorMap:
-    axes = static_ints(op, 1)
+    axes = static_ints(op, "axis")
     if len(axes) != 1:
         raise op.error("needs one axis")
     return _along(op, axes[0])
 
 
+def layer_norm(op: Op, x: SSAValue, axis: int, role: Role) -> FactorMap:
+    """A norm over the axes from `axis` on, whose results are `x` normalised and two statistics."""
+    layout = fresh(ranked(x))
+    axis = axis_of(op, axis, len(layout))
+    for factor in layout[axis:]:
+        factor.role = role
+    statistics: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
+    parameters = [broadcast_operand(value, layout) for value in op.inputs[1:]]
+    return FactorMap([layout, *parameters], [layout, statistics, statistics])
+
+
 @factors_for("LayerNormalization", "RMSNormalization")
 def _layer_norm(op: Op) -> FactorMap:
-    layout = fresh(ranked(op.operands[0]))
-    axis = axis_of(op, op.attr("axis"), len(layout))
-    for factor in layout[axis:]:
-        factor.role = Role.STATISTIC if len(op.results) == 1 else Role.WHOLE
-    statistics: list[Axis] = [*layout[:axis], *[()] * (len(layout) - axis)]
-    parameters = [None if v is None else aligned(ranked(v), layout) for v in op.inputs[1:]]
     stash = DType(op.attr("stash_type")) if len(op.results) > 1 else None
-    return FactorMap([layout, *parameters], [layout, statistics, statistics], [None, stash, stash])
+    role = Role.STATISTIC if stash is None else Role.WHOLE
+    factors = layer_norm(op, op.operands[0], op.attr("axis"), role)
+    factors.dtypes = [None, stash, stash]
+    return factors
 
 
 @factors_for("BatchNormalization", "InstanceNormalization")

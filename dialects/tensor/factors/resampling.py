@@ -25,7 +25,7 @@ def _resize(op: Op) -> list[ValueType]:
     if source is None:
         return [tensor(dtype, None)]
     axes = [axis_of(op, axis, len(source)) for axis in op.attr("axes", range(len(source)))]
-    sizes, scales = dims_of(op.input(3)), array_of(op.input(2))
+    sizes, scales = dims_of(op.input("sizes")), array_of(op.input("scales"))
     targets: list[Dim | None] = [None] * len(axes)
     if sizes is not None and op.attr("keep_aspect_ratio_policy") == "stretch":
         targets = list(sizes)

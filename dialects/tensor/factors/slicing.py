@@ -39,12 +39,12 @@ def _clamp(bound: Dim, size: Dim | None, low: int, margin: int) -> Dim | None:
 def slice_spans(op: Op) -> dict[int, SliceSpan] | None:
     """The span on each axis that a Slice names, or None if the axes are not constant."""
     shape = shape_of(op.operands[0])
-    starts, ends = dims_of(op.input(1)), dims_of(op.input(2))
-    count = (shape_of(op.operands[1]) or (None,))[0]
+    starts, ends = dims_of(op.input("starts")), dims_of(op.input("ends"))
+    count = listed[0] if (listed := shape_of(op.operands[1])) else None
     if shape is None or not isinstance(count, int):
         return None
-    axes = range(count) if op.input(3) is None else ints_of(op.input(3))
-    steps = [1] * count if op.input(4) is None else ints_of(op.input(4))
+    axes = range(count) if op.input("axes") is None else ints_of(op.input("axes"))
+    steps = [1] * count if op.input("steps") is None else ints_of(op.input("steps"))
     if axes is None or steps is None:
         return None
     if 0 in steps or any(v is not None and len(v) != count for v in (ends, axes, steps)):
@@ -71,7 +71,7 @@ def _slice(op: Op) -> FactorMap:
     if spans is None:
         return FactorMap([], [fresh([None] * len(shape), Role.WHOLE)])
     source: list[Axis] = list(fresh(shape))
-    result, written = list(source), dims_of(op.input(1)) or ()
+    result, written = list(source), dims_of(op.input("starts")) or ()
     for axis, span in spans.items():
         size, start, length = shape[axis], span.start, span.length
         if size is None or start is None or length is None or length == 0:

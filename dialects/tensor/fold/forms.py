@@ -60,13 +60,13 @@ def _sequence_at(op: Op) -> list[SSAValue] | None:
     x, builder = source.operands[0], Builder(op)
     axis, start = source.attr("axis") % len(known_shape(x)), sum(sizes[: index % len(sizes)])
     piece = builder.slice(x, axis, start, start + sizes[index])
-    keep = source.input(1) is not None or source.attr("keepdims")
+    keep = source.input("split") is not None or source.attr("keepdims")
     return [piece if keep else builder.op("Squeeze", piece, [axis])]
 
 
 def _piece_sizes(op: Op) -> list[Dim] | None:
     axis: int = op.attr("axis")
-    shape, split = shape_of(op.operands[0]), op.input(1)
+    shape, split = shape_of(op.operands[0]), op.input("split")
     written = (1,) if split is None else dims_of(split)
     if shape is None or not -len(shape) <= axis < len(shape) or written is None:
         return None

@@ -6,6 +6,7 @@ from meshwright.api import MeshwrightError, load
 from meshwright.base import quant_reference as reference
 from meshwright.base.dtypes import DType
 from meshwright.base.quant_formats import FORMATS, Scheme
+from meshwright.passes.quantize import QuantizeResult
 from onnx import numpy_helper
 from support.compiling import assert_close, compile_model, run
 from support.onnx_models import onnx_model, saved
@@ -195,3 +196,9 @@ def test_a_second_run_finds_nothing_and_says_so(tmp_path):
     compiled = compile_model(linear(), tmp_path, "quantize{format=int8},quantize{format=int4}")
     assert "found no float matmul weight" in str(compiled.report)
     assert_close(compiled.run(EYE), {"y": rounded("int8")}, tolerance=0)
+
+
+def test_the_result_counts_weights_activations_and_bytes(tmp_path):
+    model = compile_model(linear(), tmp_path, "quantize{format=int8 activations=dynamic}").model
+    [result] = model.history[0][1].results_of(QuantizeResult)
+    assert result == ("int8", 1, 1, W.nbytes, W.size + 8 * 4)
