@@ -154,7 +154,7 @@ _FAMILIES: dict[Callable[..., Value], dict[str, str]] = {
         "Not": "bitwise_not",
     },
     direct: {"Pow": "pow"},
-    _extreme: {"Max": "maximum max.other", "Min": "minimum min.other"},
+    _extreme: {"Max": "maximum max.other", "Min": "minimum min.other clamp_max"},
 }
 for _function, _kinds in _FAMILIES.items():
     for _kind, _names in _kinds.items():
@@ -186,11 +186,6 @@ def clamp(c: Call, x: Value, min: Operand | None = None, max: Operand | None = N
     for kind, bound in (("Max", min), ("Min", max)):
         x = x if bound is None else c.arithmetic(kind, x, bound)
     return x
-
-
-@aten("clamp_max")
-def clamp_max(c: Call, x: Value, max: Operand) -> Value:
-    return clamp(c, x, None, max)
 
 
 @aten("isclose")

@@ -9,6 +9,7 @@ from ....base.dims import Dim
 from ..call import Call, Value
 from ..importer import ImporterCall
 from ..registry import register_converter
+from .creation import unchanged
 
 _PREFIX: Final = "_c10d_functional."
 
@@ -45,9 +46,7 @@ def _reduction(c: Call, name: str) -> str:
     return name.removesuffix("uct")
 
 
-@register_converter(_PREFIX + "wait_tensor", _PREFIX + "_wrap_tensor_autograd")
-def wait(c: Call, x: Value) -> Value:
-    return x
+register_converter(_PREFIX + "wait_tensor", _PREFIX + "_wrap_tensor_autograd")(unchanged)
 
 
 @register_converter(_PREFIX + "all_reduce")

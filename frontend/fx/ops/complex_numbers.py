@@ -65,8 +65,8 @@ def _move(converter: Converter, axes: tuple[int, ...], c: Call, x: Value, *args:
     return converter.function(c, x, *shifted)
 
 
-CONVERTERS["complex.view_as_complex"] = Converter(creation.alias, Alias.ALWAYS)
-CONVERTERS["complex.view_as_real"] = Converter(creation.alias, Alias.ALWAYS)
+CONVERTERS["complex.view_as_complex"] = Converter(creation.unchanged, Alias.ALWAYS)
+CONVERTERS["complex.view_as_real"] = Converter(creation.unchanged, Alias.ALWAYS)
 CONVERTERS["complex.to"] = Converter(_convert, Alias.IF_UNCHANGED)
 CONVERTERS["complex._to_copy"] = Converter(_convert)
 for _name, _axes in _AXIS_ARGUMENTS.items():

@@ -81,17 +81,10 @@ aten("triu")(partial(_triangle, "GreaterOrEqual"))
 
 
 @aten("to", "type_as", "contiguous", alias=Alias.IF_UNCHANGED)
-@aten("_to_copy", "clone", "lift_fresh_copy")
-def convert(c: Call, x: Value, *_: Any, dtype: DType | None = None, copy: bool = False) -> Value:
-    return x
-
-
 @aten("alias", "detach", "resolve_conj", "resolve_neg", "requires_grad", alias=Alias.ALWAYS)
-def alias(c: Call, x: Value, *_: Any) -> Value:
+@aten("_to_copy", "clone", "lift_fresh", "lift_fresh_copy")
+def unchanged(c: Call, x: Value, *_: Any, dtype: DType | None = None, copy: bool = False) -> Value:
     return x
-
-
-aten("lift_fresh")(alias)
 
 
 @aten("copy")

@@ -15,7 +15,7 @@ from ....ir.types import dtype_of
 from ..call import Call, Operand, Value, shape
 from ..registry import aten, register_converter
 from .arithmetic import bitwise, compare, direct, floor_divide, not_equal, remainder, trunc
-from .creation import alias
+from .creation import unchanged
 from .unary import rounding
 
 
@@ -41,7 +41,7 @@ _FUNCTIONS: Final[dict[str, Callable[..., Value]]] = {
     "operator.mul": partial(direct, "Mul"),
     "operator.neg": partial(direct, "Neg"),
     "operator.abs": partial(direct, "Abs"),
-    "operator.pos": alias,
+    "operator.pos": unchanged,
     "operator.truediv": partial(direct, "Div", dtype=DType.F64),
     "operator.floordiv": floor_divide,
     "operator.mod": remainder,
@@ -59,7 +59,7 @@ _FUNCTIONS: Final[dict[str, Callable[..., Value]]] = {
     "math.trunc": trunc,
     "builtins.round": partial(rounding, "Round"),
     "torch.sym_int": trunc,
-    "torch.sym_float": alias,
+    "torch.sym_float": unchanged,
     "torch.sym_not": partial(direct, "Not"),
     "torch.sym_max": partial(direct, "Max"),
     "torch.sym_min": partial(direct, "Min"),
