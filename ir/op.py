@@ -114,6 +114,8 @@ class Op(Operation):
 
     def reads(self) -> list[SSAValue]:
         """The operands of the op and of the ops in its regions."""
+        if not self.regions:
+            return list(self._operands)
         nested = (inner for region in self.regions for inner in region.walk())
         return [value for op in (self, *nested) for value in op.operands]
 

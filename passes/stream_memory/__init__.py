@@ -48,7 +48,7 @@ class StreamMemory(Options):
             hint = did_you_mean(name, known, f"; it has {', '.join(known) or 'none'}")
             raise MeshwrightError(f'{self.name}: no input has a size named "{name}"{hint}')
         start = len(session.diagnostics)
-        scheduler = self._schedule(graph.clone(), given, session)  # A refusal changes nothing.
+        scheduler = self._schedule(graph, given, session)
         session.diagnostics[start:start] = scheduler.session.diagnostics
         scheduler.dump_stages(session)
         scheduler.placement.check_overrides(self.name, "; trace=true lists them")
@@ -66,14 +66,20 @@ class StreamMemory(Options):
         scheduler.graph.regions[0].move_blocks(graph.regions[0])
 
     def _schedule(self, graph: GraphOp, given: dict[str, int], session: Session) -> Scheduler:
+        """Works on copies, so that a refusal leaves the graph as it was."""
         if point := resume_point(graph, self):
-            scheduler = attempt(graph, self, Sizes(point.shapes), point.strategy)
+            scheduler = attempt(graph.clone, self, Sizes(point.shapes), point.strategy)
             if not scheduler.fits:
                 raise refusal(scheduler)
             return scheduler
-        self.placement().add_replicas(graph, self.replicas, session.ranks)
-        prepare(graph)
+
+        def prepared() -> GraphOp:
+            copy = graph.clone()
+            self.placement().add_replicas(copy, self.replicas, session.ranks)
+            prepare(copy)
+            return copy
+
         if self.budget is not None:
-            return fit(graph, self, given, session)
+            return fit(prepared(), self, given, session)
         sizes = default_sizes(graph, session.sizes | given, DEFAULT_LENGTH)
-        return attempt(graph, self, sizes, Strategy())
+        return attempt(prepared, self, sizes, Strategy())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final
 
@@ -32,7 +32,6 @@ class _Demand:
     """What a graph needs before it is divided, in bytes."""
 
     sizes: Sizes
-    weights: int
     heaviest: int
     activations: int
     """The peak of everything but weights and their views."""
@@ -42,28 +41,32 @@ class _Demand:
     widest_op: int
     """The most that one op reads and writes, weights aside."""
 
-    @staticmethod
-    def of(graph: GraphOp, sizes: Sizes) -> _Demand:
-        tensors = persistent_tensors(graph)
-        stored = {value for tensor in tensors for value in tensor.versions}
-        stored.update(value for op in find_views(graph) for value in op.results)
-        footprint = measure(graph, dict.fromkeys(graph.ops, Slot()), sizes)
-        weights = [sizes(tensor.value) for tensor in tensors]
-        touched = ({*op.reads(), *op.results} - stored for op in graph.ops if is_placed(op))
-        return _Demand(
-            sizes,
-            sum(weights),
-            max(weights, default=0),
-            max(footprint.held(lambda span: span.value not in stored)),
-            max(footprint.held()),
-            sum(map(sizes, {*graph.block.args, *graph.terminator.operands})),
-            max((sum(sizes(v) for v in values if producer(v)) for values in touched), default=0),
-        )
-
     @property
     def finest_cut(self) -> int:
         """Smaller pieces would save little beside the activations."""
         return max(_SMALLEST_PIECE, self.widest_op // 8, self.heaviest // 128)
+
+
+def _meter(graph: GraphOp) -> Callable[[Sizes], _Demand]:
+    """Measures the graph at any sizes. What does not depend on them is worked out once."""
+    tensors, slots = persistent_tensors(graph), dict.fromkeys(graph.ops, Slot())
+    stored = {value for tensor in tensors for value in tensor.versions}
+    stored.update(value for op in find_views(graph) for value in op.results)
+    placed = filter(is_placed, graph.ops)
+    touched = [[v for v in {*op.reads(), *op.results} - stored if producer(v)] for op in placed]
+
+    def demand(sizes: Sizes) -> _Demand:
+        footprint = measure(graph, slots, sizes)
+        return _Demand(
+            sizes,
+            max((sizes(tensor.value) for tensor in tensors), default=0),
+            max(footprint.held(lambda span: span.value not in stored)),
+            max(footprint.held()),
+            sum(map(sizes, {*graph.block.args, *graph.terminator.operands})),
+            max((sum(map(sizes, values)) for values in touched), default=0),
+        )
+
+    return demand
 
 
 def _strategies(demand: _Demand, budget: int, has_phases: bool) -> Iterator[Strategy]:
@@ -87,12 +90,12 @@ def _demands(
     graph: GraphOp, given: Mapping[str, int], samples: Mapping[str, int], budget: int
 ) -> Iterator[_Demand]:
     """The samples' sizes, the longest default that leaves most of the budget, the shortest."""
-    measured: dict[tuple[int, ...], _Demand] = {}
+    meter, measured = _meter(graph), dict[tuple[int, ...], _Demand]()
 
     def demand(chosen: Mapping[str, int], length: int) -> _Demand:
         sizes = default_sizes(graph, chosen, length)
         if (key := tuple(sizes.known.values())) not in measured:
-            measured[key] = _Demand.of(graph, sizes)
+            measured[key] = meter(sizes)
         return measured[key]
 
     def leaves_room(length: int) -> bool:
@@ -114,7 +117,7 @@ def _search(graph: GraphOp, options: Options, demand: _Demand) -> Scheduler:
     attempts: list[Scheduler] = []
     strategies = _strategies(demand, options.budget or 0, _has_phases(graph, options))
     for strategy in dict.fromkeys(strategies):
-        attempts.append(attempt(graph, options, demand.sizes, strategy))
+        attempts.append(attempt(graph.clone, options, demand.sizes, strategy))
         if attempts[-1].fits:
             break
     return min(reversed(attempts), key=lambda each: each.need)
@@ -145,7 +148,7 @@ def fit(graph: GraphOp, options: Options, given: Mapping[str, int], session: Ses
     for demand in _demands(graph, given, session.sizes, budget):
         failures = []
         for form in _forms(graph, session):
-            needs = demand if form is graph else _Demand.of(form, demand.sizes)
+            needs = demand if form is graph else _meter(form)(demand.sizes)
             outcome = _search(form, options, needs)
             if not outcome.fits:
                 failures.append(outcome)
@@ -163,7 +166,7 @@ def fit(graph: GraphOp, options: Options, given: Mapping[str, int], session: Ses
 
 def refusal(scheduler: Scheduler) -> MeshwrightError:
     budget, need = scheduler.options.budget or 0, scheduler.need
-    has_phases = _has_phases(scheduler.source, scheduler.options)
+    has_phases = scheduler.strategy.loads is None
     allocator, timeline, sizes = scheduler.allocator, scheduler.timeline, scheduler.sizes
     assert allocator is not None
     slot = timeline.slots[int(allocator.held.argmax())]

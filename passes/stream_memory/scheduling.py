@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeAlias, cast
 
 from msgspec import Struct, convert, structs
 
@@ -27,6 +28,9 @@ from .tensors import Placement, Tensor, activations
 from .timeline import Timeline
 from .transfers import Writer
 from .views import share_views
+
+Copier: TypeAlias = Callable[[], GraphOp]
+"""Gives a new copy of the graph for each attempt."""
 
 
 class SymbolSize(str):
@@ -101,10 +105,10 @@ def resume_point(graph: GraphOp, options: Options) -> ResumePoint | None:
 
 
 class Scheduler(Draft):
-    """Edits a copy of `source`: first `place`, and then, if the least need fits, `write`."""
+    """Edits a graph from `source`: first `place`, and then, if the least need fits, `write`."""
 
-    def __init__(self, source: GraphOp, options: Options, sizes: Sizes, strategy: Strategy) -> None:
-        super().__init__(source.clone(), options.placement(), sizes, Session())
+    def __init__(self, source: Copier, options: Options, sizes: Sizes, strategy: Strategy) -> None:
+        super().__init__(source(), options.placement(), sizes, Session())
         self.source, self.options, self.strategy = source, options, strategy
         self.uses: dict[Tensor, Uses] = {}
         self.intervals: dict[Tensor, list[ResidentInterval]] = {}
@@ -119,7 +123,7 @@ class Scheduler(Draft):
             AssignPhases(options.phases, options.stages, strategy.loads, strategy.working_set),
             Recompute(options.recompute),
         ]
-        if point := resume_point(source, options):
+        if point := resume_point(self.graph, options):
             self._resume(point)
 
     def _resume(self, point: ResumePoint) -> None:
@@ -185,10 +189,10 @@ class Scheduler(Draft):
         writer.finish(options.schedule or default, self.annotations.by_op("priority"))
 
 
-def attempt(graph: GraphOp, options: Options, sizes: Sizes, strategy: Strategy) -> Scheduler:
+def attempt(source: Copier, options: Options, sizes: Sizes, strategy: Strategy) -> Scheduler:
     """A scheduler that has either written its schedule, or does not fit."""
     while True:
-        scheduler = Scheduler(graph, options, sizes, strategy)
+        scheduler = Scheduler(source, options, sizes, strategy)
         scheduler.place()
         if not scheduler.fits:
             return scheduler
