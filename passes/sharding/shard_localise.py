@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ...base.dtypes import DType
 from ...base.plan import Split
 from ...base.weights.views import Take
-from ...dialects.collective.ops import AllGatherOp, AllToAllOp, BroadcastOp, SliceOp
+from ...dialects.collective.ops import AllGatherOp, AllReduceOp, AllToAllOp, BroadcastOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import insert_after, merge_duplicates, remove_dead, replace
@@ -19,7 +19,7 @@ from ...ir.factors import FactorMap, factors_of
 from ...ir.graph import GraphOp, sharded_axes, values_of, walk
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import known_shape
+from ...ir.query import known_shape, users
 from ...ir.sharding import Sharding
 from ...ir.traits import Random
 from ...ir.types import TensorType, dtype_of, tensor, type_of
@@ -82,6 +82,8 @@ def _localise(graph: GraphOp, mesh_axis: str) -> None:
                 work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
     for value in values_of(graph):
         if sharding := type_of(value).sharding:
+            if sharding.partial:
+                _check_reduced(value)
             set_type(value, _local(type_of(value), sharding))
     for op, held, result, division in work:
         if isinstance(op, ConstantOp):
@@ -97,6 +99,13 @@ def _localise(graph: GraphOp, mesh_axis: str) -> None:
                 op.set_attr(name, division.local_size(axis, mesh_axis))
             if form := op.get_trait(HasLocalForm):
                 form.function(Site(op, division, held, mesh_axis, Builder(op)))
+
+
+def _check_reduced(partial: SSAValue) -> None:
+    for op in users(partial):
+        stays_partial = any((each := type_of(r).sharding) and each.partial for r in op.results)
+        if not (stays_partial or isinstance(op, AllReduceOp)):
+            raise op.error("reads a partial value; give it to collective.all_reduce first")
 
 
 @lru_cache(maxsize=1 << 10)
@@ -142,8 +151,6 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
     types = list(returned.types)
     for index, (declared, value) in enumerate(zip(types, returned.operands, strict=True)):
         kind = type_of(value)
-        if kind.sharding and kind.sharding.partial:
-            raise returned.error(f'output "{returned.names[index]}" is partial: reduce it first')
         if kind.sharding and isinstance(declared, TensorType):
             fits = declared.shape is not None and len(declared.shape) == len(known_shape(value))
             types[index] = _local(declared if fits else kind, kind.sharding)
