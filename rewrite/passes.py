@@ -53,8 +53,11 @@ class Session(Context):
     def run_stage(self, stage: Pass, graph: GraphOp) -> None:
         """Run a pass as one stage of another."""
         stage.run(graph, self)
+        self.end_stage(stage.name, graph)
+
+    def end_stage(self, name: str, graph: GraphOp) -> None:
         if self.on_stage is not None:
-            self.on_stage(stage.name, graph)
+            self.on_stage(name, graph)
 
     def results_of(self, cls: type[T]) -> list[T]:
         return [result for result in self.results if isinstance(result, cls)]

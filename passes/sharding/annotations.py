@@ -22,7 +22,7 @@ from ..analysis.cuts import Cuts, balanced, can_gather
 
 
 def is_annotation(op: Op | None, mesh_axis: str) -> TypeGuard[ShardOp]:
-    return isinstance(op, ShardOp) and op.over == mesh_axis
+    return type(op) is ShardOp and op.over == mesh_axis
 
 
 def annotation_of(value: SSAValue | None, mesh_axis: str) -> ShardOp | None:

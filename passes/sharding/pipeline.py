@@ -95,9 +95,10 @@ class ShardingPass(Pass):
     def _divide(self, graph: GraphOp, session: Session, resumes: bool) -> None:
         axis, chosen = self.over, [] if resumes else self._seed(graph, session)
         before = max(weight_bytes(graph))
-        session.run_stage(ShardPropagate(axis, self.policy), graph)
-        session.run_stage(ShardCollectives(axis), graph)
-        session.run_stage(ShardLocalise(axis, self.fuses_communication), graph)
+        localise = ShardLocalise(axis, self.fuses_communication)
+        for stage in (ShardPropagate(axis, self.policy), ShardCollectives(axis), localise):
+            stage.run_over(graph, axis, session)  # `run` would scan the graph for its state again.
+            session.end_stage(stage.name, graph)
         if axis not in graph.divided:
             session.warn(None, f"{self.name} divided nothing: every rank runs the whole model")
             return
@@ -113,8 +114,7 @@ class ShardingPass(Pass):
         for op, message in plan.remarks:
             session.remark(op, message)
         session.results.append(plan.report)
-        if session.on_stage is not None:
-            session.on_stage("shard-seeds", graph)
+        session.end_stage("shard-seeds", graph)
         return plan.summary
 
     def _size(self, graph: GraphOp, session: Session, hints: Hints | None) -> int:
