@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...base.dims import PerRank, ceil_div, per_rank, product
+from ...base.dims import ceil_div, per_rank, product
 from ...base.errors import MeshwrightError
 from ...base.groups import Groups
 from ...base.weights import Weight
@@ -14,7 +14,8 @@ from ...ir.builder import Builder
 from ...ir.edit import redirect, replace
 from ...ir.graph import GraphOp
 from ...ir.names import name_of, set_name
-from ...ir.types import stated_dims, tensor, type_of
+from ...ir.per_rank import for_rank
+from ...ir.types import tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from .draft import Draft, RankCount, StreamingStage
@@ -85,7 +86,8 @@ def _check_domains(item: Tensor, groups: Groups, over: str) -> None:
             f"{item.name} is equal within {shared} groups, so it cannot be sharded over "
             f"{groups}; give it the location {shared}"
         )
-    if any(isinstance(dim, PerRank) and dim.axis == over for dim in stated_dims(item.value)):
+    held = (type_of(item.value), item.op.attr("value"))
+    if for_rank(held, {over: 0}) != held:
         raise item.op.error(f'{item.name} is already divided over "{over}"')
 
 

@@ -96,3 +96,11 @@ def test_stages_train_like_numpy(tmp_path, pipeline):
 def test_shard_state_refuses_an_override_that_matches_nothing():
     outcome = opt_tool("--pass=shard-state{replicas=2 place=w9=sharded}", stdin=chain([8, 8]))
     assert 'shard-state: the override "w9" matches no tensor' in outcome.err
+
+
+@pytest.mark.parametrize("name", ["shard-state", "stream-memory"])
+def test_the_parts_of_a_divided_weight_are_not_taken_for_replicas(tmp_path, name):
+    model, sharded = chain([64, 256, 64]), "weights=sharded,min-sharded:1"
+    outcome = opt_tool(f"--pass=tp-shard,{name}{{over=tp {sharded}}}", stdin=model)
+    assert outcome.status == 1 and 'is already divided over "tp"' in outcome.err
+    compile_model(model, tmp_path, f"tp-shard,{name}{{replicas=2 {sharded}}}").check(B=3)
