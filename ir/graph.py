@@ -161,6 +161,9 @@ class GraphOp(DialectOp):
         return Mesh(self.axes)
 
     def add_mesh_axis(self, axis: str, size: int) -> None:
+        grows = size != self.axes.get(axis, 1) and self.mesh.ranks > 1
+        if grows and any(op.kind == "trt::DistCollective" for op in walk(self.block)):
+            raise self.error(f'cannot add the mesh axis "{axis}" after lower-collectives')
         self.axes = {**self.axes, axis: size}
 
     def check(self) -> None:

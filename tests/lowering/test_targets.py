@@ -10,6 +10,7 @@ from meshwright.base.registry import Table, registry
 from meshwright.lowering.legalize import Target
 from meshwright.rewrite.pipeline import parse_pipeline
 from support import export, opt_tool
+from support.layered import chain
 
 EVERYTHING = """
 onnx.graph @main(%x: f32[8, 64], %k: f32[1, 2, 4, 16], %v: f32[1, 2, 4, 16])
@@ -119,3 +120,9 @@ def test_a_target_is_one_value_in_the_registry(tmp_path, monkeypatch):
         parse(GROUPS).save(tmp_path / "m.onnx", target="old")
     with pytest.raises(MeshwrightError, match='no target "onnx"; choose plain or old'):
         parse(GROUPS).save(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("later", ["cp-shard", "shard-state{replicas=2}"])
+def test_the_mesh_cannot_grow_once_collectives_have_their_groups(later):
+    with pytest.raises(MeshwrightError, match=r"cannot add the mesh axis .* after lower-coll"):
+        parse(chain([64, 256, 64])).run(f"tp-shard,lower-collectives,{later}")
