@@ -59,7 +59,7 @@ class Verifier:
         replay, name = TrackedModule(self.model.source), history[count - 1][0].name
         for instance, session in history[:count]:
             replay.apply(instance, session.settings())
-        with temporary_plan(replay.module, self.model.files) as reference:
+        with temporary_plan(without_shardings(replay.module), self.model.files) as reference:
             if rounds_activations(read_model(reference.ranks[0]).graph):
                 return []  # There, a changed order of summation alone moves the results.
             try:

@@ -6,6 +6,7 @@
 // RUN: not opt-tool --pass='shard-propagate{over=tp}' %s 2>&1 | filecheck %s --check-prefix=AXIS
 // RUN: not opt-tool --pass=shard-propagate,cp-shard %s 2>&1 | filecheck %s --check-prefix=HALF
 // RUN: opt-tool --pass=shard-propagate,canonicalize %s 2>&1 | filecheck %s --check-prefix=OTHER
+// RUN: opt-tool --pass=shard-propagate %s | opt-tool --pass='quantize{format=int8},tp-shard{over=model}' --verify
 
 // TYPES: onnx.MatMul {{.*}} : f32[B, 16] shard<model, partial sum>
 // CHECK: %w = {{.*}} : f32[4, 16]
