@@ -1,4 +1,4 @@
-"""Every use of xDSL's private members. Check this file when the pinned version changes."""
+"""Uses of xDSL's private members. Check them, and `generic_parser._Lexer`, on an upgrade."""
 
 from __future__ import annotations
 
