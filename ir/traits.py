@@ -20,7 +20,7 @@ class Ordered(OpTrait):
     """The op's place in the graph is part of its meaning: it is never moved, merged or removed."""
 
 
-class Random(MemoryEffect):
+class Stochastic(MemoryEffect):
     """Each run may give new values: the op may be removed if unused, but not merged or repeated."""
 
     @classmethod

@@ -18,7 +18,7 @@ from ...ir.attributes import ValueAttr
 from ...ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.signature import Signature
-from ...ir.traits import Commutative, MovesData, OperandInTypes, Random, ShapeInType
+from ...ir.traits import Commutative, MovesData, OperandInTypes, ShapeInType, Stochastic
 from ...ir.types import ContainerType, TensorType, ValueType
 from ...ir.validation import CheckedOp
 from .onnx_inference import infer_with_onnx
@@ -64,7 +64,7 @@ class SplitOp(OnnxOp):
 _CLASSES: Final = {"Attention": AttentionOp, "Split": SplitOp}
 
 _TRAITS: Final[dict[OpTrait, str]] = {
-    Random(): """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
+    Stochastic(): """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
         RandomUniformLike""",
     MovesData(): """DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape
         Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""",
@@ -81,7 +81,7 @@ def _define(schema: defs.OpSchema) -> type[OnnxOp]:
     traits = [trait for trait, kinds in _TRAITS.items() if kind in kinds.split()]
     if any(each.type == defs.OpSchema.AttrType.GRAPH for each in schema.attributes.values()):
         traits.append(RecursiveMemoryEffect())
-    elif Random() not in traits:
+    elif Stochastic() not in traits:
         traits.append(Pure())
     cls = _CLASSES.get(kind) or cast("type[OnnxOp]", type(kind, (OnnxOp,), {}))
     cls.name, cls.kind, cls.traits = f"onnx.{kind}", kind, OpTraits(lambda: tuple(traits))

@@ -19,7 +19,7 @@ class Cell:
     """A torch tensor. It owns its memory, or is a view that is recomputed after a write."""
 
     value: SSAValue
-    view: View | None = None
+    view: TensorView | None = None
     version: int = 0
     """The number of writes to the memory that `value` reflects."""
 
@@ -35,7 +35,7 @@ class Cell:
 
     def read(self) -> SSAValue:
         version = self.root.version
-        stale: list[tuple[Cell, View]] = []
+        stale: list[tuple[Cell, TensorView]] = []
         cell = self
         while cell.view is not None and cell.version != version:
             stale.append((cell, cell.view))
@@ -50,7 +50,7 @@ class Cell:
         if root.shared_by is not None:
             message = f"cannot write in place to a tensor that {root.shared_by} may share; clone it"
             raise MeshwrightError(message, call.node.place)
-        views: list[View] = []
+        views: list[TensorView] = []
         while (view := (views[-1].base if views else self).view) is not None:
             views.append(view)
         # Elements of a view without an inverse may overlap, so only those written are put back.
@@ -66,7 +66,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class View:
+class TensorView:
     base: Cell
     select: Callable[[SSAValue], SSAValue]
     """Takes the view of any tensor that has the base's shape."""
@@ -74,7 +74,7 @@ class View:
     """Gives the base once the view holds a new value."""
 
 
-def _select_through(views: Sequence[View], value: SSAValue) -> SSAValue:
+def _select_through(views: Sequence[TensorView], value: SSAValue) -> SSAValue:
     for view in reversed(views):
         value = view.select(value)
     return value

@@ -23,7 +23,7 @@ from ...ir.names import name_of, set_name
 from ...ir.types import TensorType, shape_of, tensor, type_of
 from ...ir.validation import conflict
 from ...ir.xdsl_internals import set_type
-from .aliases import Cell, View, is_viewable
+from .aliases import Cell, TensorView, is_viewable
 from .call import Call
 from .liveness import check_supported, live_nodes
 from .program import (
@@ -239,7 +239,9 @@ class Importer:
                 for symbol in sorted(dims.symbols(dim) & self.unplaced.keys()):
                     call.as_size(self.unplaced.pop(symbol), dims.symbol(symbol))
 
-    def view(self, call: Call, converter: Converter, index: int, args: Any, kwargs: Any) -> View:
+    def view(
+        self, call: Call, converter: Converter, index: int, args: Any, kwargs: Any
+    ) -> TensorView:
         def here() -> Call:
             again = ImporterCall(self, call.node, call.types)
             again.location = call.location  # `_conform` knows a node's ops by this object.
@@ -258,7 +260,7 @@ class Importer:
             return converter.write_back(here(), base, value, *args, **kwargs)
 
         base = cast("Cell", self.scope[call.node.args[0].name])
-        return View(base, select, write_back if converter.write_back else None)
+        return TensorView(base, select, write_back if converter.write_back else None)
 
     def shares_memory(self, node: Node, alias: Alias, result: TensorMeta | NumberMeta) -> bool:
         if alias in (Alias.NEVER, Alias.ALWAYS):

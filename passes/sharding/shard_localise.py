@@ -21,7 +21,7 @@ from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape, users
 from ...ir.sharding import Sharding
-from ...ir.traits import Random
+from ...ir.traits import Stochastic
 from ...ir.types import TensorType, dtype_of, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
@@ -163,7 +163,7 @@ def _share_random_values(graph: GraphOp, mesh_axis: str) -> None:
     for op in graph.ops:
         inner = (each for region in op.regions for each in walk(region.block))
         # A Dropout that is switched off has a factor map.
-        if any(each.has_trait(Random) and factors_of(each) is None for each in (op, *inner)):
+        if any(each.has_trait(Stochastic) and factors_of(each) is None for each in (op, *inner)):
             for result in (result for result in op.results if result.first_use):
                 if not isinstance(result.type, TensorType):
                     raise op.error("gives random values that the ranks cannot share: not a tensor")

@@ -26,7 +26,7 @@ from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import producer
-from ...ir.traits import Random
+from ...ir.traits import Stochastic
 from ...ir.types import dtype_of, type_of
 from .tensors import Persistent, persistent_tensors
 
@@ -48,7 +48,7 @@ def declared_inputs(op: Op) -> list[SSAValue] | None:
     if len(op.results) != 1 or static_size(op.results[0]) < 2 or isinstance(op, MeshOp):
         return None
     is_integer_division = op.kind in ("Div", "Mod") and not dtype_of(op.results[0]).is_float
-    if op.has_trait(Random) or is_integer_division:  # Padding would divide by zero.
+    if op.has_trait(Stochastic) or is_integer_division:  # Padding would divide by zero.
         return None
     if (factors := factors_of(op)) is None or (result := factors.results[0]) is None:
         return None
@@ -153,7 +153,7 @@ class _Planner:
             else:
                 is_part = isinstance(op, CollectiveOp | ShardOp) and not isinstance(op, _UNIFYING)
                 differs = is_part and op.attr("over") == plan.over
-                differs |= op.has_trait(Random) or not varying.isdisjoint(op.reads())
+                differs |= op.has_trait(Stochastic) or not varying.isdisjoint(op.reads())
             if differs and self.groups.size > 1:
                 varying.update(op.results)
         return varying
