@@ -23,7 +23,7 @@ from ..ir.types import TensorType, type_of, value_type
 from ..ir.types import tensor as tensor_type
 from ..passes.analysis.footprint import Sizes, measure
 from ..rewrite.passes import Pass, Session
-from .names import Namer
+from .program import Namer
 from .targets import TargetOption
 
 _KEEP_TENSOR: Final = (memory.LoadOp, memory.StoreOp, memory.UpdateOp, memory.PlaceOp)
@@ -181,12 +181,11 @@ class _Lowering:
     def _declare(self, op: Op) -> SSAValue | None:
         tensor, block = self.stored[op.results[0]], self.graph.block
         is_variable = isinstance(op, memory.VariableOp)
+        name = tensor_name(op)
         if not tensor.is_written:
-            return (
-                Builder(op).constant(tensor.initial, name=tensor_name(op)) if is_variable else None
-            )
+            return Builder(op).constant(tensor.initial, name=name) if is_variable else None
         argument = block.insert_arg(tensor.kind, len(block.args))
-        set_name(argument, self.names.fresh(tensor_name(op)))
+        set_name(argument, self.names.fresh(name))
         tensor.versions.append(argument)
         return argument if is_variable else None
 

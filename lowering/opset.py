@@ -27,17 +27,13 @@ def _is_batched(op: Op) -> bool:
     return any((shape := shape_of(v)) is not None and len(shape) != 2 for v in op.operands[:2])
 
 
-def _reduces_by_mean(op: Op) -> bool:
-    return op.attr("reduction") == "mean"
-
-
 _MEANINGS: Final[Mapping[str, tuple[int, Callable[[Op], bool]]]] = {
     "Gemm": (29, _is_batched),
     "HammingWindow": (29, lambda _: True),
     "MeanVarianceNormalization": (29, lambda op: op.attr("axes") == ()),
     "Mod": (28, lambda op: not op.attr("fmod") and dtype_of(op.operands[0]).is_float),
-    "ScatterElements": (29, _reduces_by_mean),
-    "ScatterND": (29, _reduces_by_mean),
+    "ScatterElements": (29, lambda op: op.attr("reduction") == "mean"),
+    "ScatterND": (29, lambda op: op.attr("reduction") == "mean"),
 }
 """Uses that an opset added to an op without changing its signature."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,11 +26,33 @@ from ..ir.names import name_of
 from ..ir.op import Op
 from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
-from .names import Namer, unused_prefix
 from .opset import signature_at
 from .sizes import SizeWriter, SymbolFinder
 
 Position: TypeAlias = Mapping[str, int]
+
+
+class Namer:
+    """Grants a name as asked where it is free, and otherwise with a number after it."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = dict.fromkeys(reserved, 0)
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted = writable(wanted)
+        while name in self._taken:
+            self._taken[wanted] += 1
+            name = f"{wanted}_{self._taken[wanted]}"
+        self._taken[name] = 0
+        return name
+
+
+def _unused_prefix(wanted: str, names: Iterable[str]) -> str:
+    """`wanted`, lengthened until none of `names` starts with it."""
+    rivals = [name for name in names if name.lstrip("_").startswith(wanted)]
+    while any(name.startswith(wanted) for name in rivals):
+        wanted = f"_{wanted}"
+    return wanted
 
 
 class _Rank(NamedTuple):
@@ -60,7 +82,10 @@ class OnnxProgram:
         for name in (graph.sym_name, *map(name_of, graph.block.args), *outputs):
             if name and name != writable(name):
                 raise graph.error(f"the name {quote(name)} is not valid UTF-8, as ONNX requires")
-        inputs = self._name_inputs(graph)
+        namer = Namer()
+        for index, value in enumerate(graph.block.args):
+            self.names[value] = namer.fresh(name_of(value) or f"input_{index}")
+        inputs = set(self.names.values())
         self.values = Namer([*inputs, *outputs])
         for value, name in zip(graph.terminator.operands, outputs, strict=True):
             if name in inputs and self.names.get(value) != name:
@@ -72,14 +97,8 @@ class OnnxProgram:
             for op in walk(graph.block)
             for hint in (op.node_name, *map(name_of, op.results))
         )
-        self._prefix = unused_prefix("size", [*inputs, *outputs, *hints])
+        self._prefix = _unused_prefix("size", [*inputs, *outputs, *hints])
         self._body = _BlockWriter(self, graph.block, graph.sym_name or "main", None)
-
-    def _name_inputs(self, graph: GraphOp) -> set[str]:
-        namer = Namer()
-        for index, value in enumerate(graph.block.args):
-            self.names[value] = namer.fresh(name_of(value) or f"input_{index}")
-        return set(self.names.values())
 
     def write(self, graph: GraphProto, position: Position) -> None:
         """Fill in all of one rank's graph but `constants`."""

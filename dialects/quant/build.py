@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
@@ -57,3 +58,9 @@ def round_blocks(
     if tensor_scale is not None:
         scales = b.op("quant.dequantize", scales, tensor_scale)
     return dequantize_to(b, dtype_of(x), q, scales, **grouping)
+
+
+def from_bits(b: Builder, bits: SSAValue, dtype: DType) -> SSAValue:
+    """The numbers that bit patterns stand for."""
+    table = np.arange(1 << dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
+    return b.op("Gather", b.constant(table), b.cast(bits, DType.I32))

@@ -20,8 +20,7 @@ from ...ir.types import dtype_of
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
-from .scales import expand_scales
-from .standard import compute_unsupported, spell_standard
+from .standard import compute_unsupported, expand_scales, spell_standard
 from .support import ONNXRUNTIME
 
 RULES: Final = RuleSet(Path(__file__).with_name("onnxruntime.rules"))

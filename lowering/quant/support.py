@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import exact_div, is_nonnegative, product, symbols
-from ...base.dtypes import DType
+from ...base.dtypes import Array, DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS
-from ...base.weights import Weight
+from ...base.weights import CHUNK_BYTES, Weight, boxes
+from ...base.weights.quantized import Scales
+from ...base.weights.views import Reshape, Take, Transpose
 from ...dialects.quant.ops import QuantizeBlocksOp, QuantizeOp, ScalingOp
 from ...ir.op import Op
+from ...ir.per_rank import first_per_rank, for_rank
 from ...ir.query import known_shape, origin_of, producer, weight_of
 from ...ir.traits import MovesData
 from ...ir.types import dtype_of, shape_of, stated_dims
 from ...rewrite.rules.builtins import dim
-from .inspect import is_positive
 
 
 def moved_operands(op: Op | None) -> Sequence[SSAValue]:
@@ -133,3 +136,34 @@ TENSORRT: Final = Support(
     scales=COMPUTE_TYPES,
     strict=True,
 )
+
+
+def _on_each_rank(weight: Weight) -> Iterator[Weight]:
+    dim = first_per_rank(weight)
+    if dim is None:
+        yield weight
+        return
+    for index in range(len(dim.values)):
+        yield from _on_each_rank(for_rank(weight, {dim.axis: index}))
+
+
+def _holds_everywhere(weight: Weight, test: Callable[[Array], Array]) -> bool:
+    """Whether every element passes `test` on every rank. The weight is read piece by piece."""
+    return all(
+        test(part.read(box).astype(np.float32)).all()
+        for part in _on_each_rank(weight)
+        for box in boxes(part.static_shape, CHUNK_BYTES // 4)
+    )
+
+
+def is_zero(weight: Weight) -> bool:
+    return _holds_everywhere(weight, lambda values: values == 0)
+
+
+def is_positive(weight: Weight) -> bool:
+    origin = weight
+    while isinstance(origin, Reshape | Take | Transpose):
+        origin = origin.source
+    if weight.dtype is DType.F8E8M0 or (isinstance(origin, Scales) and origin.formula != "zero"):
+        return True
+    return _holds_everywhere(weight, lambda values: values > 0)

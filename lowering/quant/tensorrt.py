@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 from typing import Final
 
@@ -9,8 +10,8 @@ from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED, Scheme
-from ...base.weights import views
-from ...base.weights.packing import Reinterpret, recentre
+from ...base.weights import Weight, views
+from ...base.weights.packing import Copy, Reinterpret, recentre
 from ...dialects.collective.ops import CollectiveOp, ShardOp
 from ...dialects.quant.ops import DequantizeOp, QuantizeBlocksOp, QuantizeOp, ScalingOp
 from ...ir.builder import Builder
@@ -19,25 +20,31 @@ from ...ir.graph import GraphOp, ops_of
 from ...ir.lookup import op_class
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import known_weight, producer, users, weight_of
-from ...ir.types import dtype_of, shape_of
+from ...ir.query import known_weight, origin_of, path_to, producer, users, weight_of
+from ...ir.types import dtype_of, shape_of, type_of
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim, rank
 from .arithmetic import Arithmetic
-from .inspect import is_positive, is_zero
-from .scales import expand_scales
-from .sharing import separate_shared_weights
-from .standard import compute_unsupported, spell, spell_standard
-from .support import TENSORRT, bare_parameter, has_full_blocks, is_blocks_wide, moved_operands
+from .standard import compute_unsupported, expand_scales, spell, spell_standard
+from .support import (
+    TENSORRT,
+    bare_parameter,
+    has_full_blocks,
+    is_blocks_wide,
+    is_positive,
+    is_zero,
+    moved_operands,
+)
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 
 _EXACT_IN_F32: Final = 1 << 24
+_CARRIERS: Final = ("Cast", "Reshape", "Transpose")
 
 
 def lower(graph: GraphOp, session: Session) -> None:
-    separate_shared_weights(graph)
+    _separate_shared_weights(graph)
     RULES.apply(graph, session.rules)
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)
@@ -67,11 +74,6 @@ def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
     )
     if ops:
         session.remark(ops[0], message)
-
-
-@RULES.function
-def is_unsigned(value: SSAValue) -> bool:
-    return dtype_of(value) in SIGNED
 
 
 @RULES.function
@@ -197,3 +199,28 @@ def _only_becomes_float(value: SSAValue) -> bool:
         and all(map(_only_becomes_float, user.results))
         for user in users(value)
     )
+
+
+def _separate_shared_weights(graph: GraphOp) -> None:
+    """Copy the shared quantized weights that TensorRT's builder cannot take.
+
+    It merges matmuls that read one activation, such as Q, K and V, and fails or crashes if it
+    merges the same quantized weights twice, as it would in ALBERT's layers.
+    """
+    matmuls = ops_of(graph, op_class("MatMul"), op_class("Gemm"))
+    siblings, readers = Counter(op.operands[0] for op in matmuls), Counter[Weight]()
+    for matmul in matmuls:
+        x, w, *rest = matmul.inputs
+        first = producer(origin_of(matmul.operands[1], *_CARRIERS))
+        if not isinstance(first, DequantizeOp) or siblings[matmul.operands[0]] < 2:
+            continue
+        if (data := weight_of(first.q)) is None:
+            continue
+        if readers[data]:
+            b = Builder(matmul)
+            w = b.constant(Copy(data, readers[data]), name=name_of(first.q))
+            for op in (first, *path_to(matmul.operands[1], *_CARRIERS)):
+                types = [type_of(op.results[0])]
+                [w] = b.create(op.kind, [w, *op.inputs[1:]], op.attrs, types).results
+            matmul.set_inputs([x, w, *rest])
+        readers[data] += 1

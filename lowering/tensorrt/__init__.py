@@ -1,15 +1,28 @@
-"""The `lower-for-tensorrt` pass."""
+"""The `lower-for-tensorrt` pass, and what `ops.rules` calls."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
 
+from xdsl.ir import Block, SSAValue
+
+from ...base.dtypes import DType
+from ...ir.builder import Builder
+from ...ir.declined import Declined
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, walk
+from ...ir.op import Op
+from ...ir.query import known_dims, producer, users
+from ...ir.types import dtype_of, shape_of, tensor
 from ...rewrite.passes import Pass, Session
-from ...rewrite.rules import apply_rules
-from . import attention, ops
+from ...rewrite.rules import RuleSet, apply_rules
+from ...rewrite.rules.builtins import dim, is_output, rank
+from . import attention
 from .limits import check_op
+
+RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
 
 
 @dataclass(frozen=True)
@@ -24,8 +37,71 @@ class LowerForTensorRT(Pass):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         remove_dead(graph)
-        if apply_rules([attention.RULES, ops.RULES], graph, session.rules):
+        if apply_rules([attention.RULES, RULES], graph, session.rules):
             merge_duplicates(graph.block)  # Every layer has built the same mask.
             remove_dead(graph)
         for op in walk(graph.block):
             check_op(op)
+
+
+@RULES.function
+def common_type(x: SSAValue, other: SSAValue) -> DType:
+    """A float type that holds both `x`, a float, and `other`."""
+    return DType.F64 if DType.F64 in (dtype_of(x), dtype_of(other)) else DType.F32
+
+
+@RULES.builder
+def retyped(b: Builder, op: Op, x: SSAValue) -> SSAValue:
+    """The op again, on a first operand of another element type."""
+    result = tensor(dtype_of(x), shape_of(op.results[0]))
+    return b.create(op.kind, [x, *op.inputs[1:]], op.attrs, [result]).results[0]
+
+
+@RULES.builder
+def wrapped(b: Builder, x: SSAValue, dtype: DType) -> SSAValue:
+    """A result that was computed as i32, wrapped round if it is to be u8."""
+    return b.cast(b.op("Mod", x, b.like(256, x)), dtype) if dtype is DType.U8 else x
+
+
+@RULES.function
+def has_further_results(y: SSAValue) -> bool:
+    op = producer(y)
+    return op is not None and len(op.results) > 1
+
+
+@RULES.function
+def axes_from(x: SSAValue, axis: int) -> tuple[int, ...] | None:
+    shape = shape_of(x)
+    return None if shape is None else tuple(range(axis, len(shape)))
+
+
+@RULES.function
+def updates_in_place(op: Op) -> bool:
+    """Whether a TensorScatter has the one form that TensorRT takes."""
+    cache, [result] = op.operands[0], op.results
+    return (
+        isinstance(cache.owner, Block)
+        and isinstance(cache.owner.parent_op(), GraphOp)
+        and len(users(cache)) == 1  # Any other reader would see the update.
+        and is_output(result)
+        and rank(cache) == 4
+        and op.attr("axis") in (2, -2)
+        and op.attr("mode") == "linear"
+    )
+
+
+@RULES.builder
+def scatter_indices(b: Builder, op: Op) -> SSAValue:
+    """For each element of a TensorScatter's update, its position along the axis."""
+    shape, starts = known_dims(op.operands[1]), op.input("write_indices")
+    axis: int = op.attr("axis") % len(shape)
+    length, capacity = shape[axis], dim(op.operands[0], axis)
+    if capacity is None:
+        raise Declined("the length of the cache is unknown")
+    ones = [1] * (len(shape) - 1)
+    indices = b.reshape(b.range(0, length), [*ones[:axis], length, *ones[axis:]])
+    if starts is not None:
+        indices = b.op("Add", indices, b.reshape(b.cast(starts, DType.I64), [shape[0], *ones]))
+    if op.attr("mode") == "circular":
+        indices = b.op("Mod", indices, b.dims(capacity))
+    return b.expand(indices, shape)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Final
 
-from xdsl.ir import SSAValue
-
 from ...base.dtypes import DType
 from ...dialects.tensor.standard import AttentionOp, OnnxOp
 from ...ir.core_ops import ConstantOp, CustomOp
@@ -58,10 +56,6 @@ _CONSTANT_OPERANDS: Final[Mapping[str, int]] = {
 }
 
 
-def _on_integers(op: Op) -> bool:
-    return dtype_of(op.operands[0]).is_integer
-
-
 def _is_dilated(op: Op) -> bool:
     return any(step != 1 for step in op.attr("dilations", ()))
 
@@ -85,7 +79,11 @@ def _trains(op: Op) -> bool:
 
 
 _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
-    ("Einsum Gemm MatMul", _on_integers, "multiplies floats only"),
+    (
+        "Einsum Gemm MatMul",
+        lambda op: dtype_of(op.operands[0]).is_integer,
+        "multiplies floats only",
+    ),
     ("AveragePool LpPool MaxPool", _is_dilated, "has no dilated pools"),
     ("GlobalLpPool LpPool", lambda op: op.attr("p") not in (1, 2), "has p = 1 and p = 2 only"),
     ("LayerNormalization MaxPool", _has_extra_result, "gives its first output only"),
@@ -124,8 +122,9 @@ def _type_fault(op: Op) -> str | None:
     for value in () if isinstance(op, ConstantOp) else (*op.operands, *op.results):
         if value.type == NONE:
             continue
-        if not isinstance(value.type, TensorType) or dtype_of(value) not in _DTYPES:
-            return f"TensorRT has no type {_short_type(value)}"
+        is_tensor = isinstance(value.type, TensorType)
+        if not is_tensor or dtype_of(value) not in _DTYPES:
+            return f"TensorRT has no type {dtype_of(value) if is_tensor else value.type}"
         if (rank(value) or 0) > MAX_RANK:
             return f"{value.type} has more than TensorRT's {MAX_RANK} dims"
     stored = _STORAGE_DTYPES.intersection(map(dtype_of, op.operands))
@@ -133,10 +132,6 @@ def _type_fault(op: Op) -> str | None:
     if stored and (computes or op.kind == "trt::DistCollective"):
         return f"TensorRT does not run it on {min(stored)}"
     return None
-
-
-def _short_type(value: SSAValue) -> str:
-    return str(dtype_of(value) if isinstance(value.type, TensorType) else value.type)
 
 
 def _operand_fault(op: Op) -> str | None:

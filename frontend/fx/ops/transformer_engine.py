@@ -9,12 +9,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Final
 
-import numpy as np
-
 from ....base.dims import Dim, estimate, product
 from ....base.dtypes import DType
 from ....base.weights import Leaf, views
 from ....base.weights.quantized import Extreme, Quantized, Scales
+from ....dialects.quant.build import from_bits
 from ....ir.names import name_of
 from ....ir.query import weight_of
 from ....ir.types import dtype_of, type_of
@@ -40,11 +39,8 @@ def _reinterpreted(c: Call, x: Value, dtype: DType) -> Value:
         return x
     if isinstance(weight := weight_of(x), Leaf):
         return c.constant(replace(weight, element=dtype), name=name_of(x))
-    table = np.arange(256, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
-    values = c.op("Gather", c.constant(table), c.cast(x, DType.I32))
-    return (
-        values if dtype is not _FP8 else c.op("quant.quantize", values, c.like(1, values), to=_FP8)
-    )
+    wide = from_bits(c, x, dtype)
+    return c.op("quant.quantize", wide, c.like(1, wide), to=_FP8) if dtype is _FP8 else wide
 
 
 def _stored(
