@@ -114,9 +114,6 @@ class Importer:
             return tensor(COMPLEX_PARTS[meta.dtype], (*shape, 2))
         return tensor(meta.dtype, shape)
 
-    def is_complex(self, argument: object) -> bool:
-        return isinstance(argument, Ref) and self.meta[argument.name].dtype in COMPLEX_PARTS
-
     def cell(self, value: SSAValue, meta: TensorMeta | NumberMeta) -> Cell:
         if isinstance(meta, NumberMeta):
             self.numbers.add(value)

@@ -32,10 +32,6 @@ class Converter:
 CONVERTERS: Final[dict[str, Converter]] = {}
 
 
-def _key(target: object) -> str:
-    return str(target).removeprefix("torch.ops.").replace("::", ".")
-
-
 def register_converter(*targets: object) -> Callable[[Function], Function]:
     """Teach the importer a torch op.
 
@@ -48,7 +44,8 @@ def register_converter(*targets: object) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        CONVERTERS.update({_key(target): Converter(function) for target in targets})
+        for target in map(str, targets):
+            CONVERTERS[target.removeprefix("torch.ops.").replace("::", ".")] = Converter(function)
         return function
 
     return register

@@ -16,13 +16,11 @@ from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp, Metadata
 from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
-from .declared import text
-from .hints import Hints
+from .declared import Hints, text
 from .importer import GraphImporter
 from .limits import MAX_NESTING, MAX_NODES
-from .side_files import SideFiles
 from .source import Body, FunctionKey, SourceFunction, SourceReader, domain_name, read_opsets
-from .tensors import TensorReader
+from .tensors import SideFiles, TensorReader
 from .upgrade import NEWEST_OPSET
 from .wire import read_skeleton
 
@@ -77,7 +75,9 @@ def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
         warnings.append("the model's training_info is dropped")
     graph = _build(text(model.graph.name) or "main", body, functions, opsets, warnings)
     graph.metadata = _metadata(model)
-    _finish(graph)
+    keep_output_types(graph)
+    remove_dead(graph)
+    apply_equalities(graph)
     return graph
 
 
@@ -103,13 +103,6 @@ def _build(
         warnings.append("the model's value_info contradicts its ops, so its sizes are ignored")
     graph.opsets = dict(sorted(importer.domains.items()))
     return graph
-
-
-def _finish(graph: GraphOp) -> None:
-    """Whole-graph steps, once every op has its type. Other dialects take over their ops here."""
-    keep_output_types(graph)
-    remove_dead(graph)
-    apply_equalities(graph)
 
 
 def _count_nodes(

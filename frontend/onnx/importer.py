@@ -12,6 +12,7 @@ from xdsl.ir import Region, SSAValue
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense, Weight
+from ...dialects.tensor.factors.control import either
 from ...ir.core_ops import CustomOp
 from ...ir.factors import HasFactors
 from ...ir.graph import GraphOp, ReturnOp, named_block
@@ -19,12 +20,11 @@ from ...ir.lookup import op_class
 from ...ir.names import set_name
 from ...ir.op import Op
 from ...ir.query import array_of, producer
-from ...ir.types import UNKNOWN, TensorType, ValueType, tensor, value_type
+from ...ir.types import UNKNOWN, TensorType, ValueType, container, map_dims, tensor, value_type
 from ..quant_spellings import recognise
+from .declared import Hints
 from .emitter import Emitter, Typing
-from .hints import Hints
 from .limits import MAX_NESTING
-from .regions import argument_types, loosen, widened
 from .source import Body, FunctionKey, Reference, SourceFunction, SourceNode, at
 from .upgrade import PendingOp, is_standard, tidy_custom, upgrade
 
@@ -183,9 +183,9 @@ class GraphImporter:
     def _region(self, call: PendingOp, graph: Subgraph, scope: NameScope) -> Region:
         """A loop's body is imported again with looser types, until they hold in each iteration."""
         body, key = graph.body, (graph.body, scope.prefix)
-        types = argument_types(call, body)
+        types = _argument_types(call, body)
         # Starting from what an earlier attempt learnt keeps nested loops from retrying afresh.
-        types = list(map(loosen, types, self._loose.get(key, types)))
+        types = list(map(_loosen, types, self._loose.get(key, types)))
         while True:
             block = named_block(
                 list(zip(body.inputs, map(self.typing.complete, types), strict=True))
@@ -195,7 +195,7 @@ class GraphImporter:
             values = self._outputs(inner)
             returned = [value_type(value) for value in values]
             block.add_op(ReturnOp.of(values, [name for name, _ in body.outputs], returned))
-            looser = widened(call, types, returned)
+            looser = _widened(call, types, returned)
             if looser == types:
                 return Region(block)
             types = self._loose[key] = looser
@@ -249,3 +249,73 @@ def _output_type(value: SSAValue, declared: ValueType | None) -> ValueType:
     if isinstance(declared, TensorType) and isinstance(inferred, TensorType):
         return tensor(declared.dtype or inferred.dtype, declared.shape)
     return declared
+
+
+def _without_sizes(kind: ValueType | None) -> ValueType:
+    """A region's declared sizes are often those of one traced iteration."""
+    if kind is None:
+        return UNKNOWN
+    if not isinstance(kind, TensorType):
+        return container(kind.data.kind, *map(_without_sizes, kind.data.elements))
+    return map_dims(kind, lambda _: None)
+
+
+def _argument_types(call: PendingOp, body: Body) -> list[ValueType]:
+    """The types of the arguments the first time that the region runs."""
+    declared = list(body.inputs.values())
+    given = [UNKNOWN if value is None else value_type(value) for value in call.inputs]
+    if call.kind == "Loop":
+        # The counter and the condition are scalars, or vectors of one element where so declared.
+        ranks = [len(t.shape) if isinstance(t, TensorType) and t.shape else 0 for t in declared[:2]]
+        pairs = zip((DType.I64, DType.BOOL), ranks, strict=False)
+        given = [*(tensor(dtype, [1] * rank) for dtype, rank in pairs), *given[2:]]
+    elif call.kind == "Scan":
+        count = _scanned(call)
+        axes = call.listed("scan_input_axes", int) or [0] * count
+        given[-count:] = map(_one_step, given[-count:], axes)
+    else:
+        return [_without_sizes(kind) for kind in declared]
+    if len(given) != len(declared):
+        raise MeshwrightError(f"{call.kind}: its body has {len(declared)} inputs, not {len(given)}")
+    return [_without_sizes(d) if g == UNKNOWN else g for g, d in zip(given, declared, strict=True)]
+
+
+def _scanned(call: PendingOp) -> int:
+    count = call.attributes.get("num_scan_inputs")
+    if not isinstance(count, int) or not 0 < count <= len(call.inputs):
+        raise MeshwrightError("Scan: num_scan_inputs does not fit the operands")
+    return count
+
+
+def _one_step(kind: ValueType, axis: int) -> ValueType:
+    if not isinstance(kind, TensorType) or kind.shape is None:
+        return kind
+    if not -len(kind.shape) <= axis < len(kind.shape):
+        raise MeshwrightError(f"Scan: axis {axis} is out of range for {kind}")
+    shape = list(kind.shape)
+    del shape[axis]
+    return tensor(kind.dtype, shape)
+
+
+def _widened(
+    call: PendingOp, arguments: Sequence[ValueType], returned: Sequence[ValueType]
+) -> list[ValueType]:
+    """Argument types that also hold for the values that one iteration hands to the next."""
+    if call.kind == "Loop":
+        first, carried = 2, returned[1 : len(arguments) - 1]
+    else:
+        states = len(arguments) - _scanned(call) if call.kind == "Scan" else 0
+        first, carried = 0, returned[:states]
+    types = list(arguments)
+    for index, kind in enumerate(carried, first):
+        types[index] = _loosen(types[index], kind)
+    return types
+
+
+def _loosen(argument: ValueType, other: ValueType) -> ValueType:
+    """An optional argument may be handed a plain value, and stays optional."""
+    if isinstance(argument, TensorType):
+        return either(argument, other) if isinstance(other, TensorType) else argument
+    if isinstance(other, TensorType) or argument.data.kind != other.data.kind:
+        return _without_sizes(argument)
+    return either(argument, other)

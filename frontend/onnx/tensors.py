@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
+import stat
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Final
 
@@ -11,16 +15,59 @@ from onnx import SparseTensorProto, TensorProto, helper
 
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
+from ...base.files import check_not_pointer
 from ...base.weights import Dense, File, Weight
 from ...base.weights.varints import Varints, elements_per_entry, from_entries
 from ...dialects.tensor.protos import element_type
 from ...ir.query import SMALL_CONSTANT_BYTES
 from .declared import text
 from .limits import MAX_RANK, MAX_SPARSE_BYTES
-from .side_files import SideFiles
 from .wire import Payload, Skeleton
 
 _FIXED_WIDTH: Final = {"float_data": np.float32, "double_data": np.float64}
+
+
+class SideFiles:
+    """Finds the files that hold a model's external weights, and decides whether they may be read.
+
+    A model may read from its own folder and from the folders that the user names. Links are
+    followed first. The folder that the model's own link leads to counts as its own, which is how
+    a Hugging Face cache stores every file.
+    """
+
+    def __init__(self, model: Path, folders: Sequence[Path], *, required: bool) -> None:
+        allowed = (model.parent, Path(os.path.realpath(model)).parent, *folders)
+        self.searched = [Path(os.path.realpath(folder)) for folder in allowed]
+        self.required = required
+        self.find = cache(self._examine)
+
+    def _examine(self, location: str) -> tuple[Path, int | None]:
+        """The file and its size, which is None where it is missing and that is allowed."""
+        if not location or "\0" in location:
+            raise MeshwrightError("its data is external, but it names no valid file")
+        candidates = [Path(os.path.realpath(folder / location)) for folder in self.searched]
+        path = next(filter(os.path.exists, candidates), candidates[0])
+        if not any(path.is_relative_to(folder) for folder in self.searched):
+            raise MeshwrightError(
+                f'its data "{location}" is outside the model\'s folder, at {path}; '
+                f"if you trust the model, allow that with --weights-dir {path.parent}"
+            )
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise MeshwrightError(f"its data {path} is not a regular file")
+            with path.open("rb") as file:
+                check_not_pointer(file.read(64), str(path))
+        except FileNotFoundError:
+            if not self.required:
+                return path, None
+            raise MeshwrightError(
+                f"its data file {path} is missing; put it beside the model, "
+                "or name its folder with --weights-dir"
+            ) from None
+        except OSError as error:
+            raise MeshwrightError(f"cannot read {path}: {error.strerror}") from None
+        return path, status.st_size
 
 
 class TensorReader:
@@ -61,15 +108,15 @@ class TensorReader:
 
     def _external(self, tensor: TensorProto, dtype: DType, dims: tuple[int, ...]) -> Weight:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
-        file = self.side_files.find(entries.get("location", ""))
-        weight = File(dtype, dims, file.path, _count(entries, "offset") or 0)
+        path, size = self.side_files.find(entries.get("location", ""))
+        weight = File(dtype, dims, path, _count(entries, "offset") or 0)
         # Some writers give a length of 0 to mean that they leave it out.
         _check_length(weight, _count(entries, "length") or weight.nbytes)
-        if file.size is None:
+        if size is None:
             return weight
-        if (end := weight.end) > file.size:
+        if (end := weight.end) > size:
             raise MeshwrightError(
-                f"needs bytes {weight.offset} to {end} of {file.path}, which has only {file.size}; "
+                f"needs bytes {weight.offset} to {end} of {path}, which has only {size}; "
                 "the file is truncated or belongs to another model"
             )
         return _loaded_if_small(weight)

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from ..call import Call, Operand, Value, rank, shape
 from ..importer import ImporterCall
+from ..program import COMPLEX_PARTS, Ref
 from ..registry import CONVERTERS, Alias, Converter, register_converter
 from . import creation, slicing
 from . import layout as layout  # Its converters are wrapped below.
@@ -29,7 +30,8 @@ def _parts(c: Call, x: Value) -> list[Value]:
 
 
 def _is_complex(c: ImporterCall, position: int) -> bool:
-    return c.importer.is_complex(c.node.args[position])
+    argument = c.node.args[position]
+    return isinstance(argument, Ref) and c.importer.meta[argument.name].dtype in COMPLEX_PARTS
 
 
 @register_converter("complex.complex")
