@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Final, TypeAlias
@@ -62,7 +63,8 @@ class DType(IntEnum):
 
     @cached_property
     def bits(self) -> int:
-        return _PACKED_BITS.get(self) or 8 * self.numpy.itemsize
+        stated = re.search(r"\d+", self.name)
+        return int(stated[0]) if stated else 8 * self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
@@ -81,16 +83,6 @@ class DType(IntEnum):
     def of(dtype: npt.DTypeLike) -> DType:
         return DType(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-
-_PACKED_BITS: Final = {
-    DType.U2: 2,
-    DType.I2: 2,
-    DType.U4: 4,
-    DType.I4: 4,
-    DType.F4E2M1: 4,
-    DType.F6E2M3: 6,
-    DType.F6E3M2: 6,
-}
 
 DTYPE_NAMES: Final = {str(dtype): dtype for dtype in DType}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,14 +18,6 @@ from ..ir.op import Op
 from .rules import RuleLog
 
 T = TypeVar("T")
-
-
-class Evaluator(Protocol):
-    """Runs graphs for the passes, which cannot import lowering or the runtime."""
-
-    def __call__(self, graph: GraphOp, feeds: Sequence[Path]) -> list[dict[str, Any]]:
-        """Each rank's outputs on each .npz file in turn. The graph, in no module, is used up."""
-        ...
 
 
 @dataclass
@@ -48,7 +40,11 @@ class Session(Context):
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
 
-    evaluator: Evaluator | None = None
+    evaluator: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
+    """Runs a graph for the passes, which cannot import lowering or the runtime.
+
+    It gives each rank's outputs on each .npz file in turn. The graph, in no module, is used up.
+    """
 
     def run_stage(self, stage: Pass, graph: GraphOp) -> None:
         """Run a pass as one stage of another."""

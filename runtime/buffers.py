@@ -1,12 +1,15 @@
-"""Device memory for loaded tensors, used again from one load to the next."""
+"""Device memory: buffers that are used again from load to load, and a heap that stays small."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Final, TypeAlias
+from functools import cache
+from pathlib import Path
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -15,6 +18,8 @@ from ..base.dtypes import Array
 _Block: TypeAlias = mmap.mmap | bytearray
 _OWN_MAPPING: Final = 64 << 10
 """From this size a block is mapped by itself, so that freeing it returns it to the system."""
+_SLACK: Final = 40 << 20
+_STATISTICS: Final = Path("/proc/self/statm")
 
 
 def _allocate(size: int) -> _Block:
@@ -66,3 +71,32 @@ class Pool:
     def _take(self, size: int) -> _Block | None:
         index = next((i for i, block in enumerate(self._idle) if len(block) == size), None)
         return None if index is None else self._idle.pop(index)
+
+
+@cache
+def _malloc_trim() -> Any:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if _STATISTICS.exists() else None
+
+
+def _resident() -> int:
+    return int(_STATISTICS.read_bytes().split()[1]) * mmap.PAGESIZE
+
+
+class HeapTrimmer:
+    """Keeps glibc's heap from holding on to the activations that onnxruntime has freed.
+
+    Aligned allocations of many sizes fragment it: a streamed run would otherwise stay resident with
+    ten times its activations. Trimming costs page faults, so it waits until there is much to gain.
+    On other systems it does nothing.
+    """
+
+    def __init__(self) -> None:
+        self._others: int | None = None
+        """What was resident after the last trim, beyond the bytes known to be in use."""
+
+    def trim_if_grown(self, in_use: int) -> None:
+        if _malloc_trim() is None:
+            return
+        if self._others is None or _resident() - in_use > self._others + _SLACK:
+            _malloc_trim()(0)
+            self._others = _resident() - in_use

@@ -14,16 +14,14 @@ from ..base.amounts import format_bytes
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
 from ..base.plan import CONTEXTS, MemorySection, ScheduleEntry
-from .buffers import Pool
+from .buffers import HeapTrimmer, Pool
 from .collectives import Execution
-from .heap import HeapTrimmer
 from .plan import Plan
 from .rank import Rank
 from .remote import Extent, Remote
 from .schedule import EntrySteps, MovedTensors, check_by_simulation, plan_drops
 from .session import Packed, SessionSettings
-from .shared_session import share_sessions
-from .steps import RankStep, Segment, Values
+from .steps import RankStep, Segment, Values, share_sessions
 
 _WORTH_A_THREAD: Final = 64 << 10
 

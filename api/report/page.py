@@ -1,4 +1,4 @@
-"""Puts the report's sections together."""
+"""The report's page, and each of its sections."""
 
 from __future__ import annotations
 
@@ -9,14 +9,23 @@ from typing import Final
 from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
 from ...base.wording import counted
+from ...passes.cp_shard.strategies import SequenceReport
 from ...passes.stream_memory.report import MemoryReport
-from .blocks import blocks_section
-from .html import Html, bar, join, table, tag
+from ...passes.tp_shard.report import BlockNote, BlocksReport
+from ...rewrite.passes import Session
+from .html import Html, bar, join, legend, table, tag
 from .record import PassRecord, Recorder
-from .timeline import timeline_section
 
 _DEFAULT_SIZE: Final = 1
 """For a symbol that no sample gives a size: the traffic is then that of one token."""
+_KINDS: Final = {
+    "block": "weights divided",
+    "vocabulary": "divided by vocabulary",
+    "sequence": "sequence divided",
+    "whole": "whole on every rank",
+}
+_WIDTH: Final = 960
+_HEIGHT: Final = 150
 
 
 def render_report(name: str, record: Recorder, diagnostics: Sequence[Diagnostic]) -> str:
@@ -33,9 +42,9 @@ def render_report(name: str, record: Recorder, diagnostics: Sequence[Diagnostic]
     body = [
         tag("h1", name),
         tag("p", f"{format_bytes(record.bytes_before)} of weights, compiled for {ranks}."),
-        blocks_section(session, record.matmuls),
+        _blocks_section(session, record.matmuls),
         _ranks(record, (memory.shapes if memory else {}) | session.sizes),
-        timeline_section(memory),
+        _timeline_section(memory),
         _passes(record.passes),
         _messages(diagnostics),
     ]
@@ -97,3 +106,83 @@ def _messages(diagnostics: Sequence[Diagnostic]) -> Html:
     rows = ([each.severity, each.place.node or "", each.message] for each in diagnostics)
     section = [tag("h2", "Messages"), table(["Kind", "Node", "Message"], rows)]
     return join(section if diagnostics else [])
+
+
+def _blocks(session: Session, matmuls: Sequence[str]) -> list[BlockNote]:
+    tp, cp = session.results_of(BlocksReport), session.results_of(SequenceReport)
+    reason = "it has no part of the sequence" if cp else "no sharding pass ran"
+    blocks = tp[-1].blocks[:] if tp else [BlockNote(n, "whole", [n], reason) for n in matmuls]
+    for index, block in enumerate(blocks):
+        if cp and not cp[-1].matmuls.isdisjoint(block.matmuls):
+            kind = "sequence" if block.kind == "whole" else block.kind
+            note = (f"{block.note}; " if tp else "") + "works on a part of the sequence"
+            blocks[index] = BlockNote(block.name, kind, block.matmuls, note)
+    return blocks
+
+
+def _blocks_section(session: Session, matmuls: Sequence[str]) -> Html:
+    """The model by block, coloured by how each is divided."""
+    blocks = _blocks(session, matmuls)
+    if not blocks:
+        return Html()
+    tiles = (
+        tag("a", kind=f"tile {block.kind}", href=f"#block{i}", title=f"{block.name}: {block.note}")
+        for i, block in enumerate(blocks)
+    )
+    rows = (
+        [
+            tag("span", tag("i", kind=f"swatch {block.kind}"), block.name, id=f"block{i}"),
+            block.note,
+            tag("span", ", ".join(block.matmuls), kind="faint"),
+        ]
+        for i, block in enumerate(blocks)
+    )
+    used = {block.kind for block in blocks}
+    return join(
+        [
+            tag("h2", "Blocks"),
+            legend((kind, text) for kind, text in _KINDS.items() if kind in used),
+            tag("div", *tiles, kind="tiles"),
+            table(["Block", "How it is divided, or why not", "Matmuls"], rows),
+        ]
+    )
+
+
+def _timeline_section(report: MemoryReport | None) -> Html:
+    """The memory that a schedule holds in each slot, against its budget."""
+    if report is None or not report.timeline:
+        return Html()
+    slots, budget = report.timeline, report.budget
+    scale, step = _HEIGHT / max(report.peak, budget or 0, 1) / 1.15, _WIDTH / len(slots)
+
+    def box(index: int, low: int, high: int, kind: str, title: str) -> Html:
+        x, y = f"{(index + 0.05) * step:.2f}", f"{_HEIGHT - high * scale:.2f}"
+        size = {"width": f"{step * 0.9:.2f}", "height": f"{(high - low) * scale:.2f}"}
+        return tag("rect", tag("title", title), kind=kind, x=x, y=y, **size)
+
+    shapes: list[Html] = []
+    for index, slot in enumerate(slots):
+        sizes = ", ".join(
+            f"{format_bytes(getattr(slot, key))} {key}" for key in ("held", "loaded", "stored")
+        )
+        title = f"{slot.slot}: {sizes}"
+        shapes.append(box(index, 0, slot.weights, "block", title))
+        shapes.append(box(index, slot.weights, slot.held, "vocabulary", title))
+    if budget is not None:
+        y = _HEIGHT - budget * scale
+        shapes.append(tag("line", kind="budget", x1=0, x2=_WIDTH, y1=f"{y:.2f}", y2=f"{y:.2f}"))
+        shapes.append(tag("text", f"budget {format_bytes(budget)}", x=0, y=f"{y - 5:.2f}"))
+    for slot, x, anchor in ((slots[0], 0, "start"), (slots[-1], _WIDTH, "end")):
+        shapes.append(tag("text", slot.slot, x=x, y=_HEIGHT + 15, text_anchor=anchor))
+    summary = f"Peak {format_bytes(report.peak)}; {format_bytes(report.moved)} moved per step"
+    if report.lower_bound is not None:
+        summary += f", where no schedule could move less than {format_bytes(report.lower_bound)}"
+    view = f"0 0 {_WIDTH} {_HEIGHT + 20}"
+    return join(
+        [
+            tag("h2", "Memory"),
+            tag("p", summary, "."),
+            legend([("block", "weights"), ("vocabulary", "activations")]),
+            tag("svg", *shapes, viewBox=view, role="img", aria_label="Bytes held in each slot"),
+        ]
+    )

@@ -12,8 +12,8 @@ from ...ir.builder import Builder
 from ...ir.op import Op
 from ...ir.query import producer, users
 from ...ir.types import dtype_of
-from ...rewrite.rules.attributes import axis_rank
 from ...rewrite.rules.builtins import dim
+from ...rewrite.rules.data import axis_rank
 from .rule_set import RULES
 
 

@@ -11,12 +11,22 @@ from xdsl.ir import OpResult, SSAValue
 from ...ir.op import Op
 from ...ir.signature import Signature, parameter_at
 from ...ir.traits import Commutative
-from ...ir.types import NONE, dtype_of, shape_of
+from ...ir.types import dtype_of, shape_of
 from . import syntax as s
 from .attempt import Attempt, Matcher, settle
-from .attributes import attributes_pattern, axes_pattern, axis_rank
 from .builtins import elements, scalar
-from .data import both, data_pattern, either, guard, match_all, sequence, variable
+from .data import (
+    attributes_pattern,
+    axes_pattern,
+    axis_rank,
+    both,
+    data_pattern,
+    either,
+    guard,
+    match_all,
+    sequence,
+    variable,
+)
 from .evaluate import Bindings, Expressions
 from .scope import Scope, any_of
 
@@ -246,7 +256,3 @@ def _first_result(call: s.Call, op: Matcher) -> Matcher:
         return attempt.miss(call, bindings, "{} is not the result of {}", value, call.callee)
 
     return match
-
-
-def results_of(op: Op) -> list[SSAValue | None]:
-    return [None if result.type == NONE else result for result in op.results]

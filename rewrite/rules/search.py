@@ -10,11 +10,12 @@ from xdsl.ir import SSAValue
 from ...ir.declined import Declined
 from ...ir.op import Op
 from ...ir.query import producer, users
+from ...ir.types import NONE
 from . import syntax as s
 from .attempt import Attempt, Matcher, settle
 from .data import both, guard, match_all, sequence, variable
 from .evaluate import Bindings, Expressions
-from .patterns import Patterns, results_of
+from .patterns import Patterns
 from .scope import Scope
 
 _STRUCTURES: Final = (s.Typed, s.Bind, s.Choice, s.Guarded)
@@ -133,7 +134,8 @@ class Search:
         limit = None if any(map(s.is_pack, targets)) else len(targets)
 
         def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterator[Bindings]:
-            for way in results(results_of(op)[:limit], bindings, attempt):
+            present = [None if result.type == NONE else result for result in op.results[:limit]]
+            for way in results(present, bindings, attempt):
                 yield from whole(op, way, attempt)
 
         return match
