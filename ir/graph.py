@@ -13,13 +13,14 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import region_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
+from ..base.dims import symbols
 from ..base.plan import MemoryFigures, Positive, Split
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
 from .op import Op, OpT
 from .signature import INTS, STRING, STRINGS, TYPE, Kind, Signature
 from .traits import Ordered
-from .types import TensorType, ValueType, dtype_of, type_of, value_type
+from .types import TensorType, ValueType, dtype_of, stated_dims, type_of, value_type
 from .xdsl_internals import list_ops
 
 MAX_RANKS: Final = 4096
@@ -180,6 +181,11 @@ class GraphOp(DialectOp):
 
 def values_of(graph: GraphOp) -> list[SSAValue]:
     return [*graph.block.args, *(result for op in graph.ops for result in op.results)]
+
+
+def input_symbols(graph: GraphOp) -> list[str]:
+    dims = (dim for value in graph.block.args for dim in stated_dims(value))
+    return list(dict.fromkeys(name for dim in dims for name in sorted(symbols(dim))))
 
 
 def sharded_axes(graph: GraphOp) -> set[str]:

@@ -128,6 +128,9 @@ class Op(Operation):
             if absent := tuple(i for i in range(end) if inputs[i] is None):
                 self.properties["absent"] = ValueAttr(absent)
 
+    def set_input(self, index: int, value: SSAValue | None) -> None:
+        self.set_inputs([value if i == index else old for i, old in enumerate(self.inputs)])
+
     def prop(self, name: str, default: Any = None) -> Any:
         stored = self.properties.get(name)
         return stored.data if type(stored) is ValueAttr else default

@@ -62,11 +62,10 @@ class Cut:
         parts: Sequence[Sequence[tuple[int, int]]], extent: int, outer: Dim = 1, inner: Dim = 1
     ) -> Cut | None:
         step = math.gcd(extent, *(edge for ranges in parts for span in ranges for edge in span))
-        mask = np.zeros((len(parts), extent // step), bool)
-        for row, ranges in zip(mask, parts, strict=True):
-            for start, stop in ranges:
-                row[start // step : stop // step] = True
-        return Cut.from_mask(mask, outer, inner * step)
+        coarse = tuple(tuple((a // step, b // step) for a, b in ranges) for ranges in parts)
+        return Cut.from_mask(
+            Cut(len(parts), 1, extent // step, 1, coarse).mask, outer, inner * step
+        )
 
     @staticmethod
     def even(ranks: int, extent: Dim, outer: Dim = 1, inner: Dim = 1) -> Cut:
@@ -103,18 +102,14 @@ class Cut:
     def local_size(self, mesh_axis: str) -> Dim:
         return self.outer * self.local_extent(mesh_axis) * self.inner
 
+    @lru_cache(maxsize=1 << 10)  # noqa: B019 (equal cuts share the answer)
     def element_ranges(self) -> tuple[Ranges, ...] | None:
         """Each rank's ranges along the whole dim, if they are static."""
-        return _element_ranges(self)
-
-
-@lru_cache(maxsize=1 << 10)
-def _element_ranges(cut: Cut) -> tuple[Ranges, ...] | None:
-    outer, inner = cut.outer, cut.inner
-    if cut.parts is None or not (isinstance(outer, int) and isinstance(inner, int)):
-        return None
-    rows = (runs(np.tile(row, outer)) for row in cut.mask)
-    return tuple(tuple((a * inner, b * inner) for a, b in ranges) for ranges in rows)
+        outer, inner = self.outer, self.inner
+        if self.parts is None or not (isinstance(outer, int) and isinstance(inner, int)):
+            return None
+        rows = (runs(np.tile(row, outer)) for row in self.mask)
+        return tuple(tuple((a * inner, b * inner) for a, b in ranges) for ranges in rows)
 
 
 @dataclass(frozen=True)

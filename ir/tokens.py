@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from typing import Final, NoReturn, TypeVar
 
-from xdsl.parser import AttrParser
 from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind, StringLiteral
 
 from ..base import dims
@@ -25,9 +24,7 @@ STRINGS: Final = (MLIRTokenKind.STRING_LIT, MLIRTokenKind.BYTES_LIT)
 class Tokens(TokenStream):
     """Reads punctuation, lists, strings, integers and dims at the parser's position."""
 
-    def __init__(self, parser: AttrParser) -> None:
-        super().__init__(parser)
-        self._depth = 0
+    _depth = 0
 
     def fail(self, message: str, token: MLIRToken | None = None) -> NoReturn:
         self.parser.raise_error(message, (token or self.token).span)

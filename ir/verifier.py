@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..base.errors import MeshwrightError, Place
-from .graph import GraphOp, ReturnOp, block_ops
+from .graph import GraphOp, ReturnOp, block_ops, walk
 from .names import name_of
 from .op import Op
 from .query import form_of
@@ -34,37 +34,20 @@ def verify_graph(graph: GraphOp) -> None:
     if len(graph.regions) != 1 or len(graph.regions[0].blocks) != 1:
         raise graph.error("needs one region with one block")
     verify_op(graph)
-    verified = VerifiedCache()
-    _verify_block(graph, graph.block, set(), verified)
+    _verify_block(graph, graph.block, set(), set())
     check_sizes(graph)
     names = graph.terminator.names
     if len(set(names)) != len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise graph.terminator.error(f'two outputs are named "{repeated}"; rename one with `as`')
-    for check in dict.fromkeys(cls.get_trait(ChecksGraph) for cls in verified.classes):
+    classes = dict.fromkeys(map(type, walk(graph.block)))
+    for check in dict.fromkeys(cls.get_trait(ChecksGraph) for cls in classes):
         if check is not None:
             check.function(graph)
 
 
-class VerifiedCache:
-    """Verifies ops, but only one of each form: the layers of a model repeat themselves."""
-
-    def __init__(self) -> None:
-        self.classes: dict[type[Op], bool] = {}
-        """Each class that was met, and whether its ops must be checked one by one."""
-        self._forms: set[Hashable] = set()
-
-    def verify(self, op: Op) -> None:
-        if (one_by_one := self.classes.get(type(op))) is None:
-            one_by_one = self.classes[type(op)] = op.has_trait(Ordered) or not op.operands
-        if one_by_one or op.regions:
-            verify_op(op)
-        elif (form := form_of(op)) not in self._forms:
-            verify_op(op)
-            self._forms.add(form)
-
-
-def _verify_block(owner: Op, block: Block, visible: set[SSAValue], cache: VerifiedCache) -> None:
+def _verify_block(owner: Op, block: Block, visible: set[SSAValue], forms: set[Hashable]) -> None:
+    """`forms` are those verified so far: the layers of a model repeat themselves."""
     defined: list[SSAValue] = list(block.args)
     visible.update(defined)
     last = block.last_op
@@ -85,8 +68,12 @@ def _verify_block(owner: Op, block: Block, visible: set[SSAValue], cache: Verifi
         for region in op.regions:
             if len(region.blocks) != 1:
                 raise op.error("a region needs exactly one block")
-            _verify_block(op, region.block, visible, cache)
-        cache.verify(op)
+            _verify_block(op, region.block, visible, forms)
+        if op.regions or not op.operands or op.has_trait(Ordered):
+            verify_op(op)
+        elif (form := form_of(op)) not in forms:
+            verify_op(op)
+            forms.add(form)
         defined += op.results
         visible.update(op.results)
     visible.difference_update(defined)

@@ -11,8 +11,9 @@ from ..base.amounts import format_bytes
 from ..base.weights import Weight
 from ..base.weights.views import Fill
 from ..dialects.collective.ops import MeshOp
-from ..dialects.memory import Slot, is_memory_op, slot_of_ops, stored_type, tensor_name
 from ..dialects.memory import ops as memory
+from ..dialects.memory.ops import is_memory_op, stored_type, tensor_name
+from ..dialects.memory.slots import Slot, slot_of_ops
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, ReturnOp

@@ -12,16 +12,7 @@ from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.strings import writable
 from ...base.weights import Weight
-from ...ir.types import UNKNOWN, ContainerType, TensorType, ValueType, container, tensor
-
-_FIELDS: Final = {"int": "i", "float": "f", "string": "s", "tensor": "t", "type_proto": "tp"}
-_KINDS: Final[tuple[tuple[Any, str], ...]] = (
-    (int, "int"),
-    (float | int, "float"),
-    (str, "string"),
-    (Weight, "tensor"),
-    (TensorType | ContainerType, "type_proto"),
-)
+from ...ir.types import UNKNOWN, TensorType, ValueType, container, tensor
 
 
 def encode(text: str) -> bytes:
@@ -107,23 +98,25 @@ def external_tensor(weight: Weight, name: str, location: str, offset: int) -> Te
     return proto
 
 
+_ATTRIBUTE_KINDS: Final[dict[str, tuple[Any, str, Callable[[Any], Any]]]] = {
+    "int": (int, "i", int),
+    "float": (float | int, "f", float),
+    "string": (str, "s", encode),
+    "tensor": (Weight, "t", inline_tensor),
+    "type_proto": (ValueType, "tp", type_proto),
+}
+"""For each: the class of its values, the field that holds a single one, and the conversion."""
+
+
 def attribute(name: str, value: Any, kind: str | None = None) -> AttributeProto:
     """`kind` is the schema's, as in `ints`; without one it follows from the value."""
     many = isinstance(value, tuple)
     items = cast("tuple[Any, ...]", value) if many else (value,)
-    fitting = (word for cls, word in _KINDS if all(isinstance(item, cls) for item in items))
+    kinds = _ATTRIBUTE_KINDS.items()
+    fitting = (word for word, (cls, _, _) in kinds if all(isinstance(item, cls) for item in items))
     element = next(fitting, None) if kind is None else kind.removesuffix("s")
-    if element not in _FIELDS:
+    if element not in _ATTRIBUTE_KINDS:
         raise MeshwrightError(f"ONNX has no attribute type for {name} = {value}")
-    convert: Any = {
-        "int": int,
-        "float": float,
-        "string": encode,
-        "tensor": inline_tensor,
-        "type_proto": type_proto,
-    }[element]
-    word = element + "s" * many
-    fields: dict[str, Any] = (
-        {word: [*map(convert, items)]} if many else {_FIELDS[element]: convert(value)}
-    )
+    (_, field, convert), word = _ATTRIBUTE_KINDS[element], element + "s" * many
+    fields: dict[str, Any] = {word: [*map(convert, items)]} if many else {field: convert(value)}
     return AttributeProto(name=name, type=word.upper(), **fields)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region, SSAValue
@@ -15,12 +15,10 @@ from ..graph import GraphOp, ReturnOp
 from ..literal_reader import read_mapping, read_weight
 from ..lookup import op_class
 from ..names import name_of
-from ..op import Op
+from ..op import OpT
 from ..tokens import Tokens
 from ..types import TensorType, ValueType, value_type
 from .generic_parser import GenericParser
-
-OpT = TypeVar("OpT", bound=Op)
 
 
 class ModuleParser(GenericParser):

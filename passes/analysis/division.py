@@ -37,9 +37,7 @@ class Division:
     @property
     def partial(self) -> str | None:
         """The reduction that the results await."""
-        return (
-            None if self.roles.isdisjoint((Role.REDUCED, Role.LOOKUP)) else self.factors.reduction
-        )
+        return self.factors.reduction if self.roles & {Role.REDUCED, Role.LOOKUP} else None
 
     @property
     def first_divided(self) -> int:

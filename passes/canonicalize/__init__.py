@@ -8,7 +8,7 @@ from typing import Final
 from ...base.dims import Expr, symbols
 from ...dialects.tensor.fold import fold
 from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, input_symbols, walk
 from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.types import stated_dims, type_of
@@ -39,9 +39,7 @@ class Canonicalize(Pass):
 
 def tidy(graph: GraphOp) -> bool:
     """Fold, merge and remove ops. Returns whether anything changed."""
-    ops = list(walk(graph.block))
-    inputs = {size for value in graph.block.args for size in stated_dims(value)}
-    known = {name for size in inputs if isinstance(size, Expr) for name in symbols(size)}
+    ops, known = list(walk(graph.block)), set(input_symbols(graph))
     for op in ops:
         _fold(op, known)
     merge_duplicates(graph.block)

@@ -109,8 +109,7 @@ def _mask(b: Builder, op: Op, q: SSAValue, places: _Places) -> SSAValue:
     for test in position_tests(b, places.slots, places.queries, *limits, left_is_open=True):
         visible = b.op("And", visible, test)
     visible = b.expand(visible, [batch, 1, rows, length])
-    if (bias := op.input("attention_bias")) is not None and (
-        width := known_dims(bias)[3]
-    ) != length:
+    bias = op.input("attention_bias")
+    if bias is not None and (width := known_dims(bias)[3]) != length:
         bias = b.op("Gather", bias, b.op("Min", places.slots, b.dims(width - 1)), axis=3)
     return restricted(b, bias, visible)

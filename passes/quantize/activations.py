@@ -77,9 +77,7 @@ def quantize_activations(
         key = (x, use.activation_axis)
         if key not in rounded:
             rounded[key] = _round(x, use.activation_axis, form, ranges.get(x), per_token)
-        inputs = use.matmul.inputs
-        inputs[use.activation_index] = rounded[key]
-        use.matmul.set_inputs(inputs)
+        use.matmul.set_input(use.activation_index, rounded[key])
     return len(rounded)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from ...base.errors import MeshwrightError
 from ...base.wording import did_you_mean
-from ...ir.graph import GraphOp
+from ...ir.graph import GraphOp, input_symbols
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes
-from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes, input_symbols
+from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes
 from .fitting import fit, refusal
 from .report import MemoryReport, trace_table
 from .requests import prepare

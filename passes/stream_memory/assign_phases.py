@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from ...base.plan import CONTEXTS
-from ...dialects.memory import Slot
 from ...dialects.memory.ops import CopyOp, GatherShardsOp, UpdateOp
+from ...dialects.memory.slots import Slot
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import redirect
@@ -69,10 +69,8 @@ class AssignPhases(StreamingStage):
     def _runs(self, ops: list[Op], draft: Draft) -> list[list[Op]]:
         if not ops:
             return [[]]
-        sizes, last_read = (
-            draft.sizes,
-            {value: op for op in draft.graph.ops for value in op.reads()},
-        )
+        sizes = draft.sizes
+        last_read = {value: op for op in draft.graph.ops for value in op.reads()}
         streamed = {v for t in draft.tensors if t.location.is_remote for v in t.versions}
         runs: list[list[Op]] = [[]]
         present, own = set[SSAValue](), set[SSAValue]()

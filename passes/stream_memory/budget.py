@@ -45,15 +45,12 @@ class Allocator:
                 self.held += size
                 return
             self.held[uses.slots] += size
-        for last, following in self._gaps(tensor):
+        for last, following in pairwise(uses.slots):
             is_open = self._may_keep(tensor, last, following)
             if (is_open and following == last + 1) or last == 0:
                 self.kept.add((tensor, following))
             elif not tensor.is_persistent:
                 self.held[last + 1 : following] -= size
-
-    def _gaps(self, tensor: Tensor) -> list[tuple[int, int]]:
-        return list(pairwise(self.uses[tensor].slots))
 
     def _may_keep(self, tensor: Tensor, last: int, following: int) -> bool:
         slots = self.timeline.slots
@@ -92,7 +89,8 @@ class Allocator:
 
     def _keep(self, tensors: Sequence[Tensor], budget: int) -> None:
         """Short gaps first, which leaves evicted what is next used furthest away."""
-        gaps = [(t, *gap) for t in tensors for gap in self._gaps(t) if self._may_keep(t, *gap)]
+        gaps = [(t, *gap) for t in tensors for gap in pairwise(self.uses[t].slots)]
+        gaps = [gap for gap in gaps if self._may_keep(*gap)]
         for tensor, last, following in sorted(gaps, key=lambda gap: gap[2] - gap[1]):
             key = (tensor, following)
             stop = self.loads.get(key, following)

@@ -9,13 +9,13 @@ from typing import Annotated, Final, TypeAlias
 from xdsl.ir import SSAValue
 
 from ...base.amounts import parse_bytes
-from ...base.dims import as_symbol, symbols
+from ...base.dims import as_symbol
 from ...dialects.memory.ops import BufferOp, LossOp
 from ...dialects.quant.ops import DequantizeOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import erase
-from ...ir.graph import MAX_RANKS, GraphOp
+from ...ir.graph import MAX_RANKS, GraphOp, input_symbols
 from ...ir.op import Op
 from ...ir.query import users
 from ...ir.types import dtype_of, stated_dims, type_of
@@ -122,11 +122,6 @@ class StreamingStage(Pass):
 def check_unscheduled(graph: GraphOp) -> None:
     if any(isinstance(op, BufferOp) for op in graph.ops):
         raise graph.error("it has a memory schedule already; start from the model without one")
-
-
-def input_symbols(graph: GraphOp) -> list[str]:
-    dims = (dim for value in graph.block.args for dim in stated_dims(value))
-    return list(dict.fromkeys(name for dim in dims for name in sorted(symbols(dim))))
 
 
 def default_sizes(graph: GraphOp, given: Mapping[str, int], length: int) -> Sizes:

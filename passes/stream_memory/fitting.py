@@ -9,8 +9,8 @@ from typing import Final
 
 from ...base.amounts import format_bytes
 from ...base.errors import MeshwrightError
-from ...dialects.memory import Slot
 from ...dialects.memory.ops import PhaseOp
+from ...dialects.memory.slots import Slot
 from ...ir.graph import GraphOp
 from ...ir.query import producer
 from ...rewrite.passes import Session

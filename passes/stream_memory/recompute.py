@@ -30,11 +30,8 @@ class Recompute(StreamingStage):
     def edit(self, draft: Draft) -> None:
         if not draft.timeline.slots:
             AssignPhases().edit(draft)
-        marks, slots, backward = (
-            draft.annotations.by_op("recompute"),
-            draft.timeline.of,
-            draft.backward,
-        )
+        marks = draft.annotations.by_op("recompute")
+        slots, backward = draft.timeline.of, draft.backward
         if not (self.automatic or marks):
             return
         chosen: list[Op] = []

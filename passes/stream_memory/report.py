@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 from ...base.amounts import format_bytes
 from ...base.plan import MemoryFigures
 from ...base.wording import counted
-from ...dialects.memory import Slot, slot_of_ops
 from ...dialects.memory.ops import BufferOp, LoadOp, MarkerOp, StoreOp
+from ...dialects.memory.slots import Slot, slot_of_ops
 from ..analysis.footprint import bytes_moved, measure
 from .scheduling import Scheduler
 from .tensors import Persistent, Tensor

@@ -13,21 +13,17 @@ from xdsl.ir import SSAValue
 from ...base.dims import ceil_div, per_rank
 from ...base.groups import Groups
 from ...dialects.collective.ops import AllReduceOp, ReduceScatterOp
-from ...dialects.memory import slot_of_ops
 from ...dialects.memory.ops import GatherShardsOp, KeepShardOp, ReshardOp
+from ...dialects.memory.slots import slot_of_ops
 from ...ir.builder import Builder
-from ...ir.edit import erase, insert_after, is_unused, replace
+from ...ir.edit import erase, insert_after, replace
 from ...ir.factors import factors_of
-from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.query import known_shape, users
 from ...ir.types import TensorType, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from .shard_plan import ShardPlan, is_norm, static_size
-
-
-def shard_ops(graph: GraphOp, over: str) -> None:
-    _Rewriter(ShardPlan(graph, over)).run()
+from .views import erase_unused
 
 
 def among(over: str, groups: Groups) -> dict[str, Any]:
@@ -39,7 +35,7 @@ def gather_after(shard: SSAValue, whole: TensorType, replicas: dict[str, Any]) -
     return Builder.after(shard).create(GatherShardsOp.name, [shard], replicas, [whole]).results[0]
 
 
-class _Rewriter:
+class ShardRewriter:
     def __init__(self, plan: ShardPlan) -> None:
         self.plan, self.over, self.slots = plan, plan.over, slot_of_ops(plan.graph)
         self.shards: dict[tuple[SSAValue, Groups], SSAValue] = {}
@@ -59,9 +55,7 @@ class _Rewriter:
                 (self.norm if is_norm(op) else self.elementwise)(op, self.plan.ops[op])
             elif op.kind in ("Sum", "Add"):
                 self.merge_norms(op)
-        for op in reversed(graph.ops):
-            if isinstance(op, ReshardOp) and is_unused(op):
-                erase(op)
+        erase_unused(op for op in graph.ops if isinstance(op, ReshardOp))
 
     def gather(self, shard: SSAValue, whole: TensorType, groups: Groups) -> SSAValue:
         """The whole tensor, for the readers that need it. It goes again if there are none."""

@@ -19,8 +19,7 @@ from ...dialects.collective.ops import (
     MeshOp,
     ShardOp,
 )
-from ...dialects.memory import tensor_name
-from ...dialects.memory.ops import GatherShardsOp, KeepShardOp, UpdateOp, VariableOp
+from ...dialects.memory.ops import GatherShardsOp, KeepShardOp, UpdateOp, VariableOp, tensor_name
 from ...ir.factors import Role, factors_in, factors_of
 from ...ir.graph import GraphOp
 from ...ir.names import name_of

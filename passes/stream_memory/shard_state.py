@@ -20,7 +20,8 @@ from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from .draft import Draft, RankCount, StreamingStage
 from .locations import Override, Words
-from .shard_ops import among, gather_after, shard_ops
+from .shard_ops import ShardRewriter, among, gather_after
+from .shard_plan import ShardPlan
 from .tensors import Placement, Tensor
 
 
@@ -65,7 +66,7 @@ class ShardState(StreamingStage):
             _shard(item, groups, over)
             draft.annotations.carry(whole, item.value)
         if any(item.location.sharded for item in draft.tensors):
-            shard_ops(graph, over)
+            ShardRewriter(ShardPlan(graph, over)).run()
 
 
 def shard_weight(whole: Weight, over: str, groups: Groups) -> Weight:

@@ -12,8 +12,7 @@ from xdsl.ir import SSAValue, Use
 
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
-from ...dialects.memory import tensor_name
-from ...dialects.memory.ops import CopyOp, GatherShardsOp, UpdateOp, VariableOp
+from ...dialects.memory.ops import CopyOp, GatherShardsOp, UpdateOp, VariableOp, tensor_name
 from ...ir.core_ops import ConstantOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp, graph_of
 from ...ir.names import name_of

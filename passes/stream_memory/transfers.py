@@ -8,8 +8,8 @@ from typing import Final
 
 from xdsl.ir import SSAValue, Use
 
-from ...dialects.memory import Slot, remote
-from ...dialects.memory.ops import BufferOp, InitOp, LoadOp, StoreOp
+from ...dialects.memory.ops import BufferOp, InitOp, LoadOp, StoreOp, remote
+from ...dialects.memory.slots import Slot
 from ...ir.builder import Builder
 from ...ir.edit import erase, redirect
 from ...ir.graph import GraphOp

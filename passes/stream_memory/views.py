@@ -11,8 +11,8 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import MeshOp
-from ...dialects.memory import Slot
 from ...dialects.memory.ops import GatherShardsOp, UpdateOp, VariableOp
+from ...dialects.memory.slots import Slot
 from ...ir.core_ops import ConstantOp, DimsOp
 from ...ir.edit import erase, is_unused, replace
 from ...ir.factors import factors_of
@@ -82,15 +82,15 @@ def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> l
     """
     made: list[Op] = []
     assert reader.parent is not None
-    pending = [op for op in _producers(reader.reads()) if wanted(op)][::-1]
+    pending = [op for op in map(producer, reader.reads()) if op and wanted(op)][::-1]
     while pending:
         op = pending[-1]
-        missing = [p for p in _producers(op.operands) if p not in copies and wanted(p)]
-        if op in copies or not missing:
+        sources = map(producer, op.operands)
+        if op in copies:
             pending.pop()
-        if op not in copies and missing:
+        elif missing := [p for p in sources if p and p not in copies and wanted(p)]:
             pending += missing[::-1]
-        elif op not in copies:
+        else:
             copies[op] = copy = op.clone()
             copy.location = op.location
             for old, new in zip(op.results, copy.results, strict=True):
@@ -100,10 +100,6 @@ def rebuild(reader: Op, wanted: Callable[[Op], bool], copies: dict[Op, Op]) -> l
             made.append(copy)
     _redirect(reader, copies)
     return made
-
-
-def _producers(values: Iterable[SSAValue]) -> list[Op]:
-    return [op for op in map(producer, values) if op is not None]
 
 
 def _redirect(reader: Op, copies: Mapping[Op, Op]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Final
 
 from ....base.dims import Shape
@@ -56,8 +57,7 @@ def _matmul_integer(op: Op) -> FactorMap:
     for index in (2, 3):
         shape = () if op.input(index) is None else ranked(op.input(index))
         layouts.append(aligned(shape, result[:-1] if index == 2 and len(shape) == 1 else result))
-    factors.operands, factors.linear = layouts, ()
-    return factors
+    return replace(factors, operands=layouts, linear=())
 
 
 @factors_for("Gemm")
@@ -71,8 +71,7 @@ def _gemm(op: Op) -> FactorMap:
     if op.input("C") is not None:
         layouts.append(aligned(ranked(op.input("C")), factors.results[0] or ()))
         factors.bias, factors.bias_scale, factors.linear = 2, op.attr("beta"), ()
-    factors.operands = layouts
-    return factors
+    return replace(factors, operands=layouts)
 
 
 def einsum_labels(op: Op) -> tuple[list[str], str]:
@@ -149,9 +148,8 @@ _REDUCTIONS: Final = {
 @factors_for(*_REDUCTIONS)
 def _combinable_reduction(op: Op) -> FactorMap:
     factors = _reduce(op, reduced_axes(op), Role.REDUCED)
-    factors.reduction = _REDUCTIONS[op.kind]
-    factors.linear = ((0,),) if op.kind == "ReduceSum" else ()
-    return factors
+    linear = ((0,),) if op.kind == "ReduceSum" else ()
+    return replace(factors, reduction=_REDUCTIONS[op.kind], linear=linear)
 
 
 @factors_for("ReduceMean", "ReduceL2")
@@ -168,5 +166,4 @@ def _other_reduction(op: Op) -> FactorMap:
 @factors_for("ArgMax", "ArgMin")
 def _arg_extreme(op: Op) -> FactorMap:
     factors = _reduce(op, {axis_of(op, op.attr("axis"), len(ranked(op.operands[0])))}, Role.WHOLE)
-    factors.dtypes = [DType.I64]
-    return factors
+    return replace(factors, dtypes=[DType.I64])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Final
 
 from ....base.dtypes import DType
@@ -34,35 +35,28 @@ attach(Elementwise(), *_BROADCASTING, "Add", "Div", "Mul", "Sub", "Sum", "Where"
 
 
 @factors_for(*_UNARY, *_BROADCASTING)
-def elementwise(op: Op) -> FactorMap:
+def elementwise(op: Op, *linear: tuple[int, ...]) -> FactorMap:
     shapes = [None if value is None else ranked(value) for value in op.inputs]
     result = fresh(broadcast_shapes(op, [shape for shape in shapes if shape is not None]))
     if len(shapes) == 1:
-        return FactorMap([result], [result])
-    return FactorMap(
-        [None if shape is None else aligned(shape, result) for shape in shapes], [result]
-    )
-
-
-def _linear(op: Op, *operands: tuple[int, ...]) -> FactorMap:
-    factors = elementwise(op)
-    factors.linear = operands
-    return factors
+        return FactorMap([result], [result], linear=linear)
+    operands = [None if shape is None else aligned(shape, result) for shape in shapes]
+    return FactorMap(operands, [result], linear=linear)
 
 
 @factors_for("Add", "Sub", "Sum", "Neg", "Identity")
 def _additive(op: Op) -> FactorMap:
-    return _linear(op, tuple(range(len(op.operands))))
+    return elementwise(op, tuple(range(len(op.operands))))
 
 
 @factors_for("Mul")
 def _mul(op: Op) -> FactorMap:
-    return _linear(op, (0,), (1,))
+    return elementwise(op, (0,), (1,))
 
 
 @factors_for("Div")
 def _div(op: Op) -> FactorMap:
-    return _linear(op, (0,)) if dtype_of(op.operands[0]).is_float else elementwise(op)
+    return elementwise(op, (0,)) if dtype_of(op.operands[0]).is_float else elementwise(op)
 
 
 @factors_for("Where")
@@ -70,17 +64,15 @@ def _where(op: Op) -> FactorMap:
     for kept, other in ((1, 2), (2, 1)):
         fill = array_of(op.input(other))
         if fill is not None and fill.dtype != object and not fill.any():
-            return _linear(op, (kept,))
-    return _linear(op, (1, 2))
+            return elementwise(op, (kept,))
+    return elementwise(op, (1, 2))
 
 
 @factors_for("Cast", "BitCast")
 def _cast(op: Op) -> FactorMap:
     if not isinstance(op.attr("to"), DType):
         raise op.error(f"{op.attr('to')} is not an element type")
-    factors = elementwise(op)
-    factors.dtypes = [op.attr("to")]
-    return factors
+    return replace(elementwise(op), dtypes=[op.attr("to")])
 
 
 @factors_for("CastLike")

@@ -12,9 +12,9 @@ from typing import Final
 from ....base import dims
 from ....base.dims import Atom, Dim, Polynomial
 from ....ir.core_ops import DimsOp
-from ....ir.graph import GraphOp, ReturnOp, walk
+from ....ir.graph import GraphOp, ReturnOp, input_symbols, walk
 from ....ir.op import Op
-from ....ir.types import ValueType, map_dims, shape_of, stated_dims, value_type
+from ....ir.types import ValueType, map_dims, shape_of, value_type
 from ....ir.xdsl_internals import set_type
 
 _MAX_ROUNDS: Final = 8
@@ -68,9 +68,7 @@ def apply_equalities(graph: GraphOp) -> None:
     gaps = dict.fromkeys(a - b for a, b in pairs if a is not None and b is not None and a != b)
     if not gaps:
         return
-    shapes = (stated_dims(argument) for argument in graph.block.args)
-    names = dict.fromkeys(n for shape in shapes for dim in shape for n in dims.symbols(dim))
-    inputs, facts = {name: index for index, name in enumerate(names)}, Equalities()
+    inputs, facts = {name: index for index, name in enumerate(input_symbols(graph))}, Equalities()
     for _ in range(_MAX_ROUNDS):
         known = len(facts.values)
         for gap in gaps:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from meshwright.api import MeshwrightError, Runner, parse
 from meshwright.base.amounts import format_bytes, parse_bytes
-from meshwright.dialects.memory import stored_type
+from meshwright.dialects.memory.ops import stored_type
 from meshwright.ir.graph import graphs
 from meshwright.ir.types import type_of
 from support import compile_model, export, opt_tool, random_feeds
