@@ -15,8 +15,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..base.weights import Dense
-from .literal_reader import read_literal
-from .literal_writer import format_literal
+from .literals import format_literal, read_literal
 from .tokens import Tokens
 
 

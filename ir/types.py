@@ -13,8 +13,7 @@ from xdsl.printer import Printer
 
 from ..base.dims import Dim, Shape, product
 from ..base.dtypes import DTYPE_NAMES, DType
-from .sharding import Sharding
-from .sharding_text import format_sharding, read_sharding
+from .sharding import Sharding, format_sharding, read_sharding
 from .tokens import Tokens
 
 CONTAINERS: Final = ("seq", "optional", "sparse", "map", "remote", "none")

@@ -12,8 +12,7 @@ from typing import Final
 from onnx import defs
 
 from ..base.dtypes import DType
-from ..dialects.tensor.schemas import from_schema
-from ..dialects.tensor.standard import OnnxOp
+from ..dialects.tensor.standard import OnnxOp, from_schema
 from ..ir.op import Op
 from ..ir.signature import Parameter, Signature, parameter_at
 from ..ir.types import dtype_of, shape_of

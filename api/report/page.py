@@ -9,7 +9,7 @@ from typing import Final
 from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
 from ...base.wording import counted
-from ...passes.cp_shard.strategies import SequenceReport
+from ...passes.cp_shard import SequenceReport
 from ...passes.stream_memory.report import MemoryReport
 from ...passes.tp_shard.report import BlockNote, BlocksReport
 from ...rewrite.passes import Session

@@ -7,22 +7,70 @@ shape or sizes operand when it is proven, and the result types then say what the
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Final, cast
+from typing import Any, Final, cast
 
-from onnx import defs
+from onnx import AttributeProto, TensorProto, defs, helper
 from xdsl.ir import Dialect, OpTraits, SSAValue
 from xdsl.traits import OpTrait, Pure, RecursiveMemoryEffect
 
 from ...base.dtypes import DType
-from ...ir.attributes import ValueAttr
+from ...ir.attributes import ValueAttr, freeze
 from ...ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp
-from ...ir.signature import Signature
+from ...ir.signature import (
+    ANY,
+    FLOAT,
+    INT,
+    STRING,
+    TENSOR,
+    TYPE,
+    AttributeSpec,
+    Kind,
+    Parameter,
+    Signature,
+)
 from ...ir.traits import Commutative, MovesData, OperandInTypes, ShapeInType, Stochastic
 from ...ir.types import ContainerType, TensorType, ValueType
 from ...ir.validation import CheckedOp
 from .onnx_inference import infer_with_onnx
-from .schemas import from_schema
+
+_TENSOR_TYPES: Final = {f"tensor({n.lower()})": DType(v) for n, v in TensorProto.DataType.items()}
+_KINDS: Final[dict[str, Kind[Any]]] = {
+    kind.name: kind for one in (INT, FLOAT, STRING, TENSOR, TYPE) for kind in (one, one.listed())
+}
+
+
+def from_schema(schema: defs.OpSchema, implied: int | None = None) -> Signature:
+    """The operand at the index `implied` becomes optional."""
+    option = defs.OpSchema.FormalParameterOption
+
+    def parameter(formal: defs.OpSchema.FormalParameter, optional: bool = False) -> Parameter:
+        return Parameter(
+            formal.name,
+            optional or formal.option == option.Optional,
+            formal.option == option.Variadic,
+            formal.type_str if formal.is_homogeneous else None,
+            frozenset(_TENSOR_TYPES[name] for name in formal.types if name in _TENSOR_TYPES),
+        )
+
+    def attribute(spec: defs.OpSchema.Attribute) -> AttributeSpec:
+        default: Any = None
+        if spec.default_value.type != AttributeProto.UNDEFINED:
+            default = helper.get_attribute_value(spec.default_value)
+        if spec.default_value.type == AttributeProto.STRING:
+            default = default.decode()
+        elif spec.default_value.type == AttributeProto.STRINGS:
+            default = [word.decode() for word in default]
+        name = cast("Any", spec.type).name.lower()
+        return AttributeSpec(
+            _KINDS.get(name) or replace(ANY, name=name), freeze(default), spec.required
+        )
+
+    return Signature(
+        tuple(parameter(formal, i == implied) for i, formal in enumerate(schema.inputs)),
+        tuple(map(parameter, schema.outputs)),
+        {name: attribute(spec) for name, spec in sorted(schema.attributes.items())},
+    )
 
 
 class OnnxOp(CheckedOp):

@@ -1,27 +1,179 @@
-"""Parses a module. The usual form of an op is `%y = onnx.Op %a, none, %c {name = value} : type`."""
+"""Parses a module, with every fault reported at its line and column."""
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import Final, cast
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Region, SSAValue
-from xdsl.parser import Parser
-from xdsl.utils.mlir_lexer import MLIRTokenKind
+from xdsl.context import Context
+from xdsl.dialects.builtin import (
+    Builtin,
+    FileLineColLoc,
+    IntAttr,
+    LocationAttr,
+    ModuleOp,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.ir import Attribute, AttributeInvT, Operation, Region, SSAValue
+from xdsl.parser import Parser, ParserState, UnresolvedOperand
+from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Input, Span
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
+from ...base.errors import MeshwrightError, Place
+from ...base.wording import did_you_mean
+from ..attributes import ValueAttr
 from ..core_ops import ConstantOp, CustomOp
 from ..graph import GraphOp, ReturnOp
-from ..literal_reader import read_mapping, read_weight
-from ..lookup import op_class
-from ..names import name_of
-from ..op import OpT
-from ..tokens import Tokens
-from ..types import TensorType, ValueType, value_type
-from .generic_parser import GenericParser
+from ..literals import read_mapping, read_weight
+from ..lookup import dialect_ops, find_op, op_class
+from ..names import name_of, set_name
+from ..op import OpParser, OpT
+from ..tokens import MAX_NESTING, Tokens, unquote
+from ..types import ContainerType, TensorType, ValueType, read_type, value_type
+
+_SIMPLE_TYPE: Final = re.compile(r'\w+\[[^\]\["/]*\](?!\s*shard\b)')
+
+
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_prefixed_ident(self, start_pos: int) -> MLIRToken:
+        if self.input.content.startswith('%"', start_pos):
+            self._lex_string_literal(start_pos + 1)
+            return self._form_token(MLIRTokenKind.PERCENT_IDENT, start_pos)
+        return super()._lex_prefixed_ident(start_pos)
+
+
+class GenericParser(OpParser):
+    """xDSL's parser, with quoted value names and a position on every op."""
+
+    def __init__(self, text: str, file: str, folder: Path, first_line: int) -> None:
+        context = Context()
+        context.load_dialect(Builtin)
+        attributes: tuple[type[Attribute], ...] = (TensorType, ContainerType, ValueAttr)
+        for attribute in attributes:
+            context.load_attr_or_type(attribute)
+        super().__init__(context, "", file)
+        self.folder = folder
+        self._text, self._file, self._first_line = text, StringAttr(file), first_line
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._types: dict[str, ValueType] = {}
+        self._depth = 0
+
+    def parse(self) -> ModuleOp:
+        try:
+            self._resume_from(ParserState(_Lexer(Input(self._text, self._file.data))))
+            if self._current_token.kind is MLIRTokenKind.EOF:
+                return ModuleOp([])
+            return self.parse_module()
+        except ParseError as error:
+            raise MeshwrightError(error.msg, self._place(error.span.start)) from None
+        except (VerifyException, ValueError) as error:
+            raise MeshwrightError(str(error), self._place(self.pos)) from None
+        except RecursionError:
+            raise MeshwrightError("nested too deeply", self._place(self.pos)) from None
+
+    def _place(self, offset: int) -> Place:
+        line = bisect_right(self._line_starts, offset) - 1
+        return Place(self._file.data, line + self._first_line, offset - self._line_starts[line] + 1)
+
+    def parse_operation(self) -> Operation:
+        place = self._place(self.pos)
+        op = super().parse_operation()
+        at = FileLineColLoc(self._file, IntAttr(place.line or 0), IntAttr(place.column or 0))
+        op.location = NameLoc(op.location.desc, at) if isinstance(op.location, NameLoc) else at
+        return op
+
+    def parse_optional_location(self) -> LocationAttr | None:
+        if not re.match(r'loc\("(?:[^"\\]|\\.)*"\)', self._rest_of_line()):
+            return super().parse_optional_location()
+        tokens = Tokens(self)
+        tokens.expect("loc")
+        return NameLoc(StringAttr(tokens.sequence("()", tokens.string)[0]), NoneAttr())
+
+    def _rest_of_line(self) -> str:
+        end = self._text.find("\n", self.pos)
+        return self._text[self.pos : end if end >= 0 else None]
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        is_op = "." in name and "::" not in name
+        cls = ModuleOp if name in ("module", ModuleOp.name) else is_op and find_op(name)
+        if not cls:
+            known = [cls.spelling() for cls in dialect_ops()]
+            hint = did_you_mean(name if "." in name else f"onnx.{name}", known)
+            start = max(self._text.rfind(name, 0, self.pos), 0)
+            self.raise_error(f"unknown op {name}{hint}", start)
+        return cls
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        if name in self.ssa_values:
+            self.raise_error(f"%{name} is already defined", span)
+        self.ssa_values[name] = tuple(values)
+        if name[0] == '"':
+            name = unquote(MLIRToken(MLIRTokenKind.PERCENT_IDENT, span), skip=1)
+        elif name.isdigit():
+            return
+        for value in values:
+            set_name(value, name)
+
+    def resolve_operand(
+        self, operand: UnresolvedOperand, type: AttributeInvT
+    ) -> SSAValue[AttributeInvT]:
+        self._defined(operand)
+        return super().resolve_operand(operand, type)
+
+    def _defined(self, operand: UnresolvedOperand) -> SSAValue:
+        values = self.ssa_values.get(operand.operand_name, ())
+        if operand.index >= len(values):
+            self.raise_error(f"%{operand.operand_name} is not defined above", operand.span)
+        return values[operand.index]
+
+    def operand_follows(self) -> bool:
+        """Whether a value follows on this line; one on the next line is another op's result."""
+        if self._current_token.kind is not MLIRTokenKind.PERCENT_IDENT:
+            return False
+        line = self._text.rfind("\n", 0, self.pos) + 1
+        return bool(self._text[line : self.pos].strip())
+
+    def value(self) -> SSAValue:
+        return self._defined(self.parse_unresolved_operand("expected a value, such as %x"))
+
+    def value_type(self) -> ValueType:
+        # Models repeat a few types thousands of times.
+        match = _SIMPLE_TYPE.match(self._text, self.pos)
+        if match and match[0] in self._types:
+            self._resume_from(match.end())
+            return self._types[match[0]]
+        kind = read_type(Tokens(self))
+        if match and isinstance(kind, TensorType) and kind.sharding is None:
+            self._types[match[0]] = kind
+        return kind
+
+    def symbol_name(self) -> str:
+        if self._current_token.kind is not MLIRTokenKind.AT_IDENT:
+            self.raise_error("expected a name, such as @main")
+        token = self._consume_token()
+        return unquote(token, skip=1) if token.text[1] == '"' else token.text[1:]
+
+    def body(self, arguments: Sequence[Parser.Argument]) -> Region:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            self.raise_error(f"regions are nested more than {MAX_NESTING} deep")
+        region = self.parse_region(arguments)
+        self._depth -= 1
+        return region
 
 
 class ModuleParser(GenericParser):
+    """Adds the usual form of an op: `%y = onnx.Op %a, none, %c {name = value} : type`."""
+
     def parse_op_of(self, cls: type[OpT]) -> OpT:
         tokens = Tokens(self)
         if cls is GraphOp:

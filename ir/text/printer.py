@@ -15,7 +15,7 @@ from ...base.strings import quote
 from ...base.weights import Weight
 from ..core_ops import ConstantOp, CustomOp
 from ..graph import GraphOp, ReturnOp
-from ..literal_writer import format_mapping, format_weight
+from ..literals import format_mapping, format_weight
 from ..names import name_of
 from ..op import Op
 from ..tokens import format_key

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final
 
-from ...base.dims import Expr, symbols
+from ...base.dims import symbols
 from ...dialects.tensor.fold import fold
 from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
 from ...ir.graph import GraphOp, input_symbols, walk
@@ -14,8 +14,7 @@ from ...ir.query import producer
 from ...ir.types import stated_dims, type_of
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import apply_rules
-from .collectives import COLLECTIVE_RULES
-from .local import LOCAL_RULES
+from .functions import COLLECTIVE_RULES, LOCAL_RULES
 
 CANONICAL_RULES: Final = [LOCAL_RULES, COLLECTIVE_RULES]
 

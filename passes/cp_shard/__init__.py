@@ -1,17 +1,26 @@
-"""The `cp-shard` pass."""
+"""The `cp-shard` pass: its seeds, and how attention gets the keys and values of other ranks."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ...base.wording import counted
+from ...dialects.tensor.standard import AttentionOp
+from ...ir.declined import Declined
+from ...ir.factors import ranked
 from ...ir.graph import GraphOp
+from ...ir.sharding import Cut
 from ...rewrite.passes import Session, find_pass
+from ..analysis.division import LOCAL_ROLES, Division
+from ..sharding.annotations import annotation_of, requested
 from ..sharding.axis_facts import AxisFacts
+from ..sharding.fused_attention import fusion_obstacle
 from ..sharding.pipeline import ShardingPass
 from ..sharding.plan import ShardingPlan
+from ..sharding.sequence import find_sequence, is_arranged
 from ..sharding.shard_propagate import Policy
-from .strategies import choose_sequence
 
 
 @dataclass(frozen=True)
@@ -46,3 +55,79 @@ class CpShard(ShardingPass):
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
         return choose_sequence(facts, self.strategy)
+
+
+@dataclass(frozen=True)
+class SequenceReport:
+    """The names of the weight matmuls that work on a part of the sequence."""
+
+    matmuls: frozenset[str]
+
+
+def choose_sequence(facts: AxisFacts, strategy: str) -> ShardingPlan:
+    """Seed the matmuls and attentions. Propagation divides what lies between them."""
+    divisions, plan = find_sequence(facts), ShardingPlan(facts.mesh_axis)
+    method = {"ulysses": _by_heads, "tensorrt": _inside_attention}.get(strategy)
+    used, matmuls = Counter[str](), 0
+    for op in sorted(divisions, key=facts.order.__getitem__):
+        division = divisions[op]
+        index = division.first_divided
+        note = annotation_of(op.input(index), plan.mesh_axis)
+        if note is not None and not requested(note, facts.ranks):
+            continue
+        if method is not None and isinstance(op, AttentionOp):
+            try:
+                if not is_arranged(op, plan.mesh_axis):
+                    method(facts, division, plan)
+                used[strategy] += 1
+                continue
+            except Declined as error:
+                plan.remarks.append((op, f"K and V are gathered instead: {error}"))
+        elif method is not None and op.kind == "Softmax":
+            plan.remarks.append((op, "K and V are gathered instead: this is not an Attention op"))
+        if op.kind in ("Attention", "Softmax"):
+            used["gather"] += len(ranked(op.operands[0])) - 2 in dict(division.needs[0])
+        if isinstance(op, AttentionOp) or division.factors.is_matmul:
+            if note is None and op.input(index) not in plan.results:
+                plan.operands.append((op, index, division.needs[index]))
+            matmuls += op in facts.weight_index
+    how = {
+        "gather": "with K and V gathered",
+        "ulysses": "with the sequence exchanged for heads",
+        "tensorrt": "as TensorRT's multi-device Attention",
+    }
+    divided = [op for op in facts.weight_index if op in divisions]
+    sizes = {str(c.extent * c.inner): None for op in divided for c in divisions[op].parts.values()}
+    if sizes:
+        share = f"{matmuls} of {len(facts.weight_index)} weight matmuls"
+        plan.summary.append(f"{share} work on a part of the dim {', '.join(sizes)}")
+    plan.summary += [f"{counted(n, 'attention')} {how[name]}" for name, n in used.items() if n]
+    plan.report = SequenceReport(frozenset(op.label for op in divided))
+    return plan
+
+
+def _by_heads(facts: AxisFacts, by_sequence: Division, plan: ShardingPlan) -> None:
+    """Ulysses: each rank attends over the whole sequence with some of the heads."""
+    op, ranks, shape = by_sequence.op, facts.ranks, ranked(by_sequence.op.operands[0])
+    heads = shape[1] if len(shape) == 4 else op.attr("q_num_heads")
+    if not isinstance(heads, int) or heads % ranks:
+        raise Declined(f"has {heads} heads, which {ranks} ranks do not divide", op)
+    axis = 1 if len(shape) == 4 else 2
+    cuts = ((axis, Cut.even(ranks, shape[axis] or 0)),)
+    division = facts.push(op, 0, cuts, LOCAL_ROLES)
+    plan.operands += [(op, index, need) for index, need in enumerate(division.needs[:3])]
+    plan.results[op.results[0]] = by_sequence.gives[0]
+
+
+def _inside_attention(facts: AxisFacts, division: Division, plan: ShardingPlan) -> None:
+    """Have K and V gathered right before the op, where `fuse_gathers` finds that."""
+    op, ranks = division.op, facts.ranks
+    if reason := fusion_obstacle(op):
+        raise Declined(reason, op)
+    lengths = [ranked(value)[2] for value in op.operands]
+    if not all(isinstance(length, int) and length % ranks == 0 for length in lengths):
+        raise Declined(f"has a length that {ranks} ranks may not divide", op)
+    for index, length in enumerate(lengths):
+        plan.operands.append((op, index, ((2, Cut.even(ranks, length or 0)),)))
+        if index:
+            plan.operands.append((op, index, ()))

@@ -13,9 +13,8 @@ from ...ir.graph import GraphOp, ops_of
 from ...ir.query import origin_of, producer
 from ...ir.types import stated_dims
 from ...rewrite.passes import Pass, Session
-from ..fuse_attention import FuseAttention
+from ..fuse_attention import FuseAttention, refusals
 from ..fuse_attention.numbers import VIEWS
-from ..fuse_attention.remarks import refusals
 from .functions import RULES
 
 _FOLD: Final = "gqa_fold_cache"

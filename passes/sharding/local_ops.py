@@ -12,7 +12,7 @@ from ...base.dims import Dim, per_rank, product
 from ...base.dtypes import DType
 from ...dialects.collective.ops import AllReduceOp
 from ...dialects.tensor.factors.contraction import reduced_axes
-from ...dialects.tensor.factors.slicing import FAR
+from ...dialects.tensor.factors.indexing import FAR
 from ...dialects.tensor.masks import position_tests, restricted
 from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, is_nonnegative
-from ...dialects.tensor.factors.slicing import slice_spans
+from ...dialects.tensor.factors.indexing import slice_spans
 from ...ir.builder import Builder
 from ...ir.op import Op
 from ...ir.query import known_shape, producer, users, weight_of

@@ -9,10 +9,9 @@ from ...base.wording import did_you_mean
 from ...ir.graph import GraphOp, input_symbols
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes
-from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes
+from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes, prepare
 from .fitting import fit, refusal
 from .report import MemoryReport, trace_table
-from .requests import prepare
 from .scheduling import Options, Scheduler, Strategy, attempt, resume_point
 
 

@@ -17,9 +17,8 @@ from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.query import producer
 from ..analysis.footprint import Sizes
-from .draft import Bytes, Draft, PhaseCount, RankCount, StreamingStage
+from .draft import Bytes, Draft, PhaseCount, RankCount, Request, StreamingStage, take_requests
 from .order import predecessors, update_early
-from .requests import Request, take_requests
 from .tensors import Persistent, is_weight, top_level
 from .timeline import Timeline, is_placed
 from .views import find_views, rebuild_views

@@ -37,8 +37,7 @@ from ...ir.query import known_shape, producer, weight_of
 from ...ir.traits import ShapeInType, is_repeatable
 from ...ir.types import TensorType, dtype_of, tensor
 from ..analysis.footprint import Sizes
-from .draft import Bytes, Draft, StreamingStage
-from .requests import merge_weights
+from .draft import Bytes, Draft, StreamingStage, merge_weights
 from .tensors import persistent_tensors
 from .views import find_views
 

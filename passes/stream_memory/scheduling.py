@@ -17,12 +17,11 @@ from ...rewrite.passes import Pass, Session
 from ...rewrite.pipeline import format_pass
 from ..analysis.footprint import Sizes, measure
 from .assign_phases import AssignPhases
-from .budget import Allocator
 from .cut_ops import CutOps
 from .draft import RESUME_POINT, Bytes, Draft, PhaseCount, RankCount, StreamingStage
 from .locations import Location, Override, Words
 from .recompute import Recompute
-from .residency import REACH, ResidentInterval, Uses, plan_intervals
+from .residency import REACH, Allocator, ResidentInterval, Uses, plan_intervals
 from .shard_state import ShardState
 from .tensors import Placement, Tensor, activations
 from .timeline import Timeline

@@ -23,8 +23,8 @@ from ....ir.op import Op
 from ....ir.query import array_of, producer
 from ....ir.traits import Hook, attach
 from ....ir.types import dtype_of, shape_of, type_of
+from ..factors.indexing import slice_spans
 from ..factors.layout import permutation
-from ..factors.slicing import slice_spans
 from .scalars import FLOAT_OPS, INTEGER_OPS, Ratio, UnprovenError, to_integer
 
 MAX_ELEMENTS: Final = 64

@@ -11,7 +11,7 @@ from meshwright.base.dtypes import DType
 from meshwright.base.quant_formats import FORMATS, LIMITS, Scheme
 from meshwright.base.weights import Dense
 from meshwright.dialects.quant.build import round_blocks
-from meshwright.ir.literal_writer import format_weight
+from meshwright.ir.literals import format_weight
 from meshwright.verify import tensorrt
 from support.blocks import Net
 from support.compiling import assert_close, compile_model, run

@@ -5,7 +5,7 @@ import pytest
 from meshwright.api import MeshwrightError, parse
 from meshwright.base.dims import symbol
 from meshwright.base.dtypes import DType
-from meshwright.dialects.tensor.factors.slicing import FAR
+from meshwright.dialects.tensor.factors.indexing import FAR
 from meshwright.ir.types import tensor
 from support import compile_model
 from support.blocks import B, Net, P, S, collectives, stored
