@@ -42,7 +42,7 @@ def verify_graph(graph: GraphOp) -> None:
     if len(set(names)) != len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise graph.terminator.error(f'two outputs are named "{repeated}"; rename one with `as`')
-    classes = dict.fromkeys(map(type, walk(graph.block)))
+    classes = dict.fromkeys(type(op) for op in walk(graph.block))
     for check in dict.fromkeys(cls.get_trait(ChecksGraph) for cls in classes):
         if check is not None:
             check.function(graph)

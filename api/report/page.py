@@ -11,7 +11,7 @@ from ...base.errors import Diagnostic
 from ...base.wording import counted
 from ...passes.cp_shard import SequenceReport
 from ...passes.stream_memory.report import MemoryReport
-from ...passes.tp_shard.report import BlockNote, BlocksReport
+from ...passes.tp_shard import BlockNote, BlocksReport
 from ...rewrite.passes import Session
 from .html import Html, bar, join, legend, table, tag
 from .record import PassRecord, Recorder

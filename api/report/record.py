@@ -16,7 +16,7 @@ from ...dialects.collective.ops import MeshOp, communicates
 from ...ir.graph import GraphOp, graphs, walk
 from ...ir.types import type_of
 from ...passes.analysis.graph_facts import GraphFacts
-from ...passes.sharding.summary import weight_bytes
+from ...passes.sharding.pipeline import weight_bytes
 from ...rewrite.passes import Session
 
 

@@ -9,14 +9,19 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Final, cast
 
-from onnx import AttributeProto, TensorProto, defs, helper
+import onnx
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper, shape_inference
 from xdsl.ir import Dialect, OpTraits, SSAValue
 from xdsl.traits import OpTrait, Pure, RecursiveMemoryEffect
 
+from ...base.dims import Dim
 from ...base.dtypes import DType
+from ...base.errors import MeshwrightError
 from ...ir.attributes import ValueAttr, freeze
 from ...ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.op import Op
+from ...ir.query import array_of
 from ...ir.signature import (
     ANY,
     FLOAT,
@@ -30,14 +35,44 @@ from ...ir.signature import (
     Signature,
 )
 from ...ir.traits import Commutative, MovesData, OperandInTypes, ShapeInType, Stochastic
-from ...ir.types import ContainerType, TensorType, ValueType
+from ...ir.types import ContainerType, TensorType, ValueType, value_type
 from ...ir.validation import CheckedOp
-from .onnx_inference import infer_with_onnx
+from .protos import attribute, type_from_proto, type_proto
 
 _TENSOR_TYPES: Final = {f"tensor({n.lower()})": DType(v) for n, v in TensorProto.DataType.items()}
 _KINDS: Final[dict[str, Kind[Any]]] = {
     kind.name: kind for one in (INT, FLOAT, STRING, TENSOR, TYPE) for kind in (one, one.listed())
 }
+
+
+def infer_with_onnx(op: Op) -> list[ValueType] | None:
+    """Ask ONNX's shape inference about an op that has no row in the table.
+
+    None where ONNX cannot tell. It fails on many valid ops, so failure is not an error.
+    """
+    if op.regions or any(isinstance(v.type, TensorType) and not v.type.dtype for v in op.operands):
+        return None
+    sizes: dict[str, Dim] = {}
+
+    def remembered(dim: Dim) -> str:
+        sizes[str(dim)] = dim
+        return str(dim)
+
+    names = ["" if value is None else f"in{i}" for i, value in enumerate(op.inputs)]
+    present = {name: v for name, v in zip(names, op.inputs, strict=True) if v is not None}
+    types = {name: type_proto(value_type(value), remembered) for name, value in present.items()}
+    arrays = {name: array_of(value) for name, value in present.items()}
+    data = {name: numpy_helper.from_array(a) for name, a in arrays.items() if a is not None}
+    outputs = [f"out{i}" for i in range(len(op.results))]
+    specs, node = op.signature().attributes, helper.make_node(op.kind, names, outputs)
+    try:
+        node.attribute.extend(attribute(k, v, specs[k].kind.name) for k, v in op.attrs.items())
+        inferred = shape_inference.infer_node_outputs(defs.get_schema(op.kind), node, types, data)
+    except (shape_inference.InferenceError, onnx.checker.ValidationError, MeshwrightError):
+        return None
+    except (AssertionError, TypeError, ValueError, KeyError, RuntimeError, IndexError):
+        return None
+    return [type_from_proto(inferred.get(name, onnx.TypeProto()), sizes.get) for name in outputs]
 
 
 def from_schema(schema: defs.OpSchema, implied: int | None = None) -> Signature:

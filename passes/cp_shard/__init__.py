@@ -14,11 +14,10 @@ from ...ir.graph import GraphOp
 from ...ir.sharding import Cut
 from ...rewrite.passes import Session, find_pass
 from ..analysis.division import LOCAL_ROLES, Division
-from ..sharding.annotations import annotation_of, requested
+from ..sharding.annotations import ShardingPlan, annotation_of, requested
 from ..sharding.axis_facts import AxisFacts
-from ..sharding.fused_attention import fusion_obstacle
+from ..sharding.local_ops import fusion_obstacle
 from ..sharding.pipeline import ShardingPass
-from ..sharding.plan import ShardingPlan
 from ..sharding.sequence import find_sequence, is_arranged
 from ..sharding.shard_propagate import Policy
 

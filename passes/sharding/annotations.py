@@ -1,8 +1,9 @@
-"""Writing and reading `collective.shard` ops."""
+"""Writing and reading `collective.shard` ops, and the plan from which a pass writes them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TypeGuard
 
@@ -36,9 +37,8 @@ def annotations_in(graph: GraphOp, mesh_axis: str) -> list[ShardOp]:
 
 def annotate(op: Op, index: int, mesh_axis: str, cuts: Cuts) -> None:
     """Ask for one operand of `op` to be held so."""
-    inputs = op.inputs
-    inputs[index] = _wrap(Builder(op), inputs[index], mesh_axis, sharding=Sharding(mesh_axis, cuts))
-    op.set_inputs(inputs)
+    sharding = Sharding(mesh_axis, cuts)
+    op.set_input(index, _wrap(Builder(op), op.input(index), mesh_axis, sharding=sharding))
 
 
 def annotate_result(value: SSAValue, mesh_axis: str, cuts: Cuts) -> None:
@@ -132,3 +132,30 @@ def _annotate_everywhere(value: SSAValue, mesh_axis: str, axis: int | None, opti
             message = f"annotations contradict: {describe(other)}, but {describe(annotation)}"
             raise MeshwrightError(message, other.place)
     redirect(uses, annotation.y)
+
+
+@dataclass
+class ShardingPlan:
+    """Which values to hold in which parts over one mesh axis. Propagation decides the others."""
+
+    mesh_axis: str
+    operands: list[tuple[Op, int, Cuts]] = field(default_factory=list[tuple[Op, int, Cuts]])
+    """Ops, each with an index into its inputs. Several for one operand are met in turn."""
+    results: dict[SSAValue, Cuts] = field(default_factory=dict[SSAValue, Cuts])
+    """Values that all their readers find so."""
+    refined: dict[ShardOp, Cuts] = field(default_factory=dict[ShardOp, Cuts])
+    """The exact parts for annotations that name only an axis."""
+    remarks: list[tuple[Op, str]] = field(default_factory=list[tuple[Op, str]])
+    summary: list[str] = field(default_factory=list[str])
+    report: object = None
+    """The summary as data, for `Session.results`."""
+
+    def write(self, graph: GraphOp) -> None:
+        """Put the plan into the graph, as annotations."""
+        for annotation, cuts in self.refined.items():
+            annotation.axis, annotation.sharding = None, Sharding(self.mesh_axis, cuts)
+        for op, index, cuts in self.operands:
+            annotate(op, index, self.mesh_axis, cuts)
+        for value, cuts in self.results.items():
+            annotate_result(value, self.mesh_axis, cuts)
+        graph.seeded = self.mesh_axis

@@ -10,7 +10,8 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, per_rank, product
 from ...base.dtypes import DType
-from ...dialects.collective.ops import AllReduceOp
+from ...dialects.collective.ops import AllGatherOp, AllReduceOp
+from ...dialects.tensor.factors.attention import has_positions
 from ...dialects.tensor.factors.contraction import reduced_axes
 from ...dialects.tensor.factors.indexing import FAR
 from ...dialects.tensor.masks import position_tests, restricted
@@ -18,10 +19,11 @@ from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
 from ...ir.edit import replace
 from ...ir.factors import Role, Sum, ranked, size_of
+from ...ir.graph import GraphOp
 from ...ir.op import Op
-from ...ir.query import dims_of, ints_of, known_shape
+from ...ir.query import dims_of, ints_of, known_shape, producer
 from ...ir.traits import Hook
-from ...ir.types import dtype_of
+from ...ir.types import dtype_of, value_type
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division
 from .transfers import Transfers
@@ -107,12 +109,8 @@ def _gather(site: Site) -> None:
     size, index_type = site.whole_size(axis), dtype_of(indices)
     spans = [ranges[0] for ranges in dict(site.held)[axis].element_ranges() or ()]
     zero = b.like(0, indices)
-    indices = b.op(
-        "Where",
-        b.op("Less", indices, zero),
-        b.op("Add", indices, b.dims(size, index_type)),
-        indices,
-    )
+    is_negative = b.op("Less", indices, zero)
+    indices = b.op("Where", is_negative, b.op("Add", indices, b.dims(size, index_type)), indices)
     # The rank with the last rows also takes indices past the end, and fails on them as it should.
     stops = [FAR if stop == size else stop for _, stop in spans]
     start = b.dims(per_rank(site.mesh_axis, [start for start, _ in spans]), index_type)
@@ -174,3 +172,27 @@ def _attention(site: Site) -> None:
     op.set_inputs([*op.inputs[:3], allowed, *op.inputs[4:]])
     for name in ("is_causal", "left_window_size", "right_window_size"):
         op.set_attr(name, None)
+
+
+def fusion_obstacle(op: Op) -> str | None:
+    """Why TensorRT's multi-device Attention cannot be trusted with this op."""
+    if len(op.operands) > 3 or len(op.results) > 1 or has_positions(op):
+        return "has a mask or a cache, whose meaning across ranks TensorRT does not document"
+    if op.attr("softcap") or len(ranked(op.operands[0])) != 4:
+        return "has a softcap or packed heads"
+    return None
+
+
+def fuse_gathers(graph: GraphOp, mesh_axis: str) -> None:
+    """Let TensorRT's multi-device Attention gather the K and V that come straight from gathers."""
+    if len(graph.axes) > 1:
+        return  # The op names no group, so it spans the whole mesh.
+    for op in graph.ops:
+        if not isinstance(op, AttentionOp) or fusion_obstacle(op):
+            continue
+        gathers = [g for v in op.operands[1:] if (g := producer(v, AllGatherOp.name))]
+        if [(g.attr("over"), g.attr("axis")) for g in gathers] == [(mesh_axis, 2)] * 2:
+            inputs = [op.operands[0], *(gather.operands[0] for gather in gathers)]
+            attributes = {"scale": op.attr("scale"), "nb_rank": graph.axes[mesh_axis]}
+            types = [value_type(op.results[0])]
+            replace(op, Builder(op).create("trt::Attention", inputs, attributes, types).results)

@@ -1,27 +1,30 @@
-"""The frame of a sharding pass: everything but the choice of seeds."""
+"""The frame of a sharding pass, and its summary: everything but the choice of seeds."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from ...base.amounts import format_bytes
+from ...base.dims import Dim, on_rank, product
 from ...base.errors import MeshwrightError
+from ...base.weights import Weight
+from ...dialects.collective.ops import communicates
 from ...ir.edit import replace
-from ...ir.graph import MAX_RANKS, GraphOp
+from ...ir.graph import MAX_RANKS, GraphOp, walk
 from ...rewrite.passes import Pass, Session
 from ..canonicalize import Canonicalize
-from .annotations import annotate_by_name, annotations_in
+from .annotations import ShardingPlan, annotate_by_name, annotations_in
 from .axis_facts import AxisFacts
 from .hints.apply import Hints
 from .hints.emit import describe
 from .hints.file import format_hints
-from .plan import ShardingPlan
 from .shard_collectives import ShardCollectives
 from .shard_localise import ShardLocalise
 from .shard_propagate import Policy, ShardPropagate, check_annotations
 from .stage import begun_axes, is_finished
-from .summary import totals, weight_bytes
 
 
 @dataclass(frozen=True)
@@ -124,3 +127,32 @@ class ShardingPass(Pass):
         if not 1 <= ranks <= MAX_RANKS:
             raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
         return ranks
+
+
+def weight_bytes(graph: GraphOp) -> list[int]:
+    """The bytes of constants, remote ones included, on each rank."""
+    bits: Counter[Dim] = Counter()
+    for op in walk(graph.block):
+        if "value" in op.attributes and isinstance(weight := op.attr("value"), Weight):
+            bits[product(weight.shape) or 0] += weight.dtype.bits
+    total: Dim = sum(count * width for count, width in bits.items())
+    sizes = [on_rank(total, graph.mesh.position(rank)) for rank in range(graph.mesh.ranks)]
+    return [size // 8 for size in sizes if isinstance(size, int)]
+
+
+def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> list[str]:
+    """The closing lines of a summary."""
+    sizes = weight_bytes(graph)
+    calls = [op for op in graph.ops if communicates(op) and op.attr("over") == mesh_axis]
+    counts = Counter(op.name.removeprefix("collective.") for op in calls)
+    low, high = format_bytes(min(sizes)), format_bytes(max(sizes))
+    share = f"{max(sizes) / max(bytes_before, 1):.0%} of {format_bytes(bytes_before)}"
+    lines = [
+        f"weights per rank: {high if low == high else f'{low} to {high}'} ({share})",
+        f"collectives: {', '.join(f'{n} {kind}' for kind, n in sorted(counts.items())) or 'none'}",
+    ]
+    divided = [name for name, how in graph.split.items() if how.over == mesh_axis]
+    if divided:
+        more = f" and {len(divided) - 2} more" if len(divided) > 2 else ""
+        lines.append(f"inputs and outputs held in parts: {', '.join(divided[:2])}{more}")
+    return lines

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from typing import Final
 
 from xdsl.ir import SSAValue
 
+from ...base.dims import symbols
 from ...dialects.collective.ops import (
     AllGatherOp,
     AllReduceOp,
@@ -15,16 +18,23 @@ from ...dialects.collective.ops import (
     SliceOp,
 )
 from ...ir.builder import Builder
-from ...ir.edit import merge_duplicates, replace
-from ...ir.graph import GraphOp, sharded_axes
+from ...ir.edit import erase, insert_after, merge_duplicates, replace
+from ...ir.factors import factors_of
+from ...ir.graph import GraphOp, graph_of, sharded_axes
+from ...ir.names import name_of, set_name
 from ...ir.op import Op
+from ...ir.query import array_of, producer, users
 from ...ir.sharding import Sharding
-from ...ir.types import type_of
+from ...ir.types import dtype_of, type_of
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, can_gather, contains, is_even
+from ..analysis.graph_facts import elements
 from .annotations import annotations_in
-from .reductions import place_reductions
-from .stage import ShardingStage, cuts_of, held_as
+from .stage import ShardingStage, cuts_of, held_as, mark_partial
+
+_LATENCY: Final = 1 << 12
+"""What starting an all-reduce costs, in elements."""
+_UNBOUNDED: Final = 1 << 60
 
 
 @dataclass(frozen=True)
@@ -60,9 +70,8 @@ def _communicate(op: ShardOp, mesh_axis: str) -> SSAValue:
 
     def step(x: SSAValue, collective: type[Op], cuts: Cuts, **attributes: object) -> SSAValue:
         attributes["over"] = mesh_axis
-        return builder.create(
-            collective.name, [x], attributes, [held_as(x, mesh_axis, cuts)]
-        ).results[0]
+        types = [held_as(x, mesh_axis, cuts)]
+        return builder.create(collective.name, [x], attributes, types).results[0]
 
     if kind.sharding and (reduction := kind.sharding.partial):
         value = step(value, AllReduceOp, (), reduce=None if reduction == "sum" else reduction)
@@ -84,3 +93,127 @@ def _is_exchange(held: Cuts, need: Cuts) -> bool:
     if len(held) != 1 or len(need) != 1 or held[0][0] == need[0][0]:
         return False
     return all(is_even(cut) and cut.outer == 1 for _, cut in (*held, *need))
+
+
+@dataclass
+class _Pending:
+    """A value that could be held as a partial sum, as could its `terms`, which only it reads."""
+
+    op: Op
+    terms: list[_Pending]
+    cost: int
+    """The cheapest way to have the value whole."""
+    reduce_here: bool
+
+
+def place_reductions(graph: GraphOp, mesh_axis: str) -> None:
+    """Move all-reduces past linear ops, to where partial sums have met and are smallest."""
+    pending: dict[SSAValue, _Pending] = {}
+    for op in graph.ops:
+        if isinstance(op, AllReduceOp) and op.over == mesh_axis:
+            if op.reduce == "sum":
+                pending[op.results[0]] = _Pending(op, [], _cost(op), True)
+        elif _is_addition(op):
+            if not _extend(op, pending) and not _feeds_addition(op):
+                _regroup(op, pending)
+        elif not pending.keys().isdisjoint(op.operands):
+            _extend(op, pending)
+    todo = list(pending.values())
+    while todo:
+        node = todo.pop()
+        if not node.reduce_here:
+            todo += node.terms
+        elif node.terms:
+            _reduce_at(node, mesh_axis)
+
+
+def _cost(op: Op) -> int:
+    """Of reducing the op's result. One whose size depends on data, as an expert's, goes last."""
+    graph = graph_of(op)
+    assert graph is not None
+    sizes = symbols(type_of(op.results[0]).size)
+    unnamed = {name for name in sizes if name.startswith("?")}
+    for value in graph.block.args if unnamed else ():
+        unnamed -= symbols(type_of(value).size)
+    return _UNBOUNDED if unnamed else elements(op.results[0]) + _LATENCY
+
+
+def _is_whole(op: Op) -> bool:
+    return not any(type_of(value).sharding for value in (*op.operands, *op.results))
+
+
+def _is_addition(op: Op | None) -> bool:
+    return op is not None and op.kind == "Add" and _is_whole(op)
+
+
+def _feeds_addition(op: Op) -> bool:
+    user = users(op.results[0])[0] if op.results[0].has_one_use() else None
+    return _is_addition(user) and user is not None and user.parent is op.parent
+
+
+def _is_zero(value: SSAValue | None) -> bool:
+    op = producer(value)
+    if op is not None and op.kind in ("Expand", "Reshape"):
+        return _is_zero(op.operands[0])
+    if op is not None and op.kind == "ConstantOfShape":
+        return op.attr("value") is None or not op.attr("value").array().any()
+    array = array_of(value)
+    return array is not None and not array.any()
+
+
+def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
+    """Note that the op's result could be partial, if it is linear in operands that could be."""
+    inputs = op.inputs
+    free = {
+        i: v for i, v in enumerate(inputs) if v is not None and v in pending and v.has_one_use()
+    }
+    factors = factors_of(op) if free and len(op.results) == 1 and _is_whole(op) else None
+    for group in factors.linear if factors else ():
+        if free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group):
+            terms = [pending.pop(free[i]) for i in group if i in free]
+            earlier, here = sum(term.cost for term in terms), _cost(op)
+            pending[op.results[0]] = _Pending(op, terms, min(earlier, here), here < earlier)
+            return True
+    return False
+
+
+def _regroup(root: Op, pending: dict[SSAValue, _Pending]) -> None:
+    """Reorder a tree of additions so that its partial sums are added to each other first."""
+    inner, leaves, todo = [root], list[SSAValue](), list(root.operands)[::-1]
+    while todo:
+        value = todo.pop()
+        op = producer(value)
+        if op is not None and value not in pending and _is_addition(op) and _feeds_addition(op):
+            inner.append(op)
+            todo += list(op.operands)[::-1]
+        else:
+            leaves.append(value)
+    partial = [value for value in leaves if value in pending and value.has_one_use()]
+    if len(partial) < 2 or not dtype_of(root.results[0]).is_float:
+        return
+    builder = Builder(root)
+    sums = [partial[0]]
+    for value in partial[1:]:
+        sums.append(builder.op("Add", sums[-1], value))
+    rest = (value for value in leaves if value not in partial)
+    replace(root, [reduce(lambda a, b: builder.op("Add", a, b), rest, sums[-1])])
+    for op in inner[1:]:
+        erase(op)
+    for op in filter(None, map(producer, sums[1:])):
+        _extend(op, pending)
+
+
+def _reduce_at(node: _Pending, mesh_axis: str) -> None:
+    [result], todo = node.op.results, [node]
+    attributes, types = {"over": mesh_axis}, [type_of(result)]
+    total = insert_after(
+        result, lambda b: b.create(AllReduceOp.name, [result], attributes, types).results[0]
+    )
+    set_name(total, name_of(result))
+    while todo:
+        step = todo.pop()
+        todo += step.terms
+        if step.terms:
+            mark_partial(step.op.results[0], mesh_axis, "sum")
+        else:
+            replace(step.op, step.op.operands)

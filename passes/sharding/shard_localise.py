@@ -29,8 +29,7 @@ from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
 from ..analysis.graph_facts import GraphFacts
 from .annotations import annotations_in
-from .fused_attention import fuse_gathers
-from .local_ops import HasLocalForm, Site
+from .local_ops import HasLocalForm, Site, fuse_gathers
 from .stage import ShardingStage, cuts_of
 from .transfers import Transfers, rank_ranges
 

@@ -246,9 +246,7 @@ class _Propagation(Worklist[Op]):
         for op, index, value, need in edits:
             if (value, need) not in moved:
                 moved[value, need] = self.move(Builder.after(value), value, need)
-            op.set_inputs(
-                [moved[value, need] if i == index else v for i, v in enumerate(op.inputs)]
-            )
+            op.set_input(index, moved[value, need])
         for division in self.divisions.values():
             if division.partial:
                 self.complete(division)
@@ -272,9 +270,8 @@ class _Propagation(Worklist[Op]):
             uses, builder = list(result.uses), Builder.after(result)
             total = self.move(builder, result, ())
             if factors.bias is not None and (bias := op.input(factors.bias)) is not None:
-                op.set_inputs([None if i == factors.bias else v for i, v in enumerate(op.inputs)])
-                if factors.bias_scale != 1:
-                    bias = builder.op("Mul", bias, builder.like(factors.bias_scale, bias))
+                op.set_input(factors.bias, None)
+                bias = builder.times(bias, factors.bias_scale)
                 total = builder.op("Add", total, bias) if factors.bias_scale else total
             redirect(uses, total)
             set_name(total, name_of(result))

@@ -11,9 +11,9 @@ from ...ir.op import Op
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import apply_rules
 from ..canonicalize import CANONICAL_RULES, Canonicalize, tidy
-from .rule_set import RULES
+from .pieces import RULES
 
-for _functions in ("grouping", "parallel", "pieces", "siblings", "slices", "stacks", "trees"):
+for _functions in ("grouping", "hidden_splits", "parallel"):
     import_module(f"{__name__}.{_functions}")
 
 

@@ -17,7 +17,7 @@ from ...ir.query import SMALL_CONSTANT_BYTES, array_of, known_shape, users, weig
 from ...ir.types import dtype_of, shape_of
 from ...rewrite.rules.builtins import single_use
 from ...rewrite.rules.operators import equal
-from .rule_set import RULES
+from .pieces import RULES
 
 _SCALINGS: Final = ("quant.quantize", "quant.dequantize")
 

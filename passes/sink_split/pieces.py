@@ -1,9 +1,14 @@
-"""The pieces of a Split, and the tensors that they make up."""
+"""The pieces of a Split, trees of splits and of concats, and where the two undo each other.
+
+This module and those beside it register the functions that `RULES` call.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from itertools import accumulate
+from pathlib import Path
+from typing import Final, TypeAlias, cast
 
 from xdsl.ir import OpResult, SSAValue
 
@@ -12,9 +17,12 @@ from ...ir.builder import Builder
 from ...ir.op import Op
 from ...ir.query import producer, users
 from ...ir.types import dtype_of
+from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim
 from ...rewrite.rules.data import axis_rank
-from .rule_set import RULES
+
+RULES: Final = RuleSet(Path(__file__).with_name("sink_split.rules"))
+Values: TypeAlias = Sequence[SSAValue]
 
 
 def axis_from_front(op: Op) -> int | None:
@@ -89,3 +97,111 @@ def joined(builder: Builder, pieces: Sequence[SSAValue]) -> SSAValue:
             start, stop = sum(known[: index_of(pieces[0])]), sum(known[: index_of(pieces[-1]) + 1])
             return builder.slice(source, axis, start, stop)
     return builder.concat(pieces, axis)
+
+
+def _only_user(value: SSAValue, kind: str, axis: int | None) -> Op | None:
+    """The one op that reads `value`, once, if it is of `kind` along `axis` in the same block."""
+    user = cast("Op | None", value.get_user_of_unique_use())
+    if user is None or user.kind != kind or user.parent is not value.owner.parent:
+        return None
+    return user if axis is not None and axis_from_front(user) == axis else None
+
+
+@RULES.function
+def split_leaves(pieces: Values, axis: int) -> Values | None:
+    """The pieces, each replaced by its own pieces if it is only split again."""
+    leaves: list[SSAValue] = []
+    waiting = list(reversed(pieces))
+    while waiting:
+        piece = waiting.pop()
+        inner = _only_user(piece, "Split", axis)
+        if inner is not None and has_known_sizes(inner):
+            waiting += reversed(inner.results)
+        else:
+            leaves.append(piece)
+    return leaves if sizes(leaves, axis) else None
+
+
+@RULES.function
+def is_outermost(result: SSAValue, axis: int) -> bool:
+    """Whether a tree of concats ends here."""
+    return _only_user(result, "Concat", axis) is None
+
+
+@RULES.function
+def concat_leaves(values: Values, axis: int) -> Values:
+    """The operands, each replaced by its own if it is a concat that nothing else reads."""
+    leaves: list[SSAValue] = []
+    waiting = list(reversed(values))
+    while waiting:
+        value = waiting.pop()
+        inner = producer(value, "Concat")
+        if inner and axis_from_front(inner) == axis and _only_user(value, "Concat", axis):
+            waiting += reversed(inner.operands)
+        else:
+            leaves.append(value)
+    return leaves
+
+
+@RULES.function
+def piece_runs(values: Values, axis: int) -> list[Values]:
+    """A concat's operands, in runs that can be read straight from the tensor that was split."""
+    runs: list[list[SSAValue]] = []
+    for value in values:
+        split = producer(value, "Split")
+        if runs and split and axis_from_front(split) == axis and follows(runs[-1][-1], value):
+            runs[-1].append(value)
+        else:
+            runs.append([value])
+    readable: list[Values] = []
+    for run in runs:
+        # A part of a tensor takes a Slice, which saves a copy only if it replaces the concat.
+        whole = len(run) == 1 or is_whole(run)
+        sliceable = not whole and len(runs) == 1 and has_known_sizes(cast("Op", run[0].owner))
+        if whole or (sliceable and sizes(cast("Op", run[0].owner).results, axis)):
+            readable.append(run)
+        else:
+            readable += [[value] for value in run]
+    return readable
+
+
+@RULES.builder
+def each_joined(builder: Builder, runs: Sequence[Values]) -> Values:
+    return [run[0] if len(run) == 1 else joined(builder, run) for run in runs]
+
+
+@RULES.function
+def common_segments(parts: Values, pieces: Values, axis: int) -> list[tuple[Values, Values]] | None:
+    """Cuts a concat's parts and a split's pieces wherever both have a boundary.
+
+    Each segment must be one part or one piece; otherwise nothing would be saved.
+    """
+    part_sizes, piece_sizes = sizes(parts, axis), sizes(pieces, axis)
+    if part_sizes is None or piece_sizes is None or 0 in part_sizes:
+        return None
+    ends: dict[Dim, int] = {end: i for i, end in enumerate(accumulate(part_sizes), 1)}
+    segments: list[tuple[Values, Values]] = []
+    first_part = first_piece = 0
+    offsets = list(accumulate(piece_sizes))
+    for stop, end in enumerate(offsets, 1):
+        if end in ends and offsets[stop : stop + 1] != [end]:
+            segments.append((parts[first_part : ends[end]], pieces[first_piece:stop]))
+            first_part, first_piece = ends[end], stop
+    complete = (first_part, first_piece) == (len(parts), len(pieces)) and len(segments) > 1
+    simple = all(
+        len(own_parts) == 1 or sum(size != 0 for size in sizes(own_pieces, axis) or ()) == 1
+        for own_parts, own_pieces in segments
+    )
+    return segments if complete and simple else None
+
+
+@RULES.builder
+def recut(builder: Builder, segments: Sequence[tuple[Values, Values]], axis: int) -> Values:
+    values: list[SSAValue] = []
+    for parts, pieces in segments:
+        whole, wanted = builder.concat(parts, axis), sizes(pieces, axis) or ()
+        if sum(size != 0 for size in wanted) > 1:
+            values += builder.split(whole, axis, wanted)
+        else:
+            values += [builder.slice(whole, axis, 0, 0) if size == 0 else whole for size in wanted]
+    return values

@@ -25,8 +25,7 @@ from ...ir.query import SMALL_CONSTANT_BYTES, producer, users
 from ...ir.types import dtype_of, stated_dims, type_of
 from ...rewrite.passes import Pass, Session
 from ..analysis.footprint import Sizes
-from .locations import Words
-from .tensors import Placement, Tensor, is_weight, persistent_tensors
+from .tensors import Placement, Tensor, Words, is_weight, persistent_tensors
 from .timeline import Timeline
 
 DEFAULT_LENGTH: Final = 128

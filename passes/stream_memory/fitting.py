@@ -115,17 +115,13 @@ def _demands(
 def _search(graph: GraphOp, options: Options, demand: _Demand) -> Scheduler:
     """The first attempt that fits, or else the one that needs least."""
     attempts: list[Scheduler] = []
-    strategies = _strategies(demand, options.budget or 0, _has_phases(graph, options))
+    is_marked = any(isinstance(op, PhaseOp) and op.index is not None for op in graph.ops)
+    strategies = _strategies(demand, options.budget or 0, options.phases > 0 or is_marked)
     for strategy in dict.fromkeys(strategies):
         attempts.append(attempt(graph.clone, options, demand.sizes, strategy))
         if attempts[-1].fits:
             break
     return min(reversed(attempts), key=lambda each: each.need)
-
-
-def _has_phases(graph: GraphOp, options: Options) -> bool:
-    markers = (op for op in graph.ops if isinstance(op, PhaseOp))
-    return options.phases > 0 or any(op.index is not None for op in markers)
 
 
 def _forms(graph: GraphOp, session: Session) -> Iterator[GraphOp]:

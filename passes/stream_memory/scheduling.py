@@ -19,11 +19,10 @@ from ..analysis.footprint import Sizes, measure
 from .assign_phases import AssignPhases
 from .cut_ops import CutOps
 from .draft import RESUME_POINT, Bytes, Draft, PhaseCount, RankCount, StreamingStage
-from .locations import Location, Override, Words
 from .recompute import Recompute
 from .residency import REACH, Allocator, ResidentInterval, Uses, plan_intervals
 from .shard_state import ShardState
-from .tensors import Placement, Tensor, activations
+from .tensors import Location, Override, Placement, Tensor, Words, activations
 from .timeline import Timeline
 from .transfers import Writer
 from .views import share_views

@@ -27,9 +27,8 @@ from ...ir.types import TensorType, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from .draft import Draft, RankCount, StreamingStage
-from .locations import Override, Words
 from .shard_plan import ShardPlan, is_norm, static_size
-from .tensors import Placement, Tensor
+from .tensors import Override, Placement, Tensor, Words
 from .views import erase_unused
 
 

@@ -1,14 +1,22 @@
-"""The `tp-shard` pass."""
+"""The `tp-shard` pass, which also says what it divides, and why it leaves the rest whole."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
+from ...base.dims import on_rank
+from ...base.wording import counted
+from ...ir.factors import factors_of
+from ...ir.graph import walk
+from ...ir.op import Op
+from ...ir.types import stated_dims
+from ..analysis.division import LOCAL_ROLES
+from ..sharding.annotations import ShardingPlan, annotation_of
 from ..sharding.axis_facts import AxisFacts
 from ..sharding.pipeline import ShardingPass
-from ..sharding.plan import ShardingPlan
 from ..sharding.shard_propagate import Policy
-from .report import explain
+from .region import Region, matmuls_behind
 from .seeds import choose_regions
 
 
@@ -37,3 +45,93 @@ class TpShard(ShardingPass):
             region.add_to(plan)
         explain(plan, facts, regions, reasons)
         return plan
+
+
+@dataclass(frozen=True)
+class BlockNote:
+    """A block of the model, with how it is divided or why it is not."""
+
+    name: str
+    kind: Literal["block", "vocabulary", "sequence", "whole"]
+    matmuls: list[str]
+    note: str
+
+
+@dataclass(frozen=True)
+class BlocksReport:
+    blocks: list[BlockNote]
+    """In the graph's order."""
+
+
+def _description(region: Region) -> str:
+    facts, cut = region.facts, region.seed.needs[region.seed.first_divided][0][1]
+    size = cut.local_size(facts.mesh_axis)
+    parts = [str(on_rank(size, {facts.mesh_axis: r})) for r in range(facts.ranks)]
+    sizes = f"parts of {parts[0] if len(set(parts)) == 1 else ', '.join(parts)}"
+    if region.kind != "block":
+        return f"by vocabulary, in {sizes}"
+    columns, rows = len(region.columns), len(region.matmuls) - len(region.columns)
+    statistics = any(not d.factors.is_matmul and not d.roles <= LOCAL_ROLES for d in region.anchors)
+    extra = ", with a statistic reduced over the ranks" if statistics else ""
+    return f"of {columns} column-parallel + {rows} row-parallel matmuls, in {sizes}{extra}"
+
+
+def explain(
+    plan: ShardingPlan, facts: AxisFacts, regions: list[Region], reasons: dict[Op, str]
+) -> None:
+    """Give the plan a summary of the regions, and a remark for each block that stays whole."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    notes: list[tuple[int, BlockNote]] = []
+    for region in regions:
+        op, description = region.seed.op, _description(region)
+        noun = "output head" if region.kind == "head" else region.kind
+        alike.setdefault((noun, description), []).append(op.label)
+        kind = "block" if region.kind == "block" else "vocabulary"
+        names = [matmul.label for matmul in region.matmuls]
+        notes.append((facts.order[op], BlockNote(op.label, kind, names, f"{noun} {description}")))
+    plan.summary = [
+        f"{counted(len(names), noun)} {text}: {' ... '.join([names[0], *names[1:][-1:]])}"
+        for (noun, text), names in alike.items()
+    ]
+    for op, members, reason in _whole_blocks(facts, regions, reasons):
+        others = [member.label for member in members if member is not op]
+        company = f" (with {', '.join(others)})" if others else ""
+        plan.remarks.append((op, f"stays replicated{company}: {reason}"))
+        names = [member.label for member in members]
+        notes.append((facts.order[op], BlockNote(op.label, "whole", names, reason)))
+    plan.report = BlocksReport([note for _, note in sorted(notes, key=lambda pair: pair[0])])
+
+
+def _whole_blocks(
+    facts: AxisFacts, regions: list[Region], reasons: dict[Op, str]
+) -> list[tuple[Op, list[Op], str]]:
+    """Each block that stays whole: an op to name it by, its matmuls, and the reason."""
+    settled = {op for region in regions for op in region.matmuls}
+    for op in facts.weight_index:
+        note = annotation_of(facts.weight(op), facts.mesh_axis)
+        if note is not None and (note.axis is not None or note.sharding):
+            settled.add(op)
+    blocks: list[tuple[Op, list[Op], str]] = []
+    for region in regions:
+        left = [op for op in matmuls_behind(facts, region.seed.op) if op not in settled]
+        if left and region.stops and region.kind == "block":
+            blocks.append((left[0], left, "; ".join(map(str, region.stops[:2]))))
+            settled.update(left)
+    for op in reversed(facts.weight_index):
+        if op not in settled:
+            members = [*(m for m in matmuls_behind(facts, op) if m not in settled), op]
+            narrow = "its contraction is too narrow to repay an all-reduce"
+            blocks.append((op, members, reasons.get(op, narrow)))
+            settled.update(members)
+    for op in facts.ops:
+        inner = (each for region in op.regions for each in walk(region.block))
+        if any((factors := factors_of(each)) and factors.is_matmul for each in inner):
+            blocks.append((op, [op], f"the matmuls inside {op.kind} cannot be divided"))
+        elif facts.factors(op) is None and any(
+            v in facts.static and len(stated_dims(v)) > 1 for v in op.operands
+        ):
+            blocks.append((op, [op], f"{op.kind} has a weight but no rule for dividing it"))
+    convolutions = [op for op in facts.ops if op.kind == "Conv"]
+    if convolutions and not regions:
+        blocks.append((convolutions[0], convolutions[:1], "no convolution is divided"))
+    return sorted(blocks, key=lambda block: facts.order[block[0]])

@@ -18,9 +18,15 @@ from ..analysis.cuts import Cuts, contains, differs_by_rank, union
 from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
 from ..analysis.graph_facts import elements
 from ..analysis.worklist import VisitQueue, Worklist
-from ..sharding.annotations import can_leave_divided, describe, is_annotation, open_axis, requested
+from ..sharding.annotations import (
+    ShardingPlan,
+    can_leave_divided,
+    describe,
+    is_annotation,
+    open_axis,
+    requested,
+)
 from ..sharding.axis_facts import AxisFacts
-from ..sharding.plan import ShardingPlan
 
 RegionKind: TypeAlias = Literal["block", "embedding", "head"]
 

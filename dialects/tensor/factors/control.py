@@ -11,6 +11,7 @@ from ....ir.factors import axis_of
 from ....ir.graph import ReturnOp, walk
 from ....ir.inference import HasResultTypes
 from ....ir.op import Op
+from ....ir.signature import INTS
 from ....ir.types import (
     UNKNOWN,
     TensorType,
@@ -94,21 +95,14 @@ def _loop(op: Op) -> list[ValueType]:
     return [*carried, *(_stacked(op, kind, 0, None) for kind in returned[len(initial) :])]
 
 
-def _scanned_axes(op: Op) -> list[int]:
-    """The axis that a Scan steps along, for each of its last operands."""
+@HasResultTypes.on("Scan")
+def _scan(op: Op) -> list[ValueType]:
     count = op.attr("num_scan_inputs")
     if not isinstance(count, int) or not 0 < count <= len(op.operands):
         raise op.error("num_scan_inputs does not fit the operands")
-    axes = op.attr("scan_input_axes", [0] * count)
-    if not isinstance(axes, list | tuple) or len(cast("list[int]", axes)) != count:
+    axes, states = op.attr("scan_input_axes", (0,) * count), len(op.operands) - count
+    if not INTS.accepts(axes) or len(axes) != count:
         raise op.error(f"needs {count} scan_input_axes")
-    return list(cast("list[int]", axes))
-
-
-@HasResultTypes.on("Scan")
-def _scan(op: Op) -> list[ValueType]:
-    axes = _scanned_axes(op)
-    states = len(op.operands) - len(axes)
     returned, shape = _returned(op, "body", len(op.results)), shape_of(op.operands[states])
     steps = None if shape is None else shape[axis_of(op, axes[0], len(shape))]
     stacked = zip(returned[states:], op.attr("scan_output_axes", [0] * len(returned)), strict=False)

@@ -34,7 +34,6 @@ attach(Unary(), *_UNARY, "Cast", "Identity", "Neg")
 attach(Elementwise(), *_BROADCASTING, "Add", "Div", "Mul", "Sub", "Sum", "Where")
 
 
-@factors_for(*_UNARY, *_BROADCASTING)
 def elementwise(op: Op, *linear: tuple[int, ...]) -> FactorMap:
     shapes = [None if value is None else ranked(value) for value in op.inputs]
     result = fresh(broadcast_shapes(op, [shape for shape in shapes if shape is not None]))
@@ -42,6 +41,9 @@ def elementwise(op: Op, *linear: tuple[int, ...]) -> FactorMap:
         return FactorMap([result], [result], linear=linear)
     operands = [None if shape is None else aligned(shape, result) for shape in shapes]
     return FactorMap(operands, [result], linear=linear)
+
+
+factors_for(*_UNARY, *_BROADCASTING)(elementwise)
 
 
 @factors_for("Add", "Sub", "Sum", "Neg", "Identity")

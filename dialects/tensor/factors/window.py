@@ -23,7 +23,7 @@ from ....ir.inference import HasResultTypes
 from ....ir.op import Op
 from ....ir.query import array_of, dims_of
 from ....ir.types import ValueType, dtype_of, shape_of, tensor
-from ..onnx_inference import infer_with_onnx
+from ..standard import infer_with_onnx
 
 
 def _spatial(op: Op, source: list[Factor], kernel: Sequence[Dim | None]) -> list[Factor]:

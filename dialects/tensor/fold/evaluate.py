@@ -25,7 +25,7 @@ from ....ir.traits import Hook, attach
 from ....ir.types import dtype_of, shape_of, type_of
 from ..factors.indexing import slice_spans
 from ..factors.layout import permutation
-from .scalars import FLOAT_OPS, INTEGER_OPS, Ratio, UnprovenError, to_integer
+from .scalars import FLOAT_OPS, INTEGER_OPS, Ratio, UnprovenError, require, to_integer
 
 MAX_ELEMENTS: Final = 64
 """Larger tensors are data, not shape arithmetic, and are never folded."""
@@ -74,8 +74,7 @@ def _value(value: SSAValue, known: dict[Op, list[Array]], depth: int) -> Array:
         return _settle(np.array(op.values, object).reshape(_shape(value)), value)
     if (array := array_of(value)) is not None:
         return array
-    if depth == 0 or not op.has_trait(Evaluable) or not all(map(_is_small, op.results)):
-        raise UnprovenError
+    require(depth > 0 and op.has_trait(Evaluable) and all(map(_is_small, op.results)))
     if op not in known:
         known[op] = _results(op, known, depth - 1)
     return known[op][cast("OpResult", value).index]
@@ -94,12 +93,10 @@ def _results(op: Op, known: dict[Op, list[Array]], depth: int) -> list[Array]:
 
 def _settle(array: Array, result: SSAValue) -> Array:
     """`array` in the result's element type, unless it is symbolic."""
-    if array.shape != shape_of(result):
-        raise UnprovenError
+    require(array.shape == shape_of(result))
     if array.dtype == object:
         symbolic = [item for item in array.flat if isinstance(item, Expr | Ratio)]
-        if any(len(str(item)) > _MAX_TEXT for item in symbolic):
-            raise UnprovenError
+        require(all(len(str(item)) <= _MAX_TEXT for item in symbolic))
         if symbolic:
             return array
     try:
@@ -109,8 +106,7 @@ def _settle(array: Array, result: SSAValue) -> Array:
 
 
 def _constant(array: Array) -> Array:
-    if array.dtype == object:
-        raise UnprovenError
+    require(array.dtype != object)
     return array
 
 
@@ -137,8 +133,7 @@ def _broadcast(op: Op, arrays: Sequence[Array]) -> Array:
     if op.kind == "Expand":
         return np.broadcast_to(arrays[0], _shape(op.results[0]))
     fill = op.attr("value")
-    if fill is not None and dims.product(fill.shape) != 1:
-        raise UnprovenError
+    require(fill is None or dims.product(fill.shape) == 1)
     return np.broadcast_to(0 if fill is None else fill.array().reshape(()), _shape(op.results[0]))
 
 
@@ -163,8 +158,7 @@ def _split(op: Op, arrays: Sequence[Array]) -> list[Array]:
 
 @Evaluable.on("Range")
 def _range(op: Op, arrays: Sequence[Array]) -> Array:
-    if dtype_of(op.results[0]) not in _SIZES:
-        raise UnprovenError
+    require(dtype_of(op.results[0]) in _SIZES)
     start, _, step = (array.item() for array in arrays)
     return np.array([start + i * step for i in range(_shape(op.results[0])[0])], object)
 
@@ -182,8 +176,7 @@ def _reduce(op: Op, arrays: Sequence[Array]) -> Any:
 def _scatter(op: Op, arrays: Sequence[Array]) -> Array:
     """Changes entries of a shape."""
     data, indices, updates = arrays
-    if data.ndim != 1 or op.attr("reduction") != "none" or dtype_of(op.results[0]) not in _SIZES:
-        raise UnprovenError
+    require(data.ndim == 1 and op.attr("reduction") == "none" and dtype_of(op.results[0]) in _SIZES)
     changed = data.astype(object)
     changed[_constant(indices)] = updates
     return changed
@@ -204,8 +197,7 @@ def _cast(op: Op, arrays: Sequence[Array]) -> Array:
             raise UnprovenError
         return x.astype(to.numpy)
     if source in _SIZES and to in _SIZES:
-        if any(isinstance(n, int) and abs(n) >= 2**31 for n in x.flat) and to is DType.I32:
-            raise UnprovenError
+        require(to is DType.I64 or all(abs(n) < 2**31 for n in x.flat if isinstance(n, int)))
         return x
     if source in _SIZES and to in _WIDE_FLOATS:
         return _each(Ratio, x)

@@ -27,41 +27,39 @@ class Ratio:
     def exact(value: Ratio | float) -> Ratio:
         """`value`, if no rounding went into it. A rounded quotient can only be made an integer."""
         if not isinstance(value, Ratio):
-            if not math.isfinite(value):
-                raise UnprovenError
+            require(math.isfinite(value))
             value = Ratio(*float(value).as_integer_ratio())
-        if value.bottom not in (1, 2, 4, 8, 16, 32, 64):
-            raise UnprovenError
+        require(value.bottom in (1, 2, 4, 8, 16, 32, 64))
         return value
 
 
-def _require(condition: bool) -> None:
+def require(condition: bool) -> None:
     if not condition:
         raise UnprovenError
 
 
 def truncate(a: Dim, b: Dim) -> Dim:
     """`a / b` rounded towards zero."""
-    _require(b != 0)
+    require(b != 0)
     if (exact := dims.exact_div(a, b)) is not None:
         return exact
     signs = [1 if is_nonnegative(x) else -1 if is_nonnegative(-x) else 0 for x in (a, b)]
-    _require(0 not in signs)
+    require(0 not in signs)
     return signs[0] * signs[1] * dims.floor_div(signs[0] * a, signs[1] * b)
 
 
 def _modulo(a: Dim, b: Dim) -> Dim:
-    _require(b != 0)
+    require(b != 0)
     return a % b
 
 
 def _less(a: Dim, b: Dim) -> bool:
-    _require(is_nonnegative(b - a - 1) or is_nonnegative(a - b))
+    require(is_nonnegative(b - a - 1) or is_nonnegative(a - b))
     return is_nonnegative(b - a - 1)
 
 
 def _equal(a: Dim, b: Dim) -> bool:
-    _require(a == b or is_nonnegative(b - a - 1) or is_nonnegative(a - b - 1))
+    require(a == b or is_nonnegative(b - a - 1) or is_nonnegative(a - b - 1))
     return a == b
 
 
@@ -107,7 +105,7 @@ def _product(a: Ratio | float, b: Ratio | float) -> Ratio:
 
 def _quotient(a: Ratio | float, b: Ratio | float) -> Ratio:
     x, y = Ratio.exact(a), Ratio.exact(b)
-    _require(y.top != 0 and is_nonnegative(y.top))
+    require(y.top != 0 and is_nonnegative(y.top))
     return Ratio(x.top * y.bottom, x.bottom * y.top)
 
 

@@ -1,4 +1,7 @@
-"""Recognises Slices that between them split a tensor."""
+"""Recognises Slices that between them split a tensor, and Gathers that unstack one.
+
+The Gathers take experts whose rows are stacked along an axis of their own, as `[experts, rows, K]`.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,13 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, is_nonnegative
 from ...dialects.tensor.factors.indexing import slice_spans
+from ...dialects.tensor.stacking import stored_source
 from ...ir.builder import Builder
 from ...ir.op import Op
 from ...ir.query import known_shape, producer, users, weight_of
-from .rule_set import RULES
+from ...ir.types import shape_of
+from ...rewrite.rules.builtins import dim, scalar
+from .pieces import RULES, axis_from_front
 
 
 class _Range(NamedTuple):
@@ -78,3 +84,48 @@ def split_like(
     before, after = ([gap] if gap != 0 else [] for gap in (ranges[0].start, size - ranges[-1].stop))
     lengths = [each.stop - each.start for each in ranges]
     return builder.split(source, axis, [*before, *lengths, *after])[len(before) :][: len(slices)]
+
+
+@RULES.function
+def sibling_gathers(first: SSAValue, source: SSAValue, axis: int) -> list[SSAValue] | None:
+    """`source[0]`, which is `first`, then `source[1]` and so on to the end of the axis."""
+    count = dim(source, axis)
+    if not isinstance(count, int) or count < 2 or weight_of(source) is not None:
+        return None
+    items = {
+        scalar(op.operands[1]): op.results[0]
+        for op in users(source)
+        if op.kind == "Gather" and op.parent is first.owner.parent and op.operands[0] is source
+        if axis_from_front(op) == axis and shape_of(op.operands[1]) == ()
+    }
+    if len(items) < count or not all(index in items for index in range(count)):
+        return None
+    return [first, *(items[index] for index in range(1, count))]
+
+
+@RULES.function
+def are_expert_rows(items: Sequence[SSAValue], axis: int) -> bool:
+    """Whether each item has rows along `axis`, and is multiplied by a weight.
+
+    Q, K and V are unstacked too, and merging their axes would gain nothing.
+    """
+    shape = shape_of(items[0])
+    if shape is None or None in shape or axis >= len(shape) - 1:
+        return False
+    return all(map(_is_projected, items))
+
+
+def _is_projected(item: SSAValue) -> bool:
+    return any(
+        op.operands[0] is item and weight_of(stored_source(op.operands[1])) is not None
+        for op in users(item)
+        if op.kind in ("MatMul", "Gemm")
+    )
+
+
+@RULES.builder
+def end_to_end(builder: Builder, stack: SSAValue, items: Sequence[SSAValue], axis: int) -> SSAValue:
+    """The stack with its `axis` merged into the next one."""
+    shape = list(cast("Sequence[Dim]", shape_of(items[0])))
+    shape[axis] *= len(items)
+    return builder.reshape(stack, shape)
