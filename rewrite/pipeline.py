@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import Enum
 from itertools import groupby
 from pathlib import Path
@@ -72,9 +73,8 @@ def format_value(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return str(value).lower()
     text = str(value.value if isinstance(value, Enum) else value)
-    return (
-        text if re.fullmatch(r"[\w./+*-]+", text) else f"'{text}'" if '"' in text else f'"{text}"'
-    )
+    quoted = f"'{text}'" if '"' in text else f'"{text}"'
+    return text if re.fullmatch(r"[\w./+*-]+", text) else quoted
 
 
 def _suggest(word: str, known: Iterable[str], noun: str) -> str:
@@ -119,13 +119,10 @@ def _make_pass(name: str, text: str) -> Pass:
 def _convert(text: str, kind: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
-        for choice in sorted(
-            arguments, key=lambda each: (each is not NoneType, each in (str, Path))
-        ):
-            try:
+        text_last = sorted(arguments, key=lambda each: (each is not NoneType, each in (str, Path)))
+        for choice in text_last:
+            with suppress(KeyError, ValueError):
                 return _convert(text, choice)
-            except (KeyError, ValueError):
-                continue
         raise ValueError(text)
     if origin in (tuple, list):
         items = _ITEM.findall(text.removeprefix("[").removesuffix("]"))

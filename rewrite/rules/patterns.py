@@ -13,20 +13,9 @@ from ...ir.signature import Signature, parameter_at
 from ...ir.traits import Commutative
 from ...ir.types import dtype_of, shape_of
 from . import syntax as s
-from .attempt import Attempt, Matcher, settle
+from .attempt import Attempt, Matcher, both, either, guard, match_all, sequence, settle, variable
 from .builtins import elements, scalar
-from .data import (
-    attributes_pattern,
-    axes_pattern,
-    axis_rank,
-    both,
-    data_pattern,
-    either,
-    guard,
-    match_all,
-    sequence,
-    variable,
-)
+from .data import attributes_pattern, axes_pattern, axis_rank, data_pattern
 from .evaluate import Bindings, Expressions
 from .scope import Scope, any_of
 

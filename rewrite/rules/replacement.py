@@ -73,9 +73,8 @@ class Replacement:
             is_class = isinstance(node, s.Call) and node.callee in self.scope.classes
             if is_class and cast("s.Call", node).callee not in bound:
                 raise node.error("an op class can be built only if the rule has matched it")
-        if sum(map(s.is_pack, statement.targets)) > 1 and not mapped_packs(
-            self.scope, statement, bound
-        ):
+        packs = sum(map(s.is_pack, statement.targets))
+        if packs > 1 and not mapped_packs(self.scope, statement, bound):
             raise statement.error("a list can have only one pack")
 
     def _statement(self, statement: s.Statement) -> _Step:
@@ -91,9 +90,8 @@ class Replacement:
 
             return create
         optional = isinstance(targets[0], s.Name) and targets[0].optional
-        evaluate = (self.expressions.compile if optional else self.expressions.given)(
-            statement.value
-        )
+        compile_value = self.expressions.compile if optional else self.expressions.given
+        evaluate = compile_value(statement.value)
         if len(targets) == 1 and not s.is_pack(targets[0]):
             return lambda bindings, _: _spread(targets, [evaluate(bindings)])
         return lambda bindings, _: _spread(targets, evaluate(bindings))

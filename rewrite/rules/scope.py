@@ -5,16 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any
 
 from ...base.wording import did_you_mean
 from ...ir.lookup import dialect_ops, find_op
 from ...ir.signature import Signature, parameter_at
 from ...ir.traits import Elementwise, Unary
 from .syntax import Call, Definition, Node, OpClassText, PatternText, RuleText, is_pack
-
-_OP_CLASSES: Final = {"Unary": Unary, "Elementwise": Elementwise}
-"""The op classes that every file has, beside AnyOp."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,10 @@ class Scope:
     def __init__(self, definitions: Iterable[Definition], functions: Mapping[str, RuleFunction]):
         self.functions = functions
         self.classes: dict[str, frozenset[str] | None] = {"AnyOp": None}
-        for name, trait in _OP_CLASSES.items():
-            self.classes[name] = frozenset(
-                c.kind for c in dialect_ops("onnx") if c.has_trait(trait)
-            )
+        """The op classes: the three that every file has, and its own."""
+        for trait in (Unary, Elementwise):
+            members = (cls.kind for cls in dialect_ops("onnx") if cls.has_trait(trait))
+            self.classes[trait.__name__] = frozenset(members)
         self.patterns: dict[str, PatternText] = {}
         self.rules: dict[str, RuleText] = {}
         for item in definitions:

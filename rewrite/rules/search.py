@@ -12,8 +12,7 @@ from ...ir.op import Op
 from ...ir.query import producer, users
 from ...ir.types import NONE
 from . import syntax as s
-from .attempt import Attempt, Matcher, settle
-from .data import both, guard, match_all, sequence, variable
+from .attempt import Attempt, Matcher, both, guard, match_all, sequence, settle, variable
 from .evaluate import Bindings, Expressions
 from .patterns import Patterns
 from .scope import Scope
