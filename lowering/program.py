@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx import AttributeProto, GraphProto, NodeProto
@@ -92,12 +91,8 @@ class OnnxProgram:
                 raise graph.terminator.error(f'output "{name}" has the name of an input')
             if isinstance(value.owner, OnnxOp | CustomOp):
                 self.names.setdefault(value, name)
-        hints = (
-            hint or ""
-            for op in walk(graph.block)
-            for hint in (op.node_name, *map(name_of, op.results))
-        )
-        self._prefix = _unused_prefix("size", [*inputs, *outputs, *hints])
+        hints = (n for op in walk(graph.block) for n in (op.node_name, *map(name_of, op.results)))
+        self._prefix = _unused_prefix("size", [*inputs, *outputs, *filter(None, hints)])
         self._body = _BlockWriter(self, graph.block, graph.sym_name or "main", None)
 
     def write(self, graph: GraphProto, position: Position) -> None:
@@ -212,33 +207,28 @@ class _BlockWriter:
         }
         outputs = ["" if v.type == NONE else program.name(v, kind.lower()) for v in op.results]
         self._defined.update(zip(op.results, outputs, strict=True))
-        fields = {
+        fields: dict[str, Any] = {
             "op_type": kind,
             "domain": domain or None,
             "name": program.nodes.fresh(op.node_name or kind),
             "input": inputs,
             "output": outputs,
         }
+
+        def write(rank: _Rank) -> None:
+            own = {name: for_rank(value, rank.position) for name, value in attributes.items()}
+            node: NodeProto = rank.graph.node.add(**fields, attribute=self._attributes(op, own))
+            for name, region in regions.items():
+                body = node.attribute.add(name=name, type=AttributeProto.GRAPH).g
+                region.write(body, rank.position)
+
         if regions or depends_on_rank(tuple(attributes.values())):
-            self._per_rank(partial(self._write_node, op, fields, attributes, regions))
+            self._per_rank(write)
         else:
             self._shared.node.add(**fields, attribute=self._attributes(op, attributes))
         if isinstance(op, CustomOp):
             program.domains.add(domain)
             self._declare_results(op, outputs)
-
-    def _write_node(
-        self,
-        op: Op,
-        fields: Mapping[str, Any],
-        attributes: Mapping[str, Any],
-        regions: Mapping[str, _BlockWriter],
-        rank: _Rank,
-    ) -> None:
-        resolved = {name: for_rank(value, rank.position) for name, value in attributes.items()}
-        node: NodeProto = rank.graph.node.add(**fields, attribute=self._attributes(op, resolved))
-        for name, region in regions.items():
-            region.write(node.attribute.add(name=name, type=AttributeProto.GRAPH).g, rank.position)
 
     def _attributes(self, op: Op, values: Mapping[str, Any]) -> list[AttributeProto]:
         if not values:

@@ -59,12 +59,8 @@ class _ScheduleBuilder:
 
     def _act(self, op: EventOp) -> None:
         # Lowering may have found that an activation is an input or a constant, which never moves.
-        moving = (
-            value
-            for value in op.operands
-            if value in self.variables or isinstance(value.owner, OnnxOp | CustomOp)
-        )
-        names = [self.names[value] for value in moving]
+        computed = {value for value in op.operands if isinstance(value.owner, OnnxOp | CustomOp)}
+        names = [self.names[v] for v in op.operands if v in computed or v in self.variables]
         if op.action == "enter":
             self.entries.append(ScheduleEntry(op.attr("context"), op.phase, op.activations))
         elif op.action == "store":
@@ -89,11 +85,8 @@ class _ScheduleBuilder:
         related = [load for leaf in set(weight.leaves()) for load in self.loads.get(leaf, ())]
 
         def closeness(load: _Load) -> tuple[bool, bool, int]:
-            return (
-                load.weight == weight or load.name == name,
-                self.events in load.readers,
-                load.event,
-            )
+            is_same = load.weight == weight or load.name == name
+            return is_same, self.events in load.readers, load.event
 
         load = max(related, key=closeness, default=None)
         if load is None and name not in self.served and not stays_inline(weight):

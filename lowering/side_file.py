@@ -6,8 +6,7 @@ import errno
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -60,26 +59,31 @@ def write_side_files(
     rows = zip_longest(
         *([(path, *item) for item in f.offsets.items()] for path, f in files.items())
     )
-    jobs = deque(job for row in rows for job in row if job is not None)
+    jobs = [job for row in rows for job in row if job is not None]
     for path, file in files.items():
         _reserve(path, file.size)
-    workers = _WORKERS if total > _WORKERS * CHUNK_BYTES else 1
-    written, stop = [0] * workers, threading.Event()
+    written, lock, stop = 0, threading.Lock(), threading.Event()
 
-    def work(worker: int) -> None:
-        for size in _copy(jobs):
-            written[worker] += size
-            if progress is not None:
-                progress(sum(written), total)
-            if stop.is_set():
-                return
+    def copy(path: Path, weight: Weight, offset: int) -> None:
+        nonlocal written
+        with path.open("r+b", buffering=_PAGE) as file:
+            file.seek(offset)
+            for chunk in weight.chunks():
+                size = file.write(chunk.data)
+                with lock:
+                    written += size
+                    if progress is not None:
+                        progress(written, total)
+                if stop.is_set():
+                    return
 
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            for task in as_completed(pool.submit(work, worker) for worker in range(workers)):
-                task.result()
-        finally:
-            stop.set()
+    pool = ThreadPoolExecutor(_WORKERS if total > _WORKERS * CHUNK_BYTES else 1)
+    try:
+        for task in as_completed(pool.submit(copy, *job) for job in jobs):
+            task.result()
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def _reserve(path: Path, size: int) -> None:
@@ -91,16 +95,3 @@ def _reserve(path: Path, size: int) -> None:
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
                     raise
-
-
-def _copy(jobs: deque[tuple[Path, Weight, int]]) -> Iterator[int]:
-    """Take jobs until none is left, yielding the size of each piece written."""
-    while True:
-        try:
-            path, weight, offset = jobs.popleft()
-        except IndexError:
-            return
-        with path.open("r+b", buffering=_PAGE) as file:
-            file.seek(offset)
-            for chunk in weight.chunks():
-                yield file.write(chunk.data)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from onnx import GraphProto
 from xdsl.ir import SSAValue
 
-from ..base.dims import Atom, Dim, Polynomial, as_symbol, is_nonnegative, symbol, symbols
+from ..base.dims import Atom, Dim, Polynomial, is_nonnegative, symbol, symbols
 from ..base.dtypes import DType
 from ..base.weights import Dense
 from ..dialects.tensor.protos import attribute, inline_tensor
@@ -59,12 +59,7 @@ class SymbolFinder:
                 if not isinstance(dim, Polynomial) or name not in symbols(dim) or dim in tried:
                     continue
                 tried.add(dim)
-                linear = (
-                    count
-                    for atoms, count in dim.terms.items()
-                    if as_symbol(Polynomial({atoms: 1})) == name
-                )
-                factor = next(linear, 0)
+                factor = dim.terms.get((Atom(name),), 0)
                 rest = dim - factor * symbol(name)
                 if all(self._find(other, pending) for other in sorted(symbols(rest))):
                     self.sources[name] = SymbolSource(written, axis, rest, factor)

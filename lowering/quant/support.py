@@ -60,8 +60,8 @@ class Support:
             return True
         if is_quantize and (op.precision or (element.is_float and not op.saturate)):
             return False
-        weight = weight_of(bare_parameter(op.scale))
-        usable = (weight is None or is_positive(weight)) and self.packs(element, data)
+        scale = _bare_parameter(op.scale)
+        usable = (weight_of(scale) is None or positive(scale)) and self.packs(element, data)
         return usable and has_full_blocks(op) and (op.block is None or _builds_in_blocks(op))
 
     def packs(self, element: DType, data: SSAValue | Weight) -> bool:
@@ -79,7 +79,7 @@ class Support:
         return not is_moved or dtype_of(q) in self.movable
 
 
-def bare_parameter(parameter: SSAValue) -> SSAValue:
+def _bare_parameter(parameter: SSAValue) -> SSAValue:
     """A scale or zero point before the casts and changes of shape that exporters leave on it."""
     return origin_of(parameter, "Cast", "Expand", "Reshape", "Unsqueeze")
 
@@ -156,11 +156,17 @@ def _holds_everywhere(weight: Weight, test: Callable[[Array], Array]) -> bool:
     )
 
 
-def is_zero(weight: Weight) -> bool:
+def all_zero(value: SSAValue) -> bool:
+    value = _bare_parameter(value)
+    fill = producer(value, "ConstantOfShape")
+    if (weight := fill.attr("value") if fill else weight_of(value)) is None:
+        return fill is not None  # Its default value is 0.
     return _holds_everywhere(weight, lambda values: values == 0)
 
 
-def is_positive(weight: Weight) -> bool:
+def positive(value: SSAValue) -> bool:
+    if (weight := weight_of(value)) is None:
+        return False
     origin = weight
     while isinstance(origin, Reshape | Take | Transpose):
         origin = origin.source

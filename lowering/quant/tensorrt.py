@@ -29,15 +29,16 @@ from .arithmetic import Arithmetic
 from .standard import compute_unsupported, expand_scales, spell, spell_standard
 from .support import (
     TENSORRT,
-    bare_parameter,
+    all_zero,
     has_full_blocks,
     is_blocks_wide,
-    is_positive,
-    is_zero,
     moved_operands,
+    positive,
 )
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
+RULES.function(all_zero)
+RULES.function(positive)
 
 _EXACT_IN_F32: Final = 1 << 24
 _CARRIERS: Final = ("Cast", "Reshape", "Transpose")
@@ -84,19 +85,6 @@ def signed_type(value: SSAValue) -> DType:
 @RULES.function
 def type_number(value: SSAValue) -> int:
     return int(dtype_of(value))
-
-
-@RULES.function
-def all_zero(value: SSAValue) -> bool:
-    value = bare_parameter(value)
-    if (op := producer(value, "ConstantOfShape")) is not None:
-        return op.attr("value") is None or is_zero(op.attr("value"))
-    return weight_of(value) is not None and is_zero(known_weight(value))
-
-
-@RULES.function
-def positive(value: SSAValue) -> bool:
-    return weight_of(value) is not None and is_positive(known_weight(value))
 
 
 @RULES.function

@@ -140,9 +140,3 @@ def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
 @RULES.function
 def shares_operands(q: SSAValue, k: SSAValue, v: SSAValue) -> bool:
     return len({origin_of(x, "Identity") for x in (q, k, v)}) < 3
-
-
-@RULES.builder
-def apart(b: Builder, x: SSAValue, axis: int) -> SSAValue:
-    """A copy that the builder takes for another tensor."""
-    return b.op("Squeeze", b.op("Unsqueeze", x, [axis]), [axis])
