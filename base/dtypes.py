@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, Final, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 from onnx import helper
@@ -78,6 +79,15 @@ class DType(IntEnum):
     def is_narrow(self) -> bool:
         """Whether it is one of the types for quantized data that few ONNX ops take."""
         return (self.is_integer and self.bits < 8) or (self.is_float and self.bits < 16)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and highest finite values."""
+        if self is DType.BOOL:
+            return False, True
+        facts: Any = (ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy)
+        number = float if self.is_float else int
+        return number(facts.min), number(facts.max)
 
     @staticmethod
     def of(dtype: npt.DTypeLike) -> DType:

@@ -8,21 +8,9 @@ from typing import Final
 
 from .dtypes import DType
 
-LIMITS: Final[dict[DType, tuple[int, int]]] = {
-    DType.I2: (-2, 1),
-    DType.U2: (0, 3),
-    DType.I4: (-8, 7),
-    DType.U4: (0, 15),
-    DType.I8: (-128, 127),
-    DType.U8: (0, 255),
-    DType.I16: (-32768, 32767),
-    DType.U16: (0, 65535),
-    DType.F4E2M1: (-6, 6),
-    DType.F8E4M3FN: (-448, 448),
-    DType.F8E4M3FNUZ: (-240, 240),
-    DType.F8E5M2: (-57344, 57344),
-    DType.F8E5M2FNUZ: (-57344, 57344),
-}
+_INTS: Final = (DType.I2, DType.U2, DType.I4, DType.U4, DType.I8, DType.U8, DType.I16, DType.U16)
+_FLOATS: Final = (DType.F4E2M1, DType.F8E4M3FN, DType.F8E4M3FNUZ, DType.F8E5M2, DType.F8E5M2FNUZ)
+LIMITS: Final = {dtype: dtype.limits for dtype in (*_INTS, *_FLOATS)}
 """The lowest and highest finite value of each quantized type."""
 
 COMPUTE_TYPES: Final = (DType.F32, DType.F16, DType.BF16)

@@ -52,7 +52,8 @@ class Weight(ABC):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return tuple([getattr(self, name) for name in _field_names(type(self))])
+        """The values of its fields, in order."""
+        return tuple([getattr(self, name) for name in self.__match_args__])
 
     def leaves(self) -> Iterator[Leaf]:
         """The stored weights that this one is made of."""
@@ -86,11 +87,6 @@ class Weight(ABC):
             yield pack(data)
         if spare.size:
             yield pack(spare)
-
-
-@cache
-def _field_names(kind: type[Weight]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
 
 
 def static(dims: tuple[Dim, ...]) -> tuple[int, ...]:

@@ -115,12 +115,11 @@ class _Archive:
                     program.inputs.append(value.name)
             elif kind != "constant_input":
                 raise MeshwrightError(f"an input of kind {kind} has no form in ONNX")
-        targets = [
-            (str(fields[_MUTATION_SPECS[kind]]), "user" in kind)
-            if kind in _MUTATION_SPECS
-            else None
-            for [(kind, fields)] in (spec.items() for spec in signature["output_specs"])
-        ]
+        targets: list[tuple[str, bool] | None] = []
+        for spec in signature["output_specs"]:
+            [(kind, fields)] = spec.items()
+            key = _MUTATION_SPECS.get(kind)
+            targets.append((str(fields[key]), "user" in kind) if key else None)
         program.sort_outputs(targets)
 
     def weight(self, path: str, folder: str, entry: Any) -> Weight:

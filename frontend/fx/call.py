@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence, Set
 from typing import Any, Final, TypeAlias, cast
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
@@ -49,17 +48,6 @@ def replaced(dims: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
 def widened(dtype: DType) -> DType:
     """The type in which torch computes for a narrow float."""
     return DType.F32 if dtype.is_float and dtype.bits < 32 else dtype
-
-
-def limits(dtype: DType) -> tuple[float, float]:
-    """The lowest and highest finite values."""
-    if dtype is DType.BOOL:
-        return False, True
-    if dtype.is_float:
-        largest = float(cast("Any", ml_dtypes.finfo(dtype.numpy)).max)
-        return -largest, largest
-    info = np.iinfo(dtype.numpy)
-    return int(info.min), int(info.max)
 
 
 def _kind(dtype: DType) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 from ....base.dtypes import DType
@@ -133,32 +132,19 @@ def _extreme(kind: str, c: Call, a: Operand, b: Operand) -> Value:
     return c.arithmetic(kind, a, b)
 
 
-_FAMILIES: dict[Callable[..., Value], dict[str, str]] = {
-    compare: {
-        "Equal": "eq",
-        "Less": "lt less",
-        "LessOrEqual": "le less_equal",
-        "Greater": "gt greater",
-        "GreaterOrEqual": "ge greater_equal",
-    },
-    partial(direct, dtype=DType.BOOL): {
-        "And": "logical_and",
-        "Or": "logical_or",
-        "Xor": "logical_xor",
-        "Not": "logical_not",
-    },
-    bitwise: {
-        "And": "bitwise_and __and__",
-        "Or": "bitwise_or __or__",
-        "Xor": "bitwise_xor __xor__",
-        "Not": "bitwise_not",
-    },
-    direct: {"Pow": "pow"},
-    _extreme: {"Max": "maximum max.other", "Min": "minimum min.other clamp_max"},
-}
-for _function, _kinds in _FAMILIES.items():
-    for _kind, _names in _kinds.items():
-        aten(*_names.split())(partial(_function, _kind))
+aten("eq")(partial(compare, "Equal"))
+aten("lt", "less")(partial(compare, "Less"))
+aten("le", "less_equal")(partial(compare, "LessOrEqual"))
+aten("gt", "greater")(partial(compare, "Greater"))
+aten("ge", "greater_equal")(partial(compare, "GreaterOrEqual"))
+aten("pow")(partial(direct, "Pow"))
+aten("maximum", "max.other")(partial(_extreme, "Max"))
+aten("minimum", "min.other", "clamp_max")(partial(_extreme, "Min"))
+aten("logical_not")(partial(direct, "Not", dtype=DType.BOOL))
+aten("bitwise_not")(partial(bitwise, "Not"))
+for _name in ("and", "or", "xor"):
+    aten(f"logical_{_name}")(partial(direct, _name.title(), dtype=DType.BOOL))
+    aten(f"bitwise_{_name}", f"__{_name}__")(partial(bitwise, _name.title()))
 
 
 @aten("bitwise_left_shift.Tensor_Scalar", "__lshift__.Scalar")
