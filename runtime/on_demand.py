@@ -35,7 +35,7 @@ def with_schedule(plan: Plan, stage_bytes: int = _STAGE_BYTES) -> Plan:
     stored = {t.name: _external_bytes(t) for t in graph.initializer if t.name not in inputs}
     entries = [ScheduleEntry("main")]
     converted: dict[str, int] = {}
-    loaded = 0
+    loaded, small = 0, _SMALL_STAGES * stage_bytes
     for node in graph.node:
         names = reads(node)
         weights = [n for n in dict.fromkeys(names) if stored.get(n) and n not in entries[-1].load]
@@ -50,13 +50,8 @@ def with_schedule(plan: Plan, stage_bytes: int = _STAGE_BYTES) -> Plan:
             converted.pop(name, None)
         if size and node.output and all(name in stored for name in names):
             converted[node.output[0]] = size
-            if (
-                len(converted) > _FEW_CONVERSIONS
-                and sum(converted.values()) > _SMALL_STAGES * stage_bytes
-            ):
+            if len(converted) > _FEW_CONVERSIONS and sum(converted.values()) > small:
                 return plan
-    if sum(stored.values()) <= _SMALL_STAGES * stage_bytes or any(
-        v.name in stored for v in graph.output
-    ):
+    if sum(stored.values()) <= small or any(value.name in stored for value in graph.output):
         return plan
     return replace(plan, memory=MemorySection(schedule=entries))

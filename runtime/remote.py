@@ -77,9 +77,8 @@ class Remote:
         """Whether a tensor is large, and lies aligned in a file that this process never writes."""
         extent = self.extents[name]
         in_file = any(extent.source is file for file in self._files.values())
-        return (
-            bool(_POPULATE) and in_file and extent.size >= _WORTH_MAPPING and not extent.offset % 64
-        )
+        is_aligned = extent.offset % 64 == 0
+        return bool(_POPULATE) and in_file and is_aligned and extent.size >= _WORTH_MAPPING
 
     def map(self, name: str) -> Array:
         """A tensor's bytes, all paged in now. It takes a quarter of the time that a copy does."""

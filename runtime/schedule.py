@@ -77,12 +77,8 @@ def check_by_simulation(
         where = f'entry {index} of "schedule"'
         for name in part.entry.load:
             if name not in remote:
-                reason = (
-                    "has no stored value"
-                    if name not in newest
-                    else "is not stored since its update"
-                )
-                raise MeshwrightError(f"{where} loads {name}, which {reason}")
+                why = "is not stored since its update" if name in newest else "has no stored value"
+                raise MeshwrightError(f"{where} loads {name}, which {why}")
             if name in tracked.lasting and part.entry.context != "upload":
                 raise MeshwrightError(f"{where} loads {name}, which stays loaded since upload")
         present.update(part.loads)

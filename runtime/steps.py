@@ -17,8 +17,7 @@ from ..base.errors import MeshwrightError, Place
 from .collectives import Collective
 from .model import attributes, label, read_tensor, subgraphs
 from .references import Kernel
-from .session import MissingKernel, OrtSession, SessionSettings
-from .widening import widen
+from .session import MissingKernel, OrtSession, SessionSettings, widen
 
 Values: TypeAlias = dict[str, Any]
 
@@ -159,10 +158,9 @@ class SharedSession(Segment):
         if any(name in file.containers for name in (*self.reads, *self.first.reads)):
             return super().run(file, values)
         pairs = zip(self.reads, self.first.reads, strict=True)
+        renamed = {old: values[new] for new, old in pairs if new in values}
         try:
-            results = self.first.run(
-                file, {old: values[new] for new, old in pairs if new in values}
-            )
+            results = self.first.run(file, renamed)
         except MeshwrightError:
             return super().run(file, values)  # The message then names this segment's own node.
         for new, old in zip(self.writes, self.first.writes, strict=True):

@@ -50,11 +50,10 @@ class Trainer(Runner):
                 "an earlier step failed with some of its gradients accumulated; weights() and "
                 "state() still work, but training needs a new Trainer"
             )
-        if len(arrays) > len(self.inputs) or not named.keys().isdisjoint(
-            [*self.inputs][: len(arrays)]
-        ):
+        in_order = dict(zip(self.inputs, arrays, strict=False))
+        if len(in_order) < len(arrays) or in_order.keys() & named.keys():
             raise MeshwrightError(f"give each of {', '.join(self.inputs)} once")
-        feeds = {**dict(zip(self.inputs, arrays, strict=False)), **named}
+        feeds = in_order | named
         if LR_SCALE in self.inputs:
             feeds[LR_SCALE] = np.float32(feeds.get(LR_SCALE, 1))
         parts = {name: self._micro_batches(name, _as_array(x)) for name, x in feeds.items()}

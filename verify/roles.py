@@ -112,9 +112,8 @@ class Roles:
     def _table_rows(self, node: onnx.NodeProto, index: int) -> int | None:
         """None unless the operand holds indices; 0 if the table's size is not stated."""
         table = _TABLES.get((node.op_type, index))
-        if table is None or (
-            node.op_type == "RotaryEmbedding" and (index == 1) == (not node.domain)
-        ):
+        is_other_form = node.op_type == "RotaryEmbedding" and (index == 1) == (not node.domain)
+        if table is None or is_other_form:
             return None
         shape = self._shapes.get(node.input[table], []) if table < len(node.input) else []
         axis: int = attributes(node).get("axis", 0)
@@ -127,11 +126,9 @@ class Roles:
             return InputUse.MASK
         if is_float:
             return InputUse.DATA
-        return (
-            InputUse.MASK
-            if node.op_type in _TESTS
-            else _OPERANDS.get((node.op_type, index), InputUse.DATA)
-        )
+        if node.op_type in _TESTS:
+            return InputUse.MASK
+        return _OPERANDS.get((node.op_type, index), InputUse.DATA)
 
 
 def _moves(kind: str, index: int) -> bool:

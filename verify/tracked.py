@@ -47,10 +47,8 @@ class TrackedModule:
     def check_usable(self) -> None:
         self.files.check_unchanged()
         if self._unfinished is not None:
-            message = (
-                f"{self._unfinished} failed and may have left half its work; load the model again"
-            )
-            raise MeshwrightError(message, Place(self.source.name))
+            fault = f"{self._unfinished} failed and may have left half its work"
+            raise MeshwrightError(f"{fault}; load the model again", Place(self.source.name))
 
     def placed(self, diagnostic: Diagnostic) -> Diagnostic:
         """The diagnostic, with the source's name where it has no file."""

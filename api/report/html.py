@@ -16,10 +16,10 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
         f' {"class" if key == "kind" else key.replace("_", "-")}="{escape(str(value))}"'
         for key, value in attributes.items()
     )
-    return Html(f"<{name}{written}>{join(children)}</{name}>")
+    return Html(f"<{name}{written}>{join(*children)}</{name}>")
 
 
-def join(children: Iterable[object]) -> Html:
+def join(*children: object) -> Html:
     return Html("".join(c if isinstance(c, Html) else escape(str(c)) for c in children))
 
 

@@ -76,7 +76,7 @@ def _ranks(record: Recorder, given: Mapping[str, int]) -> Html:
         )
         parts += [tag("p", f"At {at}.", kind="faint")] if at else []
         parts.append(table(["Collective", "Axis", "Calls", "Bytes per rank and step"], calls))
-    return join(parts)
+    return join(*parts)
 
 
 def _changes(record: PassRecord) -> str:
@@ -93,19 +93,18 @@ def _passes(passes: Sequence[PassRecord]) -> Html:
             record.name,
             bar(record.seconds / longest, f"{record.seconds * 1000:.0f} ms"),
             f"{record.before.total()}\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}{record.after.total()}",
-            join([_changes(record), *(tag("pre", text) for text in record.summaries)]),
+            join(_changes(record), *(tag("pre", text) for text in record.summaries)),
         ]
         for record in passes
     )
-    return join(
-        [tag("h2", "Passes"), table(["Pass", "Time", "Ops", "Changes"], rows)] * bool(passes)
-    )
+    section = join(tag("h2", "Passes"), table(["Pass", "Time", "Ops", "Changes"], rows))
+    return section if passes else Html()
 
 
 def _messages(diagnostics: Sequence[Diagnostic]) -> Html:
     rows = ([each.severity, each.place.node or "", each.message] for each in diagnostics)
-    section = [tag("h2", "Messages"), table(["Kind", "Node", "Message"], rows)]
-    return join(section if diagnostics else [])
+    section = join(tag("h2", "Messages"), table(["Kind", "Node", "Message"], rows))
+    return section if diagnostics else Html()
 
 
 def _blocks(session: Session, matmuls: Sequence[str]) -> list[BlockNote]:
@@ -139,12 +138,10 @@ def _blocks_section(session: Session, matmuls: Sequence[str]) -> Html:
     )
     used = {block.kind for block in blocks}
     return join(
-        [
-            tag("h2", "Blocks"),
-            legend((kind, text) for kind, text in _KINDS.items() if kind in used),
-            tag("div", *tiles, kind="tiles"),
-            table(["Block", "How it is divided, or why not", "Matmuls"], rows),
-        ]
+        tag("h2", "Blocks"),
+        legend((kind, text) for kind, text in _KINDS.items() if kind in used),
+        tag("div", *tiles, kind="tiles"),
+        table(["Block", "How it is divided, or why not", "Matmuls"], rows),
     )
 
 
@@ -179,10 +176,8 @@ def _timeline_section(report: MemoryReport | None) -> Html:
         summary += f", where no schedule could move less than {format_bytes(report.lower_bound)}"
     view = f"0 0 {_WIDTH} {_HEIGHT + 20}"
     return join(
-        [
-            tag("h2", "Memory"),
-            tag("p", summary, "."),
-            legend([("block", "weights"), ("vocabulary", "activations")]),
-            tag("svg", *shapes, viewBox=view, role="img", aria_label="Bytes held in each slot"),
-        ]
+        tag("h2", "Memory"),
+        tag("p", summary, "."),
+        legend([("block", "weights"), ("vocabulary", "activations")]),
+        tag("svg", *shapes, viewBox=view, role="img", aria_label="Bytes held in each slot"),
     )
