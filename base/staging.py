@@ -69,10 +69,9 @@ def staged(output: Path) -> Generator[StagingFolder]:
         yield (stage := StagingFolder(destination, scratch))
         stage.publish()
     except OSError as error:
-        reason = (
-            "a file is in the place of its folder" if isinstance(error, FileExistsError) else None
-        )
-        message = f"cannot write: {reason or error.strerror or error}; nothing was changed"
+        is_file = isinstance(error, FileExistsError)
+        reason = "a file is in the place of its folder" if is_file else error.strerror or error
+        message = f"cannot write: {reason}; nothing was changed"
         raise MeshwrightError(message, Place(str(output))) from None
     finally:
         with _uninterrupted():

@@ -7,7 +7,6 @@ import ctypes
 import mmap
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
@@ -73,11 +72,6 @@ class Pool:
         return None if index is None else self._idle.pop(index)
 
 
-@cache
-def _malloc_trim() -> Any:
-    return getattr(ctypes.CDLL(None), "malloc_trim", None) if _STATISTICS.exists() else None
-
-
 def _resident() -> int:
     return int(_STATISTICS.read_bytes().split()[1]) * mmap.PAGESIZE
 
@@ -91,12 +85,14 @@ class HeapTrimmer:
     """
 
     def __init__(self) -> None:
+        libc = ctypes.CDLL(None) if _STATISTICS.exists() else None
+        self._malloc_trim: Any = getattr(libc, "malloc_trim", None)
         self._others: int | None = None
         """What was resident after the last trim, beyond the bytes known to be in use."""
 
     def trim_if_grown(self, in_use: int) -> None:
-        if _malloc_trim() is None:
+        if self._malloc_trim is None:
             return
         if self._others is None or _resident() - in_use > self._others + _SLACK:
-            _malloc_trim()(0)
+            self._malloc_trim(0)
             self._others = _resident() - in_use

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import onnx
+from onnx.helper import make_node
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .collectives import Collective, CollectiveCall, Execution
-from .model import all_nodes, label, read_model, reads, set_nodes, subgraphs
+from .model import all_nodes, attributes, label, read_model, reads, set_nodes, subgraphs
 from .plan import Plan
-from .references import expand, find_kernel
+from .references import find_kernel
 from .session import SessionSettings
 from .steps import Exchange, HostOp, ModelFile, RankStep, Segment, Values
 
@@ -91,7 +92,7 @@ class Rank:
             if _is_stored(original):
                 continue
             rewritten |= any([*map(_expand_within, subgraphs(original))])
-            spelled = expand(original)
+            spelled = _expand(original)
             rewritten |= spelled is not None
             for node in spelled or [original]:
                 if node.op_type == "DistCollective":
@@ -139,7 +140,7 @@ def _is_stored(node: onnx.NodeProto) -> bool:
 def _expand_within(graph: onnx.GraphProto) -> bool:
     """Expand the nodes of a subgraph in place, and tell whether there were any."""
     changed = any([_expand_within(body) for node in graph.node for body in subgraphs(node)])  # noqa: C419
-    spelled = [expand(node) for node in graph.node]
+    spelled = [_expand(node) for node in graph.node]
     if any(spelled):
         pairs = zip(graph.node, spelled, strict=True)
         set_nodes(graph, [new for old, nodes in pairs for new in nodes or [old]])
@@ -148,3 +149,43 @@ def _expand_within(graph: onnx.GraphProto) -> bool:
             message = "a collective inside If, Loop or Scan cannot be run"
             raise MeshwrightError(message, Place(node=label(node)))
     return changed or any(spelled)
+
+
+def _expand(node: onnx.NodeProto) -> Sequence[onnx.NodeProto] | None:
+    """The standard nodes that do the work of a TensorRT Attention. None for any other node.
+
+    With `nb_rank`, each rank brings an equal, consecutive part of the sequence.
+    A mask has the rank's own rows and every column. `is_causal` counts in the whole sequence.
+    """
+    if node.op_type != "Attention" or node.domain not in ("", "trt"):
+        return None
+    attrs = attributes(node)
+    plain = {k: v for k, v in attrs.items() if not k.startswith("TRT_") and k != "nb_rank"}
+    if not node.domain and len(plain) == len(attrs):
+        return None
+    if attrs.get("TRT_normalization_op", "softmax") != "softmax":
+        message = "there is no reference for Attention without a softmax"
+        raise MeshwrightError(message, Place(node=label(node)))
+    ranks = attrs.get("nb_rank", 1)
+    if ranks == 1:
+        return [make_node("Attention", node.input, node.output, node.name, **plain)]
+
+    nodes: list[onnx.NodeProto] = []
+    perm = [1, 0, 2] if "q_num_heads" in attrs else [2, 1, 0, 3]
+
+    def along_sequence(source: str, result: str, kind: str, reduction: str = "none") -> str:
+        sent, received = f"{result}/sent", f"{result}/received"
+        how: dict[str, Any] = {"collective_operation": kind, "reduce_op": reduction}
+        nodes.append(make_node("Transpose", [source], [sent], perm=perm))
+        nodes.append(make_node("DistCollective", [sent], [received], nb_rank=ranks, **how))
+        nodes.append(make_node("Transpose", [received], [result], perm=perm))
+        return result
+
+    inputs, result, causal = list(node.input), node.output[0], attrs.get("is_causal")
+    for index in (0, 1, 2) if causal else (1, 2):
+        inputs[index] = along_sequence(inputs[index], f"{result}/whole{index}", "all_gather")
+    whole = f"{result}/whole" if causal else result
+    nodes.append(make_node("Attention", inputs, [whole], node.name, **plain))
+    if causal:  # The ranks' results are equal, so their maximum only picks each rank's rows.
+        along_sequence(whole, result, "reduce_scatter", "max")
+    return nodes

@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Final, cast
@@ -31,7 +30,6 @@ _UNCHANGED: Final = frozenset({"Cast", "CastLike", "Constant", "Identity", "Shap
 _TYPE_ATTRIBUTES: Final = frozenset({"dtype", "output_dtype", "softmax_precision"})
 
 
-@cache
 def _ort() -> Any:
     return import_module("onnxruntime")
 

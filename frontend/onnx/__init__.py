@@ -18,8 +18,8 @@ from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
 from .declared import Hints, text
 from .importer import GraphImporter
-from .limits import MAX_NESTING, MAX_NODES
-from .source import Body, FunctionKey, SourceFunction, SourceReader, domain_name, read_opsets
+from .limits import MAX_NESTING, MAX_NODES, TOO_DEEP
+from .source import Body, FunctionKey, Functions, SourceReader, domain_name, read_opsets
 from .tensors import SideFiles, TensorReader
 from .upgrade import NEWEST_OPSET
 from .wire import read_skeleton
@@ -82,11 +82,7 @@ def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
 
 
 def _build(
-    name: str,
-    body: Body,
-    functions: Mapping[FunctionKey, SourceFunction],
-    opsets: Mapping[str, int],
-    warnings: list[str],
+    name: str, body: Body, functions: Functions, opsets: Mapping[str, int], warnings: list[str]
 ) -> GraphOp:
     shapes = [t.shape for t in body.inputs.values() if isinstance(t, TensorType) and t.shape]
     known = frozenset(word for shape in shapes for dim in shape for word in symbols(dim))
@@ -106,13 +102,10 @@ def _build(
 
 
 def _count_nodes(
-    body: Body,
-    functions: Mapping[FunctionKey, SourceFunction],
-    counts: dict[FunctionKey, int],
-    callers: tuple[FunctionKey | None, ...],
+    body: Body, functions: Functions, counts: dict[FunctionKey, int], callers: tuple[object, ...]
 ) -> int:
     if len(callers) > MAX_NESTING:
-        raise MeshwrightError(f"subgraphs and functions are nested more than {MAX_NESTING} deep")
+        raise MeshwrightError(TOO_DEEP)
     total = len(body.nodes)
     for node in body.nodes:
         for value in node.attributes.values():

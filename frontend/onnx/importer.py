@@ -24,8 +24,8 @@ from ...ir.types import UNKNOWN, TensorType, ValueType, container, map_dims, ten
 from ..quant_spellings import recognise
 from .declared import Hints
 from .emitter import Emitter, Typing
-from .limits import MAX_NESTING
-from .source import Body, FunctionKey, Reference, SourceFunction, SourceNode, at
+from .limits import MAX_NESTING, TOO_DEEP
+from .source import Body, Functions, Reference, SourceFunction, SourceNode, at
 from .upgrade import PendingOp, is_standard, tidy_custom, upgrade
 
 _CONSTANT_DTYPES: Final = {"float": DType.F32, "int": DType.I64, "string": DType.STRING}
@@ -74,7 +74,7 @@ class Subgraph:
 
 
 class GraphImporter:
-    def __init__(self, functions: Mapping[FunctionKey, SourceFunction], hints: Hints) -> None:
+    def __init__(self, functions: Functions, hints: Hints) -> None:
         self.functions, self.hints, self.typing = functions, hints, Typing()
         self.domains: dict[str, int] = {}
         """The version of each other domain that an op belongs to."""
@@ -96,9 +96,7 @@ class GraphImporter:
 
     def _run(self, scope: NameScope) -> list[SSAValue | None]:
         if scope.depth > MAX_NESTING:
-            raise MeshwrightError(
-                f"subgraphs and functions are nested more than {MAX_NESTING} deep"
-            )
+            raise MeshwrightError(TOO_DEEP)
         for node in scope.body.nodes:
             try:
                 results = self._node(node, scope)

@@ -4,6 +4,7 @@ from typing import Final
 
 MAX_NESTING: Final = 24
 """Subgraphs and function calls inside one another."""
+TOO_DEEP: Final = f"subgraphs and functions are nested more than {MAX_NESTING} deep"
 
 MAX_NODES: Final = 2_000_000
 """Nodes, once every function call is replaced by its body."""

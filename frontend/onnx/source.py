@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -59,6 +59,9 @@ class SourceFunction:
     body: Body
     opsets: dict[str, int]
     defaults: dict[str, Any]
+
+
+Functions: TypeAlias = Mapping[FunctionKey, SourceFunction]
 
 
 def domain_name(domain: str | bytes) -> str:

@@ -126,10 +126,8 @@ class TensorReader:
         dims = tuple(sparse.dims)
         size = math.prod(max(dim, 1) for dim in dims) * values.dtype.numpy.itemsize
         if size > MAX_SPARSE_BYTES:
-            limit = f"{MAX_SPARSE_BYTES >> 20} MiB"
-            raise MeshwrightError(
-                f"a sparse constant may expand to {limit}; store this one densely"
-            )
+            limit = f"a sparse constant may expand to {MAX_SPARSE_BYTES >> 20} MiB"
+            raise MeshwrightError(f"{limit}; store this one densely")
         try:
             dense = np.full(dims, "" if values.dtype is DType.STRING else 0, values.dtype.numpy)
             where = indices.array()

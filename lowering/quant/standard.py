@@ -158,12 +158,8 @@ def _block_magnitudes(b: Builder, op: QuantizeBlocksOp, x: SSAValue) -> SSAValue
     grouped = tensor(F32, (*before, count, block, *after))
     target: list[SSAValue] = []
     if None in shape:
-        sizes = [
-            b.op("Shape", x, end=axis),
-            b.dims([count, block]),
-            b.op("Shape", x, start=axis + 1),
-        ]
-        target = [b.concat(sizes, 0)]
+        leading, blocks = b.op("Shape", x, end=axis), b.dims([count, block])
+        target = [b.concat([leading, blocks, b.op("Shape", x, start=axis + 1)], 0)]
     attributes = {"allowzero": 1} if target else {}
     [groups] = b.create("Reshape", [magnitudes, *target], attributes, [grouped]).results
     return b.op("ReduceMax", groups, [axis + 1], keepdims=0)

@@ -27,14 +27,7 @@ from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim, rank
 from .arithmetic import Arithmetic
 from .standard import compute_unsupported, expand_scales, spell, spell_standard
-from .support import (
-    TENSORRT,
-    all_zero,
-    has_full_blocks,
-    is_blocks_wide,
-    moved_operands,
-    positive,
-)
+from .support import TENSORRT, all_zero, has_full_blocks, is_blocks_wide, moved_operands, positive
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 RULES.function(all_zero)
@@ -64,10 +57,9 @@ def lower(graph: GraphOp, session: Session) -> None:
 
 
 def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
-    ops = [op for op in ops_of(graph, DequantizeOp) if not TENSORRT.runs(op)]
-    ops = [
-        op for op in (*ops, *ops_of(graph, op_class("MatMulInteger"))) if op.results[0].first_use
-    ]
+    lacking = [op for op in ops_of(graph, DequantizeOp) if not TENSORRT.runs(op)]
+    integer = ops_of(graph, op_class("MatMulInteger"))
+    ops = [op for op in (*lacking, *integer) if op.results[0].first_use]
     others = f" and {len(ops) - 1} more ops" if len(ops) > 1 else ""
     message = (
         f"TensorRT has no quantized form for this op{others} (it needs signed, symmetric values in "

@@ -34,10 +34,6 @@ def _windows(op: AttentionOp) -> tuple[int, int]:
     return op.attr("left_window_size"), op.attr("right_window_size")
 
 
-def _uses_scores(op: AttentionOp) -> bool:
-    return len(op.results) > _SCORES and op.results[_SCORES].first_use is not None
-
-
 @RULES.function
 def needs_explicit_mask(op: AttentionOp) -> bool:
     mask, has_past = op.mask, op.past_key is not None
@@ -58,7 +54,7 @@ def needs_plain_ops(op: AttentionOp) -> bool:
         or not same(dim(k, 3), dim(v, 3))
         or dtype_of(v) != dtype_of(q)
         or dtype_of(q) not in _KERNEL_TYPES
-        or _uses_scores(op)
+        or any(scores.first_use for scores in op.results[_SCORES:])
     )
 
 

@@ -11,17 +11,7 @@ from ...ir.declined import Declined
 from ...ir.op import Op
 from ...ir.types import shape_of
 from . import syntax as s
-from .attempt import (
-    Attempt,
-    Matcher,
-    Pending,
-    both,
-    either,
-    guard,
-    match_all,
-    sequence,
-    variable,
-)
+from .attempt import Attempt, Matcher, Pending, both, either, guard, match_all, sequence, variable
 from .evaluate import Bindings, Expressions
 from .operators import equal
 from .scope import Scope

@@ -24,10 +24,6 @@ def _reduced(c: Call, losses: Value, reduction: int) -> Value:
     return c.reduce("ReduceMean" if reduction == _MEAN else "ReduceSum", losses, axes, keep=False)
 
 
-def _share(c: Call, grad: Value, x: Value, reduction: int) -> Value:
-    return c.div(grad, product(shape(x)) or 0) if reduction == _MEAN else grad
-
-
 def _targets(
     c: Call, x: Value, target: Value, weight: Value | None, ignore_index: int
 ) -> tuple[Value, Value, Value]:
@@ -113,7 +109,9 @@ def mse_loss(c: Call, x: Value, target: Value, reduction: int = _MEAN) -> Value:
 
 @aten("mse_loss_backward")
 def mse_loss_backward(c: Call, grad: Value, x: Value, target: Value, reduction: int) -> Value:
-    return c.mul(c.sub(x, target), c.mul(_share(c, grad, x, reduction), 2))
+    error = c.sub(x, target)
+    share = c.div(grad, product(shape(x)) or 0) if reduction == _MEAN else grad
+    return c.mul(error, c.mul(share, 2))
 
 
 @aten("l1_loss")

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from ....ir.types import tensor
 from ..call import Call, Value, shape
 from ..registry import aten
 
 
-@dataclass(frozen=True)
-class _Cell:
+class _Cell(NamedTuple):
     kind: str
     gates: tuple[int, ...]
     """torch's gates, in ONNX's order."""
