@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -85,7 +85,7 @@ class DType(IntEnum):
         """The lowest and highest finite values."""
         if self is DType.BOOL:
             return False, True
-        facts: Any = (ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy)
+        facts = cast("Any", ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy)
         number = float if self.is_float else int
         return number(facts.min), number(facts.max)
 

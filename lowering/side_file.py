@@ -56,10 +56,8 @@ def write_side_files(
 ) -> None:
     """Write all files side by side, so that each part of the source comes from the disk once."""
     total = sum(weight.nbytes for file in files.values() for weight in file.offsets)
-    rows = zip_longest(
-        *([(path, *item) for item in f.offsets.items()] for path, f in files.items())
-    )
-    jobs = [job for row in rows for job in row if job is not None]
+    by_file = [[(path, w, at) for w, at in file.offsets.items()] for path, file in files.items()]
+    jobs = [job for row in zip_longest(*by_file) for job in row if job is not None]
     for path, file in files.items():
         _reserve(path, file.size)
     written, lock, stop = 0, threading.Lock(), threading.Event()
@@ -79,7 +77,7 @@ def write_side_files(
 
     pool = ThreadPoolExecutor(_WORKERS if total > _WORKERS * CHUNK_BYTES else 1)
     try:
-        for task in as_completed(pool.submit(copy, *job) for job in jobs):
+        for task in as_completed(pool.submit(copy, path, w, at) for path, w, at in jobs):
             task.result()
     finally:
         stop.set()
