@@ -80,21 +80,21 @@ class DType(IntEnum):
         """Whether it is one of the types for quantized data that few ONNX ops take."""
         return (self.is_integer and self.bits < 8) or (self.is_float and self.bits < 16)
 
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The lowest and highest finite values."""
-        if self is DType.BOOL:
-            return False, True
-        facts = cast("Any", ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy)
-        number = float if self.is_float else int
-        return number(facts.min), number(facts.max)
-
     @staticmethod
     def of(dtype: npt.DTypeLike) -> DType:
         return DType(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 DTYPE_NAMES: Final = {str(dtype): dtype for dtype in DType}
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest finite values."""
+    if dtype is DType.BOOL:
+        return False, True
+    facts = cast("Any", ml_dtypes.finfo if dtype.is_float else ml_dtypes.iinfo)(dtype.numpy)
+    number = float if dtype.is_float else int
+    return number(facts.min), number(facts.max)
 
 
 def pack(array: Array) -> Array:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Final
 
-from .dtypes import DType
+from .dtypes import DType, limits
 
 _INTS: Final = (DType.I2, DType.U2, DType.I4, DType.U4, DType.I8, DType.U8, DType.I16, DType.U16)
 _FLOATS: Final = (DType.F4E2M1, DType.F8E4M3FN, DType.F8E4M3FNUZ, DType.F8E5M2, DType.F8E5M2FNUZ)
-LIMITS: Final = {dtype: dtype.limits for dtype in (*_INTS, *_FLOATS)}
+LIMITS: Final = {dtype: limits(dtype) for dtype in (*_INTS, *_FLOATS)}
 """The lowest and highest finite value of each quantized type."""
 
 COMPUTE_TYPES: Final = (DType.F32, DType.F16, DType.BF16)

@@ -12,6 +12,7 @@ from xdsl.ir import Block, SSAValue
 
 from ...base.dims import Dim, Expr
 from ...base.dtypes import DType
+from ...base.dtypes import limits as limits
 from ...base.errors import MeshwrightError
 from ...ir.builder import Builder
 from ...ir.types import TensorType, dtype_of, shape_of, tensor

@@ -7,7 +7,7 @@ import numpy as np
 from ....base.dims import Dim, product
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
-from ..call import Call, Value, rank, shape
+from ..call import Call, Value, limits, rank, shape
 from ..registry import aten
 
 
@@ -24,7 +24,7 @@ def _mask(c: Call, mask: Value, batch: tuple[Dim, ...], rows: Dim, columns: Dim)
         # A row that is wholly at the lowest finite value gives the mean of V in torch, but zeros
         # in onnxruntime. One step higher both give the mean.
         mask = c.cast(mask, c.dtype)
-        lowest = np.array(c.dtype.limits[0], c.dtype.numpy)
+        lowest = np.array(limits(c.dtype)[0], c.dtype.numpy)
         above = c.constant(np.nextafter(lowest, np.zeros_like(lowest)))
         mask = c.choose(c.op("Equal", mask, c.constant(lowest)), above, mask)
     mask = _four_dims(c, mask, batch, spread=False)

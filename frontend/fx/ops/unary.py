@@ -8,7 +8,7 @@ from typing import Final
 
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
-from ..call import Call, Value
+from ..call import Call, Value, limits
 from ..registry import aten
 from .arithmetic import trunc
 
@@ -116,7 +116,7 @@ def nan_to_num(
 ) -> Value:
     if not c.dtype.is_float:
         return x
-    low, high = c.dtype.limits
+    low, high = limits(c.dtype)
     y = c.choose(c.op("IsNaN", x), nan or 0, x)
     y = c.choose(c.apply("Equal", x, math.inf), high if posinf is None else posinf, y)
     return c.choose(c.apply("Equal", x, -math.inf), low if neginf is None else neginf, y)
