@@ -63,14 +63,14 @@ class Borrowed(Dense):
 
 def capture(model: object, example_inputs: Any = None, dynamic_shapes: Any = None) -> Program:
     if isinstance(model, ExportedProgram):
-        return _Capture().exported(model)
+        return Capture().exported(model)
     if not isinstance(model, torch.nn.Module):
         raise MeshwrightError(f"cannot import a {type(model).__name__}")
     if isinstance(model, fx.GraphModule) and dynamic_shapes is None and _is_aten(model):
-        return _Capture().graph_module(model)
+        return Capture().graph_module(model)
     if example_inputs is None:
         raise MeshwrightError(f"a {type(model).__name__} must be traced; give example_inputs")
-    return _Capture().exported(export(model, example_inputs, dynamic_shapes))
+    return Capture().exported(export(model, example_inputs, dynamic_shapes))
 
 
 def export(model: torch.nn.Module, inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
@@ -123,7 +123,7 @@ def _version(value: torch.Tensor) -> int:
     return 0 if value.is_inference() else value._version  # pyright: ignore[reportPrivateUsage]
 
 
-class _Capture:
+class Capture:
     def __init__(self) -> None:
         self.hints: dict[str, int] = {}
         self.texts: dict[object, str] = {}
@@ -270,6 +270,11 @@ def _argument(value: Any, values: Mapping[fx.Node, Any]) -> Any:
         return [_argument(item, values) for item in cast("Sequence[Any]", value)]
     if isinstance(value, dict):
         return {k: _argument(v, values) for k, v in cast("Mapping[str, Any]", value).items()}
+    return plain_argument(value)
+
+
+def plain_argument(value: Any) -> Any:
+    """An argument that is no tensor, without torch's own types."""
     if isinstance(value, torch.dtype):
         return dtype_from_torch(value)
     if isinstance(value, torch.layout | torch.memory_format):

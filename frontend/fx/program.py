@@ -136,6 +136,8 @@ class Program:
     """Python conditions on the inputs' sizes, under which the program is valid."""
     hints: dict[str, int] = field(default_factory=dict[str, int])
     """The value of each symbol in the example that was traced."""
+    symbols: dict[str, str] = field(default_factory=dict[str, str])
+    """Names to use in place of torch's own for its symbols."""
 
     def sort_outputs(self, targets: Sequence[tuple[str, bool] | None]) -> None:
         """Divide the graph's outputs into `updates` and `outputs`, which are given names.

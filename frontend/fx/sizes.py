@@ -61,7 +61,8 @@ class Sizes:
     """
 
     def __init__(self, program: Program) -> None:
-        self.hints = program.hints
+        self._names = program.symbols
+        self.hints = {self._names.get(name, name): n for name, n in program.hints.items()}
         self._parsed: dict[str, Dim] = {}
         self._anonymous: dict[str, Dim] = {}
         self._solved: dict[str, Dim] = {}
@@ -109,7 +110,8 @@ class Sizes:
             case ast.Constant(int() as value):
                 return value
             case ast.Name(name) | ast.Call(ast.Name("Symbol"), [ast.Constant(str() as name)]):
-                return dims.symbol(name) if re.fullmatch(r"s\d+", name) else self._name(name)
+                is_input = re.fullmatch(r"s\d+", name)
+                return dims.symbol(self._names.get(name, name)) if is_input else self._name(name)
             case ast.Call(ast.Name("Integer" | "Identity"), [inner]):
                 return self._convert(inner)
             case ast.UnaryOp(ast.USub(), inner):

@@ -190,6 +190,7 @@ def reductions(x):
     )
     yield from (torch.linalg.vector_norm(x, order, 1) for order in (0, 1, 2, 3, math.inf))
     yield from (torch.linalg.norm(x, dim=-1), F.normalize(x), x.cumsum(1), x.cumprod(1))
+    yield from (*x.cummax(1), *(x * 2).long().cummax(0))
     yield from (*x.topk(2), *x.topk(2, 1, False), *x.round().sort(stable=True), x.argsort(0, True))
     yield from (x.sum().sum(0), x.sum().softmax(0), (x > 0).amax(1))
 

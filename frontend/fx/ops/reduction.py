@@ -10,7 +10,7 @@ from typing import Any
 from ....base.dims import Dim, product
 from ....base.dtypes import DType
 from ....ir.types import dtype_of, tensor
-from ..call import Call, Value, axis_of, rank, replaced, shape
+from ..call import Call, Value, axis_of, limits, rank, replaced, shape
 from ..registry import aten
 from .indexing import flatten
 
@@ -166,14 +166,31 @@ def cumsum(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
     return c.op("CumSum", x, c.dims(axis_of(x, dim))) if rank(x) else x
 
 
+@aten("cummax")
+def cummax(c: Call, x: Value, dim: int) -> list[Value]:
+    """Of equal elements torch takes the last."""
+    prefixes = _prefixes(c, x, dim, float("-inf") if c.dtype.is_float else limits(c.dtype)[0])
+    values = c.reduce("ReduceMax", prefixes, [-1])
+    positions = c.iota(shape(prefixes)[-1])
+    is_best = c.op("And", c.op("Equal", prefixes, values), _is_earlier(c, positions))
+    indices = c.reduce("ReduceMax", c.choose(is_best, positions, 0), [-1], keep=False)
+    return [c.move(each, -1, dim) for each in (c.op("Squeeze", values, [-1]), indices)]
+
+
+def _prefixes(c: Call, x: Value, dim: int, fill: float) -> Value:
+    """`dim` becomes the last two axes: for each position, the elements up to it and then `fill`."""
+    x = c.move(c.wide(c.cast(x, c.dtype)), dim, -1)
+    return c.choose(_is_earlier(c, c.iota(shape(x)[-1])), c.unsqueeze(x, -2), fill)
+
+
+def _is_earlier(c: Call, positions: Value) -> Value:
+    return c.op("LessOrEqual", positions, c.unsqueeze(positions, 1))
+
+
 @aten("cumprod")
 def cumprod(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
     """TensorRT has no CumProd, so each prefix is multiplied out."""
-    x = c.move(c.wide(c.cast(x, c.dtype)), dim, -1)
-    positions = c.iota(shape(x)[-1])
-    prefixes = c.choose(
-        c.op("LessOrEqual", positions, c.unsqueeze(positions, 1)), c.unsqueeze(x, -2), 1
-    )
+    prefixes = _prefixes(c, x, dim, 1)
     return c.move(c.reduce("ReduceProd", prefixes, [-1], keep=False), -1, dim)
 
 
