@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Completion",
     "Diagnostic",
+    "Generator",
     "MeshwrightError",
     "Model",
     "Place",
@@ -21,6 +23,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ..base.errors import Diagnostic, MeshwrightError, Place
+    from ..runtime.generation.generator import Generator
+    from ..runtime.generation.row import Completion
     from ..runtime.runner import Runner
     from ..runtime.trainer import Trainer
     from ..verify.files import Verification, VerificationError
@@ -30,6 +34,7 @@ else:
     _LIGHTEST_FIRST = (
         "..base.errors",
         "..runtime.trainer",
+        "..runtime.generation.generator",
         ".model",
         ".training",
         "..verify.files",

@@ -150,7 +150,7 @@ class Compilation:
         with self._step("lower"):
             # Nothing needs the module afterwards, so it is lowered without a copy.
             writer = onnx_writer(
-                model.module, output, target, model.files, self.source.path, self.session
+                model.module, output, target, model.files, self.source, self.session
             )
         self._flush_session()
         if self.flags.dry_run:
@@ -160,6 +160,7 @@ class Compilation:
         with staged(output) as stage:
             with self._step("write") as progress:
                 entry = writer.write(stage, progress)
+            self._flush_session()
             self._verify(stage.folder / entry)
 
     def _verify(self, entry: Path | None = None) -> None:

@@ -66,7 +66,8 @@ FLAGS: Final = {
     "compiling": [
         _flag(
             "input",
-            ".mlir, .onnx or .pt2; by default, text on standard input",
+            "a checkpoint's folder, hf://OWNER/NAME, .mlir, .onnx or .pt2; "
+            "by default, text on standard input",
             metavar="INPUT",
             nargs="?",
             default="-",
@@ -105,6 +106,18 @@ FLAGS: Final = {
         _path("--weights-dir", "DIR", "allow weight files in this folder too", repeats=True),
         _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
         _flag("--list-passes", "describe the passes and their options, and exit"),
+    ],
+    "checkpoints": [
+        _flag(
+            "--dtype",
+            "the type of the weights and activations (default: the checkpoint's own)",
+            choices=("f32", "f16", "bf16"),
+        ),
+        _flag(
+            "--logits",
+            "the positions for which a decoder returns logits (default: last)",
+            choices=("last", "all"),
+        ),
     ],
     "rewrite rules": [
         _path(

@@ -68,7 +68,7 @@ class Model(TrackedModule):
         with self.placing_errors():
             if output.suffix == ".mlir":
                 return save_text(self.module, output, self.files)
-            return save_onnx(self.module.clone(), output, target, self.files, self.source.path)
+            return save_onnx(self.module.clone(), output, target, self.files, self.source)
 
     def verify(
         self,
@@ -96,16 +96,21 @@ def load(
     weights_dirs: Iterable[PathLike] = (),
     dynamic_shapes: Any = None,
     mesh: Mapping[str, int] | None = None,
+    dtype: str | None = None,
+    logits: str | None = None,
 ) -> Model:
-    """Read `.onnx`, `.pt2` or `.mlir`, or a torch ExportedProgram, GraphModule or Module.
+    """Read a checkpoint, `.onnx`, `.pt2`, `.mlir`, or a torch ExportedProgram or Module.
 
+    A checkpoint is a folder or `hf://OWNER/NAME`; `dtype` and `logits` are opt-tool's flags for it.
     A file's weights may lie in its folder or in `weights_dirs`. A Module is traced on
     `example_inputs`, a tuple or a mapping, with `dynamic_shapes` as for `torch.export.export`.
     `mesh` gives the size of each process group of a torch program, consecutive ranks first.
     """
     if isinstance(source, str | os.PathLike):
-        on_disk = Source.of_file(Path(cast("PathLike", source)), tuple(map(Path, weights_dirs)))
-        return Model(replace(on_disk, mesh=mesh))
+        name, folders = os.fspath(cast("PathLike", source)), tuple(map(Path, weights_dirs))
+        return Model(replace(Source.named(name, folders, dtype=dtype, logits=logits), mesh=mesh))
+    if dtype or logits:
+        raise UsageError("dtype and logits can be chosen for a checkpoint's folder only")
     from ..frontend.fx import read_program
 
     program = read_program(source, example_inputs, dynamic_shapes)

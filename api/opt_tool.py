@@ -49,7 +49,6 @@ def _run(flags: Namespace) -> int:
     if flags.emit_hints is not None:
         _check_emit(passes, flags.emit_hints)
     source, timings, failed = _read_source(flags), Timings(), False
-    source = replace(source, needs_weights=not flags.dry_run)
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
         raise UsageError("--split-input-file and --verify-diagnostics need text as input")
     for index, part in enumerate(_split(source) if flags.split_input_file else [source]):
@@ -99,14 +98,14 @@ def _with_hints(passes: Sequence[Pass], path: Path) -> list[Pass]:
 
 
 def _read_source(flags: Namespace) -> Source:
-    folders = tuple(flags.weights_dir)
-    if flags.input != "-":
-        return Source.of_file(Path(flags.input), folders)
+    folders, needs_weights = tuple(flags.weights_dir), not flags.dry_run
+    if flags.input != "-" or flags.dtype or flags.logits:
+        choices = {"dtype": flags.dtype, "logits": flags.logits}
+        return Source.named(flags.input, folders, needs_weights=needs_weights, **choices)
     if sys.stdin.isatty():
         print("(reading IR from standard input; end it with Ctrl-D)", file=sys.stderr)
-    return Source(
-        "<stdin>", text=decode_ir(sys.stdin.buffer.read(), "<stdin>"), weights_dirs=folders
-    )
+    text = decode_ir(sys.stdin.buffer.read(), "<stdin>")
+    return Source("<stdin>", text=text, weights_dirs=folders, needs_weights=needs_weights)
 
 
 def _split(source: Source) -> Iterator[Source]:

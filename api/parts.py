@@ -41,6 +41,7 @@ _PASSES: Final = {
 
 _WEIGHTS: Final = {
     "weights": ("dense", "file", "random"),
+    "weights.named": ("named",),
     "weights.packing": ("copy", "pack_rows", "recentre", "reinterpret", "unpack_rows"),
     "weights.quantized": ("extreme", "quantized", "scales"),
     "weights.varints": ("varints",),

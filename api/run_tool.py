@@ -15,6 +15,7 @@ from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner
 from .command import guarded, run_as_process
+from .generate_tool import add_generation_flags, generate, generation_misuse
 
 
 def _count(text: str) -> int:
@@ -30,7 +31,8 @@ def _pair(text: str) -> tuple[str, str]:
     return output, target
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
+    """The parser, and the names of the arguments that ask for generation."""
     parser = argparse.ArgumentParser(
         prog="meshwright-run",
         description="Run a compiled plan on onnxruntime: all ranks in this process, "
@@ -52,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OUTPUT=INPUT",
         help="keep an output on its ranks as an input of the next step; may be repeated",
     )
-    return parser
+    return parser, add_generation_flags(parser, _count)
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -89,12 +91,15 @@ def _run(args: argparse.Namespace) -> int:
 
 def run_tool(arguments: Sequence[str]) -> int:
     """Run the command in this process, and return its exit status."""
-    parser = _parser()
+    parser, generation_flags = _parser()
     args = parser.parse_args(arguments)
     if args.output and args.output.suffix.lower() != ".npz":
         parser.error(f"the results are written as .npz, not as {args.output.name}")
+    generates = any(getattr(args, name) is not None for name in generation_flags)
+    if generates and (misuse := generation_misuse(args)):
+        parser.error(misuse)
 
-    status = guarded(parser.prog, lambda: _run(args))
+    status = guarded(parser.prog, lambda: generate(args) if generates else _run(args))
     if status and mpi.launched():
         mpi.abort()
     return status

@@ -103,6 +103,45 @@ class MemorySection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     schedule: list[ScheduleEntry]
 
 
+Role: TypeAlias = Literal["tokens", "mask", "positions", "source_mask", "features", "data"]
+"""What an input holds.
+
+- `tokens`: the new token ids, [batch, length].
+- `mask`: 1 for each real token and 0 for padding, [batch, past + length].
+- `positions`: each new token's place in its sequence, [batch, length].
+- `source_mask`: the `mask` that the encoder was given.
+- `features`: a row from the encoder for each `placeholder` among the new tokens, in order.
+- `data`: something that the user prepares, such as pixels or a spectrogram.
+"""
+
+
+class StatePair(Struct, frozen=True, omit_defaults=True):
+    """An output that is an input of the next step. Its first axis is the batch."""
+
+    input: str
+    output: str
+    grows: Count | None = None
+    """The axis that gains a place for each token, and starts empty. Other states start at zero."""
+
+
+class Generation(Struct, frozen=True, omit_defaults=True):
+    """How a decoder is run, token after token."""
+
+    logits: str
+    """The output that scores the next token: [batch, 1 or length, vocabulary]."""
+    states: tuple[StatePair, ...] = ()
+    step: Positive | None = None
+    """The number of tokens that each run must take, if it is fixed."""
+    max_length: Positive | None = None
+    """The most tokens in a sequence for which the results are right."""
+    padding: Literal["left"] | None = None
+    """Where masked tokens may stand without changing the others' results, if anywhere."""
+    encoder: str | None = None
+    """The graph that runs once, first. Its outputs feed the inputs that have their names."""
+    placeholder: Count | None = None
+    """The token that stands in the prompt for a row of `features`."""
+
+
 class PlanFile(Struct, frozen=True, omit_defaults=True):
     """The whole file."""
 
@@ -114,3 +153,10 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     """Each rank's number in the communicator, where that is not the rank itself."""
     split: dict[str, RankSplit] | None = None
     memory: MemorySection | None = None
+    roles: dict[str, Role] | None = None
+    """What each input holds, apart from states and the encoder's results."""
+    generation: Generation | None = None
+    graphs: dict[str, str] | None = None
+    """The plan of each further graph of the model, relative to this one."""
+    files: dict[str, str] | None = None
+    """The tokenizer and its companions: each file's usual name, and its name beside the plan."""

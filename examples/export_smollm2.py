@@ -1,4 +1,4 @@
-"""Exports SmolLM2-135M, with its KV cache as inputs and outputs, for generate.py.
+"""Exports SmolLM2-135M, with its KV cache as inputs and outputs, and its tokenizer beside it.
 
     python examples/export_smollm2.py out/smollm2.onnx
 
@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -35,6 +35,8 @@ def main(path: Path) -> None:
     pasts = [torch.zeros(2, config.num_key_value_heads, 4, config.head_dim) for _ in caches]
     new = {0: "batch_size", 1: "sequence_length"}
     path.parent.mkdir(parents=True, exist_ok=True)
+    AutoTokenizer.from_pretrained(MODEL).save_pretrained(path.parent)
+    step.model.generation_config.save_pretrained(path.parent)
     torch.onnx.export(
         step,
         (ids, torch.ones(2, 7, dtype=torch.int64), ids.clone(), pasts),

@@ -1,4 +1,4 @@
-"""Generates text with SmolLM2-135M from a sharded plan, a streamed plan or the original model.
+"""Generates text from Python, with a sharded plan, a streamed plan or an exported model.
 
     python examples/export_smollm2.py out/smollm2.onnx
     python examples/generate.py out/smollm2.onnx
@@ -9,37 +9,13 @@
     opt-tool out/smollm2.onnx --pass='stream-memory{budget=128MiB}' -o out/streamed.onnx
     python examples/generate.py out/streamed.plan.json
 
-Decoding is greedy, so all three print the same text. It needs tokenizers and huggingface_hub.
+Decoding is greedy, so all three print the same text. `meshwright-run PLAN --prompt TEXT` does too.
 """
 
 import argparse
 import sys
-import time
-from collections.abc import Iterator, Sequence
 
-import numpy as np
-from huggingface_hub import hf_hub_download
-from meshwright.api import MeshwrightError, Runner
-from tokenizers import Tokenizer
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def generate(runner: Runner, prompt: Sequence[int], count: int) -> Iterator[int]:
-    """The cache is fed once, empty. After that each rank keeps its own part of it."""
-    feeds = {
-        name: np.zeros((1, port.shape[1], 0, port.shape[3]), port.dtype.numpy)
-        for name, port in runner.inputs.items()
-        if name.startswith("past_")
-    }
-    new, seen = list(prompt), 0
-    for _ in range(count):
-        feeds["input_ids"] = np.array([new])
-        feeds["position_ids"] = np.arange(seen, seen := seen + len(new))[None]
-        feeds["attention_mask"] = np.ones((1, seen), np.int64)
-        new = [int(runner.run(feeds)["logits"][0, -1].argmax())]
-        feeds = {}
-        yield new[0]
+from meshwright.api import Generator, MeshwrightError
 
 
 def main() -> None:
@@ -49,17 +25,11 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--threads", type=int, default=0)
     flags = parser.parse_args()
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    carry = {f"present_{k}_{i}": f"past_{k}_{i}" for i in range(30) for k in ("key", "value")}
-    with Runner(flags.plan, carry=carry, threads=flags.threads) as runner:
-        start = time.perf_counter()
-        tokens = list(generate(runner, tokenizer.encode(flags.prompt).ids, flags.tokens))
-        seconds = time.perf_counter() - start
-        if 0 in runner.ranks:  # Under MPI every process has the tokens, and one prints them.
-            print(flags.prompt + tokenizer.decode(tokens, skip_special_tokens=False))
-            print(f"{len(tokens)} tokens in {seconds:.1f} s: {tokens}", file=sys.stderr)
-            if runner.memory_usage is not None:
-                print(runner.memory_usage, file=sys.stderr)
+    with Generator(flags.plan, threads=flags.threads) as generator:
+        [completion] = generator.generate(flags.prompt, max_new_tokens=flags.tokens)
+        if 0 in generator.runner.ranks:  # Under MPI every process has the text, and one prints it.
+            print(flags.prompt + completion.text)
+            print(completion.tokens, *generator.diagnostics, sep="\n", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.files import decode
 from ..ir.text import parse_module
 from ..ir.verifier import verify
 from ..ir.weight_files import check_references
 
 if TYPE_CHECKING:
+    from .checkpoint.folder import Checkpoint
     from .fx import Program
 
 MODEL_SUFFIXES = (".onnx", ".pt2")
+HUB_PREFIX = "hf://"
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,35 @@ class Source:
     """A torch program that came from live objects."""
     built: ModuleOp | None = None
     """IR that was made in memory."""
+    checkpoint: Checkpoint | None = None
     mesh: Mapping[str, int] | None = None
     """The sizes of a torch program's process groups."""
     needs_weights: bool = True
     """If not, a missing weight file is an error only when something reads from it."""
+
+    @classmethod
+    def named(
+        cls,
+        name: str,
+        weights_dirs: tuple[Path, ...] = (),
+        *,
+        dtype: str | None = None,
+        logits: str | None = None,
+        needs_weights: bool = True,
+    ) -> Source:
+        """A file, a checkpoint's folder, or `hf://OWNER/NAME`. Only checkpoints take options."""
+        if name.startswith(HUB_PREFIX) or Path(name).is_dir():
+            from .checkpoint.folder import Checkpoint
+
+            checkpoint = Checkpoint.named(name, dtype, logits, needs_weights)
+            return cls(name, checkpoint.folder, checkpoint=checkpoint, needs_weights=needs_weights)
+        if dtype or logits:
+            option = "dtype" if dtype else "logits"
+            raise UsageError(f"{option} can be chosen for a checkpoint's folder only")
+        if Path(name).suffix == ".safetensors" or Path(name).name == "config.json":
+            message = "is one file of a checkpoint; give the folder that holds it"
+            raise MeshwrightError(message, Place(name))
+        return replace(cls.of_file(Path(name), weights_dirs), needs_weights=needs_weights)
 
     @classmethod
     def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
@@ -54,6 +81,8 @@ class Source:
     @property
     def folder(self) -> Path:
         """Where relative weight paths start."""
+        if self.checkpoint is not None:
+            return self.checkpoint.folder.absolute()
         return self.path.absolute().parent if self.path else Path.cwd()
 
     def read(self, warnings: list[Diagnostic] | None = None) -> ModuleOp:
@@ -73,6 +102,10 @@ class Source:
     def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
         if self.built is not None:
             return self.built.clone()
+        if self.checkpoint is not None:
+            from .checkpoint import import_checkpoint
+
+            return import_checkpoint(self.checkpoint, warnings, self.needs_weights)
         if (program := self.torch_program()) is not None:
             from .fx import import_program
 

@@ -14,7 +14,7 @@ from xdsl.irdl import region_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..base.dims import symbols
-from ..base.plan import MemoryFigures, Positive, Split
+from ..base.plan import Generation, MemoryFigures, Positive, Role, Split
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
 from .op import Op, OpT
@@ -66,6 +66,8 @@ _MESH: Final = Kind.of(Mapping[str, Positive], "a positive size for each axis, a
 _SPLIT: Final = Kind.of(Mapping[str, Split], "a map from names to {axis, over, ranges}")
 _ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-batches, 1 or more")
 _MEMORY: Final = Kind.of(MemoryFigures, "numbers of bytes, as in {budget = 1024}")
+_ROLES: Final = Kind.of(Mapping[str, Role], 'a role for each input, as in {ids = "tokens"}')
+_GENERATION: Final = Kind.of(Generation, 'how to decode, as in {logits = "y", states = [...]}')
 _OPSETS: Final = Kind.of(Mapping[str, int], "a map from domains to versions")
 _METADATA: Final = Kind.of(Metadata, 'fields of an ONNX model, as in {doc_string = "..."}')
 
@@ -117,6 +119,7 @@ class GraphOp(DialectOp):
     seeds are chosen but not yet propagated. `devices` gives each rank its number in the
     communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
     graph that has a memory schedule. `opsets` and `metadata` are the source's.
+    `roles` says what the inputs hold, and `generation` how a decoder is run; both go to the plan.
     """
 
     name = "onnx.graph"
@@ -129,6 +132,8 @@ class GraphOp(DialectOp):
     devices = optional(INTS)
     accumulation = optional(_ACCUMULATION, 1)
     memory = optional(_MEMORY)
+    roles = optional(_ROLES)
+    generation = optional(_GENERATION)
     opsets = optional(_OPSETS, {})
     metadata = optional(_METADATA, Metadata())
     traits = traits_def(IsolatedFromAbove(), Ordered())

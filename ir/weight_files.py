@@ -20,7 +20,7 @@ from .op import Op
 _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
 
 
-def replace_leaves(value: Any, replace: Callable[[Leaf], Leaf]) -> Any:
+def replace_leaves(value: Any, replace: Callable[[Leaf], Weight]) -> Any:
     if isinstance(value, Leaf):
         return replace(value)
     if isinstance(value, Weight):
@@ -83,8 +83,12 @@ def _examine(path: Path, folders: Sequence[Path], must_exist: bool) -> int | Non
 
 def _belongs_to_a_model(path: Path) -> bool:
     """Printed IR is piped and moved, and still refers to the files of the model it came from."""
-    if path.suffix in (".onnx", ".pt2") or _SIDE_FILE.search(path.name):
+    if path.suffix in (".onnx", ".pt2", ".safetensors") or _SIDE_FILE.search(path.name):
         return True
+    # In the hub's cache a safetensors file is a link to a blob, which has no suffix.
+    if path.parent.name == "blobs":
+        links = path.parent.parent.glob("snapshots/*/*.safetensors")
+        return any(link.resolve() == path for link in links)
     return any(_mentions(model, os.fsencode(path.name)) for model in path.parent.glob("*.onnx"))
 
 
@@ -116,6 +120,10 @@ class WeightFiles:
     def __init__(self, module: ModuleOp) -> None:
         paths = {leaf.path for _, leaf in module_leaves(module) if isinstance(leaf, Stored)}
         self._versions: Mapping[Path, object] = {path: _version(path) for path in sorted(paths)}
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._versions)
 
     def check_unchanged(self) -> None:
         for path, version in self._versions.items():

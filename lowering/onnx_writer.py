@@ -20,9 +20,9 @@ from ..ir.types import dtype_of
 from .header import model_header
 from .legalize import Target
 from .opset import needed_opset, opset_of_types
-from .plan import make_plan, needs_plan
+from .plan import Links, make_plan
 from .program import OnnxProgram
-from .side_file import Progress, SideFileLayout, stays_inline, write_side_files
+from .side_file import SideFileLayout, stays_inline
 
 PLAN_SUFFIX: Final = ".plan.json"
 
@@ -44,18 +44,19 @@ class OnnxWriter:
         self, graph: GraphOp, output: Path, target: Target, side_name: Callable[[str], str]
     ) -> None:
         """`side_name` gives the name of a model's side file."""
-        self.graph, self._output, self._side_name = graph, output, side_name
+        self.graph, self.output, self._side_name = graph, output, side_name
+        self.plan_name = output.stem + PLAN_SUFFIX
         self.program = OnnxProgram(graph, _choose_opset(graph, target))
         self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
         self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}
 
     def layouts(self) -> Iterator[RankLayout]:
         """Ranks that hold the same weights share a side file."""
-        mesh, stem = self.graph.mesh, self._output.stem
+        mesh, stem = self.graph.mesh, self.output.stem
         tag = "".join(f"_{_plain(axis)}{size}" for axis, size in mesh.axes.items() if size > 1)
         side_files: dict[tuple[Weight, ...], SideFileLayout] = {}
         for rank in range(mesh.ranks):
-            name = f"{stem}{tag}_rank{rank}.onnx" if tag else self._output.name
+            name = f"{stem}{tag}_rank{rank}.onnx" if tag else self.output.name
             position = mesh.position(rank)
             constants = {
                 key: for_rank(weight, position) if key in self._varying else weight
@@ -66,20 +67,21 @@ class OnnxWriter:
                 side_file = side_files[large] = SideFileLayout.of(self._side_name(name), large)
             yield RankLayout(name, position, constants, side_file)
 
-    def preview(self) -> dict[str, Any]:
-        """The plan, and the size of each side file, without reading a weight."""
-        layouts = list(self.layouts())
-        plan = make_plan(self.graph, self.program, [layout.name for layout in layouts])
-        side_files = (layout.side_file for layout in layouts)
-        return plan | {"bytes": {file.name: file.size for file in side_files if file.offsets}}
+    def plan(self, links: Links) -> dict[str, Any]:
+        """The plan as it would be if no two ranks shared a model."""
+        return make_plan(self.graph, self.program, [each.name for each in self.layouts()], links)
 
-    def write(self, stage: StagingFolder, progress: Progress | None = None) -> str:
-        """Return the name of the file to run: the plan if there is one, or else the model."""
+    def write(
+        self, stage: StagingFolder, side_files: dict[Path, SideFileLayout], links: Links | None
+    ) -> str:
+        """Write the models, and with `links` a plan. Return the name of the file to run.
+
+        The side files are only added to `side_files`, for the caller to write.
+        """
         shared = model_header(self.graph, self.program)
         for name, weight in self.program.constants.items():
             if name in self._inline and name not in self._varying:
                 shared.graph.initializer.append(inline_tensor(weight, name))
-        side_files: dict[Path, SideFileLayout] = {}
         models: dict[bytes, str] = {}
         ranks: list[str] = []
         for layout in self.layouts():
@@ -90,13 +92,12 @@ class OnnxWriter:
             ranks.append(models.setdefault(hashlib.sha256(data).digest(), layout.name))
             if ranks[-1] == layout.name:
                 stage.add(layout.name).write_bytes(data)
-        entry, plan_name = ranks[0], self._output.stem + PLAN_SUFFIX
-        stage.remove(plan_name)
-        if needs_plan(self.graph):
-            plan = make_plan(self.graph, self.program, ranks)
-            stage.add(entry := plan_name).write_text(format_plan(plan), "utf-8")
-        write_side_files(side_files, progress)
-        return entry
+        stage.remove(self.plan_name)
+        if links is None:
+            return ranks[0]
+        plan = make_plan(self.graph, self.program, ranks, links)
+        stage.add(self.plan_name).write_text(format_plan(plan), "utf-8")
+        return self.plan_name
 
     def _model(self, shared: ModelProto, layout: RankLayout) -> ModelProto:
         model, side_file = ModelProto(), layout.side_file

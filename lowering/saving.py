@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ from ..base.errors import MeshwrightError, Place, UsageError
 from ..base.staging import staged
 from ..base.strings import writable
 from ..base.weights import Dense, File, Leaf
+from ..frontend.sources import Source
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
 from ..ir.weight_files import WeightFiles, module_leaves, replace_leaves
 from ..rewrite.passes import Session
+from .companions import home_of
 from .legalize import find_target, legalize
+from .model_writer import ModelWriter
 from .onnx_writer import OnnxWriter
 from .side_file import SideFileLayout, stays_inline, write_side_files
 
@@ -35,14 +39,25 @@ def only_graph(module: ModuleOp) -> GraphOp:
     return every[0]
 
 
+def _linked_graphs(module: ModuleOp) -> list[GraphOp]:
+    """The graphs of one model: the first, and the encoder that it names."""
+    every = graphs(module)
+    generation = every[0].generation if every else None
+    if generation is None or [graph.sym_name for graph in every[1:]] != [generation.encoder]:
+        return [only_graph(module)]
+    if not re.fullmatch(r"[\w-]+", every[1].sym_name):
+        raise every[1].error("its name becomes part of a file's, so it must be letters and digits")
+    return every
+
+
 def onnx_writer(
     module: ModuleOp,
     output: Path,
     target: str,
     files: WeightFiles,
-    source: Path | None,
+    source: Source | None,
     session: Session | None = None,
-) -> OnnxWriter:
+) -> ModelWriter:
     """Lower `module` in place.
 
     The source's weight files are written over only along with the source itself, which would
@@ -50,8 +65,8 @@ def onnx_writer(
     """
 
     def replaces_source(name: str) -> bool:
-        path = output.with_name(name)
-        return source is not None and path.exists() and source.exists() and path.samefile(source)
+        path, origin = output.with_name(name), source.path if source else None
+        return origin is not None and path.exists() and origin.exists() and path.samefile(origin)
 
     def side_name(model: str) -> str:
         if replaces_source(model):
@@ -61,13 +76,23 @@ def onnx_writer(
             raise MeshwrightError(message, Place(str(path)))
         return files.spare_name(output.parent, model)
 
-    graph = only_graph(module)
-    legalize(graph, target, session or Session())
-    return OnnxWriter(graph, output, find_target(target), side_name)
+    session = session or Session()
+
+    def lowered(graph: GraphOp, stem: str) -> OnnxWriter:
+        legalize(graph, target, session)
+        return OnnxWriter(graph, output.with_stem(stem), find_target(target), side_name)
+
+    first, *further = _linked_graphs(module)
+    return ModelWriter(
+        lowered(first, output.stem),
+        {graph.sym_name: lowered(graph, f"{output.stem}_{graph.sym_name}") for graph in further},
+        home_of(source, files) if source else None,
+        session.diagnostics,
+    )
 
 
 def save_onnx(
-    module: ModuleOp, output: Path, target: str, files: WeightFiles, source: Path | None = None
+    module: ModuleOp, output: Path, target: str, files: WeightFiles, source: Source | None = None
 ) -> Path:
     """Lower `module` in place, write all its files or none, and return the plan or the model."""
     writer = onnx_writer(module, output, target, files, source)

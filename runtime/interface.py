@@ -93,11 +93,18 @@ class Interface:
         )
 
     def check(
-        self, feeds: Mapping[str, Any], held: Mapping[str, Sequence[int]] | None = None
+        self,
+        feeds: Mapping[str, Any],
+        held: Mapping[str, Sequence[int]] | None = None,
+        *,
+        partial: bool = False,
     ) -> dict[str, Any]:
-        """The feeds as the model takes them. `held` has the shapes of inputs kept on the ranks."""
+        """The feeds as the model takes them. `held` has the shapes of inputs kept on the ranks.
+
+        `partial` feeds may leave out any input.
+        """
         held = held or {}
-        self._check_names(feeds, held)
+        self._check_names(feeds, self.inputs if partial else held)
         checked = {name: _typed(self.inputs[name], value) for name, value in feeds.items()}
         shapes = {name: a.shape for name, a in checked.items() if self.inputs[name].dtype}
         sizes: dict[str, tuple[int, str]] = {}

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
-from ..base.plan import CONTEXTS, FORMAT, MemorySection, PlanFile, RankSplit
+from ..base.plan import CONTEXTS, FORMAT, Generation, MemorySection, PlanFile, RankSplit, Role
 from ..base.typed_json import read_json, typed
 
 _MAX_SIZE: Final = 1 << 62
@@ -32,6 +32,12 @@ class Plan:
     memory: MemorySection | None = None
     document: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """The file as it was read, for its further keys."""
+    roles: Mapping[str, Role] = field(default_factory=dict[str, Role])
+    generation: Generation | None = None
+    graphs: Mapping[str, Path] = field(default_factory=dict[str, Path])
+    """The plan of each further graph."""
+    files: Mapping[str, Path] = field(default_factory=dict[str, Path])
+    """The tokenizer and its companions, by their usual names."""
 
     @staticmethod
     def read(path: Path) -> Plan:
@@ -97,7 +103,18 @@ def _read_file(path: Path) -> Plan:
     file = typed(document, PlanFile, path)
     ranks = tuple(path.parent / name for name in file.ranks)
     devices = range(len(ranks)) if file.devices is None else file.devices
-    plan = Plan(path, ranks, devices, file.split or {}, file.memory, document)
+    plan = Plan(
+        path,
+        ranks,
+        devices,
+        file.split or {},
+        file.memory,
+        document,
+        roles=file.roles or {},
+        generation=file.generation,
+        graphs={key: path.parent / name for key, name in (file.graphs or {}).items()},
+        files={key: path.parent / name for key, name in (file.files or {}).items()},
+    )
     for fault in _faults(plan, file.ranks):
         raise plan.error(fault)
     return plan

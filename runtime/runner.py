@@ -87,15 +87,21 @@ class Runner:
             for execution in executions.values():
                 execution.close()
         for index, values in results.items():
-            self._held[index] = {target: values[name] for name, target in self._carry.items()}
+            self._held[index] |= {target: values[name] for name, target in self._carry.items()}
         return results
 
+    def hold(self, feeds: Mapping[str, Any]) -> None:
+        """Give each rank its part of some inputs once, for all runs until `reset`."""
+        for name, whole in self.interface.check(feeds, partial=True).items():
+            for index, held in self._held.items():
+                held[name] = self.plan.part(name, whole, index)
+
     def state(self) -> Values:
-        """The carried values as whole arrays, by the name of the input that each will feed."""
+        """The carried and held values as whole arrays, by the input that each will feed."""
         return self._assemble(self._held, list(next(iter(self._held.values()))))
 
     def reset(self) -> None:
-        """Forget the carried values."""
+        """Forget the carried and held values."""
         self._held = {index: {} for index in self.ranks}
 
     def close(self) -> None:

@@ -16,12 +16,12 @@ from xdsl.ir import SSAValue
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
 from ..ir.edit import erase
-from ..ir.graph import GraphOp, ReturnOp
+from ..ir.graph import GraphOp, ReturnOp, graphs
 from ..ir.names import name_of
 from ..ir.op import Op
 from ..ir.query import producer
 from ..ir.types import dtype_of
-from ..lowering.saving import only_graph, save_text
+from ..lowering.saving import save_text
 from ..passes.sharding.stage import without_shardings
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, Session
@@ -83,7 +83,7 @@ class _DivergenceSearch:
 
     def first_value(self, before: ModuleOp, after: ModuleOp) -> Iterator[str]:
         """Passes keep the names of values, so compare those that also keep their type."""
-        old, new = _named(only_graph(before)), _named(only_graph(after))
+        old, new = _named(graphs(before)[0]), _named(graphs(after)[0])
         names = [
             name for name, value in new.items() if name in old and old[name].type == value.type
         ]
@@ -106,7 +106,7 @@ class _DivergenceSearch:
     def values(self, module: ModuleOp, names: Sequence[str]) -> list[Values]:
         """The named values on each rank."""
         module = module.clone()
-        graph = only_graph(module)
+        graph = graphs(module)[0]
         values, outputs = _named(graph), graph.terminator
         probes = [values[name] for name in names]
         labels = [*outputs.names, *(f"probe {index}" for index in range(len(names)))]

@@ -124,6 +124,16 @@ def verify_files(
     feeds = tuple(sample.description for sample in samples)
     builds = find_target(target).builds_with_tensorrt
     notes = [check_builds(written, [s.feeds for s in samples])] if builds else []
+    for name, path in source.graphs.items():
+        try:
+            if name not in written.graphs:
+                raise VerificationError("verification failed: the plan lacks a graph")
+            plans = Plan.read(written.graphs[name]), Plan.read(path)
+            further = verify_files(*plans, tolerance=tolerance, lossy=lossy, target=target)
+        except VerificationError as error:
+            raise VerificationError(f"{error.message}, in the graph {name}") from None
+        errors |= {f"{output} of {name}": error for output, error in further.errors.items()}
+        notes += (f"{name}: {note}" for note in further.notes)
     return Verification(errors, tolerance, len(written.ranks), feeds, tuple(notes))
 
 

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..base.dims import as_symbol
 from ..base.errors import MeshwrightError, Place
+from ..frontend.sources import Source
 from ..ir.graph import GraphOp, graphs
 from ..ir.names import name_of
 from ..ir.types import stated_dims
@@ -24,10 +25,12 @@ from ..runtime.runner import Runner
 
 
 @contextmanager
-def temporary_plan(module: ModuleOp, files: WeightFiles, target: str = "onnx") -> Generator[Plan]:
+def temporary_plan(
+    module: ModuleOp, files: WeightFiles, target: str = "onnx", source: Source | None = None
+) -> Generator[Plan]:
     """The module, which is used up, as files in a temporary folder."""
     with TemporaryDirectory(prefix="meshwright-") as folder:
-        yield Plan.read(save_onnx(module, Path(folder, "model.onnx"), target, files))
+        yield Plan.read(save_onnx(module, Path(folder, "model.onnx"), target, files, source))
 
 
 open_runner: Final = partial(Runner, prepack=False, use_mpi=False)

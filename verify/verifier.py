@@ -36,7 +36,8 @@ class Verifier:
         A failure says where the results first diverge.
         """
         if entry is None:
-            with temporary_plan(self.model.module.clone(), self.model.files, self.target) as plan:
+            module, files = self.model.module.clone(), self.model.files
+            with temporary_plan(module, files, self.target, self.model.source) as plan:
                 return self.check(plan.path)
         try:
             outcome = self._check_files(entry)
@@ -48,7 +49,15 @@ class Verifier:
                     lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
                 error.message = "\n  ".join([error.message, *lines])
             raise
+        if (checkpoint := self.model.source.checkpoint) is not None:
+            from .checkpoint import against_transformers
+
+            outcome = against_transformers(checkpoint, Plan.read(entry), outcome, self._is_lossy)
         return replace(outcome, notes=(*outcome.notes, *self._check_exact_part(entry)))
+
+    @property
+    def _is_lossy(self) -> bool:
+        return any(instance.lossy for instance, _ in self.model.history)
 
     def _check_exact_part(self, entry: Path) -> list[str]:
         """A lossy pass needs a wide tolerance, which must not hide a fault in what follows it."""
@@ -97,7 +106,7 @@ class Verifier:
             source,
             inputs=self.inputs,
             tolerance=self.tolerance,
-            lossy=any(instance.lossy for instance, _ in self.model.history),
+            lossy=self._is_lossy,
             eager=eager,
             target=self.target,
         )

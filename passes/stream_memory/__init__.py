@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ...base.errors import MeshwrightError
 from ...base.wording import did_you_mean
-from ...ir.graph import GraphOp, input_symbols
+from ...ir.graph import GraphOp, graphs, input_symbols
 from ...rewrite.passes import Session
 from ..analysis.footprint import Sizes
 from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes, prepare
@@ -42,8 +44,10 @@ class StreamMemory(Options):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         check_unscheduled(graph)
-        given, known = {each.symbol: each.size for each in self.shapes}, input_symbols(graph)
-        for name in given.keys() - set(known):
+        given, module = {each.symbol: each.size for each in self.shapes}, graph.parent_op()
+        every = graphs(module) if isinstance(module, ModuleOp) else [graph]
+        known = dict.fromkeys(name for each in every for name in input_symbols(each))
+        for name in given.keys() - known.keys():
             hint = did_you_mean(name, known, f"; it has {', '.join(known) or 'none'}")
             raise MeshwrightError(f'{self.name}: no input has a size named "{name}"{hint}')
         start = len(session.diagnostics)

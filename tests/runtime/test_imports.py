@@ -24,7 +24,7 @@ def loads_xdsl(code, *arguments):
     ("code", "expected"),
     [
         ("import meshwright.runtime.runner", False),
-        ("from meshwright.api import Runner, Trainer, MeshwrightError", False),
+        ("from meshwright.api import Generator, Runner, Trainer, MeshwrightError", False),
         ("from meshwright.api import load", True),
     ],
 )

@@ -1,0 +1,132 @@
+"""The part of `meshwright-run` that generates text."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..base.companions import TokenRules
+from ..base.dtypes import Array
+from ..base.wording import counted
+from ..runtime.archive import read_arrays, write_arrays
+from ..runtime.generation.generator import DEFAULT_NEW_TOKENS, Generator, Prompt
+from ..runtime.generation.row import Completion
+
+
+class Message(NamedTuple):
+    """The text of a `--chat`."""
+
+    content: str
+
+
+def _ids(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and len(part) < 10 for part in parts):
+        raise argparse.ArgumentTypeError(f"write token ids as in 1,2,3, not {text!r}")
+    return [int(part) for part in parts]
+
+
+def add_generation_flags(parser: argparse.ArgumentParser, count: Callable[[str], int]) -> list[str]:
+    """Return the flags' names in the parsed arguments. Each is None unless it is given."""
+    group = parser.add_argument_group(
+        "generation", "Each prompt adds a row to the batch. Decoding is greedy by default."
+    )
+    row: dict[str, Any] = {"dest": "prompts", "action": "append"}
+    add, new = group.add_argument, f"the most tokens to add (default: {DEFAULT_NEW_TOKENS})"
+    flags = [
+        add("--prompt", **row, metavar="TEXT", help="text to continue"),
+        add("--prompt-ids", **row, type=_ids, metavar="1,2,3", help="token ids to continue"),
+        add("--chat", **row, type=Message, metavar="TEXT", help="a message for the chat template"),
+        add("--system", action="append", metavar="TEXT", help="a system message for --chat"),
+        add("--max-new-tokens", type=count, metavar="N", help=new),
+        add("--temperature", type=float, metavar="T", help="sample, with the scores divided by T"),
+        add("--top-k", type=count, metavar="K", help="sample among the K likeliest tokens"),
+        add("--top-p", type=float, metavar="P", help="sample among the likeliest that sum to P"),
+        add("--seed", type=int, metavar="N", help="draw the same samples every time"),
+        add("--stop", action="append", metavar="TEXT", help="end before TEXT; may be repeated"),
+        add("--chunk", type=count, metavar="N", help="read a prompt N tokens at a time"),
+        add("--tokenizer", type=Path, metavar="PATH", help="a tokenizer.json, or its folder"),
+    ]
+    return [flag.dest for flag in flags]
+
+
+def generation_misuse(args: argparse.Namespace) -> str | None:
+    chats = sum(isinstance(prompt, Message) for prompt in args.prompts or ())
+    if args.carry or args.steps != 1:
+        return "--steps and --carry do not go with generation, which carries the states itself"
+    if args.system and not (chats and len(args.system) in (1, chats)):
+        return "--system needs --chat; give it once, or once for each"
+    return None
+
+
+def generate(args: argparse.Namespace) -> int:
+    options = {"provider": args.provider, "threads": args.threads, "optimize": args.optimize}
+    with Generator(args.plan, tokenizer=args.tokenizer, **options) as generator:
+        prompts, runner = _prompts(generator, args), generator.runner
+        inputs = read_arrays(args.inputs) if args.inputs else None
+        speaks, start = 0 in runner.ranks, time.perf_counter()
+        completions = generator.generate(
+            *prompts,
+            max_new_tokens=args.max_new_tokens,
+            temperature=args.temperature,
+            top_k=args.top_k,
+            top_p=args.top_p,
+            seed=args.seed,
+            stop=args.stop or (),
+            chunk=args.chunk,
+            inputs=inputs,
+            logits=speaks and args.output is not None,
+            on_text=_print_first_row if speaks else None,
+        )
+        seconds = time.perf_counter() - start
+        if not speaks:
+            return 0
+        print("", *(completion.text for completion in completions[1:]), sep="\n", flush=True)
+        if args.output:
+            write_arrays(args.output, _results(completions, generator.vocabulary.rules))
+        for note in filter(None, [*generator.diagnostics, runner.memory_usage]):
+            print(note, file=sys.stderr)
+        count = sum(len(completion.tokens) for completion in completions)
+        print(
+            f"generated {counted(count, 'token')} on {counted(len(runner.plan.ranks), 'rank')} "
+            f"in {seconds:.2f} s: {count / seconds:.1f} tokens a second",
+            file=sys.stderr,
+        )
+    return 0
+
+
+def _prompts(generator: Generator, args: argparse.Namespace) -> list[Prompt]:
+    prompts: list[Prompt] = []
+    systems: list[str] = list(args.system or ())
+    for prompt in args.prompts or ():
+        if isinstance(prompt, Message):
+            messages = [{"role": "system", "content": text} for text in systems[:1]]
+            prompt = generator.chat([*messages, {"role": "user", "content": prompt.content}])
+            systems = systems[1:] or systems
+        prompts.append(prompt)
+    return prompts
+
+
+def _print_first_row(row: int, text: str) -> None:
+    """The other rows wait for the end, since their pieces would interleave."""
+    if row == 0:
+        print(text, end="", flush=True)
+
+
+def _results(completions: Sequence[Completion], rules: TokenRules) -> dict[str, Array]:
+    """Rows that ended early are padded: their tokens as in transformers, their logits with 0."""
+    lengths = np.array([len(completion.tokens) for completion in completions])
+    is_real: Array = np.arange(int(lengths.max())) < lengths[:, None]
+    pad = next(token for token in (rules.pad_token_id, *rules.end_tokens, -1) if token is not None)
+    scores = np.concatenate([each.logits for each in completions if each.logits is not None])
+    tokens = np.full(is_real.shape, pad, np.int64)
+    logits = np.zeros((*is_real.shape, scores.shape[1]), scores.dtype)
+    tokens[is_real] = np.concatenate([completion.tokens for completion in completions])
+    logits[is_real] = scores
+    return {"tokens": tokens, "logits": logits, "lengths": lengths}

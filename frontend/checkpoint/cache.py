@@ -1,0 +1,75 @@
+"""Keeps the results of tracing on disk, so that trying another layout needs no torch."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any, Final
+
+from platformdirs import user_cache_path
+from xdsl.dialects.builtin import ModuleOp
+
+from ...ir.text import parse_module, print_module
+
+CACHE_VARIABLE: Final = "MESHWRIGHT_CACHE"
+
+_SOURCE_FOLDERS: Final = ("base", "ir", "dialects", "frontend")
+_LIBRARIES: Final = ("torch", "transformers", "tokenizers", "onnx")
+
+
+@dataclass
+class Traced:
+    """IR whose weights are `Named`, and what making it had to say."""
+
+    module: ModuleOp
+    remarks: list[str] = field(default_factory=list[str])
+    ties: dict[str, str] = field(default_factory=dict[str, str])
+    """For each parameter that the configuration ties to another, that one's name."""
+
+
+def cached(key: object, make: Callable[[], Traced]) -> Traced:
+    """What `make` gave for this `key`, of JSON values, with these versions of the code."""
+    made: list[Traced] = []
+
+    def as_json() -> object:
+        made.append(traced := make())
+        return [print_module(traced.module), traced.remarks, traced.ties]
+
+    text, remarks, ties = cached_json(key, as_json)
+    return made[0] if made else Traced(parse_module(text), remarks, ties)
+
+
+def cached_json(key: object, make: Callable[[], Any]) -> Any:
+    name = checksum(json.dumps([key, _versions()], sort_keys=True).encode())
+    folder = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("meshwright"))
+    path = folder / "traces" / f"{name}.json"
+    # An entry that is missing or damaged is made again, and one that cannot be written is not kept.
+    with suppress(OSError):
+        entry, _, check = path.read_bytes().rpartition(b"\n")
+        if check == checksum(entry).encode():
+            return json.loads(entry)
+    entry = json.dumps(content := make()).encode()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(entry + b"\n" + checksum(entry).encode())
+    return content
+
+
+def checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@cache
+def _versions() -> list[str]:
+    """Ours is a hash of the source, since a checkout's version number does not follow its edits."""
+    root = Path(__file__).parents[2]
+    files = sorted(path for name in _SOURCE_FOLDERS for path in (root / name).rglob("*.py"))
+    theirs = [each.version for name in _LIBRARIES for each in distributions(name=name)]
+    return [checksum(b"".join(path.read_bytes() for path in files)), *theirs]

@@ -1,0 +1,86 @@
+"""Finds a checkpoint's folder, on disk or on the hub, and reads its configuration."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Final, Literal, Self, TypeAlias
+
+from ...base.dtypes import DTYPE_NAMES, DType
+from ...base.errors import MeshwrightError, Place, UsageError
+from ...base.typed_json import read_json, typed
+
+Logits: TypeAlias = Literal["last", "all"]
+
+CONFIG: Final = "config.json"
+INDEX: Final = "model.safetensors.index.json"
+SINGLE_FILE: Final = "model.safetensors"
+
+_DTYPES: Final = ("f32", "f16", "bf16")
+_LOGITS: Final = ("last", "all")
+_WEIGHT_FILES: Final = ["model*.safetensors", INDEX]
+_SMALL_FILES: Final = ["*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder as `save_pretrained` writes it, and the user's choices for it."""
+
+    folder: Path
+    dtype: DType | None = None
+    """By default the checkpoint's own."""
+    logits: Logits = "last"
+
+    @classmethod
+    def named(cls, name: str, dtype: str | None, logits: str | None, with_weights: bool) -> Self:
+        """The folder or repository `name`, with options as users write them."""
+        for option, value, choices in (("dtype", dtype, _DTYPES), ("logits", logits, _LOGITS)):
+            if value is not None and value not in choices:
+                raise UsageError(f'{option} must be one of {", ".join(choices)}, not "{value}"')
+        folder = Path(name) if Path(name).is_dir() else _download(name, with_weights)
+        return cls(folder, DTYPE_NAMES.get(dtype or ""), "all" if logits == "all" else "last")
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        path = self.folder / CONFIG
+        if not path.exists():
+            message = f"is a folder without {CONFIG}; give the one that save_pretrained wrote"
+            raise MeshwrightError(message, Place(str(self.folder)))
+        content = read_json(path, "the configuration", "the configuration is not text")
+        return typed(content, dict[str, Any], path)
+
+    def config_error(self, message: str) -> MeshwrightError:
+        return MeshwrightError(message, Place(str(self.folder / CONFIG)))
+
+
+def require(*packages: str) -> None:
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise MeshwrightError(
+            f"reading a checkpoint needs {' and '.join(missing)}; "
+            "run pip install 'meshwright[checkpoint]'"
+        )
+
+
+def _download(name: str, with_weights: bool) -> Path:
+    """The hub cache's folder for `hf://OWNER/NAME`, which may end in `@REVISION`."""
+    require("huggingface_hub")
+    from huggingface_hub import snapshot_download  # pyright: ignore[reportUnknownVariableType]
+    from huggingface_hub.utils import disable_progress_bars  # pyright: ignore
+
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    repository, _, revision = name.partition("://")[2].partition("@")
+    try:
+        folder = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=[*_SMALL_FILES, *_WEIGHT_FILES] if with_weights else [CONFIG],
+            ignore_patterns="*/*",
+        )
+    except Exception as error:  # The library passes on the errors of its HTTP client.
+        reason = " ".join(str(error).split())
+        raise MeshwrightError(f"cannot download: {reason}", Place(name)) from None
+    return Path(folder)

@@ -1,0 +1,66 @@
+"""Writes a whole model: its first graph, the further graphs that it links, and its companions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import Diagnostic
+from ..base.staging import StagingFolder
+from .companions import Companions
+from .onnx_writer import OnnxWriter
+from .plan import Links, describe, needs_plan
+from .side_file import Progress, SideFileLayout, write_side_files
+
+
+@dataclass(frozen=True)
+class ModelWriter:
+    """Nothing is written until `write`, which adds its warnings to `diagnostics`."""
+
+    first: OnnxWriter
+    further: Mapping[str, OnnxWriter]
+    home: Path | None
+    """The folder with the tokenizer."""
+    diagnostics: list[Diagnostic]
+
+    def preview(self) -> dict[str, Any]:
+        """The plan, and the size of each side file, without reading a weight."""
+        companions = self._companions()
+        plan = self.first.plan(self._links(companions.names() if companions else ()))
+        writers = (self.first, *self.further.values())
+        files = (layout.side_file for writer in writers for layout in writer.layouts())
+        return plan | {"bytes": {file.name: file.size for file in files if file.offsets}}
+
+    def write(self, stage: StagingFolder, progress: Progress | None = None) -> str:
+        """Return the name of the file to run: the plan if there is one, or else the model."""
+        companions = self._companions()
+        contents = companions.read(self.diagnostics) if companions else {}
+        for name, content in contents.items():
+            stage.add(self._beside(name)).write_bytes(content)
+        side_files: dict[Path, SideFileLayout] = {}
+        for writer in self.further.values():
+            writer.write(stage, side_files, Links())
+        links = self._links(contents) if self._has_plan else None
+        entry = self.first.write(stage, side_files, links)
+        write_side_files(side_files, progress)
+        return entry
+
+    @property
+    def _has_plan(self) -> bool:
+        return needs_plan(self.first.graph)
+
+    def _companions(self) -> Companions | None:
+        roles, _ = describe(self.first.graph, self.first.program)
+        if self.home is None or not self._has_plan or roles is None:
+            return None
+        return Companions(self.home, as_transformers=self.first.graph.roles is not None)
+
+    def _links(self, companions: Iterable[str]) -> Links:
+        graphs = {name: writer.plan_name for name, writer in self.further.items()}
+        return Links(graphs or None, {name: self._beside(name) for name in companions} or None)
+
+    def _beside(self, name: str) -> str:
+        """The stem lets several models share a folder."""
+        return f"{self.first.output.stem}.{name}"

@@ -1,0 +1,1 @@
+"""Generates tokens and text with a plan that says how its decoder is run."""

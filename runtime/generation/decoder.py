@@ -1,0 +1,139 @@
+"""A runner for one step of a decoder, which keeps the states on their ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Final, TypeVar
+
+import numpy as np
+
+from ...base.dtypes import Array
+from ...base.errors import Diagnostic
+from ...base.plan import Role, StatePair
+from ...base.port_names import DecoderPorts, recognise_decoder
+from ..interface import some
+from ..plan import Plan
+from ..runner import Runner
+from ..steps import Values
+from .budget import check_budget, planned_sizes
+from .feeds import check_roles, feeds_by_role, input_with
+
+T = TypeVar("T")
+
+DEFAULT_CHUNK: Final = 512
+"""Attention scores take memory in proportion to the chunk, and larger ones are no faster."""
+
+
+class Decoder(Runner):
+    """It is run as the plan says, or else as its ports' names suggest."""
+
+    def __init__(self, plan: Plan, **options: Any) -> None:
+        super().__init__(plan, **options)
+        try:
+            self.roles, self.generation = self._describe()
+            self._carry = {state.output: state.input for state in self.generation.states}
+            self._check_carry()
+            self._check_description()
+        except BaseException:
+            self.close()
+            raise
+        self._tokens = self.inputs[input_with("tokens", self.roles) or ""]
+
+    def _describe(self) -> DecoderPorts:
+        if self.plan.generation is not None:
+            return DecoderPorts(dict(self.plan.roles), self.plan.generation)
+        if self.plan.roles:
+            raise self.plan.error("this model is no decoder, so it cannot generate; use --inputs")
+        inputs = {name: port.shape for name, port in self.inputs.items() if not port.optional}
+        outputs = {name: port.shape for name, port in self.outputs.items()}
+        if (ports := recognise_decoder(inputs, outputs)) is None:
+            raise self.plan.error(
+                f"cannot tell how to generate with the inputs {some(list(inputs))}; a decoder "
+                "takes input_ids, and perhaps attention_mask, position_ids and a cache such as "
+                "past_key_values.0.key, and returns logits and present.0.key"
+            )
+        return ports
+
+    def _check_description(self) -> None:
+        check_roles(self, self.roles)
+        generation = self.generation
+        if input_with("tokens", self.roles) is None:
+            raise self.plan.error('"roles" gives the tokens to no input')
+        if generation.logits not in self.outputs:
+            raise self.plan.error(f'"generation" names {generation.logits}, which is no output')
+        if generation.step is not None and (generation.step > 1 or not generation.states):
+            raise self.plan.error(
+                f"the model's length is fixed at {generation.step}, so it cannot take a token "
+                "at a time; export it with a dynamic length"
+            )
+
+    @property
+    def vocabulary_size(self) -> int | None:
+        shape = self.outputs[self.generation.logits].shape
+        return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+    @property
+    def fixed_batch(self) -> int | None:
+        shape = self._tokens.shape
+        return shape[0] if shape and isinstance(shape[0], int) else None
+
+    @property
+    def takes_padding(self) -> bool:
+        """Whether the mask can hide earlier tokens, which it cannot within a recurrent state."""
+        states = self.generation.states
+        return (
+            self.generation.padding == "left"
+            and "mask" in self.roles.values()
+            and bool(states)
+            and all(state.grows is not None for state in states)
+        )
+
+    def chunk_size(self, asked: int | None) -> int:
+        """The most tokens of a row in one run."""
+        if self.generation.step is not None:
+            return self.generation.step
+        length = self._tokens.shape[-1] if self._tokens.shape else None
+        return asked or planned_sizes(self).get(str(length)) or DEFAULT_CHUNK
+
+    def check_sizes(self, batch: int, chunk: int, total: int, fixed: Values) -> list[Diagnostic]:
+        """Compare with the memory budget a request that feeds `total` tokens in each row."""
+        new = (batch, chunk if self.generation.states else total)
+        by_role = {"tokens": new, "positions": new, "mask": (batch, total)}
+        shapes = {name: by_role[role] for name, role in self.roles.items() if role in by_role}
+        states = {s.input: self._state_shape(s, batch, total - 1) for s in self.generation.states}
+        return check_budget(self, shapes | states | {n: np.shape(v) for n, v in fixed.items()})
+
+    def start(self, batch: int, fixed: Values) -> None:
+        """Begin new sequences, with `fixed` for the inputs that are the same at every step."""
+        self.reset()
+        states = {
+            state.input: np.zeros(self._state_shape(state, batch, 0), dtype.numpy)
+            for state in self.generation.states
+            if (dtype := self.inputs[state.input].dtype) is not None
+        }
+        self.hold(states | fixed)
+
+    def read(self, arrays: Mapping[Role, Array]) -> None:
+        """Run once, only to advance the states."""
+        self.run(feeds_by_role(self, self.roles, arrays), [])
+
+    def scores(self, arrays: Mapping[Role, Array]) -> Array:
+        """Run once, and return each row's scores for its next token, in f32."""
+        name = self.generation.logits
+        logits = self.run(feeds_by_role(self, self.roles, arrays), [name])[name]
+        if logits.ndim != 3:
+            raise self.plan.error(f"{name} must have the shape [batch, length, vocabulary]")
+        return logits[:, -1].astype(np.float32)
+
+    def agreed(self, value: T) -> T:
+        """Rank 0's `value`. Processes that went on with their own could drift apart unnoticed."""
+        return self._transport.share(dict.fromkeys(self.ranks, value))[0]
+
+    def _state_shape(self, state: StatePair, batch: int, past: int) -> list[int]:
+        port = self.inputs[state.input]
+        given = {0: batch, state.grows: past}
+        dims = [given.get(axis, dim) for axis, dim in enumerate(port.shape or [None, None])]
+        sizes = [dim for dim in dims if isinstance(dim, int)]
+        if len(sizes) != len(dims):
+            raise self.plan.error(f"cannot tell the first shape of the state {port}")
+        return sizes

@@ -1,0 +1,161 @@
+"""Generates text from prompts."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final, Self, TypeAlias
+
+from ...base.errors import Diagnostic, MeshwrightError, UsageError
+from ...base.wording import counted
+from ..plan import Plan
+from .batch import Batch
+from .decoder import Decoder
+from .encoder import Encoder
+from .request import filler_token, prepare
+from .row import Completion, Policy, Row
+from .sampling import Sampling
+from .vocabulary import Vocabulary
+
+Prompt: TypeAlias = str | Iterable[int]
+
+DEFAULT_NEW_TOKENS: Final = 128
+
+
+class Generator:
+    """A plan, or an exported decoder, that is ready to generate. It takes a `Runner`'s options.
+
+    `tokenizer` is a `tokenizer.json` or its folder, in place of the model's own. Under `mpiexec`
+    all processes must make the same calls, and all get the same results.
+    """
+
+    def __init__(
+        self,
+        plan: str | os.PathLike[str],
+        *,
+        tokenizer: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        opened = Plan.read(Path(plan))
+        self.vocabulary = Vocabulary(opened, None if tokenizer is None else Path(tokenizer))
+        name = opened.generation.encoder if opened.generation else None
+        self._encoder = None if name is None else Encoder(opened, name, options)
+        self.runner = Decoder(opened, **options)
+        self.diagnostics: list[Diagnostic] = list(self.vocabulary.remarks)
+        """Remarks on the model, and warnings about the latest request."""
+
+    def chat(self, messages: str | Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """The prompt for a user's message or a conversation, by the model's chat template."""
+        from .chat import render_chat
+
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        text = render_chat(self.vocabulary.files, messages, variables)
+        return self.vocabulary.encode(text, add_special_tokens=False)
+
+    def generate(
+        self,
+        *prompts: Prompt,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] = (),
+        chunk: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        logits: bool = False,
+        on_text: Callable[[int, str], object] | None = None,
+    ) -> list[Completion]:
+        """Continue each prompt, which is text or token ids. Together they are one batch.
+
+        It is greedy unless `temperature`, `top_k` or `top_p` is given. `inputs` has an encoder's
+        audio or images. `on_text` is told a prompt's index and each piece of its text as it comes.
+        """
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        stops = [stop] if isinstance(stop, str) else list(stop)
+        for name, count in (("max_new_tokens", max_new_tokens), ("chunk", chunk)):
+            if count is not None and operator.index(count) < 1:
+                raise UsageError(f"{name} must be 1 or more, not {count}")
+        if "" in stops:
+            raise UsageError("a stop string cannot be empty")
+        decoder, vocabulary = self.runner, self.vocabulary
+        stop_tokens = vocabulary.special_tokens_among(stops)
+        ids = decoder.agreed(self._token_ids(prompts))
+        request = prepare(decoder, self._encoder, vocabulary.rules, ids, dict(inputs or {}))
+
+        batch, longest = len(request.prompts), max(map(len, request.prompts))
+        if decoder.fixed_batch not in (None, batch):
+            raise decoder.plan.error(f"its batch is fixed at {decoder.fixed_batch}, not {batch}")
+        count, chunk = self._new_tokens(longest, max_new_tokens), decoder.chunk_size(chunk)
+        oversize = decoder.check_sizes(
+            batch, min(chunk, longest), longest + count - 1, request.fixed
+        )
+        self.diagnostics = [*vocabulary.remarks, *request.warnings, *oversize]
+
+        placeholder = decoder.generation.placeholder
+        policy = Policy(count, sampling, vocabulary.rules, stop_tokens, placeholder, logits)
+        rows = [Row(prompt, policy, vocabulary.stream(prompt, stops)) for prompt in request.prompts]
+        grid = Batch(decoder, rows, filler_token(decoder), request.features)
+        decoder.start(batch, request.fixed)
+        try:
+            for index, piece in grid.run(chunk):
+                if piece and on_text is not None:
+                    on_text(index, piece)
+        finally:
+            decoder.reset()
+        return [row.completion() for row in rows]
+
+    def close(self) -> None:
+        """Free the sessions. The generator cannot be used afterwards."""
+        self.runner.close()
+        if self._encoder is not None:
+            self._encoder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _token_ids(self, prompts: Sequence[Prompt]) -> list[list[int]]:
+        decoder, encoder = self.runner, self._encoder
+        # After audio, a prompt is only the start of the answer: optional, and not a whole text.
+        is_whole = encoder is None or encoder.takes_tokens or "features" in decoder.roles.values()
+        ids = [
+            self.vocabulary.encode(prompt, add_special_tokens=is_whole)
+            if isinstance(prompt, str)
+            else _as_ids(prompt)
+            for prompt in prompts
+        ]
+        if is_whole and not (ids and all(ids)):
+            raise MeshwrightError("a prompt of at least one token is needed")
+        size = decoder.vocabulary_size
+        for token in {token for prompt in ids for token in prompt}:
+            is_beyond = size is not None and token >= size
+            if token < 0 or (is_beyond and token != decoder.generation.placeholder):
+                limit = f" of {size}" if size else ""
+                raise MeshwrightError(f"the prompt's token {token} is not in the vocabulary{limit}")
+        return ids
+
+    def _new_tokens(self, longest: int, asked: int | None) -> int:
+        if (limit := self.runner.generation.max_length) is None:
+            return asked or DEFAULT_NEW_TOKENS
+        room = limit - longest + 1  # The last token is never fed.
+        if room < (asked or 1):
+            way_out = f"ask for at most {counted(room, 'new token')}" if room > 0 else "shorten it"
+            raise self.runner.plan.error(
+                f"the model is right for up to {limit} tokens, and the prompt has {longest}; "
+                + way_out
+            )
+        return asked or min(room, DEFAULT_NEW_TOKENS)
+
+
+def _as_ids(prompt: Iterable[int]) -> list[int]:
+    try:
+        return [operator.index(token) for token in prompt]
+    except TypeError:
+        message = "a prompt is a string or a list of token ids; give several as separate arguments"
+        raise UsageError(message) from None

@@ -1,0 +1,119 @@
+"""Prepares what a decoder starts from: its first tokens, and what the encoder gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...base.companions import TokenRules
+from ...base.dtypes import Array
+from ...base.errors import Diagnostic, MeshwrightError
+from ...base.wording import counted
+from ..interface import some
+from ..steps import Values
+from .decoder import Decoder
+from .encoder import Encoder
+from .feeds import feeds_by_role, input_with
+
+
+@dataclass
+class Request:
+    prompts: list[list[int]]
+    """The decoder's first tokens in each row."""
+    fixed: Values
+    """Its inputs that are the same at every step."""
+    features: Array | None = None
+    warnings: list[Diagnostic] = field(default_factory=list[Diagnostic])
+
+
+def filler_token(decoder: Decoder) -> int:
+    """A token for places whose results are not used. A config's own may be out of range."""
+    return int(decoder.generation.placeholder == 0)
+
+
+def prepare(
+    decoder: Decoder,
+    encoder: Encoder | None,
+    rules: TokenRules,
+    prompts: list[list[int]],
+    inputs: Values,
+) -> Request:
+    """Run the encoder, if the model has one and the prompts need it."""
+    fixed = {name: value for name, value in inputs.items() if decoder.roles.get(name) == "data"}
+    data = {name: value for name, value in inputs.items() if name not in fixed}
+    if encoder is None:
+        if data:
+            raise MeshwrightError(f"generating with this model takes no {some(list(data))}")
+        return Request(prompts, fixed)
+    if (name := input_with("features", decoder.roles)) is not None:
+        return _with_features(decoder, encoder, name, Request(prompts, fixed), data)
+
+    outputs, mask, warnings = encoder.run(prompts, filler_token(decoder), data)
+    results = {name: value for name, value in outputs.items() if name in decoder.inputs}
+    if not results:
+        raise decoder.plan.error("the decoder takes none of the encoder's outputs")
+    fixed |= results
+    if mask is not None:
+        fixed |= feeds_by_role(decoder, decoder.roles, {"source_mask": mask})
+    batch = len(next(iter(results.values())))
+    if encoder.takes_tokens or not prompts:
+        prompts = [[] for _ in range(batch)]
+    if len(prompts) != batch:
+        given = counted(len(prompts), "prompt")
+        raise MeshwrightError(f"the inputs are a batch of {batch}, with {given}; give one for each")
+    return Request(_with_openings(decoder, rules, prompts, fixed), fixed, None, warnings)
+
+
+def _with_features(
+    decoder: Decoder, encoder: Encoder, name: str, request: Request, data: Values
+) -> Request:
+    placeholder = decoder.generation.placeholder
+    if any(placeholder in prompt for prompt in request.prompts):
+        outputs, _, request.warnings = encoder.run([], filler_token(decoder), data)
+        if name not in outputs:
+            raise decoder.plan.error(f"the encoder does not return {name}")
+        request.features = outputs[name].reshape(-1, outputs[name].shape[-1])
+        return request
+    if data:
+        message = f"{some(list(data))} is not used: no prompt has the placeholder, {placeholder}"
+        request.warnings.append(Diagnostic("warning", message))
+    shape = decoder.inputs[name].shape
+    request.features = np.zeros((0, shape[-1] if shape and isinstance(shape[-1], int) else 0))
+    return request
+
+
+def _with_openings(
+    decoder: Decoder, rules: TokenRules, prompts: Sequence[list[int]], fixed: Values
+) -> list[list[int]]:
+    """Put the tokens that open an answer before each prompt that does not have the first."""
+    start = rules.decoder_start_token_id
+    if (start := rules.bos_token_id if start is None else start) is None:
+        if all(prompts):
+            return list(prompts)
+        raise decoder.plan.error("the generation config has no decoder_start_token_id")
+    if all(start in prompt for prompt in prompts):
+        return list(prompts)
+    forced = dict(rules.forced_decoder_ids or ())
+    opening = [token for _, token in sorted(forced.items()) if token is not None]
+    if (untimed := rules.no_timestamps_token_id) is not None and untimed not in opening:
+        opening.append(untimed)
+    languages: list[list[int]] = [[] for _ in prompts]
+    if rules.lang_to_id and forced.get(1) is None:
+        choices = sorted(rules.lang_to_id.values())
+        languages = [[token] for token in _likeliest(decoder, start, choices, len(prompts), fixed)]
+    return [
+        prompt if start in prompt else [start, *language, *opening, *prompt]
+        for prompt, language in zip(prompts, languages, strict=True)
+    ]
+
+
+def _likeliest(
+    decoder: Decoder, start: int, choices: list[int], batch: int, fixed: Values
+) -> list[int]:
+    """Which of `choices` best follows `start` in each row. Speech models tell the language so."""
+    decoder.start(batch, fixed)
+    ones = np.ones((batch, 1), np.int64)
+    scores = decoder.scores({"tokens": ones * start, "mask": ones, "positions": ones * 0})
+    return decoder.agreed([choices[best] for best in scores[:, choices].argmax(1)])
