@@ -5,9 +5,10 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test test-commands lint tensorrt clean
 
-demo: $(VENV)/.base
-	$(BIN)/opt-tool examples/tiny_llama.onnx --pass=tp-shard --ranks 2 --verify -o out/tiny_llama.onnx
-	@ls -l out/tiny_llama*
+demo: $(VENV)/.checkpoint
+	$(BIN)/python examples/make_tiny_checkpoint.py out/tiny-llama
+	$(BIN)/opt-tool out/tiny-llama --pass=tp-shard --ranks 3 --verify -o out/m.onnx
+	$(BIN)/meshwright-run out/m.plan.json --chat "What is the capital of France?" --max-new-tokens 32
 
 test: export MESHWRIGHT_RULE_COVERAGE := $(CURDIR)/build/fired-rules.txt
 test: $(VENV)/.dev
@@ -43,7 +44,11 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	@touch $@
 
 # torch goes first and pinned, so that no other package chooses a build of it.
-$(VENV)/.dev: $(VENV)/.base
+$(VENV)/.checkpoint: $(VENV)/.base
 	$(PIP) torch==2.13.0
+	$(PIP) --editable '.[checkpoint]' transformers==5.27.1
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.checkpoint
 	$(PIP) --editable '.[dev]'
 	@touch $@

@@ -59,15 +59,17 @@ def row(*cells: object) -> None:
 class Bench:
     """This process stays small, since a child's peak memory starts at its parent's."""
 
+    sections = SECTIONS
+
     def __init__(self, folder: Path, repeats: int) -> None:
         self.folder, self.repeats = folder, repeats
         self.output = folder / "out" / "m.onnx"
         self.pause = 0.0
 
     def run(self, sections: list[str]) -> None:
-        if unknown := set(sections) - set(SECTIONS):
+        if unknown := set(sections) - set(self.sections):
             sys.exit(f"no section {', '.join(unknown)}")
-        for section in sections or SECTIONS:
+        for section in sections or self.sections:
             getattr(self, section.replace("-", "_"))()
 
     def once(self, *command: object) -> Cost:
@@ -182,7 +184,7 @@ def flag_parser(doc: str, *positionals: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=doc.partition("\n")[0])
     for name in positionals:
         parser.add_argument(name)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("sections", nargs="*", help="default: all")
     parser.add_argument("--repeats", type=int, default=3, help="the best run of these is reported")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to use")
     return parser

@@ -28,12 +28,24 @@ def pages_with(language):
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
-    """A folder in which `model.onnx` is the demo's model, and `feeds.npz` fits it."""
+    """A folder in which `model.onnx` is a tiny export, and `feeds.npz` fits it."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "examples" / "tiny_llama.onnx", tmp_path / "model.onnx")
     ids = np.arange(12).reshape(2, 6)
     np.savez(tmp_path / "feeds.npz", input_ids=ids, attention_mask=np.ones_like(ids))
     monkeypatch.chdir(tmp_path)
+
+
+def make_demo_checkpoint(folder):
+    runpy.run_path(ROOT / "examples" / "make_tiny_checkpoint.py")["main"](folder)
+
+
+def test_the_demo_answers_its_question(workspace, capsys):
+    make_demo_checkpoint("tiny")
+    assert opt_tool("tiny", "--pass=tp-shard", "--ranks=3", "-o", "out/m.onnx").status == 0
+    shutil.rmtree("tiny")
+    assert run_tool(["out/m.plan.json", "--chat", "What is the capital of France?"]) == 0
+    assert capsys.readouterr().out == "The capital of France is Paris.\n"
 
 
 @pages_with("mlir")
@@ -45,7 +57,9 @@ def test_ir_samples_verify_and_round_trip(page):
 
 @pages_with("sh")
 def test_commands_succeed(page, workspace):
-    """Installation and MPI have tests of their own."""
+    """Installation and MPI have tests of their own. The demo's checkpoint stands for SmolLM2."""
+    if "opt-tool smollm2" in page.read_text("utf-8"):
+        make_demo_checkpoint("smollm2")
     for block in fenced(page, "sh"):
         for line in block.replace("\\\n", " ").splitlines():
             command, *arguments = shlex.split(line, comments=True) or [""]
