@@ -47,7 +47,7 @@ class AxisFacts(GraphFacts):
             try:
                 known = method(Division(op, factors, self.ranks), *request, allowed)
             except Declined as error:
-                known = error
+                known = Declined(error.reason, final=error.final)  # A traceback keeps frames alive.
             self._divisions[key] = known
         if isinstance(known, Declined):
             raise Declined(known.reason, op, final=known.final)

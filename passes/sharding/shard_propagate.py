@@ -92,7 +92,7 @@ class _Propagation(Worklist[Op]):
         self.facts, self.axis, self.ranks = facts, facts.mesh_axis, facts.ranks
         self.by_weights = policy is Policy.WEIGHTS
         self.cuts: dict[SSAValue, Cuts] = {}
-        self.blocked: dict[Op, Declined] = {}
+        self.blocked: dict[Op, str] = {}
         self.anchored: set[Op] = set()
         self.annotations: dict[Op, Cuts] = {}
         for op in annotations_in(facts.graph, self.axis):
@@ -131,7 +131,7 @@ class _Propagation(Worklist[Op]):
 
     def demand(self, value: SSAValue) -> Cuts:
         """What each rank must hold of `value` for its readers."""
-        reads = list(self.facts.reads(value))
+        reads = self.facts.reads(value)
         needs = [self.need(op, index, value) for op, index in reads]
         axes = {axis for need in needs for axis, _ in need}
         if not axes:
@@ -158,7 +158,7 @@ class _Propagation(Worklist[Op]):
             try:
                 division = self.facts.push(op, index, self.cuts[value], roles)
             except Declined as error:
-                self.blocked.setdefault(op, error)
+                self.blocked.setdefault(op, error.reason)
                 continue
             # A value cut on two axes cannot be gathered again, so only needs may create one.
             if division.parts and all(len(g) <= len(self.cuts[value]) for g in division.gives):
@@ -226,12 +226,12 @@ class _Propagation(Worklist[Op]):
                 self.cuts.pop(result, None)
 
     def report(self, session: Session) -> None:
-        for op, error in self.blocked.items():
+        for op, reason in self.blocked.items():
             moves = op.get_trait(MovesData)
             moved = op.operands[: moves.operands] if moves else ()
             # Where inputs stay whole, it is no news that what joins one is gathered.
             if self.by_weights or all(map(producer, moved)):
-                session.remark(op, f"its input is gathered: {op.kind} {error.reason}")
+                session.remark(op, f"its input is gathered: {op.kind} {reason}")
 
     def write(self) -> None:
         edits = [
