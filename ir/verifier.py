@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -10,11 +10,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..base.dims import Expr, PerRank, Polynomial, symbols
 from ..base.errors import MeshwrightError, Place
-from .core_ops import DimsOp
-from .graph import GraphOp, ReturnOp, block_ops, walk
+from .core_ops import ConstantOp, DimsOp
+from .graph import GraphOp, ReturnOp, block_ops
 from .names import name_of
 from .op import Op
 from .query import form_of
+from .signature import TENSOR
 from .traits import Hook, Ordered, ShapeInType
 from .types import TensorType, stated_dims
 from .validation import check_properties, verify_op
@@ -36,21 +37,25 @@ def verify_graph(graph: GraphOp) -> None:
     if len(graph.regions) != 1 or len(graph.regions[0].blocks) != 1:
         raise graph.error("needs one region with one block")
     verify_op(graph)
-    _verify_block(graph, graph.block, set(), set())
-    check_sizes(graph)
+    distinct: dict[Hashable, Op] = {}
+    _verify_block(graph, graph.block, set(), distinct)
+    _check_sizes(graph, distinct.values())
     names = graph.terminator.names
     if len(set(names)) != len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise graph.terminator.error(f'two outputs are named "{repeated}"; rename one with `as`')
-    classes = dict.fromkeys(type(op) for op in walk(graph.block))
+    classes = dict.fromkeys(type(op) for op in distinct.values())
     for check in dict.fromkeys(cls.get_trait(ChecksGraph) for cls in classes):
         if check is not None:
             check.function(graph)
 
 
-def _verify_block(owner: Op, block: Block, visible: set[SSAValue], forms: set[Hashable]) -> None:
-    """`forms` are those verified so far: the layers of a model repeat themselves."""
-    defined: list[SSAValue] = list(block.args)
+def _verify_block(owner: Op, block: Block, visible: set[int], distinct: dict[Hashable, Op]) -> None:
+    """Layers repeat themselves, so only the first op of a form is checked, and put in `distinct`.
+
+    `visible` has the values by `id`, since xDSL hashes them in Python.
+    """
+    defined = [*map(id, block.args)]
     visible.update(defined)
     last = block.last_op
     if not isinstance(last, ReturnOp):
@@ -64,24 +69,32 @@ def _verify_block(owner: Op, block: Block, visible: set[SSAValue], forms: set[Ha
             check_properties(op)
             if len(op.prop("regions", ())) != len(op.regions):
                 raise op.error('the property "regions" must name each region')
-        if not visible.issuperset(op.operands):
-            late = next(value for value in op.operands if value not in visible)
+        if not visible.issuperset(map(id, operands := [*filter(None, op.inputs)])):
+            late = next(value for value in operands if id(value) not in visible)
             raise op.error(f"%{name_of(late) or '?'} is used before its definition")
+        is_first = distinct.setdefault(_verified_form(op, operands), op) is op
         for region in op.regions:
             if len(region.blocks) != 1:
                 raise op.error("a region needs exactly one block")
-            _verify_block(op, region.block, visible, forms)
-        if op.regions or not op.operands or op.has_trait(Ordered):
+            _verify_block(op, region.block, visible, distinct)
+        if is_first:
             verify_op(op)
-        elif (form := form_of(op)) not in forms:
-            verify_op(op)
-            forms.add(form)
-        defined += op.results
-        visible.update(op.results)
+        defined += (results := [*map(id, op.results)])
+        visible.update(results)
     visible.difference_update(defined)
 
 
-def check_sizes(graph: GraphOp) -> None:
+def _verified_form(op: Op, operands: list[SSAValue]) -> Hashable:
+    """Equal for ops that are valid or invalid together. A constant's elements do not matter."""
+    if operands:
+        return op if op.regions or op.has_trait(Ordered) else form_of(op)
+    if type(op) is ConstantOp and not op.properties and TENSOR.accepts(op.attr("value")):
+        types = [result.type for result in op.results]
+        return op.weight.dtype, op.weight.shape, *op.attributes, *types
+    return op
+
+
+def _check_sizes(graph: GraphOp, ops: Iterable[Op]) -> None:
     """Check that every size can be worked out when the graph runs.
 
     Symbols come from an earlier value's type, and shardings and per-rank sizes fit the mesh.
@@ -102,7 +115,7 @@ def check_sizes(graph: GraphOp) -> None:
 
     for value in graph.block.args:
         note(graph, value.type)
-    for op in walk(graph.block):
+    for op in ops:
         for attribute in op.attributes.values():
             if isinstance(data := getattr(attribute, "data", None), PerRank | tuple):
                 _check_ranks(op, data, axes)
