@@ -83,7 +83,9 @@ def _spec(definition: AttributeDef) -> AttributeSpec:
 
 def _accessor(name: str, spec: AttributeSpec) -> property:
     def get(op: Op) -> Any:
-        return None if (value := op.attr(name)) is None else spec.kind.read(value)
+        stored = op.attributes.get(name)
+        value = stored.data if type(stored) is ValueAttr else spec.default
+        return None if value is None else spec.kind.read(value)
 
     def put(op: Op, value: Any) -> None:
         op.set_attr(name, None if freeze(value) == spec.default else value)

@@ -44,7 +44,10 @@ def insert_after(value: SSAValue, build: Callable[[Builder], SSAValue]) -> SSAVa
 
 def is_unused(op: Op) -> bool:
     """Whether nothing reads the op's results, and it is not there for its own sake."""
-    return not any(result.first_use for result in op.results) and not op.has_trait(Ordered)
+    for result in op.results:
+        if result.first_use:
+            return False
+    return not op.has_trait(Ordered)
 
 
 def used_symbols(op: Op) -> Iterator[str]:
@@ -109,7 +112,7 @@ def merge_duplicates(block: Block, only: Callable[[Op], bool] | None = None) -> 
             merge_duplicates(region.block, only)
         if (only is not None and not only(op)) or not is_repeatable(op):
             continue
-        types = tuple(result.type for result in op.results)
-        key = (op.kind, *op.inputs, frozenset(op.attributes.items()), types)
+        types = [result.type for result in op.results]
+        key = (op.kind, *map(id, op.inputs), frozenset(op.attributes.items()), *types)
         if (first := seen.setdefault(key, op)) is not op:
             replace(op, first.results)

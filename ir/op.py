@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -32,7 +33,13 @@ class OperandNames(OpTrait):
     names: str
 
 
-class Op(Operation):
+class _OpClass(ABCMeta):
+    """Ops have no virtual subclasses, so `isinstance`, which passes ask of each op, stays in C."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(Operation, metaclass=_OpClass):
     """An op of any dialect.
 
     An omitted optional operand is None in `inputs` and takes no place in xDSL's `operands`. An

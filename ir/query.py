@@ -45,7 +45,7 @@ def origin_of(value: SSAValue, *kinds: str) -> SSAValue:
 
 def users(value: SSAValue) -> list[Op]:
     """Each op that reads `value`, once."""
-    return list(dict.fromkeys(cast("Op", use.operation) for use in value.uses))
+    return list({cast("Op", use.operation): None for use in value.uses})
 
 
 def weight_of(value: SSAValue | None) -> Weight | None:
@@ -123,7 +123,7 @@ def form_of(op: Op) -> Hashable:
     """Equal for two ops of one graph that inference and the op table cannot tell apart."""
     return (
         type(op),
-        tuple([(value.type, content_of(value)) for value in op.operands]),
+        tuple([value and (value.type, content_of(value)) for value in op.inputs]),
         *[result.type for result in op.results],
         *op.properties.items(),
         *op.attributes.items(),

@@ -93,8 +93,8 @@ def _check_values(
             if not parameter.optional and not parameter.variadic:
                 raise op.error(f"{noun} {parameter.name} is required")
             continue
-        dtype = type_of(value).dtype
-        if noun == "result" and (sharding := type_of(value).sharding):
+        dtype, _, sharding = type_of(value).data
+        if sharding and noun == "result":
             shape = stated_dims(value)
             if any(axis >= len(shape) or differ(c.size, shape[axis]) for axis, c in sharding.cuts):
                 raise op.error(f"the sharding of {value.type} does not fit its shape")

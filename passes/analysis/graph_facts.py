@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import cast
 
@@ -33,16 +33,15 @@ class GraphFacts:
         """The op's factor map. Ops inside regions have none: they run whole."""
         if op not in self._factors:
             form = form_of(op) if op in self.order and op.has_trait(HasFactors) else None
-            if form not in self._forms:
-                self._forms[form] = None if form is None else factors_of(op)
-            self._factors[op] = self._forms[form]
+            if (factors := self._forms.get(form)) is None and form not in self._forms:
+                factors = self._forms[form] = None if form is None else factors_of(op)
+            self._factors[op] = factors
         return self._factors[op]
 
     @staticmethod
-    def reads(value: SSAValue) -> Iterator[tuple[Op, int]]:
+    def reads(value: SSAValue) -> list[tuple[Op, int]]:
         """Each use of `value`, as an op and an index into its `inputs`."""
-        for op in users(value):
-            yield from ((op, i) for i, operand in enumerate(op.inputs) if operand is value)
+        return [(op, i) for op in users(value) for i, read in enumerate(op.inputs) if read is value]
 
     @cached_property
     def static(self) -> set[SSAValue]:

@@ -23,9 +23,9 @@ class VisitQueue(Generic[T]):
         self.seen: dict[T, tuple[int, int, T]] = {}
 
     def put(self, item: T, priority: int = 0) -> None:
-        if item not in self.seen:
-            self.seen[item] = (priority, len(self.seen), item)
-            heappush(self.waiting, self.seen[item])
+        entry = (priority, len(self.seen), item)
+        if self.seen.setdefault(item, entry) is entry:
+            heappush(self.waiting, entry)
 
     def pop(self) -> T:
         return heappop(self.waiting)[2]

@@ -19,7 +19,7 @@ from ...ir.factors import Layout, Role, axes_with, factors_in, factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import origin_of, path_to, producer, users
+from ...ir.query import path_to, producer, users
 from ...ir.types import dtype_of
 from ...rewrite.passes import Session
 from ...rewrite.rules.builtins import rank
@@ -122,7 +122,8 @@ def _weight_uses(op: Op, session: Session) -> Iterator[WeightUse]:
 
 def _from_constant(value: SSAValue) -> tuple[Op, ...]:
     """The ops that bring a float matrix from a constant to `value`; none if it is computed."""
-    op, path = producer(origin_of(value, *_CARRIERS)), path_to(value, *_CARRIERS)
+    path = path_to(value, *_CARRIERS)
+    op = producer(path[0].operands[0] if path else value)
     if not isinstance(op, ConstantOp) or len(op.weight.shape) < 2 or not op.weight.dtype.is_float:
         return ()
     tables = (each.operands[0] for each in path if each.kind.startswith("Gather"))

@@ -113,6 +113,8 @@ def attributes_pattern(scope: Scope, call: s.Call) -> Matcher:
         matchers.append(variable(call.rest))
 
     def match(op: Op, bindings: Bindings, attempt: Attempt) -> Iterable[Bindings]:
+        if not matchers and not op.attributes:
+            return (bindings,)
         named = [_attribute(op, key) for key in keys]
         others = _other_attributes(op, keys) if op.attributes else {}
         if call.rest is None and others and _is_default_axis(op):

@@ -59,15 +59,15 @@ class Expressions:
                 raise node.error("this can only be matched; a value is computed here")
 
     def _items(self, nodes: Sequence[s.Node]) -> Evaluator:
-        parts = [(self.given(node), node) for node in nodes]
+        parts = [(self.given(node), node, s.is_pack(node)) for node in nodes]
 
         def evaluate(bindings: Bindings) -> tuple[Any, ...]:
             items: list[Any] = []
-            for part, node in parts:
+            for part, node, is_pack in parts:
                 item = part(bindings)
-                if s.is_pack(node) and not isinstance(item, tuple | list | None):
+                if is_pack and not isinstance(item, tuple | list | None):
                     raise node.error("this is not a pack or a list, so ... cannot spread it")
-                items.extend(cast("Any", item) or ()) if s.is_pack(node) else items.append(item)
+                items.extend(cast("Any", item) or ()) if is_pack else items.append(item)
             return tuple(items)
 
         return evaluate
@@ -121,10 +121,12 @@ class Expressions:
         if function.builds and not self.builds:
             raise call.error(f"{call.callee} creates ops, so it can only be used after =>")
         arguments, keywords = self._items(call.arguments), self._keywords(call)
+        has_keywords = bool(call.keywords or call.rest)
 
         def evaluate(bindings: Bindings) -> Any:
             first = [bindings[BUILDER]] if function.builds else []
-            result = function.call(*first, *arguments(bindings), **keywords(bindings))
+            given = arguments(bindings)
+            result = function.call(*first, *given, **(keywords(bindings) if has_keywords else {}))
             return tuple(cast("list[Any]", result)) if isinstance(result, list) else result
 
         return evaluate
