@@ -57,7 +57,7 @@ def write_side_files(
     """Write all files side by side, so that each part of the source comes from the disk once."""
     total = sum(weight.nbytes for file in files.values() for weight in file.offsets)
     by_file = [[(path, w, at) for w, at in file.offsets.items()] for path, file in files.items()]
-    jobs = [job for row in zip_longest(*by_file) for job in row if job is not None]
+    jobs = iter([job for row in zip_longest(*by_file) for job in row if job is not None])
     for path, file in files.items():
         _reserve(path, file.size)
     written, lock, stop = 0, threading.Lock(), threading.Event()
@@ -75,13 +75,18 @@ def write_side_files(
                 if stop.is_set():
                     return
 
-    pool = ThreadPoolExecutor(_WORKERS if total > _WORKERS * CHUNK_BYTES else 1)
-    try:
-        for task in as_completed(pool.submit(copy, path, w, at) for path, w, at in jobs):
-            task.result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    def work() -> None:
+        """Workers share `jobs`: a future for each small weight costs more than its copy."""
+        while not stop.is_set() and (job := next(jobs, None)):
+            copy(*job)
+
+    workers = _WORKERS if total > _WORKERS * CHUNK_BYTES else 1
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            for task in as_completed(pool.submit(work) for _ in range(workers)):
+                task.result()
+        finally:
+            stop.set()
 
 
 def _reserve(path: Path, size: int) -> None:
