@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Final
 
@@ -19,8 +18,10 @@ from ...ir.query import dims_of, known_dims
 from ...ir.types import dtype_of, tensor
 from .builders import RULES, plus
 
-_LOWEST: Final = {DType.F16: -65504.0, DType.BF16: -3.38e38}
-"""A fill that overflowed to minus infinity would change rows that are wholly masked."""
+_LOWEST: Final = -3.38e38
+"""The lowest fill that the standard op adds to a score, and does not take for minus infinity."""
+_KEEPS_SCORES: Final = 65504.0
+"""The largest fill beside which an f32 sum still holds a score about as well as f16 would."""
 
 
 def split_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
@@ -88,19 +89,48 @@ def _attend(
     if past:
         k, v = (b.concat(pair, 2) for pair in zip(past, (k, v), strict=True))
     (batch, _, rows, _), columns = known_dims(q), known_dims(k)[2]
-    mask = bias
+    causal = _causal(b, past_length, rows, columns) if op.attr("unidirectional") else None
+    mask, dtype = bias and b.cast(bias, DType.F32), dtype_of(q)
     if padding is not None:
-        lowest = _LOWEST.get(dtype_of(q), -math.inf)
-        fill = b.like(max(op.attr("mask_filter_value", -10000.0), lowest), q)
+        fill: float = op.attr("mask_filter_value", -10000.0)
         visible = _unpadded(b, padding, batch, columns)
-        mask = plus(b, b.op("Where", visible, b.like(0, q), fill), bias)
-    if op.attr("unidirectional"):
-        places = b.reshape(b.range(past_length, past_length + rows), [rows, 1])
-        mask = restricted(b, mask, *position_tests(b, b.range(0, columns), places, causal=True))
+        if causal is not None and fill < _LOWEST:  # Later keys get that very fill in onnxruntime.
+            visible, causal = b.op("And", visible, causal), None
+        if abs(fill) > _KEEPS_SCORES:  # It rounds the scores away, which only f32 does alike.
+            dtype = DType.F32
+        ends = (b.constant(value, DType.F32) for value in (0.0, max(fill, _LOWEST)))
+        mask = plus(b, b.op("Where", visible, *ends), mask)
+    if causal is not None:
+        mask = restricted(b, mask, causal)
     if mask is not None:
-        mask = b.expand(mask, [*known_dims(mask)[:-2], rows, columns])
-    y = b.op("Attention", q, k, v, mask, scale=op.attr("scale") or None)
-    return [merge_heads(b, y), k, v]
+        mask = b.expand(_narrowed(b, mask, dtype), [*known_dims(mask)[:-2], rows, columns])
+    operands = (b.cast(x, dtype) for x in (q, k, v))
+    y = b.op("Attention", *operands, mask, scale=op.attr("scale") or None)
+    return [merge_heads(b, b.cast(y, dtype_of(q))), k, v]
+
+
+def _causal(b: Builder, past: Dim, rows: Dim, columns: Dim) -> SSAValue:
+    """onnxruntime masks nothing for the last query, however many keys there are."""
+    places = b.reshape(b.range(past, past + rows), [rows, 1])
+    [earlier] = position_tests(b, b.range(0, columns), places, causal=True)
+    if columns == past + rows:
+        return earlier
+    return b.op("Or", earlier, b.op("Equal", places, b.dims(past + rows - 1)))
+
+
+def _narrowed(b: Builder, mask: SSAValue, dtype: DType) -> SSAValue:
+    """A mask for attention in `dtype`.
+
+    onnxruntime adds the mask in f32. In 16 bits a fill would round away the scores of a wholly
+    masked row, so each row is first moved to a maximum of 0, which the softmax does not notice.
+    """
+    if dtype_of(mask) is DType.BOOL:
+        return mask
+    if dtype.bits < 32:
+        mask = b.cast(mask, DType.F32)
+        peak = b.op("Max", b.op("ReduceMax", mask, [-1], keepdims=1), b.like(_LOWEST, mask))
+        mask = b.op("Sub", mask, peak)
+    return b.cast(mask, dtype)
 
 
 def _unpadded(b: Builder, mask: SSAValue, batch: Dim, columns: Dim) -> SSAValue:
@@ -123,8 +153,10 @@ class _Places:
 
     lengths: SSAValue
     pasts: SSAValue
+    """How many slots of the cache are kept."""
     queries: SSAValue
     slots: SSAValue
+    is_prompt: SSAValue
     is_append: bool
     """Whether the cache is known to grow by the new tokens, in every sequence."""
 
@@ -133,7 +165,7 @@ class _Places:
 def group_query_attention(b: Builder, op: Op) -> list[SSAValue]:
     """Each sequence has a length of its own, and the cache may be longer than any of them."""
     q, k, v = _heads(b, op)
-    places = _places(b, op, q)
+    places = _places(b, op, q, known_dims(k)[2])
     q, k = _embedded(b, op, q, "q", places), _embedded(b, op, k, "k", places)
     keys = _cached(b, op.input("past_key"), k, places)
     values = _cached(b, op.input("past_value"), v, places)
@@ -152,7 +184,7 @@ def _heads(b: Builder, op: Op) -> list[SSAValue]:
     return [split_heads(b, x, heads) for x, heads in zip(qkv, counts, strict=True)]
 
 
-def _places(b: Builder, op: Op, q: SSAValue) -> _Places:
+def _places(b: Builder, op: Op, q: SSAValue, new_keys: Dim) -> _Places:
     batch, _, rows, _ = known_dims(q)
     past = 0 if op.input("past_key") is None else known_dims(required(op, "past_key"))[2]
     longest, ends = required(op, "total_sequence_length"), required(op, "seqlens_k")
@@ -162,12 +194,14 @@ def _places(b: Builder, op: Op, q: SSAValue) -> _Places:
     # Only a first prompt may be padded; it starts at 0 whatever its length.
     pasts = b.op("Where", is_prompt, b.dims(0), b.op("Sub", lengths, b.dims(rows)))
     queries = b.op("Add", pasts, b.reshape(b.range(0, rows), [rows, 1]))
+    if new_keys != rows:  # A layer that shares another's cache brings no keys, and keeps it all.
+        pasts = b.op("Where", b.op("Equal", b.dims(new_keys), b.dims(0)), lengths, pasts)
     # The cache's length may be a symbol that only this op defines, so it is computed afresh.
     kind = tensor(DType.I64, [known_dims(op.results[1])[2]])
     bounds = [b.dims(0), b.op("Max", total, b.dims(past)), b.dims(1)]
     [slots] = b.create("Range", bounds, results=[kind]).results
     known = {dims_of(ends), tuple(n - 1 for n in dims_of(longest) or ())}
-    return _Places(lengths, pasts, queries, slots, known == {(past + rows - 1,)})
+    return _Places(lengths, pasts, queries, slots, is_prompt, known == {(past + new_keys - 1,)})
 
 
 def _embedded(b: Builder, op: Op, x: SSAValue, side: str, places: _Places) -> SSAValue:
@@ -178,7 +212,14 @@ def _embedded(b: Builder, op: Op, x: SSAValue, side: str, places: _Places) -> SS
     if not op.attr("do_rotary"):
         return x
     batch, _, rows, _ = known_dims(x)
-    positions = op.input("position_ids") or b.reshape(places.queries, [batch, rows])
+    queries = known_dims(places.queries)[2]
+    positions = b.reshape(places.queries, [batch, queries])
+    if (given := op.input("position_ids")) is not None:
+        # For a first prompt onnxruntime reads only the first id, and counts on from it.
+        first = b.slice(b.slice(given, 0, 0, 1), 1, 0, 1)
+        positions = b.op("Where", places.is_prompt, b.op("Add", positions, first), given)
+    if rows != queries:
+        positions = b.slice(positions, 1, 0, rows)
     cos, sin = required(op, "cos_cache"), required(op, "sin_cache")
     size = 2 * known_dims(cos)[1]
     how = {"interleaved": op.attr("rotary_interleaved"), "rotary_embedding_dim": size}
@@ -209,4 +250,4 @@ def _mask(b: Builder, op: Op, q: SSAValue, places: _Places) -> SSAValue:
     bias = op.input("attention_bias")
     if bias is not None and (width := known_dims(bias)[3]) != length:
         bias = b.op("Gather", bias, b.op("Min", places.slots, b.dims(width - 1)), axis=3)
-    return restricted(b, bias, visible)
+    return _narrowed(b, restricted(b, bias, visible), dtype_of(q))

@@ -22,13 +22,13 @@ def i32(*values):
     return np.array(values, np.int32)
 
 
-def check(tmp_path, model, given=None, pipeline="", target="tensorrt", **sizes):
+def check(tmp_path, model, given=None, pipeline="", target="tensorrt", tolerance=1e-5, **sizes):
     path = saved(model, tmp_path)
     feeds = random_feeds(path, **{"B": 2, "S": 3, "P": 4, "T": 7} | sizes) | (given or {})
     compiled = load(path)
     compiled.run(pipeline)
     written = compiled.save(tmp_path / "out" / "m.onnx", target=target)
-    assert_close(run(written, feeds), run(path, feeds))
+    assert_close(run(written, feeds), run(path, feeds), tolerance)
     return [onnx.load(file).graph for file in sorted(written.parent.glob("*.onnx"))]
 
 
@@ -120,6 +120,32 @@ def test_multi_head_attention(tmp_path, attributes, mask_shape, mask):
     check_decomposed(tmp_path, onnx_model(text, b=(96,)), {"mask": mask})
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 7), (3, 7), (3, 2)])
+def test_the_last_unidirectional_query_sees_every_key(tmp_path, queries, keys):
+    text = f"""({X}, float[B, T, 32] k, float[B, T, 32] v) => ({Y}) {{
+      y = {MS}.MultiHeadAttention<num_heads=4, unidirectional=1>(x, k, v) }}"""
+    check_decomposed(tmp_path, onnx_model(text), S=queries, T=keys)
+
+
+@pytest.mark.parametrize("fill", ["-1.0", "-10000.0", "-1.0e30", "-3.4028234e38"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float", 1e-3), ("float16", 4e-3)])
+def test_wholly_masked_rows(tmp_path, dtype, tolerance, fill):
+    text = f"""({X}, {KV}, int32[B, S] mask) => ({Y}) {{
+      y = {MS}.MultiHeadAttention<num_heads=4, unidirectional=1, mask_filter_value={fill}>(
+        x, k, v, "", mask) }}"""
+    given = {"mask": np.int32([[0, 0, 1], [0, 0, 0]])}
+    model = onnx_model(text.replace("float[", f"{dtype}["))
+    check_decomposed(tmp_path, model, given, tolerance=tolerance)
+
+
+def test_rows_wholly_masked_by_an_f16_bias(tmp_path):
+    text = f"""({X}, {KV}, float[1, 1, S, S] bias) => ({Y}) {{
+      y = {MS}.MultiHeadAttention<num_heads=4>(x, k, v, "", "", bias) }}"""
+    given = {"bias": np.full((1, 1, 3, 3), -10000, np.float16)}
+    model = onnx_model(text.replace("float[", "float16["))
+    check_decomposed(tmp_path, model, given, tolerance=4e-3)
+
+
 def test_cross_attention_with_cached_keys(tmp_path):
     text = f"({X}, {PAST}) => ({Y}) {{ y = {MS}.MultiHeadAttention<num_heads=4>(x, pk, pv, b) }}"
     check_decomposed(tmp_path, onnx_model(text, b=(96,)))
@@ -174,6 +200,26 @@ def test_group_query_attention(tmp_path, form, step):
     places = last[:, None].astype(np.int64) + np.arange(sizes["S"])
     given = {"last": last, "total": np.array(total, np.int32), "places": places}
     check_decomposed(tmp_path, group_query(**form), given, **sizes)
+
+
+def test_a_first_prompt_counts_on_from_the_first_position(tmp_path):
+    places = np.int64([[5, 2, 9], [3, 7, 1]])
+    given = {"last": i32(2, 2), "total": np.array(3, np.int32), "places": places}
+    model = group_query(", do_rotary=1", rest=", cos, sin, places")
+    check_decomposed(tmp_path, model, given, P=0, N=3)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 4])
+@pytest.mark.parametrize(("length", "rotary"), [("N", 0), ("N", 1), ("0", 1)])
+def test_group_query_attention_without_new_keys(tmp_path, length, rotary, queries):
+    text = f"""(float[B, S, 64] x, float[B, {length}, 32] k, float[B, {length}, 32] v,
+        float[B, 2, P, 16] pk, float[B, 2, P, 16] pv, int32[B] last, int32 total)
+      => (float[B, S, 64] y, float[B, 2, T, 16] keys, float[B, 2, T, 16] values) {{
+      y, keys, values = {MS}.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary={rotary}>(
+        x, k, v, pk, pv, last, total{", cos, sin" * rotary}) }}"""
+    given = {"last": i32(3), "total": np.array(4, np.int32)}
+    given |= dict.fromkeys("kv", np.zeros((1, 0, 32), np.float32))
+    check_decomposed(tmp_path, onnx_model(text, **WIDE_ROPE), given, B=1, S=queries, N=0)
 
 
 def test_a_feature_without_a_standard_form_is_named(tmp_path):
