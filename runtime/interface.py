@@ -11,6 +11,7 @@ import onnx
 
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
+from ..base.wording import some
 from .plan import Plan
 
 
@@ -141,12 +142,6 @@ class Interface:
             faults.append(f"its inputs are {some(list(self.inputs))}")
         if faults:
             raise MeshwrightError("; ".join(faults))
-
-
-def some(names: Sequence[str], limit: int = 6) -> str:
-    """A list for a message, cut short if it is long."""
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
 
 
 def _typed(port: Port, value: Any) -> Any:

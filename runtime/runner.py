@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..base.errors import MeshwrightError
-from ..base.wording import counted
+from ..base.wording import counted, some
 from . import mpi
 from .collectives import InProcess, Transport
-from .interface import Interface, some
+from .interface import Interface
 from .plan import Plan
 from .rank import Rank
 from .session import SessionSettings, find_provider

@@ -13,7 +13,7 @@ from ..base.errors import MeshwrightError
 from ..base.plan import Generation
 from ..frontend.checkpoint.conditions import FEWEST_SAMPLES
 from ..frontend.checkpoint.folder import Checkpoint
-from ..frontend.checkpoint.reference import Reference
+from ..frontend.checkpoint.reference import TransformersReference
 from ..runtime.generation.generator import Generator
 from ..runtime.interface import Port
 from ..runtime.plan import Plan
@@ -34,7 +34,7 @@ def against_transformers(
     checkpoint: Checkpoint, written: Plan, so_far: Verification, lossy: bool
 ) -> Verification:
     """Add this check to `so_far`, at its tolerance."""
-    reference, random = Reference(checkpoint), np.random.default_rng(0)
+    reference, random = TransformersReference(checkpoint), np.random.default_rng(0)
     if written.generation is None:
         pairs, feeds = _one_run(written, reference, random), "a padded batch"
     else:
@@ -57,7 +57,9 @@ def against_transformers(
     )
 
 
-def _one_run(plan: Plan, reference: Reference, random: np.random.Generator) -> Iterator[_Pair]:
+def _one_run(
+    plan: Plan, reference: TransformersReference, random: np.random.Generator
+) -> Iterator[_Pair]:
     with open_runner(plan) as runner:
         feeds = _data(runner, len(_PROMPT_LENGTHS), random)
         lengths = np.array(_PROMPT_LENGTHS[: len(next(iter(feeds.values())))])[:, None]
@@ -72,7 +74,10 @@ def _one_run(plan: Plan, reference: Reference, random: np.random.Generator) -> I
 
 
 def _decoding(
-    plan: Plan, generation: Generation, reference: Reference, random: np.random.Generator
+    plan: Plan,
+    generation: Generation,
+    reference: TransformersReference,
+    random: np.random.Generator,
 ) -> Iterator[_Pair]:
     """Generate as a batch, in chunks, and score each row's sequence alone in transformers."""
     size = min(reference.vocabulary_size, generation.placeholder or reference.vocabulary_size)

@@ -23,7 +23,7 @@ from ...ir.edit import merge_duplicates
 from ...ir.graph import graphs, walk
 from ...ir.query import weight_of
 from ...ir.weight_files import replace_leaves
-from .cache import Traced, cached
+from .cache import UnboundIR, cached
 from .folder import Checkpoint, require
 from .shards import stored_tensors
 
@@ -43,7 +43,7 @@ def import_checkpoint(
     # Binding goes first because it is quick, and finds most that can be wrong with a folder.
     bound = None if stored is None else _binding(checkpoint, dtype, stored)
 
-    def trace() -> Traced:
+    def trace() -> UnboundIR:
         from .model_graphs import trace_graphs
 
         return trace_graphs(checkpoint, dtype)
@@ -96,8 +96,8 @@ def _check_not_quantized(checkpoint: Checkpoint) -> None:
         )
 
 
-def _binding(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, File]) -> Traced:
-    def bind() -> Traced:
+def _binding(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, File]) -> UnboundIR:
+    def bind() -> UnboundIR:
         from .binding import bind_parameters
 
         return bind_parameters(checkpoint, dtype, stored)

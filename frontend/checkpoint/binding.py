@@ -6,7 +6,7 @@ renames, its fusing of experts and its choice of element types need no table her
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final, cast
 
 import torch
@@ -18,11 +18,11 @@ from ...base.dtypes import DType
 from ...base.errors import MeshwrightError, Place
 from ...base.weights import File, Weight
 from ...base.weights.named import Named
-from ...base.wording import counted
+from ...base.wording import counted, some
 from ...ir.builder import Builder
 from ...ir.graph import GraphOp, ReturnOp
 from ..fx.capture import borrow
-from .cache import Traced
+from .cache import UnboundIR
 from .empty_model import explained, loader, meta_model, put_tensor, quiet, torch_dtype
 from .folder import Checkpoint
 from .lazy_tensor import LazyTensor
@@ -30,7 +30,7 @@ from .lazy_tensor import LazyTensor
 _NAMES_SHOWN: Final = 3
 
 
-def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, File]) -> Traced:
+def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, File]) -> UnboundIR:
     """A graph that returns each parameter under its name, as a view of named stored tensors."""
     with quiet():
         model = meta_model(checkpoint, dtype)
@@ -44,14 +44,15 @@ def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, F
     # A tied parameter takes its partner's bytes, unless the files have its own.
     by_tie = {before[name]: weight for name, weight in reversed(weights.items())}
     weights = {n: by_tie[tensor] for n, tensor in before.items() if tensor in by_tie} | weights
-    unused = sorted(outcome.unexpected_keys)
+    unused = outcome.unexpected_keys
+    shown = some(sorted(unused), _NAMES_SHOWN)
     if unbound := [name for name in outcome.missing_keys if name not in weights]:
-        message = f"no stored tensor gives the model's {_some(sorted(unbound))}"
-        raise MeshwrightError(message + f"; unused are {_some(unused)}" * bool(unused), place)
-    remark = f"the model does not use {counted(len(unused), 'stored tensor')}: {_some(unused)}"
+        message = f"no stored tensor gives the model's {some(sorted(unbound), _NAMES_SHOWN)}"
+        raise MeshwrightError(message + f"; unused are {shown}" * bool(unused), place)
+    remark = f"the model does not use {counted(len(unused), 'stored tensor')}: {shown}"
     with quiet(), explained(checkpoint, "compute the tensors that are not stored"):
         weights |= _computed(model, [name for name in before if name not in weights])
-    return Traced(_as_module(weights), [remark] if unused else [])
+    return UnboundIR(_as_module(weights), [remark] if unused else [])
 
 
 def _load(model: Any, dtype: DType, stored: Mapping[str, File]) -> Any:
@@ -96,12 +97,6 @@ def _check_outcome(outcome: Any, stored: Mapping[str, File], place: Place) -> No
             + f" ({counted(others, 'other tensor')} also misfit)" * bool(others),
             Place(str(stored[name].path)) if name in stored else place,
         )
-
-
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {rest} more" * (rest > 0)
 
 
 def _as_module(weights: Mapping[str, Weight]) -> ModuleOp:

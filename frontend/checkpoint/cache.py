@@ -25,7 +25,7 @@ _LIBRARIES: Final = ("torch", "transformers", "tokenizers", "onnx")
 
 
 @dataclass
-class Traced:
+class UnboundIR:
     """IR whose weights are `Named`, and what making it had to say."""
 
     module: ModuleOp
@@ -34,16 +34,16 @@ class Traced:
     """For each parameter that the configuration ties to another, that one's name."""
 
 
-def cached(key: object, make: Callable[[], Traced]) -> Traced:
+def cached(key: object, make: Callable[[], UnboundIR]) -> UnboundIR:
     """What `make` gave for this `key`, of JSON values, with these versions of the code."""
-    made: list[Traced] = []
+    made: list[UnboundIR] = []
 
     def as_json() -> object:
         made.append(traced := make())
         return [print_module(traced.module), traced.remarks, traced.ties]
 
     text, remarks, ties = cached_json(key, as_json)
-    return made[0] if made else Traced(parse_module(text), remarks, ties)
+    return made[0] if made else UnboundIR(parse_module(text), remarks, ties)
 
 
 def cached_json(key: object, make: Callable[[], Any]) -> Any:

@@ -43,10 +43,8 @@ def drop_unused_states(
     inputs = inputs_of(graph)
     used = tuple(state for state in states if inputs[state.input].first_use)
     keep_outputs(graph, {"logits", *(state.output for state in used)})
-    sources, sizes = (
-        symbol_sources(graph),
-        {s for op in walk(graph.block) for s in used_symbols(op)},
-    )
+    sources = symbol_sources(graph)
+    sizes = {size for op in walk(graph.block) for size in used_symbols(op)}
     gives_a_size = {sources[name][0] for name in sizes & sources.keys()}
     for name, value in inputs.items():
         if not value.first_use and name not in keep and value not in gives_a_size:

@@ -13,7 +13,7 @@ from ...base.plan import Generation, Role, StatePair
 from ...ir.graph import GraphOp
 from . import dataflow
 from .conditions import BATCH, LENGTH, PAST
-from .encoder import accepts
+from .empty_model import accepts
 from .folder import Logits
 from .rotary import freeze_frequencies
 from .states import PROBE_BATCH, CacheLayout, State, UnknownStateError, watch_cache
@@ -32,8 +32,8 @@ _ROLES: Final[Mapping[str, Role]] = {
 }
 
 
-class Decoder:
-    """A model that reads tokens and scores the next. Subclasses add what else it reads."""
+class DecoderTracer:
+    """Traces a model that scores the next token. Subclasses add what it reads beside tokens."""
 
     ARGUMENT_PREFIX: ClassVar[str] = ""
     """What the model puts before `input_ids` in the names of the decoder's arguments."""
@@ -65,11 +65,7 @@ class Decoder:
                 raise MeshwrightError(f"the model reads {slot.name}, which does not count tokens")
         roles: dict[str, Role] = {n: _ROLES[n] for n in traced.input_names if n in _ROLES}
         graph.roles = roles
-        limits = (
-            rotary_limit,
-            longest,
-            dataflow.position_limit(graph),
-        )
+        limits = (rotary_limit, longest, dataflow.position_limit(graph))
         graph.generation = Generation(
             "logits",
             states,

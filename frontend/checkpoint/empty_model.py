@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import warnings
 from collections.abc import Generator
@@ -55,6 +56,10 @@ def explained(checkpoint: Checkpoint, what: str) -> Generator[None]:
 
 def torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.numpy.name)
+
+
+def accepts(function: Any, argument: str) -> bool:
+    return argument in inspect.signature(function).parameters
 
 
 def model_class(checkpoint: Checkpoint) -> tuple[Any, Any]:

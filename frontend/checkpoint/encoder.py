@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -12,13 +11,10 @@ from ...base.errors import MeshwrightError
 from ...base.plan import Role
 from ...ir.graph import GraphOp
 from .conditions import BATCH, FEWEST_SAMPLES, LENGTH, SAMPLES
+from .empty_model import accepts
 from .tracing import Ports, Size, trace
 
 _ROLES: Final[Mapping[str, Role]] = {"input_ids": "tokens", "attention_mask": "mask"}
-
-
-def accepts(function: Any, argument: str) -> bool:
-    return argument in inspect.signature(function).parameters
 
 
 def roles_of(names: list[str]) -> dict[str, Role]:

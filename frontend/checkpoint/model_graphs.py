@@ -8,31 +8,31 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
-from .cache import Traced
-from .decoder import Decoder
+from .cache import UnboundIR
+from .decoder import DecoderTracer
 from .empty_model import explained, quiet, traceable_model
 from .encoder import plain_graph
 from .folder import Checkpoint
-from .seq2seq import Seq2SeqDecoder
-from .vision import VisionDecoder, takes_images
+from .seq2seq import Seq2SeqTracer
+from .vision import VisionTracer, takes_images
 
 
-def trace_graphs(checkpoint: Checkpoint, dtype: DType) -> Traced:
+def trace_graphs(checkpoint: Checkpoint, dtype: DType) -> UnboundIR:
     with quiet():
         model, ties = traceable_model(checkpoint, dtype)
         with explained(checkpoint, f"trace {type(model).__name__}"):
             if not model.can_generate():
                 remarks: list[str] = []
-                return Traced(ModuleOp([plain_graph(model, remarks)]), remarks, ties)
-            decoder = _decoder_class(model)(model, checkpoint.logits)
-            return Traced(ModuleOp([*decoder.graphs()]), decoder.remarks, ties)
+                return UnboundIR(ModuleOp([plain_graph(model, remarks)]), remarks, ties)
+            tracer = _tracer_class(model)(model, checkpoint.logits)
+            return UnboundIR(ModuleOp([*tracer.graphs()]), tracer.remarks, ties)
 
 
-def _decoder_class(model: Any) -> type[Decoder]:
+def _tracer_class(model: Any) -> type[DecoderTracer]:
     layers = (module for module in model.modules() if hasattr(module, "layer_idx"))
     causal = [module.is_causal for module in layers if hasattr(module, "is_causal")]
     if causal and not any(causal) and not model.config.is_encoder_decoder:
         raise MeshwrightError("its tokens also attend to later ones, which a decoder's step cannot")
     if model.config.is_encoder_decoder:
-        return Seq2SeqDecoder
-    return VisionDecoder if takes_images(model) else Decoder
+        return Seq2SeqTracer
+    return VisionTracer if takes_images(model) else DecoderTracer

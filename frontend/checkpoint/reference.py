@@ -9,13 +9,12 @@ import torch
 from ...base.dtypes import Array
 from ..fx.eager import to_numpy, to_torch
 from . import element_type
-from .empty_model import explained, model_class, quiet, torch_dtype
-from .encoder import accepts
+from .empty_model import accepts, explained, model_class, quiet, torch_dtype
 from .folder import Checkpoint
 from .shards import stored_tensors
 
 
-class Reference:
+class TransformersReference:
     """The weights are rounded as the compiled ones were, and all arithmetic is in f32."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:

@@ -12,7 +12,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from ...ir.graph import GraphOp
 from . import dataflow
 from .conditions import BATCH, SOURCE
-from .decoder import PAST_PREFIX, Decoder
+from .decoder import PAST_PREFIX, DecoderTracer
 from .encoder import roles_of, source_inputs, source_sizes
 from .folder import Logits
 from .states import PROBE_BATCH, cache_slots
@@ -21,7 +21,7 @@ from .tracing import Ports, fake_run, trace
 _HIDDEN: Final = "encoder_hidden_states"
 
 
-class Seq2SeqDecoder(Decoder):
+class Seq2SeqTracer(DecoderTracer):
     ARGUMENT_PREFIX = "decoder_"
 
     def __init__(self, model: Any, logits: Logits) -> None:

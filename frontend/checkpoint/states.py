@@ -14,10 +14,10 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from ...base.errors import MeshwrightError
-from ..fx.recorder import Recorder
-from .encoder import accepts
+from ..fx.recorder import OpRecorder
+from .empty_model import accepts
 
-Path: TypeAlias = tuple[str | int, ...]
+SlotPath: TypeAlias = tuple[str | int, ...]
 Holder: TypeAlias = MutableMapping[Any, Any] | list[Any]
 
 PROBE_BATCH: Final = 2
@@ -33,11 +33,11 @@ _PORT_WORDS: Final = {
 
 
 @dataclass(frozen=True)
-class Slot:
+class CacheSlot:
     """A place that holds a tensor or a number."""
 
     holder: Holder
-    path: Path
+    path: SlotPath
     in_cache: bool = True
 
     def get(self) -> Any:
@@ -60,7 +60,7 @@ class Slot:
 class State:
     """A tensor in a slot, whose first axis is the batch."""
 
-    slot: Slot
+    slot: CacheSlot
     dtype: torch.dtype
     shape: tuple[int, ...]
     grows: int | None = None
@@ -74,9 +74,9 @@ class CacheLayout:
     states: list[State] = field(default_factory=list[State])
     unchanged: list[State] = field(default_factory=list[State])
     """What the first step computed and later ones only read, such as an encoder's keys."""
-    counters: list[Slot] = field(default_factory=list[Slot])
+    counters: list[CacheSlot] = field(default_factory=list[CacheSlot])
     """The places that hold the number of tokens seen."""
-    tallies: list[Slot] = field(default_factory=list[Slot])
+    tallies: list[CacheSlot] = field(default_factory=list[CacheSlot])
     """Integer scalars that change in some other way, and so must not be read."""
 
 
@@ -85,7 +85,7 @@ class UnknownStateError(MeshwrightError):
 
 
 def watch_cache(
-    model: Any, step: Callable[[dict[str, Any], int], Any], recorder: Recorder
+    model: Any, step: Callable[[dict[str, Any], int], Any], recorder: OpRecorder
 ) -> CacheLayout:
     """`step(argument, past)` runs the model on one new token, and returns its outputs."""
     argument = _returned_cache(model, step({}, 0))
@@ -101,7 +101,7 @@ def watch_cache(
     return layout
 
 
-def cache_slots(cache: Any) -> list[Slot]:
+def cache_slots(cache: Any) -> list[CacheSlot]:
     return [slot for slot in _walk(cache) if isinstance(slot.get(), torch.Tensor | int)]
 
 
@@ -111,13 +111,13 @@ def _returned_cache(model: Any, outputs: Any) -> dict[str, Any]:
     return {name: outputs[name] for name in names if accepts(model.forward, name)}
 
 
-def _all_slots(model: Any, argument: dict[str, Any]) -> Iterator[Slot]:
+def _all_slots(model: Any, argument: dict[str, Any]) -> Iterator[CacheSlot]:
     """Those of the cache, and the tensors that modules hold as attributes."""
     yield from cache_slots(*argument.values())
     for path, module in model.named_modules():
         for holder in (module.__dict__, module._buffers):
             held = (name for name, value in holder.items() if isinstance(value, torch.Tensor))
-            yield from (Slot(holder, (path, name), in_cache=False) for name in held)
+            yield from (CacheSlot(holder, (path, name), in_cache=False) for name in held)
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class _Snapshot:
         return self.value == other.value
 
 
-def _snapshot(slot: Slot, recorder: Recorder) -> _Snapshot:
+def _snapshot(slot: CacheSlot, recorder: OpRecorder) -> _Snapshot:
     value = slot.get()
     if not isinstance(value, torch.Tensor):
         return _Snapshot(value)
@@ -142,7 +142,7 @@ def _snapshot(slot: Slot, recorder: Recorder) -> _Snapshot:
     return _Snapshot(value, tuple(value.shape), recorder.writes_to(value))
 
 
-def _classify(layout: CacheLayout, slot: Slot, old: _Snapshot | None, new: _Snapshot) -> None:
+def _classify(layout: CacheLayout, slot: CacheSlot, old: _Snapshot | None, new: _Snapshot) -> None:
     has_batch = new.shape[:1] == (PROBE_BATCH,)
     if old is not None and old.is_same(new):
         if has_batch and slot.in_cache:
@@ -170,11 +170,11 @@ def _parts(value: Any) -> Holder | None:
     return value.__dict__ if is_cache_or_layer else None
 
 
-def _walk(value: Any, path: Path = ()) -> Iterator[Slot]:
+def _walk(value: Any, path: SlotPath = ()) -> Iterator[CacheSlot]:
     holder = _parts(value)
     if holder is not None:
         for key in range(len(holder)) if isinstance(holder, list) else list(holder):
-            yield (slot := Slot(holder, (*path, key)))
+            yield (slot := CacheSlot(holder, (*path, key)))
             yield from _walk(slot.get(), slot.path)
 
 

@@ -18,7 +18,7 @@ from ...ir.names import set_name
 from ..fx.capture import dtype_from_torch
 from ..fx.importer import Importer
 from ..fx.program import Program
-from ..fx.recorder import Recorder
+from ..fx.recorder import OpRecorder
 from .conditions import BATCH, Conditions
 
 Size: TypeAlias = int | torch.SymInt
@@ -28,7 +28,7 @@ Size: TypeAlias = int | torch.SymInt
 class Ports:
     """Gives a traced function its sizes, and makes its inputs."""
 
-    recorder: Recorder
+    recorder: OpRecorder
     sizes: Mapping[str, Size]
     names: list[str] = field(default_factory=list[str])
 
@@ -59,7 +59,7 @@ class Trace:
 
 
 @contextmanager
-def fake_run(model: Any) -> Generator[Recorder]:
+def fake_run(model: Any) -> Generator[OpRecorder]:
     """Run a model that has fake parameters. What its modules then set on themselves is undone."""
     stored = model.state_dict().keys()
 
@@ -68,7 +68,7 @@ def fake_run(model: Any) -> Generator[Recorder]:
             raise MeshwrightError("the model reads a tensor that an earlier step left in it")
         return Named(dtype_from_torch(tensor.dtype), tuple(tensor.shape), path)
 
-    recorder = Recorder(model, next(model.parameters()).fake_mode, stand_in)
+    recorder = OpRecorder(model, next(model.parameters()).fake_mode, stand_in)
     attributes: list[Any] = [module.__dict__ for module in model.modules()]
     holders: list[Any] = [
         v for each in attributes for v in (each, *each.values()) if isinstance(v, dict)

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from ...base.errors import MeshwrightError
 from ...ir.graph import GraphOp
 from .conditions import BATCH, ROWS
-from .decoder import Decoder
-from .encoder import accepts, data_shape, roles_of
+from .decoder import DecoderTracer
+from .empty_model import accepts
+from .encoder import data_shape, roles_of
 from .folder import Logits
 from .tracing import Ports, trace
 
@@ -28,7 +29,7 @@ def takes_images(model: Any) -> bool:
     return accepts(model.forward, _PIXELS)
 
 
-class VisionDecoder(Decoder):
+class VisionTracer(DecoderTracer):
     def __init__(self, model: Any, logits: Logits) -> None:
         super().__init__(model, logits)
         self._vision: GraphOp | None = None

@@ -24,31 +24,13 @@ from torch.export._trace import _ignore_backend_decomps
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...base.dtypes import DType
-from ...base.errors import MeshwrightError
 from ...base.weights import Weight
 from .capture import Capture, plain_argument
 from .program import Graph, Node, NumberMeta, Program, Ref, TensorMeta
+from .symbolic_numbers import SymbolicNumbers
 
 _SYMBOLIC: Final = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _DEVICE: Final = cast("Any", torch.ops.prim).device.default
-_OPERATORS: Final = {
-    **{
-        name: f"operator.{name.lower()}" for name in ("Add", "Mul", "Pow", "Mod", "FloorDiv", "Abs")
-    },
-    **dict.fromkeys(("FloatPow", "PowByNatural"), "operator.pow"),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "operator.truediv"),
-    "PythonMod": "operator.mod",
-    "CleanDiv": "operator.floordiv",
-    "Max": "torch.sym_max",
-    "Min": "torch.sym_min",
-    "ToFloat": "torch.sym_float",
-    "TruncToInt": "math.trunc",
-    "FloorToInt": "math.floor",
-    "CeilToInt": "math.ceil",
-    "OpaqueUnaryFn_sqrt": "torch.sym_sqrt",
-}
-"""The node that computes each of sympy's functions."""
 
 
 def fake_mode() -> FakeTensorMode:
@@ -71,7 +53,7 @@ class _Known:
     """The id of the tensor that it may be a view of, or else its own."""
 
 
-class Recorder(TorchDispatchMode):
+class OpRecorder(TorchDispatchMode):
     """Ops are recorded while `recording` lasts. `stand_in` gives the weight of a fake parameter."""
 
     def __init__(
@@ -84,9 +66,7 @@ class Recorder(TorchDispatchMode):
         self._results: dict[Hashable, Any] = {}
         """For each form of call, its result or the index of the argument that it returns."""
         self._described: dict[int, tuple[TensorMeta, Hashable]] = {}
-        self._numbers: dict[Any, Ref] = {}
-        self._sizes: dict[Any, tuple[str, int]] = {}
-        """For each symbol that depends on data, a tensor and axis that have it."""
+        self._numbers = SymbolicNumbers(self._graph, partial(self._node, "size"))
         self._weights: dict[str, torch.Tensor] = {}
         self._counts: Counter[str] = Counter()
         self._writes: Counter[int] = Counter()
@@ -196,9 +176,7 @@ class Recorder(TorchDispatchMode):
             return self._known[id(value)].form
         if isinstance(value, list | tuple):
             return tuple([self._form(item) for item in cast("Sequence[Any]", value)])
-        return value.__class__, cast("Any", value).node.expr if isinstance(
-            value, _SYMBOLIC
-        ) else value
+        return value.__class__, _expression(value) if isinstance(value, _SYMBOLIC) else value
 
     def _arguments(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -206,7 +184,7 @@ class Recorder(TorchDispatchMode):
         if isinstance(value, list | tuple):
             return [self._arguments(item) for item in cast("Sequence[Any]", value)]
         if isinstance(value, _SYMBOLIC):
-            return self._number(cast("Any", value).node.expr)
+            return self._numbers.argument(_expression(value))
         return plain_argument(value)
 
     def _reference(self, tensor: torch.Tensor) -> Ref:
@@ -221,34 +199,11 @@ class Recorder(TorchDispatchMode):
             meta, form = vars(value).pop("description", None) or self._describe(value)
             self._known[id(value)] = _Known(value, name, form, memory or id(value))
             self._graph.meta[name] = meta
-            for axis, size in enumerate(meta.sizes):
-                self._sizes.setdefault(size, (name, axis))
+            self._numbers.note_tensor(name, meta)
         elif isinstance(value, _SYMBOLIC):
-            self._numbers.setdefault(cast("Any", value).node.expr, Ref(name))
+            self._numbers.note_number(name, _expression(value))
             self._graph.meta[name] = cast("NumberMeta", self._capture.meta(value))
         return name in self._graph.meta
-
-    def _number(self, expression: Any) -> Ref | float:
-        """The nodes that compute a number. The importer skips those that are just sizes."""
-        if expression.is_number:
-            return int(expression) if expression.is_Integer else float(expression)
-        if expression not in self._numbers:
-            is_size, text = bool(expression.is_integer), str(expression)
-            if expression.is_Symbol:
-                name, axis = self._sizes.get(text, (None, 0))
-                target, operands = "aten.sym_size.int", [name and Ref(name), axis]
-            elif (target := _OPERATORS.get(type(expression).__name__)) is None:
-                raise MeshwrightError(f"cannot record the computation of {text}")
-            elif len(expression.args) > 2:
-                first, *rest = expression.args
-                operands = [self._number(first), self._number(expression.func(*rest))]
-            else:
-                operands = [*map(self._number, expression.args)]
-            node = self._node("size", target, operands, {})
-            node.results.append(node.name)
-            meta = NumberMeta(DType.I64, text) if is_size else NumberMeta(DType.F64)
-            self._graph.meta[node.name], self._numbers[expression] = meta, Ref(node.name)
-        return self._numbers[expression]
 
     def _node(self, stem: str, target: str, args: list[Any], kwargs: dict[str, Any]) -> Node:
         node = Node(self._fresh(stem), target, args, kwargs, [], self._modules[-1])
@@ -264,6 +219,10 @@ class Recorder(TorchDispatchMode):
 
     def _leave_module(self, *_: object) -> None:
         self._modules.pop()
+
+
+def _expression(number: Any) -> Any:
+    return number.node.expr
 
 
 def _listed(result: Any) -> Sequence[Any]:

@@ -11,7 +11,7 @@ from ...base.dtypes import Array
 from ...base.errors import Diagnostic
 from ...base.plan import Role, StatePair
 from ...base.port_names import DecoderPorts, recognise_decoder
-from ..interface import some
+from ...base.wording import some
 from ..plan import Plan
 from ..runner import Runner
 from ..steps import Values

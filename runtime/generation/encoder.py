@@ -10,7 +10,7 @@ import numpy as np
 from ...base.dtypes import Array
 from ...base.errors import Diagnostic, MeshwrightError
 from ...base.plan import Role
-from ..interface import some
+from ...base.wording import some
 from ..plan import Plan
 from ..runner import Runner
 from ..steps import Values

@@ -15,7 +15,7 @@ from .batch import Batch
 from .decoder import Decoder
 from .encoder import Encoder
 from .request import filler_token, prepare
-from .row import Completion, Policy, Row
+from .row import Completion, Row, RowPolicy
 from .sampling import Sampling
 from .vocabulary import Vocabulary
 
@@ -96,7 +96,7 @@ class Generator:
         self.diagnostics = [*vocabulary.remarks, *request.warnings, *oversize]
 
         placeholder = decoder.generation.placeholder
-        policy = Policy(count, sampling, vocabulary.rules, stop_tokens, placeholder, logits)
+        policy = RowPolicy(count, sampling, vocabulary.rules, stop_tokens, placeholder, logits)
         rows = [Row(prompt, policy, vocabulary.stream(prompt, stops)) for prompt in request.prompts]
         grid = Batch(decoder, rows, filler_token(decoder), request.features)
         decoder.start(batch, request.fixed)

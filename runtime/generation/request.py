@@ -10,8 +10,7 @@ import numpy as np
 from ...base.companions import TokenRules
 from ...base.dtypes import Array
 from ...base.errors import Diagnostic, MeshwrightError
-from ...base.wording import counted
-from ..interface import some
+from ...base.wording import counted, some
 from ..steps import Values
 from .decoder import Decoder
 from .encoder import Encoder
@@ -19,7 +18,7 @@ from .feeds import feeds_by_role, input_with
 
 
 @dataclass
-class Request:
+class DecoderRequest:
     prompts: list[list[int]]
     """The decoder's first tokens in each row."""
     fixed: Values
@@ -39,16 +38,16 @@ def prepare(
     rules: TokenRules,
     prompts: list[list[int]],
     inputs: Values,
-) -> Request:
+) -> DecoderRequest:
     """Run the encoder, if the model has one and the prompts need it."""
     fixed = {name: value for name, value in inputs.items() if decoder.roles.get(name) == "data"}
     data = {name: value for name, value in inputs.items() if name not in fixed}
     if encoder is None:
         if data:
             raise MeshwrightError(f"generating with this model takes no {some(list(data))}")
-        return Request(prompts, fixed)
+        return DecoderRequest(prompts, fixed)
     if (name := input_with("features", decoder.roles)) is not None:
-        return _with_features(decoder, encoder, name, Request(prompts, fixed), data)
+        return _with_features(decoder, encoder, name, DecoderRequest(prompts, fixed), data)
 
     outputs, mask, warnings = encoder.run(prompts, filler_token(decoder), data)
     results = {name: value for name, value in outputs.items() if name in decoder.inputs}
@@ -63,12 +62,12 @@ def prepare(
     if len(prompts) != batch:
         given = counted(len(prompts), "prompt")
         raise MeshwrightError(f"the inputs are a batch of {batch}, with {given}; give one for each")
-    return Request(_with_openings(decoder, rules, prompts, fixed), fixed, None, warnings)
+    return DecoderRequest(_with_openings(decoder, rules, prompts, fixed), fixed, None, warnings)
 
 
 def _with_features(
-    decoder: Decoder, encoder: Encoder, name: str, request: Request, data: Values
-) -> Request:
+    decoder: Decoder, encoder: Encoder, name: str, request: DecoderRequest, data: Values
+) -> DecoderRequest:
     placeholder = decoder.generation.placeholder
     if any(placeholder in prompt for prompt in request.prompts):
         outputs, _, request.warnings = encoder.run([], filler_token(decoder), data)

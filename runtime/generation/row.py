@@ -34,7 +34,7 @@ class Completion:
 
 
 @dataclass(frozen=True)
-class Policy:
+class RowPolicy:
     """How the rows of a request choose their tokens, and when they end."""
 
     max_new_tokens: int
@@ -47,7 +47,7 @@ class Policy:
 
 
 class Row:
-    def __init__(self, prompt: Sequence[int], policy: Policy, stream: TextStream) -> None:
+    def __init__(self, prompt: Sequence[int], policy: RowPolicy, stream: TextStream) -> None:
         self.prompt, self.tokens = list(prompt), list[int]()
         self.reason: Reason | None = None
         self._policy, self._stream = policy, stream
@@ -65,9 +65,8 @@ class Row:
         if not self.tokens:
             barred.extend(rules.begin_suppress_tokens or ())
         scores = scores.copy()
-        scores[
-            [token for token in barred if token is not None and 0 <= token < len(scores)]
-        ] = -np.inf
+        in_range = [token for token in barred if token is not None and 0 <= token < len(scores)]
+        scores[in_range] = -np.inf
         if not np.isfinite(scores.max()):
             raise MeshwrightError(
                 f"the scores for new token {len(self.tokens) + 1} are not finite; "
