@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 import numpy as np
 
 from .dtypes import Array, DType
 from .quant_formats import LIMITS
+
+F16_LARGEST: Final = 65504.0
+F16_NORMAL: Final = 2.0**-14
+F16_STEP: Final = 2.0**-24
+"""The distance between the f16 numbers below `F16_NORMAL`."""
 
 
 def _f32(array: Array | float) -> Array:
@@ -68,14 +75,33 @@ def dequantize(
         return np.asarray(values * spread(scale, q.shape, axis, block)).astype(to.numpy)
 
 
+def headroom(to: DType, *, has_zero_point: bool = False) -> float:
+    """The share of its range that an f16 scale gives up near the largest f16.
+
+    Rounding the scale, or the zero point, could otherwise dequantize an end to infinity.
+    """
+    lowest, highest = LIMITS[to]
+    return 2.0**-9 + 1 / (highest - lowest) if has_zero_point else 2.0**-10
+
+
+def _reachable(end: Array, scale_type: DType, share: float) -> Array:
+    if scale_type is not DType.F16:
+        return _f32(end)
+    is_near = np.abs(_f32(end)) > np.float32(F16_LARGEST * (1 - share))
+    return np.where(is_near, _f32(end) * np.float32(1 - share), _f32(end))
+
+
 def _nonzero(scale: Array, dtype: DType) -> Array:
+    if dtype is DType.F16:  # Subnormals are coarse: rounding down would clip, or give 0.
+        step = np.float32(F16_STEP)
+        scale = np.where(scale < F16_NORMAL, np.ceil(scale / step) * step, scale)
     rounded = np.asarray(scale).astype(dtype.numpy)
     return np.where(_f32(rounded) == 0, np.ones((), dtype.numpy), rounded)
 
 
 def symmetric_scale(amax: Array, to: DType, scale_type: DType = DType.F32) -> Array:
     """The scale that takes `amax` to the highest value of `to`; for f8e8m0, to no more than it."""
-    ratio = _f32(amax) / np.float32(LIMITS[to][1])
+    ratio = _reachable(amax, scale_type, headroom(to)) / np.float32(LIMITS[to][1])
     if scale_type is not DType.F8E8M0:
         return _nonzero(ratio, scale_type)
     mantissa, exponent = np.frexp(np.clip(ratio, np.float32(2.0**-127), np.float32(2.0**127)))
@@ -98,14 +124,17 @@ def relative_scale(amax: Array, upper: Array, to: DType, scale_type: DType) -> A
 def range_scale(high: Array, low: Array, to: DType, scale_type: DType = DType.F32) -> Array:
     """The scale that spreads a range, widened to hold 0, over all of an integer type."""
     lowest, highest = LIMITS[to]
-    width = np.maximum(_f32(high), 0) - np.minimum(_f32(low), 0)
+    share = headroom(to, has_zero_point=True)
+    high, low = (_reachable(end, scale_type, share) for end in (high, low))
+    width = np.maximum(high, 0) - np.minimum(low, 0)
     return _nonzero(width / np.float32(highest - lowest), scale_type)
 
 
 def zero_point(high: Array, low: Array, to: DType, scale_type: DType = DType.F32) -> Array:
     """The zero point that goes with `range_scale`."""
     scale = _f32(range_scale(high, low, to, scale_type))
-    offset = np.float32(LIMITS[to][0]) - np.minimum(_f32(low), 0) / scale
+    low = _reachable(low, scale_type, headroom(to, has_zero_point=True))
+    offset = np.float32(LIMITS[to][0]) - np.minimum(low, 0) / scale
     return quantize(np.asarray(offset), _f32(1.0), to=to)
 
 

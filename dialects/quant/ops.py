@@ -110,6 +110,9 @@ class ScaleOp(QuantOp):
     One operand is a largest magnitude. Two are a range, which is widened to hold 0. A scale of 0
     becomes 1. With `scale_type` the result is the upper of two levels: it scales block scales of
     that type. The operands come from ordinary reductions, which sharding combines across ranks.
+
+    An f16 scale is rounded up where it is subnormal, and is made a little smaller where the range
+    comes so near 65504 that an end could dequantize to infinity.
     """
 
     name = "mw_quant.scale"

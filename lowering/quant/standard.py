@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from ...base.dims import ceil_div
 from ...base.dtypes import DType
 from ...base.quant_formats import LIMITS, Scheme
+from ...base.quant_reference import F16_LARGEST, F16_NORMAL, F16_STEP, headroom
 from ...dialects.quant.ops import DequantizeOp, QuantizeBlocksOp, QuantizeOp, ScaleOp, ScalingOp
 from ...ir.builder import Builder
 from ...ir.edit import remove_dead, replace
@@ -92,7 +93,18 @@ def spell_standard(op: ScalingOp) -> None:
     spell(op, "QuantizeLinear", output_dtype=None if op.zero else op.attr("to"), **kept)
 
 
+def _reachable(b: Builder, end: SSAValue, dtype: DType, share: float) -> SSAValue:
+    end = b.cast(end, F32)
+    if dtype is not DType.F16:
+        return end
+    is_near = b.op("Greater", b.op("Abs", end), number(b, F16_LARGEST * (1 - share)))
+    return b.op("Where", is_near, b.times(end, 1 - share), end)
+
+
 def _nonzero(b: Builder, ratio: SSAValue, dtype: DType) -> SSAValue:
+    if dtype is DType.F16:
+        raised = b.times(b.op("Ceil", b.times(ratio, 1 / F16_STEP)), F16_STEP)
+        ratio = b.op("Where", b.op("Less", ratio, number(b, F16_NORMAL)), raised, ratio)
     rounded = b.cast(b.cast(ratio, dtype), F32)
     return b.cast(b.op("Where", b.op("Equal", rounded, number(b, 0)), number(b, 1), rounded), dtype)
 
@@ -109,12 +121,13 @@ def expand_scales(graph: GraphOp, arithmetic: Arithmetic) -> None:
 def _expand_scale(op: ScaleOp) -> None:
     b, to, dtype = Builder(op), op.to, dtype_of(op.scale)
     lowest, highest = LIMITS[to]
-    high = b.cast(op.high, F32)
+    share = headroom(to, has_zero_point=op.low is not None)
+    high = _reachable(b, op.high, F32 if op.scale_type else dtype, share)
     if op.low is None:
         reach = highest * (LIMITS[op.scale_type][1] if op.scale_type else 1)
         replace(op, [_nonzero(b, b.op("Div", high, number(b, reach)), dtype)])
         return
-    low = b.op("Min", b.cast(op.low, F32), number(b, 0))
+    low = b.op("Min", _reachable(b, op.low, dtype, share), number(b, 0))
     width = b.op("Sub", b.op("Max", high, number(b, 0)), low)
     scale = _nonzero(b, b.op("Div", width, number(b, highest - lowest)), dtype)
     offset = b.op("Sub", number(b, lowest), b.op("Div", low, b.cast(scale, F32)))
@@ -137,6 +150,7 @@ def _expand_blocks(op: QuantizeBlocksOp, arithmetic: Arithmetic) -> None:
         scales = b.op("quant.quantize", ratio, number(b, 1), to=scale_type)
         steps = b.op("quant.dequantize", scales, upper)
     else:
+        amax = _reachable(b, amax, scale_type, headroom(to))
         scales = _nonzero(b, b.op("Div", amax, highest), scale_type)
         steps = b.cast(scales, F32)
     q = b.op("quant.quantize", x, steps, to=to, axis=op.axis, block=op.block)

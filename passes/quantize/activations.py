@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,7 +12,7 @@ from xdsl.ir import SSAValue
 from ...base import quant_reference as reference
 from ...base.dtypes import Array, DType
 from ...base.errors import MeshwrightError
-from ...base.quant_formats import Format
+from ...base.quant_formats import Format, Scheme
 from ...dialects.quant.build import dynamic_quantize, largest_magnitude, round_blocks
 from ...ir.builder import Builder
 from ...ir.edit import erase, remove_dead
@@ -21,6 +22,9 @@ from ...ir.query import weight_of
 from ...ir.types import dtype_of
 from ...rewrite.passes import Session
 from .selection import WeightUse
+
+_MX_LIMITS: Final = {DType.F8E4M3FN: 61440.0, DType.F4E2M1: 49152.0}
+"""The last value of each MX format that f16 holds. The next is 65536, which is infinite there."""
 
 
 def calibrate(
@@ -83,6 +87,9 @@ def quantize_activations(
 
 def _round(x: SSAValue, axis: int, form: Format, amax: Array | None, per_token: bool) -> SSAValue:
     b, name = Builder.after(x), f"{name_of(x) or 'activation'}_scale"
+    if form.scheme is Scheme.POWER_OF_TWO and dtype_of(x) is DType.F16:
+        limit = _MX_LIMITS[form.element]
+        x = b.op("Clip", x, b.like(-limit, x), b.like(limit, x))
     if form.block:
         fixed = None if amax is None else reference.tensor_scale(amax, form.element)
         return round_blocks(

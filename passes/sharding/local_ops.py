@@ -109,14 +109,18 @@ def _gather(site: Site) -> None:
     size, index_type = site.whole_size(axis), dtype_of(indices)
     spans = [ranges[0] for ranges in dict(site.held)[axis].element_ranges() or ()]
     zero = b.like(0, indices)
-    is_negative = b.op("Less", indices, zero)
-    indices = b.op("Where", is_negative, b.op("Add", indices, b.dims(size, index_type)), indices)
-    # The rank with the last rows also takes indices past the end, and fails on them as it should.
-    stops = [FAR if stop == size else stop for _, stop in spans]
+    shifted = b.op("Add", indices, b.dims(size, index_type))
+    wrapped = b.op("Where", b.op("Less", indices, zero), shifted, indices)
+
+    def within(start: SSAValue, stop: Dim) -> SSAValue:
+        below = b.op("Less", wrapped, b.dims(stop, index_type))
+        return b.op("And", b.op("GreaterOrEqual", wrapped, start), below)
+
     start = b.dims(per_rank(site.mesh_axis, [start for start, _ in spans]), index_type)
-    stop = b.dims(per_rank(site.mesh_axis, stops), index_type)
-    mine = b.op("And", b.op("GreaterOrEqual", indices, start), b.op("Less", indices, stop))
-    rows = b.op("Gather", data, b.op("Where", mine, b.op("Sub", indices, start), zero), axis=axis)
+    mine = within(start, per_rank(site.mesh_axis, [stop for _, stop in spans]))
+    # An index outside the whole table is outside every part, so every rank fails on it.
+    other = b.op("Where", within(zero, size), zero, indices)
+    rows = b.op("Gather", data, b.op("Where", mine, b.op("Sub", wrapped, start), other), axis=axis)
     if trailing := len(layout) - axis - 1:
         mine = b.op("Unsqueeze", mine, list(range(-trailing, 0)))
     dtype = dtype_of(rows)

@@ -52,7 +52,7 @@ class ShardLocalise(ShardingStage):
         for op in annotations_in(graph, axis):
             missing = "" if axis in sharded_axes(graph) else "shard-propagate and "
             raise op.error(f"this annotation is still open; run {missing}shard-collectives first")
-        divides = any(cuts_of(result) for op in graph.ops for result in op.results)
+        divides = any(map(cuts_of, values_of(graph)))
         _localise(graph, axis)
         if divides:
             _share_random_values(graph, axis)

@@ -99,4 +99,4 @@ def test_nvfp4_divides_by_the_rounded_block_scale():
 
 def test_a_scale_is_never_zero():
     assert reference.symmetric_scale(np.float32(0), DType.I8) == 1
-    assert reference.symmetric_scale(np.float32(1e-7), FP8, DType.F16) == 1
+    assert reference.symmetric_scale(np.float32(1e-7), FP8, DType.F16) == 2.0**-24

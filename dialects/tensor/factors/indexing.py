@@ -26,6 +26,9 @@ from ....ir.types import dtype_of, shape_of
 FAR: Final = (1 << 31) - 1
 """Slice bounds from here on mean "to the end"; exporters write INT32_MAX or INT64_MAX."""
 
+_AMBIGUOUS_ENDS: Final = (FAR, (1 << 63) - 1)
+"""With a negative step, ONNX keeps nothing up to these ends, but onnxruntime goes to the front."""
+
 
 @dataclass(frozen=True)
 class SliceSpan:
@@ -66,6 +69,8 @@ def slice_spans(op: Op) -> dict[int, SliceSpan] | None:
         margin = int(step < 0)
         start = None if starts is None else _clamp(starts[index], shape[axis], 0, margin)
         stop = None if ends is None else _clamp(ends[index], shape[axis], -margin, margin)
+        if step < 0 and ends is not None and ends[index] in _AMBIGUOUS_ENDS:
+            stop = None
         length = None
         if start is not None and stop is not None and (step > 0 or isinstance(shape[axis], int)):
             gap = dims.maximum(stop - start if step > 0 else start - stop, 0)

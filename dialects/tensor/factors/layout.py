@@ -89,6 +89,8 @@ def reshape_target(op: Op) -> list[Dim | None] | None:
     for axis, dim in enumerate(written):
         if dim == 0 and not op.attr("allowzero"):
             target[axis] = source[axis] if source is not None and axis < len(source) else None
+        elif source is not None and not op.attr("allowzero") and _may_copy(source, written, axis):
+            target[axis] = None
     if written.count(-1) > 1 or any(isinstance(dim, int) and dim < -1 for dim in written):
         raise op.error(f"{list(written)} is not a valid shape")
     if -1 in written:
@@ -97,6 +99,23 @@ def reshape_target(op: Op) -> list[Dim | None] | None:
         rest = dims.product(target[:axis] + target[axis + 1 :])
         target[axis] = None if total is None or rest is None else dims.exact_div(total, rest)
     return target
+
+
+def _may_copy(source: Shape, written: Sequence[Dim], axis: int) -> bool:
+    """Whether a computed size can come out as 0, which means "copy", for data that is not empty."""
+    size, total = written[axis], dims.product(source)
+    if isinstance(size, int) or total is None or axis >= len(source):
+        return False
+    if dims.exact_div(total, size) is not None:
+        return False
+    names = dims.symbols(total)
+    # A size without a name is most often another spelling of the written ones.
+    if any(name.startswith("?") for name in names):
+        return False
+    if -1 not in written and dims.symbols(size) <= names:
+        return False
+    least = dims.substitute(size, {name: dims.symbol(name) + 1 for name in names})
+    return not dims.is_nonnegative(least - 1)
 
 
 def _differ_in_size(source: Shape, target: Shape) -> bool:
