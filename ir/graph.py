@@ -185,7 +185,7 @@ class GraphOp(DialectOp):
 
 
 def values_of(graph: GraphOp) -> list[SSAValue]:
-    return [*graph.block.args, *(result for op in graph.ops for result in op.results)]
+    return [*graph.block.args, *[result for op in graph.ops for result in op.results]]
 
 
 def input_symbols(graph: GraphOp) -> list[str]:

@@ -53,7 +53,7 @@ class TensorType(Data[TensorInfo], TypeAttribute):
     def sharding(self) -> Sharding | None:
         return self.data.sharding
 
-    @property
+    @cached_property
     def size(self) -> Dim | None:
         """The number of elements."""
         return None if self.shape is None else product(self.shape)

@@ -48,7 +48,7 @@ class GraphFacts:
         """The values computed from constants alone."""
         static: set[SSAValue] = set()
         for op in self.ops:
-            derived = op.operands and is_repeatable(op) and static.issuperset(op.operands)
+            derived = static.issuperset(op.operands) and op.operands and is_repeatable(op)
             if derived or isinstance(op, ConstantOp):
                 static.update(op.results)
         return static

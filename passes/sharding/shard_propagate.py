@@ -152,7 +152,7 @@ class _Propagation(Worklist[Op]):
         """Divide `op` as one of these operands allows, and return that operand's index."""
         inputs = [(index, value) for index in indices if (value := op.input(index)) is not None]
         factors, roles = self.facts.factors(op), ANY_ROLE if self.by_weights else LOCAL_ROLES
-        if factors is not None and not factors.is_matmul:
+        if len(inputs) > 1 and factors is not None and not factors.is_matmul:
             inputs.sort(key=lambda pair: -elements(pair[1]))
         for index, value in inputs:
             try:
@@ -216,10 +216,10 @@ class _Propagation(Worklist[Op]):
             division = self.divisions.get(op)
             if division is None or op in self.anchored or len(op.results) != 1:
                 continue
-            [result], sources = op.results, [v for v in op.operands if v in self.cuts]
             rearranges = division.factors.linear and not division.factors.is_matmul
             if not rearranges or not division.roles <= LOCAL_ROLES:
                 continue
+            [result], sources = op.results, [v for v in op.operands if v in self.cuts]
             needed = any(self.need(user, i, result) for user, i in self.facts.reads(result))
             if not needed and len(sources) == 1 and elements(sources[0]) <= elements(result):
                 del self.divisions[op]
