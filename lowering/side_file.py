@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Final, TypeAlias
 
@@ -77,8 +77,8 @@ def write_side_files(
 
     def work() -> None:
         """Workers share `jobs`: a future for each small weight costs more than its copy."""
-        while not stop.is_set() and (job := next(jobs, None)):
-            copy(*job)
+        for path, weight, offset in takewhile(lambda _: not stop.is_set(), jobs):
+            copy(path, weight, offset)
 
     workers = _WORKERS if total > _WORKERS * CHUNK_BYTES else 1
     with ThreadPoolExecutor(workers) as pool:
