@@ -90,6 +90,22 @@ def with_cache(model):
     return Step().eval(), (*tokens, past), axes
 
 
+def without_cache(model):
+    """A smaller job than ours, with far fewer symbols. It gives the exporters their best time."""
+    import torch
+
+    class Logits(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, ids):
+            return self.model(ids, use_cache=False, logits_to_keep=1).logits
+
+    ids = torch.ones((2, 3), dtype=torch.int64, device=model.device)
+    return Logits().eval(), (ids,), (dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC),)
+
+
 def peer(job: str, folder: Path, output: Path) -> None:
     """Run in a process of its own. Only the exporter's call is timed, and printed last."""
     if job == "weights":
@@ -97,12 +113,13 @@ def peer(job: str, folder: Path, output: Path) -> None:
     import torch
     import transformers
 
-    if job == "torch.export":
-        step, inputs, axes = with_cache(empty_model(folder))
+    wrap = without_cache if job.endswith("no cache") else with_cache
+    if job.startswith("torch.export"):
+        step, inputs, axes = wrap(empty_model(folder))
         start = time.perf_counter()
         torch.export.export(step, inputs, dynamic_shapes=axes)
     else:
-        step, inputs, axes = with_cache(transformers.AutoModelForCausalLM.from_pretrained(folder))
+        step, inputs, axes = wrap(transformers.AutoModelForCausalLM.from_pretrained(folder))
         start = time.perf_counter()
         torch.onnx.export(step, inputs, output, dynamic_shapes=axes, external_data=True)
     print(f"\n{time.perf_counter() - start}", file=sys.stderr)
@@ -118,13 +135,16 @@ class Checkpoints(Bench):
         table(f"Llama-{shape}", *COSTS, "Time beside the peer's")
         return folder
 
-    def peer(self, job: str, folder: Path) -> float:
-        command = (sys.executable, __file__, "--peer", job, folder, self.output)
-        costs = [self.once(*command) for _ in range(self.repeats)]
-        seconds, cost = min((float(cost.log.split()[-1]), cost) for cost in costs)
-        row(f"`{job}`, the call alone", f"{seconds:.2f}", "", f"{cost.megabytes:.0f}", "1.00")
-        row(f"`{job}`, with imports and loading", *cost.cells(), f"{cost.seconds / seconds:.2f}")
-        return seconds
+    def peer(self, exporter: str, folder: Path) -> float:
+        """The time of the exporter's call alone, for a step with a cache."""
+        times = []
+        for job in (exporter, f"{exporter}, no cache"):
+            command = (sys.executable, __file__, "--peer", job, folder, self.output)
+            costs = [self.once(*command) for _ in range(self.repeats)]
+            seconds, cost = min((float(cost.log.split()[-1]), cost) for cost in costs)
+            times.append(seconds)
+            row(job, f"{seconds:.2f}", "", f"{cost.megabytes:.0f}", f"{seconds / times[0]:.2f}")
+        return times[0]
 
     def ours(self, folder: Path, peer: float | None, *flags: str) -> None:
         os.environ["MESHWRIGHT_CACHE"] = str(cache := self.folder / "cache")
