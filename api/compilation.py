@@ -13,7 +13,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..base.errors import Diagnostic, MeshwrightError, UsageError
+from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.staging import staged
 from ..frontend.sources import Source
 from ..ir.graph import GraphOp, graphs
@@ -30,6 +30,7 @@ from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
 from .model import Model
 from .progress import progress_bar
+from .unmet import warn_of_unmet
 
 
 class Timings:
@@ -91,6 +92,10 @@ class Compilation:
     def _compile(self, passes: Sequence[Pass]) -> None:
         with self._step("read"):
             self.model = model = Model(self.source)
+        if not (graphs(model.module) or self.flags.split_input_file):
+            raise MeshwrightError(
+                "expected an onnx.graph, but the module has 0", Place(self.source.name)
+            )
         for warning in model.warnings:
             self._report(warning)
         if self.flags.inputs is not None and any(instance.runs_last for instance in passes):
@@ -108,6 +113,9 @@ class Compilation:
             finally:
                 self._flush_session()
             self._dump(instance.name)
+        lowers = self.flags.output.endswith(".onnx") or self.flags.dry_run or self.flags.lower
+        warn_of_unmet(model.module, passes, self.session, lowers=lowers)
+        self._flush_session()
         page = ""
         if record is not None:  # Before lowering changes the module.
             from .report.page import render_report

@@ -18,6 +18,7 @@ from ..rewrite.pipeline import parse_pipeline
 from ..verify.files import Verification
 from ..verify.tracked import TrackedModule
 from ..verify.verifier import Verifier
+from .unmet import warn_of_unmet
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -47,8 +48,10 @@ class Model(TrackedModule):
         if ranks is not None and ranks < 1:
             raise UsageError(f"ranks must be positive, not {ranks}")
         session = Session(ranks=ranks)
-        for instance in UserRules.load(map(Path, rules)).around(parse_pipeline(pipeline)):
+        passes = UserRules.load(map(Path, rules)).around(parse_pipeline(pipeline))
+        for instance in passes:
             self.apply(instance, session)
+        warn_of_unmet(self.module, passes, session)
         return Report(tuple(session.summaries), tuple(map(self.placed, session.diagnostics)))
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:

@@ -87,7 +87,7 @@ class Source:
 
     def read(self, warnings: list[Diagnostic] | None = None) -> ModuleOp:
         module = self._import(warnings)
-        verify(module)
+        verify(module, from_text=self.text is not None)
         if self.text is not None:
             check_references(module, (self.folder, *self.weights_dirs), self.needs_weights)
         return module

@@ -15,10 +15,11 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..base.dims import symbols
 from ..base.plan import Generation, MemoryFigures, Positive, Role, Split
+from ..base.wording import did_you_mean
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
 from .op import Op, OpT
-from .signature import INTS, STRING, STRINGS, TYPE, Kind, Signature
+from .signature import ANY, INTS, STRING, STRINGS, TYPE, Kind, Signature
 from .traits import Ordered
 from .types import TensorType, ValueType, dtype_of, stated_dims, type_of, value_type
 from .xdsl_internals import list_ops
@@ -120,6 +121,8 @@ class GraphOp(DialectOp):
     communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
     graph that has a memory schedule. `opsets` and `metadata` are the source's.
     `roles` says what the inputs hold, and `generation` how a decoder is run; both go to the plan.
+    `streaming` says where a stage dump of `stream-memory` resumes. Any other attribute needs a
+    dot in its name.
     """
 
     name = "onnx.graph"
@@ -136,6 +139,7 @@ class GraphOp(DialectOp):
     generation = optional(_GENERATION)
     opsets = optional(_OPSETS, {})
     metadata = optional(_METADATA, Metadata())
+    streaming = optional(ANY)
     traits = traits_def(IsolatedFromAbove(), Ordered())
 
     @classmethod
@@ -175,6 +179,17 @@ class GraphOp(DialectOp):
     def check(self) -> None:
         if self.mesh.ranks > MAX_RANKS:
             raise self.error(f"the mesh has {self.mesh.ranks} ranks; the limit is {MAX_RANKS}")
+        known = self.signature().attributes
+        for name in self.attributes:
+            if name not in known and "." not in name:
+                hint = did_you_mean(name, known, f'; give your own a prefix, as in "my.{name}"')
+                raise self.error(f'no attribute "{name}"{hint}')
+        for axis in (*self.divided, *filter(None, [self.seeded])):
+            if axis not in self.axes:
+                raise self.error(f'is divided over "{axis}", but the mesh has no such axis')
+        devices = self.devices or ()
+        if len(set(devices)) != len(devices) or any(type(n) is not int or n < 0 for n in devices):
+            raise self.error("devices must give each rank a different number, from 0 up")
         for name, split in self.split.items():
             is_backwards = any(start > stop for ranges in split.ranges for start, stop in ranges)
             if is_backwards or len(split.ranges) != self.axes.get(split.over):

@@ -54,6 +54,11 @@ class TensorType(Data[TensorInfo], TypeAttribute):
         return self.data.sharding
 
     @cached_property
+    def has_gaps(self) -> bool:
+        """Whether the rank or a dim is unknown."""
+        return self.shape is None or None in self.shape
+
+    @cached_property
     def size(self) -> Dim | None:
         """The number of elements."""
         return None if self.shape is None else product(self.shape)

@@ -7,10 +7,11 @@ from typing import Final
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ..base.dims import differ
+from ..base.dims import Dim, Polynomial, differ
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
 from .attributes import ValueAttr
+from .factors import factors_of
 from .inference import infer
 from .op import Op
 from .signature import INTS, STRING, STRINGS, Parameter, parameter_at
@@ -37,6 +38,42 @@ def verify_op(op: Op) -> None:
         for result, inferred in zip(op.results, infer(op), strict=True):
             if conflict(value_type(result), inferred):
                 raise op.error(f"the result is declared {result.type}, but its type is {inferred}")
+
+
+def check_named_sizes(op: Op, inputs: frozenset[str]) -> None:
+    """Check that the results are not declared with other input sizes than the op gives them.
+
+    Such sizes may be equal on some feeds, so `conflict` allows them, as rewrites need.
+    """
+    if op.regions or not op.has_inferred_types():
+        return
+
+    def is_plain(dim: Dim | None) -> bool:
+        if not isinstance(dim, Polynomial):
+            return isinstance(dim, int)
+        return all(not a.args and a.name in inputs for atoms in dim.terms for a in atoms)
+
+    for result, inferred in zip(op.results, infer(op), strict=True):
+        shape = inferred.shape if isinstance(inferred, TensorType) else None
+        for axis, (stated, dim) in enumerate(zip(stated_dims(result), shape or (), strict=False)):
+            is_other = stated != dim and is_plain(stated) and is_plain(dim)
+            if is_other and stated not in _tied_sizes(op, result.index, axis):
+                raise op.error(f"the result is declared {result.type}, but its type is {inferred}")
+
+
+def _tied_sizes(op: Op, index: int, axis: int) -> list[Dim | None]:
+    """The operands' dims that must equal a dim of a result for the op to run."""
+    factors = factors_of(op)
+    layout = factors.results[index] if factors and index < len(factors.results) else None
+    if factors is None or layout is None:
+        return [dim for value in op.operands for dim in stated_dims(value)]
+    return [
+        dim
+        for value, axes in zip(op.inputs, factors.operands, strict=False)
+        if value is not None
+        for dim, each in zip(stated_dims(value), axes or (), strict=False)
+        if each == layout[axis]
+    ]
 
 
 def check_properties(op: Op) -> None:

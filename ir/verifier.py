@@ -11,29 +11,34 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..base.dims import Expr, PerRank, Polynomial, symbols
 from ..base.errors import MeshwrightError, Place
 from .core_ops import ConstantOp, DimsOp
-from .graph import GraphOp, ReturnOp, block_ops
+from .graph import GraphOp, ReturnOp, block_ops, input_symbols
 from .names import name_of
 from .op import Op
 from .query import form_of
 from .signature import TENSOR
 from .traits import Hook, Ordered, ShapeInType
-from .types import TensorType, stated_dims
-from .validation import check_properties, verify_op
+from .types import TensorType, shape_of, stated_dims
+from .validation import check_named_sizes, check_properties, verify_op
 
 
 class ChecksGraph(Hook[Callable[[GraphOp], None]]):
     """A check of the whole graph, which runs once if some op of the graph has it."""
 
 
-def verify(module: ModuleOp) -> None:
+def verify(module: ModuleOp, *, from_text: bool = False) -> None:
+    """With `from_text`, also look for the slips that people make and passes do not."""
+    names: set[str] = set()
     for op in module.ops:
         if not isinstance(op, GraphOp):
             name, place = (op.spelling(), op.place) if isinstance(op, Op) else (op.name, Place())
             raise MeshwrightError(f"{name} must be inside an onnx.graph", place)
-        verify_graph(op)
+        verify_graph(op, from_text=from_text)
+        if op.sym_name in names:
+            raise op.error(f"another graph is named @{op.sym_name}; rename one")
+        names.add(op.sym_name)
 
 
-def verify_graph(graph: GraphOp) -> None:
+def verify_graph(graph: GraphOp, *, from_text: bool = False) -> None:
     if len(graph.regions) != 1 or len(graph.regions[0].blocks) != 1:
         raise graph.error("needs one region with one block")
     verify_op(graph)
@@ -44,10 +49,30 @@ def verify_graph(graph: GraphOp) -> None:
     if len(set(names)) != len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise graph.terminator.error(f'two outputs are named "{repeated}"; rename one with `as`')
+    if from_text:
+        _check_split(graph)
+        inputs = frozenset(name for name in input_symbols(graph) if not name.startswith("?"))
+        for op in distinct.values():
+            check_named_sizes(op, inputs)
     classes = dict.fromkeys(type(op) for op in distinct.values())
     for check in dict.fromkeys(cls.get_trait(ChecksGraph) for cls in classes):
         if check is not None:
             check.function(graph)
+
+
+def _check_split(graph: GraphOp) -> None:
+    end = graph.terminator
+    ports = [*((name_of(value), value) for value in graph.block.args)]
+    ports += zip(end.names, end.operands, strict=True)
+    values = dict(ports)
+    for name, split in graph.split.items():
+        if name not in values:
+            raise graph.error(f'the split names "{name}", which is no input or output')
+        shape = shape_of(values[name])
+        if shape is not None and not -len(shape) <= split.axis < len(shape):
+            raise graph.error(
+                f'the split of "{name}": {values[name].type} has no axis {split.axis}'
+            )
 
 
 def _verify_block(owner: Op, block: Block, visible: set[int], distinct: dict[Hashable, Op]) -> None:

@@ -24,7 +24,7 @@ from ..ir.graph import GraphOp, ReturnOp, block_ops, walk
 from ..ir.names import name_of
 from ..ir.op import Op
 from ..ir.per_rank import depends_on_rank, for_rank
-from ..ir.types import NONE, ValueType, dtype_of, shape_of, type_of, value_type
+from ..ir.types import NONE, ValueType, dtype_of, shape_of, stated_dims, type_of, value_type
 from .opset import signature_at
 from .sizes import SizeWriter, SymbolFinder
 
@@ -127,6 +127,7 @@ class _BlockWriter:
         self._visible = outer.new_child(self._defined) if outer else ChainMap(self._defined)
         self._finder = SymbolFinder(program.first_sources, self._visible)
         self._sizes: dict[object, str] = {}
+        self._declared: set[SSAValue] = set()
         self._shared = GraphProto(name=name)
         self._parts: list[_Part] = [self._shared]
         self._is_region = outer is not None
@@ -228,7 +229,10 @@ class _BlockWriter:
             self._shared.node.add(**fields, attribute=self._attributes(op, attributes))
         if isinstance(op, CustomOp):
             program.domains.add(domain)
-            self._declare_results(op, outputs)
+            self._declare_inner(op.results)
+        elif kind == "Attention" and len(stated_dims(op.operands[0])) == 3:
+            # Where ONNX's inference has lost the width of packed heads, it takes that for 0.
+            self._declare_inner([v for v in op.operands[:3] if v in self._defined])
 
     def _attributes(self, op: Op, values: Mapping[str, Any]) -> list[AttributeProto]:
         if not values:
@@ -244,11 +248,13 @@ class _BlockWriter:
         except MeshwrightError as error:
             raise op.error(error.message) from None
 
-    def _declare_results(self, op: Op, names: Sequence[str]) -> None:
-        """Readers have no schema to infer these types from."""
-        for value, name in zip(op.results, names, strict=True):
+    def _declare_inner(self, values: Sequence[SSAValue]) -> None:
+        """State the types of node results, which readers cannot infer."""
+        for value in values:
             returned = any(isinstance(use.operation, ReturnOp) for use in value.uses)
-            if name and not returned and dtype_of(value):
+            name = self._defined[value]
+            if name and not returned and dtype_of(value) and value not in self._declared:
+                self._declared.add(value)
                 self._declare("value_info", name, value_type(value))
 
     def _add_outputs(self, op: ReturnOp) -> None:

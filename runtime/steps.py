@@ -145,7 +145,21 @@ class Segment(RankStep):
         sparse = file.model.graph.sparse_initializer
         graph.sparse_initializer.extend(t for t in sparse if t.values.name in self.reads)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.writes)
+        _state_widths(graph, file.model.graph)
         return model
+
+
+def _state_widths(segment: onnx.GraphProto, whole: onnx.GraphProto) -> None:
+    """Keep the declared widths of packed heads. ONNX's inference takes an unknown one for 0."""
+    nodes = (node for node in segment.node if node.op_type == "Attention" and not node.domain)
+    names = {name for node in nodes for name in node.input[:3]}
+    ports = {port.name: port for port in (*segment.input, *segment.output)} if names else {}
+    for info in (*whole.input, *whole.value_info, *whole.output) if names else ():
+        kind = info.type.tensor_type
+        if info.name in names and len(kind.shape.dim) == 3:
+            shape = [None, None, kind.shape.dim[2].dim_value or None]
+            port = ports[info.name] if info.name in ports else segment.value_info.add()
+            port.CopyFrom(helper.make_tensor_value_info(info.name, kind.elem_type, shape))
 
 
 @dataclass(kw_only=True)

@@ -43,6 +43,8 @@ class ShardOp(DialectOp):
 
     def check(self) -> None:
         axis, shape, sharding = self.axis, shape_of(self.x), self.sharding
+        if not (self.over.isascii() and self.over.isidentifier()):
+            raise self.error(f'over must be a name, such as tp, not "{self.over}"')
         if sharding is not None and (axis is not None or not isinstance(sharding, Sharding)):
             raise self.error('give either axis, or a sharding such as shard<"tp">')
         if axis is not None and (shape is None or not -len(shape) <= axis < len(shape)):

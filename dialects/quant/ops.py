@@ -17,6 +17,8 @@ from ...ir.definition import DialectOp, op_definition, optional, required
 from ...ir.signature import INT, Kind
 from ...ir.types import dtype_of
 
+MAX_BLOCK: Final = (1 << 31) - 1
+
 _DTYPE: Final = Kind[DType](
     "int", lambda value: isinstance(value, DType), expected="an element type, such as i8"
 )
@@ -28,6 +30,8 @@ class QuantOp(DialectOp):
     def check_blocks(self, axis: int | None, block: int | None) -> None:
         if block is not None and (type(block) is not int or block < 1):
             raise self.error(f"block must be a positive integer, not {block}")
+        if block is not None and block > MAX_BLOCK:
+            raise self.error(f"block must be at most {MAX_BLOCK}, not {block}")
         if block is not None and axis is None:
             raise self.error("block needs an axis")
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from ...base.errors import MeshwrightError
 from ...base.quant_formats import FORMATS, Format, Scheme
 from ...base.wording import counted
+from ...dialects.quant.ops import MAX_BLOCK
 from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Pass, Session
@@ -63,6 +64,8 @@ class Quantize(Pass):
         form = FORMATS[self.format]
         if self.block is not None and self.block < 2:
             return f"block must be 2 or more, not {self.block}"
+        if self.block is not None and self.block > MAX_BLOCK:
+            return f"block must be at most {MAX_BLOCK}, not {self.block}"
         if form.scale_type and self.block not in (None, form.block):
             return f"{self.format} is defined with blocks of {form.block}; leave block out"
         if self.scales == "tensor" and self._weight_format.block:

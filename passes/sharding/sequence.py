@@ -29,12 +29,16 @@ def even_cuts(value: SSAValue, axis: int, ranks: int) -> Cuts:
     return ((axis % len(shape), Cut.even(ranks, size)),)
 
 
-def _has_queries(op: Op) -> bool:
+def _has_queries(facts: AxisFacts, op: Op) -> bool:
     """Whether the first operand is an Attention's queries, or the scores in a Softmax over keys."""
     if op.kind not in ("Attention", "Softmax") or (shape := shape_of(op.operands[0])) is None:
         return False
     rank = len(shape)
-    return rank > 2 and (isinstance(op, AttentionOp) or op.attr("axis") % rank == rank - 1)
+    # A matrix of probabilities is more often a classifier's or a router's, which weighs no values.
+    readers = (user for user in users(op.results[0]) if user not in facts.weight_index)
+    if rank < 2 or (rank == 2 and not any(user.kind == "MatMul" for user in readers)):
+        return False
+    return isinstance(op, AttentionOp) or op.attr("axis") % rank == rank - 1
 
 
 def is_arranged(op: Op, mesh_axis: str) -> bool:
@@ -53,7 +57,7 @@ def find_sequence(facts: AxisFacts) -> dict[Op, Division]:
             flood.held(note.y, cuts)
             flood.behind.put((note.x, cuts))
     flood.run()
-    for op in filter(_has_queries, facts.ops):
+    for op in (op for op in facts.ops if _has_queries(facts, op)):
         flood.enter(op, 0, even_cuts(op.operands[0], -2, facts.ranks))
     flood.run()
     # What is left has a sequence of its own (cross-attention's keys), or no attention at all.

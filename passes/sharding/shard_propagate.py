@@ -20,8 +20,8 @@ from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import known_shape, producer, users
 from ...ir.sharding import Sharding
-from ...ir.traits import MovesData
-from ...ir.types import NONE
+from ...ir.traits import MovesData, Unary
+from ...ir.types import NONE, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
@@ -84,6 +84,13 @@ def check_annotations(graph: GraphOp, mesh_axis: str, policy: Policy) -> None:
         _Propagation(AxisFacts(graph, mesh_axis), policy).anchor(strict=True)
 
 
+def _takes_extreme(op: Op) -> bool:
+    """Whether all that comes of the op's operand is its largest or smallest element."""
+    while op.has_trait(Unary) and op.results[0].has_one_use():
+        [op] = users(op.results[0])
+    return op.kind in ("ReduceMax", "ReduceMin") and type_of(op.results[0]).size == 1
+
+
 class _Propagation(Worklist[Op]):
     """Visits ops in the graph's order, or against it, so that each is decided by all neighbours."""
 
@@ -136,6 +143,10 @@ class _Propagation(Worklist[Op]):
         axes = {axis for need in needs for axis, _ in need}
         if not axes:
             return ()
+        if self.by_weights and not all(needs) and value in self.facts.static:
+            # A weight's amax can be taken from its parts, so it is no reason to store all of it.
+            kept = [i for i, (op, _) in enumerate(reads) if needs[i] or not _takes_extreme(op)]
+            reads, needs = [reads[i] for i in kept], [needs[i] for i in kept]
         total = union(
             self.tighten(*read, need, axes) for need, read in zip(needs, reads, strict=True)
         )
@@ -200,9 +211,39 @@ class _Propagation(Worklist[Op]):
         self.behind.rewind()
         self.run(forward=False)
         taken = self.facts.graph.split
+        whole = self.contracted_inputs() if self.by_weights else set[SSAValue]()
         for value in self.facts.graph.block.args if self.by_weights else ():
-            if name_of(value) not in taken and can_leave_divided(cuts := self.demand(value)):
+            is_free = name_of(value) not in taken and value not in whole
+            if is_free and can_leave_divided(cuts := self.demand(value)):
                 self.store(value, cuts)
+
+    def contracted_inputs(self) -> set[SSAValue]:
+        """The inputs that a row-parallel matmul reads with no block before it.
+
+        Unlike caches they belong to no rank's heads, so they stay whole unless they are annotated.
+        """
+        inputs: set[SSAValue] = set()
+        for division in self.divisions.values():
+            if division.partial and division.factors.is_matmul:
+                inputs.update(self.inputs_behind(division))
+        return {v for v in inputs if not any(op in self.annotations for op in users(v))}
+
+    def inputs_behind(self, last: Division) -> list[SSAValue]:
+        """The inputs whose parts reach an op. None count if a matmul's parts reach it too."""
+        inputs, todo, seen = list[SSAValue](), [last], set[Op]()
+        while todo:
+            division = todo.pop()
+            for value, need in zip(division.op.inputs, division.needs, strict=False):
+                if value is None or not need:
+                    continue
+                if (op := producer(value)) is None:
+                    inputs.append(value)
+                elif op not in seen and (earlier := self.divisions.get(op)):
+                    if earlier.factors.is_matmul:
+                        return []
+                    seen.add(op)
+                    todo.append(earlier)
+        return inputs
 
     def store(self, value: SSAValue, cuts: Cuts) -> None:
         """Keep only a part of a weight or input on each rank, where the part is static."""

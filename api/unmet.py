@@ -1,0 +1,35 @@
+"""Warnings for what was asked of a pipeline, but that none of its passes took up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base.wording import counted
+from ..dialects.collective.ops import ShardOp
+from ..ir.graph import graphs, ops_of, sharded_axes
+from ..rewrite.passes import Pass, Session
+
+
+def warn_of_unmet(
+    module: ModuleOp, passes: Sequence[Pass], session: Session, *, lowers: bool = False
+) -> None:
+    """Call this after the passes. `lowers` says that lowering follows, which drops annotations."""
+    for graph in graphs(module):
+        ranks = graph.mesh.ranks
+        if session.ranks not in (None, 1, ranks, *graph.axes.values()):
+            session.warn(
+                None,
+                f"no pass used the {session.ranks} ranks that were asked for, and the model has "
+                f"{counted(ranks, 'rank')}; tp-shard and cp-shard divide a model",
+            )
+        if not (lowers or any(each.reads_shardings for each in passes)):
+            continue
+        left = [op for op in ops_of(graph, ShardOp) if op.axis is not None or op.sharding]
+        if left and not (graph.seeded or sharded_axes(graph)):
+            for op in left:
+                advice = f"add tp-shard{{over={op.over}}} or cp-shard{{over={op.over}}}"
+                if op.parent is not graph.block:
+                    advice = "nothing inside a region is divided"
+                session.warn(op, f"no pass follows this annotation over {op.over}; {advice}")
