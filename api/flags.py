@@ -6,6 +6,7 @@ import argparse
 import dataclasses
 import inspect
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,16 @@ def _tolerance(text: str) -> float:
         if 0 <= float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f'must be a number from 0 up, such as 1e-3, not "{text}"')
+
+
+def _input_shapes(text: str) -> list[tuple[str, list[int | str]]]:
+    entry = r"\s*([^\[\]]+):\[([^\[\]]*)\][\s,]*"
+    if not re.fullmatch(f"(?:{entry})++", text):
+        raise argparse.ArgumentTypeError(f"""must be as in 'q:[S,64],k:[64,S]', not "{text}\"""")
+    return [
+        (name, [int(d) if d.isdecimal() else d for d in dims.replace(",", " ").split()])
+        for name, dims in re.findall(entry, text)
+    ]
 
 
 def _names(text: str) -> list[str]:
@@ -102,6 +113,14 @@ FLAGS: Final = {
             "--emit-hints",
             "FILE.json",
             "write the sharding pass's choices as a Polygraphy hints file",
+        ),
+        _flag(
+            "--input-shapes",
+            "shapes for inputs that the model leaves open, as in 'q:[S,64],k:[64,S]'",
+            metavar="SHAPES",
+            type=_input_shapes,
+            action="extend",
+            default=[],
         ),
         _path("--weights-dir", "DIR", "allow weight files in this folder too", repeats=True),
         _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),

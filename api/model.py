@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -101,6 +101,7 @@ def load(
     mesh: Mapping[str, int] | None = None,
     dtype: str | None = None,
     logits: str | None = None,
+    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
 ) -> Model:
     """Read a checkpoint, `.onnx`, `.pt2`, `.mlir`, or a torch ExportedProgram or Module.
 
@@ -108,10 +109,14 @@ def load(
     A file's weights may lie in its folder or in `weights_dirs`. A Module is traced on
     `example_inputs`, a tuple or a mapping, with `dynamic_shapes` as for `torch.export.export`.
     `mesh` gives the size of each process group of a torch program, consecutive ranks first.
+    `input_shapes`, as in `{"q": ["S", 64]}`, is for inputs that a file leaves without a shape.
     """
     if isinstance(source, str | os.PathLike):
         name, folders = os.fspath(cast("PathLike", source)), tuple(map(Path, weights_dirs))
-        return Model(replace(Source.named(name, folders, dtype=dtype, logits=logits), mesh=mesh))
+        named = Source.named(name, folders, dtype=dtype, logits=logits)
+        return Model(replace(named.with_input_shapes(input_shapes), mesh=mesh))
+    if input_shapes:
+        raise UsageError("input_shapes is for files; a torch program takes dynamic_shapes")
     if dtype or logits:
         raise UsageError("dtype and logits can be chosen for a checkpoint's folder only")
     from ..frontend.fx import read_program

@@ -48,7 +48,8 @@ def _run(flags: Namespace) -> int:
         passes = _with_hints(passes, flags.hints)
     if flags.emit_hints is not None:
         _check_emit(passes, flags.emit_hints)
-    source, timings, failed = _read_source(flags), Timings(), False
+    source = _read_source(flags).with_input_shapes(dict(flags.input_shapes))
+    timings, failed = Timings(), False
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
         raise UsageError("--split-input-file and --verify-diagnostics need text as input")
     for index, part in enumerate(_split(source) if flags.split_input_file else [source]):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..base.dims import Shape, symbol
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.files import decode
+from ..ir.gaps import set_input_shapes
+from ..ir.graph import graphs
 from ..ir.text import parse_module
 from ..ir.verifier import verify
 from ..ir.weight_files import check_references
@@ -43,6 +46,8 @@ class Source:
     """The sizes of a torch program's process groups."""
     needs_weights: bool = True
     """If not, a missing weight file is an error only when something reads from it."""
+    input_shapes: Mapping[str, Shape] | None = None
+    """Shapes for the inputs of ONNX or text that state none."""
 
     @classmethod
     def named(
@@ -78,6 +83,18 @@ class Source:
             raise MeshwrightError(f"cannot read: {error.strerror}", Place(str(path))) from None
         return cls(str(path), path, text, weights_dirs=weights_dirs)
 
+    def with_input_shapes(self, shapes: Mapping[str, Sequence[int | str]] | None) -> Source:
+        """Each dim is a number, or the name of a size that may vary."""
+
+        def shape(name: str, dims: Sequence[int | str]) -> Shape:
+            for dim in dims:
+                if not (dim.isidentifier() if isinstance(dim, str) else 0 <= dim < 1 << 63):
+                    raise UsageError(f'the shape of "{name}": {dim!r} is no size and no name')
+            return tuple(symbol(dim) if isinstance(dim, str) else dim for dim in dims)
+
+        given = {name: shape(name, dims) for name, dims in (shapes or {}).items()}
+        return replace(self, input_shapes=given)
+
     @property
     def folder(self) -> Path:
         """Where relative weight paths start."""
@@ -89,6 +106,10 @@ class Source:
         module = self._import(warnings)
         verify(module, from_text=self.text is not None)
         if self.text is not None:
+            if self.input_shapes:
+                for graph in graphs(module):
+                    set_input_shapes(graph, self.input_shapes)
+                verify(module, from_text=True)
             check_references(module, (self.folder, *self.weights_dirs), self.needs_weights)
         return module
 
@@ -100,6 +121,9 @@ class Source:
         return read_program(self.path)
 
     def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
+        is_onnx = self.path is not None and self.path.suffix.lower() == ".onnx"
+        if self.input_shapes and self.text is None and not is_onnx:
+            raise UsageError("input shapes can be given for .onnx and .mlir only")
         if self.built is not None:
             return self.built.clone()
         if self.checkpoint is not None:
@@ -120,6 +144,7 @@ class Source:
             weight_folders=self.weights_dirs,
             diagnostics=warnings,
             require_weights=self.needs_weights,
+            input_shapes=self.input_shapes,
         )
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
-from ...base.dims import symbols
+from ...base.dims import Shape, symbols
 from ...base.errors import Diagnostic, MeshwrightError, Place
 from ...dialects.tensor.fold import apply_equalities
 from ...ir.edit import remove_dead
+from ...ir.gaps import with_shapes
 from ...ir.graph import GraphOp, Metadata
 from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
@@ -33,6 +34,7 @@ def import_onnx(
     weight_folders: Sequence[Path] = (),
     diagnostics: list[Diagnostic] | None = None,
     require_weights: bool = True,
+    input_shapes: Mapping[str, Shape] | None = None,
 ) -> ModuleOp:
     """The model at `path` as a module with one graph. Warnings are added to `diagnostics`.
 
@@ -42,7 +44,7 @@ def import_onnx(
     warnings: list[str] = []
     try:
         side_files = SideFiles(path, weight_folders, required=require_weights)
-        graph = _read(path, side_files, warnings)
+        graph = _read(path, side_files, input_shapes or {}, warnings)
     except MeshwrightError as error:
         error.place = replace(error.place, file=error.place.file or str(path))
         raise
@@ -51,7 +53,9 @@ def import_onnx(
     return ModuleOp([graph])
 
 
-def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
+def _read(
+    path: Path, side_files: SideFiles, shapes: Mapping[str, Shape], warnings: list[str]
+) -> GraphOp:
     skeleton = read_skeleton(path)
     model, reader = skeleton.model, SourceReader(TensorReader(path, skeleton, side_files))
     opsets = read_opsets(model.opset_import)
@@ -66,6 +70,7 @@ def _read(path: Path, side_files: SideFiles, warnings: list[str]) -> GraphOp:
                 f"from 11 to {NEWEST_OPSET}"
             )
     body = reader.graph(model.graph)
+    body.inputs.update(with_shapes(body.inputs, shapes))
     if _count_nodes(body, functions, {}, ()) > MAX_NODES:
         raise MeshwrightError(f"the model has over {MAX_NODES:,} nodes once functions are inlined")
     if model.ir_version >= 4 and (both := [n for n in body.inputs if n in body.initializers]):

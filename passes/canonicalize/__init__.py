@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final
 
-from xdsl.ir import OpResult
-
 from ...base.dims import symbols
 from ...dialects.tensor.fold import fold
 from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
+from ...ir.gaps import fill_gaps
 from ...ir.graph import GraphOp, ReturnOp, input_symbols, walk
 from ...ir.inference import infer
 from ...ir.op import Op
@@ -52,23 +51,6 @@ def tidy(graph: GraphOp) -> bool:
     return any(op.parent is None for op in ops)
 
 
-def _fill_gaps(result: OpResult, op: Op) -> None:
-    """Give a result, and the outputs that it is, the rank and dims that inference proves."""
-    stated = result.type
-    if op.regions or not isinstance(stated, TensorType) or not op.has_inferred_types():
-        return
-    inferred = infer(op)[result.index]
-    if not isinstance(inferred, TensorType) or inferred.shape is None or conflict(stated, inferred):
-        return
-    pairs = zip(stated.shape or [None] * len(inferred.shape), inferred.shape, strict=True)
-    filled = tensor(stated.dtype or inferred.dtype, [b if a is None else a for a, b in pairs])
-    set_type(result, filled)
-    for end in users(result):
-        if isinstance(end, ReturnOp):
-            outputs = zip(end.operands, end.types, strict=True)
-            end.set_attr("types", [filled if (v, t) == (result, stated) else t for v, t in outputs])
-
-
 def _fold(op: Op, known_symbols: set[str]) -> None:
     if op.parent is None:
         return
@@ -76,7 +58,7 @@ def _fold(op: Op, known_symbols: set[str]) -> None:
         if (kind := type_of(value)).sharding:
             return
         if kind.has_gaps:
-            _fill_gaps(value, op)
+            fill_gaps(value, op)
     values = fold(op)
     if values is None:
         return

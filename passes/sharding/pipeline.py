@@ -13,6 +13,7 @@ from ...base.errors import MeshwrightError
 from ...base.weights import Weight
 from ...dialects.collective.ops import communicates
 from ...ir.edit import replace
+from ...ir.gaps import missing_shapes
 from ...ir.graph import MAX_RANKS, GraphOp, walk
 from ...rewrite.passes import Pass, Session
 from ..canonicalize import Canonicalize
@@ -103,7 +104,8 @@ class ShardingPass(Pass):
             stage.run_over(graph, axis, session)  # `run` would scan the graph for its state again.
             session.end_stage(stage.name, graph)
         if axis not in graph.divided:
-            session.warn(None, f"{self.name} divided nothing: every rank runs the whole model")
+            cause = missing_shapes(graph) or "every rank runs the whole model"
+            session.warn(None, f"{self.name} divided nothing: {cause}")
             return
         heading = f"{self.name} over {graph.axes[axis]} ranks:"
         session.summaries.append("\n  ".join([heading, *chosen, *totals(graph, axis, before)]))

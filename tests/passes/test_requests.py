@@ -1,9 +1,12 @@
 """What a model's text or a command asks for is done, or gets a message."""
 
+import json
+
 import onnx
 import pytest
-from meshwright.api import MeshwrightError, parse
+from meshwright.api import MeshwrightError, load, parse
 from support.compiling import compile_model
+from support.onnx_models import onnx_model, saved
 from support.tool import opt_tool
 
 
@@ -169,3 +172,35 @@ def test_types_that_the_text_leaves_out_are_inferred(tmp_path):
     assert "1 attention" in str(compiled.report)
     assert "*]" not in compiled.model.text()
     compiled.check(S=5)
+
+
+@pytest.fixture(params=["onnx", "mlir"])
+def unranked(request, tmp_path):
+    if request.param == "mlir":
+        (tmp_path / "m.mlir").write_text(graph(UNRANKED, "%q: f32[*], %k: f32[*], %v: f32[*]"))
+        return tmp_path / "m.mlir"
+    nodes = "{ s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"
+    return saved(onnx_model(f"(float[] q, float[] k, float[] v) => (float[] y) {nodes}"), tmp_path)
+
+
+def test_missing_input_shapes_are_named_and_can_be_given(unranked, tmp_path):
+    hints = {
+        "parallelism": "CP",
+        "attention_layers": [{"q": "q", "gather_kv": True, "gather_q": False}],
+        "dist_collectives": {"nb_rank": 2},
+        "inputs": [{"name": "q", "seq_len_idx": 0, "rank": 2}],
+        "outputs": [],
+    }
+    (tmp_path / "h.json").write_text(json.dumps(hints))
+    for how in (f"--hints={tmp_path / 'h.json'}", "--pass=cp-shard"):
+        assert "gives no shape for q, k, v" in opt_tool(unranked, how).err
+        shapes = "--input-shapes=q:[S,8],k:[8, S] v:[S,8]"
+        status, _, err = opt_tool(unranked, how, shapes, "--verify")
+        assert (status, "all_gather" in err) == (0, True), err
+
+
+def test_input_shapes_are_checked(unranked, tmp_path):
+    assert "%q: f32[S, 8]" in load(unranked, input_shapes={"q": ["S", 8]}).text()
+    for shapes, message in (("z:[1]", "no tensor input"), ("q:[-1]", "no size"), ("q", "as in")):
+        assert message in opt_tool(unranked, f"--input-shapes={shapes}").err
+    assert "only fill in" in opt_tool("--input-shapes=x:[B]", stdin=graph()).err

@@ -8,10 +8,11 @@ from pathlib import Path
 from xdsl.ir import SSAValue
 
 from ....base.errors import MeshwrightError, Place
+from ....ir.gaps import infer_gaps, missing_shapes
 from ....ir.graph import MAX_RANKS, GraphOp
 from ....ir.names import name_of
 from ....ir.op import Op
-from ....ir.types import stated_dims
+from ....ir.types import shape_of, stated_dims
 from ....rewrite.passes import Session
 from ...analysis.cuts import Cuts
 from ...analysis.division import Division
@@ -68,6 +69,7 @@ class Hints:
         """Apply context-parallel hints. Tensor-parallel ones say nothing about tensors."""
         if self.data.parallelism != "CP":
             return
+        infer_gaps(graph)
         ranks, returned = graph.axes[mesh_axis], graph.terminator
         inputs = {name_of(value): value for value in graph.block.args}
         values = {name_of(v): v for op in graph.ops for v in op.results} | inputs
@@ -77,6 +79,8 @@ class Hints:
             if hint.name not in inputs:
                 raise self.error(f"the model has no input {hint.name}")
             value = inputs[hint.name]
+            if shape_of(value) is None:
+                raise self.error(f"cannot divide {hint.name}: {missing_shapes(graph)}")
             annotate_result(value, mesh_axis, self._cuts(hint, value, ranks))
         divisions = find_sequence(AxisFacts(graph, mesh_axis))
         for layer, core in cores:
@@ -101,12 +105,16 @@ class Hints:
         if layer.q not in values:
             raise self.error(f"the model has no tensor {layer.q}")
         core = find_core(facts, values[layer.q])
+        if core is None and (missing := missing_shapes(facts.graph)):
+            raise self.error(f"cannot find the attention of {layer.q}: {missing}")
         if core is None:
             raise self.error(f"{layer.q} is not the query of an attention")
         return core
 
     def _cuts(self, hint: ShardTensor, value: SSAValue, ranks: int) -> Cuts:
         shape, axis = stated_dims(value), hint.seq_len_idx
+        if shape_of(value) is None:
+            raise self.error(f"the rank of {hint.name} is unknown; state the shapes of the inputs")
         if hint.rank not in (None, len(shape)):
             raise self.error(f"the rank of {hint.name} is {len(shape)}, not {hint.rank}")
         if not -len(shape) <= axis < len(shape):
