@@ -42,7 +42,14 @@ _PASSES: Final = {
 _WEIGHTS: Final = {
     "weights": ("dense", "file", "random"),
     "weights.named": ("named",),
-    "weights.packing": ("copy", "pack_rows", "recentre", "reinterpret", "unpack_rows"),
+    "weights.packing": (
+        "copy",
+        "group_rows",
+        "pack_rows",
+        "recentre",
+        "reinterpret",
+        "unpack_rows",
+    ),
     "weights.quantized": ("extreme", "quantized", "scales"),
     "weights.varints": ("varints",),
     "weights.views": ("cast", "concat", "fill", "reshape", "strided", "take", "transpose"),

@@ -7,16 +7,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, TypeAlias
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ..base.dims import ceil_div, differ, exact_div, product
-from ..base.dtypes import DType
+from ..base.dtypes import Array, DType
+from ..base.errors import MeshwrightError
 from ..base.quant_formats import FORMATS
 from ..base.weights import Weight, views
-from ..base.weights.packing import Recentre, Reinterpret, UnpackRows
+from ..base.weights.packing import GroupRows, Recentre, Reinterpret, UnpackRows
 from ..base.weights.quantized import Extreme, Quantized, Scales
 from ..base.wording import counted
 from ..dialects.quant.build import dequantize_to, dynamic_quantize, round_blocks
+from ..dialects.tensor.factors.contrib import packed_per_byte
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, walk
@@ -185,14 +188,20 @@ def _fp4_round_trip(b: Builder, op: Op) -> Results:
     return [dequantize_to(b, weight.dtype, q, steps, axis=rank - 1, block=16)]
 
 
-def _matmul_nbits(b: Builder, op: Op) -> Results:
-    """A MatMul by `[K, N]` weights. Forms with computed or reordered weights stay as they are."""
+def _matmul_nbits(b: Builder, op: Op, *, always: bool = False) -> Results:
+    """A MatMul by `[K, N]` weights. Forms with computed or prepacked weights stay as they are.
+
+    GPTQ's `g_idx` scatters the rows of a block. They are put together, and `x` is reordered to fit.
+    Beside `g_idx`, onnxruntime's CPU kernel ignores packed zero points. Where that matters the op
+    is left to its runtime, unless `always` is set.
+    """
     x, *_ = _operands(op, 3)
     inner, columns, block = (_integer(op, name, 0) for name in ("K", "N", "block_size"))
     element = {2: DType.U2, 4: DType.U4, 8: DType.U8}.get(_integer(op, "bits", 4))
     stored = [value for value in op.inputs[1:4] if value is not None]
     weights = [weight for weight in map(weight_of, stored) if weight is not None]
-    is_plain = op.input(4) is None and not op.attrs.get("weight_prepacked")
+    groups = weight_of(op.input(4))
+    is_plain = (groups is None) == (op.input(4) is None) and not op.attrs.get("weight_prepacked")
     if not is_plain or element is None or len(weights) != len(stored):
         return None
     if min(inner, columns, block) < 1:
@@ -206,13 +215,54 @@ def _matmul_nbits(b: Builder, op: Op) -> Results:
 
     data = logical(weights[0], inner)
     parameters = [logical(weight, -(-inner // block)) for weight in weights[1:]]
+    level = _integer(op, "accuracy_level", 0)
+    if groups is not None:
+        packed = [zero for zero in parameters[1:] if zero.dtype is element]
+        try:
+            order = _block_order(groups.array(), inner, block)
+            is_symmetric = not any(Recentre(zero).array().astype(int).any() for zero in packed)
+        except MeshwrightError:  # A dry run may lack the weights' file.
+            return None
+        if order is None or not (is_symmetric or always):
+            return None
+        parameters = parameters[:1] if packed and is_symmetric else parameters
+        level = 0  # With g_idx, onnxruntime never rounds activations.
+        if (order != np.arange(inner)).any():
+            x, data = b.op("Gather", x, b.constant(order), axis=-1), GroupRows(data, groups)
     # Without a zero point, the data is stored plus half its range.
     data = data if len(parameters) == 2 else Recentre(data)
     constants = map(partial(_view, b), stored, [data, *parameters])
-    level = _integer(op, "accuracy_level", 0)
     w = b.op("quant.dequantize", *constants, axis=0, block=block, accuracy_level=level)
     y, bias = b.op("MatMul", x, w), op.input(5)
     return [y if bias is None else b.op("Add", y, bias)]
+
+
+def _block_order(numbers: Array, inner: int, block: int) -> Array | None:
+    """The order of rows that makes each group one block, if there is one."""
+    if numbers.shape != (inner,):
+        return None
+    order = np.argsort(numbers, kind="stable")
+    return order if (numbers[order] == np.arange(inner) // block).all() else None
+
+
+def _gather_blocks(b: Builder, op: Op) -> Results:
+    """A Gather from the dequantized table."""
+    table, indices, scales = _operands(op, 3)
+    stored = [table, *op.operands[3:]]
+    weights = [weight for weight in map(weight_of, stored) if weight is not None]
+    shapes = shape_of(table), shape_of(scales)
+    axis, block = _integer(op, "quantize_axis", 1), _integer(op, "block_size", 128)
+    if len(weights) != len(stored) or not (shapes[0] and shapes[1]) or block < 1:
+        return None
+    if dtype_of(table) is DType.U8:
+        per_byte = packed_per_byte(op)
+        element = {4: DType.U2, 2: DType.U4, 1: DType.U8}[per_byte]
+        lengths = (weights[0].shape[-1] * per_byte, shapes[1][-1] or 0)
+        weights = [UnpackRows(w, element, n) for w, n in zip(weights, lengths, strict=False)]
+        weights = weights if len(weights) == 2 else [Recentre(weights[0])]
+    q, *zero = map(partial(_view, b), stored, weights)
+    rows = b.op("quant.dequantize", q, scales, *zero, axis=axis, block=block)
+    return [b.op("Gather", rows, indices, axis=_integer(op, "gather_axis", 0))]
 
 
 def _scaled_product(b: Builder, op: Op, sums: SSAValue, scale: SSAValue, bias: int) -> Results:
@@ -257,12 +307,18 @@ _SPELLINGS: Final[dict[str, Callable[[Builder, Op], Results]]] = {
     "TRT_FP4DynamicQuantize": _fp4_quantize,
     "TRT_FP4QDQ": _fp4_round_trip,
 }
+_LAST_RESORTS: Final[dict[str, Callable[[Builder, Op], Results]]] = {
+    "com.microsoft::GatherBlockQuantized": _gather_blocks,
+    "com.microsoft::MatMulNBits": partial(_matmul_nbits, always=True),
+}
+"""For a target that lacks these ops. onnxruntime is better left to run them itself."""
 
 
-def recognise(op: Op) -> Results:
+def recognise(op: Op, *, everything: bool = False) -> Results:
     """Replace `op` if it is a known spelling, and return the values that stand for its results."""
     # TensorRT ignores domains, so its ops come in any.
     spelling = _SPELLINGS.get(op.kind.rpartition("::")[2] if "::TRT_" in op.kind else op.kind)
+    spelling = _LAST_RESORTS.get(op.kind, spelling) if everything else spelling
     if spelling is None or op.parent is None:
         return None
     before = op.prev_op
@@ -281,10 +337,13 @@ def recognise(op: Op) -> Results:
     return values
 
 
-def recognise_all(graph: GraphOp) -> None:
-    """For IR that was written by hand, or by a frontend, in ONNX's own ops."""
+def recognise_all(graph: GraphOp, *, everything: bool = False) -> None:
+    """For IR that was written by hand, or by a frontend, in ONNX's own ops.
+
+    `everything` also replaces the ops that import leaves to onnxruntime.
+    """
     for op in walk(graph.block):
-        recognise(op)
+        recognise(op, everything=everything)
     keep_output_types(graph)
 
 

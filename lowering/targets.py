@@ -32,7 +32,7 @@ TENSORRT: Final = Target(
     {
         "lower-memory{target=tensorrt}": ("memory.",),
         "lower-fused{target=tensorrt}": _FUSED_OPS,
-        "lower-quant{target=tensorrt}": _QUANT_OPS,
+        "lower-quant{target=tensorrt}": (*_QUANT_OPS, "com.microsoft::GatherBlockQuantized"),
         "lower-collectives": ("collective.",),
         "decompose-contrib": ("com.microsoft::", "::"),
         "lower-for-tensorrt": ("",),

@@ -92,6 +92,22 @@ class UnpackRows(Converted):
 
 
 @dataclass(frozen=True)
+class GroupRows(View):
+    """The rows in the order of their numbers in `groups`. Rows of one group keep their order."""
+
+    kind = "group_rows"
+    groups: Weight
+
+    def __post_init__(self) -> None:
+        if not self.source.shape or self.groups.shape != self.source.shape[:1]:
+            raise MeshwrightError("group_rows: needs one group number for each row")
+
+    def read(self, box: Box) -> Array:
+        order = np.argsort(self.groups.array(), kind="stable")
+        return self.source.read(((0, len(order)), *box[1:]))[order[slice(*box[0])]]
+
+
+@dataclass(frozen=True)
 class PackRows(View):
     """Each row packed low bits first, and padded with zeros to a multiple of `unit` bytes."""
 

@@ -27,5 +27,5 @@ class LowerQuant(Pass):
     target: TargetOption = "onnx"
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        recognise_all(graph)
+        recognise_all(graph, everything=self.target == "tensorrt")
         (tensorrt if self.target == "tensorrt" else onnxruntime).lower(graph, session)

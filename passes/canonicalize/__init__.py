@@ -9,13 +9,10 @@ from ...base.dims import symbols
 from ...dialects.tensor.fold import fold
 from ...ir.edit import merge_duplicates, remove_dead, replace, used_symbols
 from ...ir.gaps import fill_gaps
-from ...ir.graph import GraphOp, ReturnOp, input_symbols, walk
-from ...ir.inference import infer
+from ...ir.graph import GraphOp, input_symbols, walk
 from ...ir.op import Op
-from ...ir.query import producer, users
-from ...ir.types import TensorType, stated_dims, tensor, type_of
-from ...ir.validation import conflict
-from ...ir.xdsl_internals import set_type
+from ...ir.query import producer
+from ...ir.types import stated_dims, type_of
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import apply_rules
 from .functions import COLLECTIVE_RULES, LOCAL_RULES

@@ -97,10 +97,11 @@ def _tile(site: Site) -> None:
     site.op.set_inputs([site.op.operands[0], site.builder.dims(repeats)])
 
 
-@HasLocalForm.on("Gather")
+@HasLocalForm.on("Gather", "com.microsoft::GatherBlockQuantized")
 def _gather(site: Site) -> None:
     op, b, layout = site.op, site.builder, site.division.factors.operands[0] or ()
-    axis, (data, indices) = op.attr("axis") % len(layout), op.operands
+    data, indices, *parameters = op.operands
+    axis = op.attr("gather_axis" if parameters else "axis", 0) % len(layout)
     if axis not in dict(site.held):
         return
     if isinstance(layout[axis], Sum):  # A constant index, and the operand holds only that row.
@@ -120,7 +121,9 @@ def _gather(site: Site) -> None:
     mine = within(start, per_rank(site.mesh_axis, [stop for _, stop in spans]))
     # An index outside the whole table is outside every part, so every rank fails on it.
     other = b.op("Where", within(zero, size), zero, indices)
-    rows = b.op("Gather", data, b.op("Where", mine, b.op("Sub", wrapped, start), other), axis=axis)
+    local = b.op("Where", mine, b.op("Sub", wrapped, start), other)
+    attributes = op.attrs if parameters else {"axis": axis}
+    rows = b.op(op.kind, data, local, *parameters, **attributes)
     if trailing := len(layout) - axis - 1:
         mine = b.op("Unsqueeze", mine, list(range(-trailing, 0)))
     dtype = dtype_of(rows)

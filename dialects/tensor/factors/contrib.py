@@ -14,14 +14,16 @@ from ....ir.factors import (
     FactorMap,
     NoFactorsError,
     Role,
+    axis_of,
     broadcast_operand,
     factors_for,
     fresh,
     ranked,
 )
+from ....ir.inference import HasResultTypes
 from ....ir.op import Op, OperandNames
 from ....ir.traits import attach
-from ....ir.types import dtype_of
+from ....ir.types import ValueType, dtype_of, shape_of, tensor
 from .contraction import matmul
 from .elementwise import elementwise
 from .normalisation import layer_norm
@@ -127,3 +129,39 @@ def _gemm_fast_gelu(op: Op) -> FactorMap:
     product = matmul(op, ranked(required(op, 0)), ranked(required(op, 1)))
     bias = [broadcast_operand(v, product.results[0] or ()) for v in op.operands[2:]]
     return FactorMap([*product.operands, *bias], product.results, is_matmul=True).whole(-1)
+
+
+@HasResultTypes.on(*contrib("MatMulNBits"))
+def _matmul_nbits(op: Op) -> list[ValueType]:
+    """Most become a MatMul on import. Those that stay, such as with computed weights, run whole."""
+    x, columns = required(op, 0), op.attr("N")
+    shape = shape_of(x)
+    is_known = shape and isinstance(columns, int) and columns > 0
+    return [tensor(dtype_of(x), (*shape[:-1], columns) if shape and is_known else None)]
+
+
+def packed_per_byte(op: Op) -> int:
+    """How many elements of a GatherBlockQuantized's table share a byte of its last axis."""
+    if dtype_of(required(op, 0)) is not DType.U8:
+        return 1
+    if (bits := op.attr("bits", 4)) not in (2, 4, 8):
+        raise op.error(f"bits must be 2, 4 or 8, not {bits}")
+    return 8 // bits
+
+
+@factors_for(*contrib("GatherBlockQuantized"))
+def _gather_block_quantized(op: Op) -> FactorMap:
+    stored, indices = ranked(required(op, 0)), fresh(ranked(required(op, 1)))
+    axis = axis_of(op, op.attr("gather_axis", 0), len(stored))
+    blocked = axis_of(op, op.attr("quantize_axis", 1), len(stored))
+    table = fresh(stored, Role.WHOLE)
+    width = Factor(dims.product([stored[-1], packed_per_byte(op)]), Role.WHOLE)
+    row = [*table[:-1], width]
+    parameters = [fresh(ranked(value), Role.WHOLE) for value in op.operands[2:]]
+    sizes = [layout[axis].size if len(layout) == len(table) else None for layout in parameters]
+    if axis != blocked and all(dims.same(size, stored[axis]) for size in sizes):
+        table[axis].role = Role.LOOKUP
+        for layout in parameters:
+            layout[axis] = table[axis]
+    result = [*row[:axis], *indices, *row[axis + 1 :]]
+    return FactorMap([table, indices, *parameters], [result], [dtype_of(required(op, 2))])
