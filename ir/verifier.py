@@ -62,9 +62,8 @@ def verify_graph(graph: GraphOp, *, from_text: bool = False) -> None:
 
 def _check_split(graph: GraphOp) -> None:
     end = graph.terminator
-    ports = [*((name_of(value), value) for value in graph.block.args)]
-    ports += zip(end.names, end.operands, strict=True)
-    values = dict(ports)
+    values: dict[str | None, SSAValue] = {name_of(value): value for value in graph.block.args}
+    values.update(zip(end.names, end.operands, strict=True))
     for name, split in graph.split.items():
         if name not in values:
             raise graph.error(f'the split names "{name}", which is no input or output')
