@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import atexit
 import os
+import pickle
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from types import TracebackType
@@ -19,13 +20,26 @@ from .collectives import Collective, CollectiveCall, Execution, Offer, check_agr
 
 T = TypeVar("T")
 
-_LAUNCHER_VARIABLES: Final = ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
 _LEFT: Final = "left"
+PIECE_BYTES = 1 << 30
+"""The most that one call moves to a rank. Open MPI counts bytes in a 32-bit integer."""
 
 
-def launched() -> bool:
-    """Whether an MPI launcher started this process."""
-    return any(name in os.environ for name in _LAUNCHER_VARIABLES)
+def launched(ranks: int | None = None) -> bool:
+    """Whether an MPI launcher started this process, for a plan of so many `ranks`.
+
+    Slurm sets PMIx's or PMI's variables for every task, MPI program or not. Its tasks are taken
+    for ranks only if there are several, and one for each rank.
+    """
+    variables = os.environ
+    tasks = variables.get("SLURM_STEP_NUM_TASKS")
+    if "OMPI_COMM_WORLD_SIZE" in variables:
+        return True
+    if "PMI_SIZE" in variables:
+        return not tasks == variables["PMI_SIZE"] == "1"
+    if "PMIX_RANK" not in variables or tasks in (None, "1"):
+        return False
+    return ranks is None or tasks == str(ranks)
 
 
 def world() -> Any:
@@ -80,7 +94,12 @@ class OverMpi:
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.ranks)): self._world}
 
     def share(self, values: Mapping[int, T]) -> list[T]:
-        return self._world.allgather(values[self._world.rank])
+        data = pickle.dumps(values[self._world.rank], pickle.HIGHEST_PROTOCOL)
+        sizes: list[Any] = self._world.allgather(len(data))
+        if not all(isinstance(size, int) for size in sizes):
+            raise MeshwrightError("another rank has exited")
+        padded = np.frombuffer(data.ljust(max(sizes), b"\0"), np.uint8)
+        return [pickle.loads(row.data) for row in _all_gather(self._world, padded)]
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         [(rank, execution)] = executions.items()
@@ -124,15 +143,33 @@ def _bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def _rows(comm: Any, array: Array) -> Array:
+    """The bytes, in one row for each rank."""
+    return _bytes(array).reshape(comm.size, array.nbytes // comm.size)
+
+
+def _in_pieces(exchange: Callable[[Array, Array], None], sent: Array, received: Array) -> None:
+    """Run a collective over rows of bytes, on as many columns at a time as MPI can count."""
+    ranks, width = received.shape
+    if width <= (step := max(PIECE_BYTES // ranks, 1)):
+        exchange(sent, received)
+        return
+    for start in range(0, width, step):
+        columns = received[:, start : start + step]
+        piece = np.empty(columns.shape, np.uint8)
+        exchange(np.ascontiguousarray(sent[:, start : start + step]), piece)
+        columns[...] = piece
+
+
 def _all_gather(comm: Any, value: Array) -> Array:
     stacked = np.empty((comm.size, *value.shape), value.dtype)
-    comm.Allgather(_bytes(value), _bytes(stacked))
+    _in_pieces(comm.Allgather, _bytes(value)[None], _rows(comm, stacked))
     return stacked
 
 
 def _all_to_all(comm: Any, value: Array) -> Array:
     result = np.empty(value.shape, value.dtype)
-    comm.Alltoall(_bytes(value), _bytes(result))
+    _in_pieces(comm.Alltoall, _rows(comm, value), _rows(comm, result))
     return result
 
 

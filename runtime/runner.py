@@ -41,7 +41,9 @@ class Runner:
         use_mpi: bool | None = None,
     ) -> None:
         self.plan = plan = plan if isinstance(plan, Plan) else Plan.read(Path(plan))
-        self._transport = _transport(plan, mpi.launched() if use_mpi is None else use_mpi)
+        self._transport = _transport(
+            plan, mpi.launched(len(plan.ranks)) if use_mpi is None else use_mpi
+        )
         settings = SessionSettings(find_provider(provider), optimize, threads, prepack)
         self.ranks = {index: _open_rank(plan, index, settings) for index in self._transport.local}
         """The ranks that this process runs."""

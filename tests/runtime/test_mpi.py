@@ -2,13 +2,30 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import run
-from support.mpi import launch, needs_mpi
+from support.mpi import TOOL, launch, needs_mpi
 from support.plans import collective, rows, write_plan
 
 pytestmark = needs_mpi
 
 
-def test_processes_agree_with_one_process_bit_for_bit(tmp_path):
+IN_PIECES = """
+import meshwright.api.run_tool as run_tool
+from meshwright.runtime import mpi
+mpi.PIECE_BYTES, whole = 21, mpi._in_pieces
+
+def counted(exchange, sent, received):
+    def narrow(sent, received):
+        assert max(sent.nbytes, received.nbytes) <= 21
+        exchange(sent, received)
+    whole(narrow, sent, received)
+
+mpi._in_pieces = counted
+run_tool.main()
+"""
+
+
+@pytest.mark.parametrize("program", [TOOL[:2], ["-c", IN_PIECES]], ids=["whole", "in pieces"])
+def test_processes_agree_with_one_process_bit_for_bit(tmp_path, program):
     ops = [collective(kind, 3, "sum") for kind in ("all_reduce", "reduce_scatter")]
     ops += [collective(kind, 3) for kind in ("all_gather", "all_to_all")]
     ops += [collective(kind, 3, root=1) for kind in ("broadcast", "gather", "scatter")]
@@ -34,7 +51,7 @@ def test_processes_agree_with_one_process_bit_for_bit(tmp_path):
         "h": np.array([1, 2, 4], ml_dtypes.bfloat16),
     }
     np.savez(tmp_path / "in.npz", **feeds)
-    done = launch(tmp_path, 3)
+    done = launch(tmp_path, 3, [*program, *TOOL[2:]])
     assert done.returncode == 0, done.stderr
     found = np.load(tmp_path / "out.npz")
     assert found["p"].view(ml_dtypes.bfloat16).tolist() == [5, 2, 5]
