@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Final, NoReturn, cast
 
 from ..base.errors import MeshwrightError, UsageError
+from ..base.staging import TERMINATING_SIGNALS
 
 TRACEBACK_VARIABLE: Final = "MESHWRIGHT_TRACEBACK"
 
@@ -49,7 +50,9 @@ def _describe(program: str, error: Exception) -> str:
 def run_as_process(main: Callable[[], int], *, unwinds: bool = True) -> NoReturn:
     """Run a command that has the process to itself."""
     if unwinds:  # Termination then acts as Ctrl-C does, so that staged files are removed.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        for each in TERMINATING_SIGNALS:
+            if signal.getsignal(each) is not signal.SIG_IGN:  # As nohup leaves SIGHUP.
+                signal.signal(each, lambda number, _: sys.exit(128 + number))
     # The IR is UTF-8 in every locale.
     cast("io.TextIOWrapper", sys.stdout).reconfigure(encoding="utf-8")
     status = main()

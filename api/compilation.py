@@ -7,20 +7,22 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
+from ..base.outputs import Outputs
 from ..base.staging import staged
 from ..frontend.sources import Source
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
+from ..lowering.destination import Destination
 from ..lowering.legalize import legalize
 from ..lowering.onnx_writer import format_plan
-from ..lowering.saving import onnx_writer, save_text, write_file
+from ..lowering.saving import onnx_writer, save_text, stamps_of
 from ..lowering.side_file import Progress
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
@@ -29,6 +31,7 @@ from ..verify.verifier import Verifier
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
 from .model import Model
+from .paths import compiler_outputs
 from .progress import progress_bar
 from .unmet import warn_of_unmet
 
@@ -69,6 +72,7 @@ class Compilation:
         self._reported = self._summarised = 0
         self._stages: list[str] = []
         self.model: Model
+        self._outputs: Outputs
 
     def run(self, passes: Sequence[Pass]) -> bool:
         """Whether it went well, or with --verify-diagnostics as expected."""
@@ -96,6 +100,7 @@ class Compilation:
             raise MeshwrightError(
                 "expected an onnx.graph, but the module has 0", Place(self.source.name)
             )
+        self._outputs = compiler_outputs(self.flags, passes, model)
         for warning in model.warnings:
             self._report(warning)
         if self.flags.inputs is not None and any(instance.runs_last for instance in passes):
@@ -122,18 +127,36 @@ class Compilation:
 
             record.finish()
             page = render_report(Path(self.source.name).name, record, self.diagnostics)
-        with model.placing_errors():
-            self._emit()
-        if self.flags.report is not None:
-            write_file(self.flags.report, page)
-        for text in (self.session.emitted_hints or [])[:1]:
-            write_file(self.flags.emit_hints, text)
+        hints = next(iter(self.session.emitted_hints or ()), None)
+        self._emit_with(
+            {"--report": (self.flags.report, page), "--emit-hints": (self.flags.emit_hints, hints)}
+        )
         for name in sorted({*self.flags.print_ir_after} - {*self._stages}):
             ran = ", ".join(dict.fromkeys(self._stages)) or "none"
             _say(f'opt-tool: warning: --print-ir-after: no "{name}" ran (these did: {ran})')
 
+    def _emit_with(self, extras: dict[str, tuple[Path | None, str | None]]) -> None:
+        """The other flags' files are staged first, so that a fault in them leaves the model too."""
+        emitted = False
+        try:
+            with ExitStack() as stages:
+                for flag, (path, text) in extras.items():
+                    if path is not None and text is not None:
+                        stage = stages.enter_context(
+                            staged(path, self._outputs, flag, flush=not self.flags.no_flush)
+                        )
+                        stage.add(path.name).write_text(text, "utf-8", "replace", newline="\n")
+                with self.model.placing_errors():
+                    self._emit()
+                emitted = True
+        except MeshwrightError as error:
+            if not emitted:
+                raise
+            message = error.message.replace("nothing was changed", "the model was written")
+            raise MeshwrightError(message, error.place) from None
+
     def _emit(self) -> None:
-        flags, module = self.flags, self.model.module
+        flags, module, files = self.flags, self.model.module, self.model.files
         output = Path(flags.output)
         if output.suffix == ".onnx" or flags.dry_run:
             self._write_onnx(output)
@@ -146,10 +169,20 @@ class Compilation:
             self._flush_session()
         with self.timings.measure("print"):
             if flags.output == "-":
-                sys.stdout.write(print_module(module, **self.style))
+                sys.stdout.write(
+                    print_module(module, **self.style) + stamps_of(module, files, self.source)
+                )
                 sys.stdout.flush()
             else:
-                save_text(module, output, self.model.files, **self.style)
+                save_text(
+                    module,
+                    output,
+                    files,
+                    self.source,
+                    self._outputs,
+                    flush=not flags.no_flush,
+                    **self.style,
+                )
 
     def _write_onnx(self, output: Path) -> None:
         model, target = self.model, self.flags.target
@@ -157,15 +190,14 @@ class Compilation:
             output = Path("out", f"{self.source.path.stem if self.source.path else 'model'}.onnx")
         with self._step("lower"):
             # Nothing needs the module afterwards, so it is lowered without a copy.
-            writer = onnx_writer(
-                model.module, output, target, model.files, self.source, self.session
-            )
+            destination = Destination(output, model.files, self.source, self._outputs)
+            writer = onnx_writer(model.module, destination, target, self.session)
         self._flush_session()
         if self.flags.dry_run:
             sys.stdout.write(format_plan(writer.preview()))
             return
         model.files.check_unchanged()
-        with staged(output) as stage:
+        with staged(output, self._outputs, flush=not self.flags.no_flush) as stage:
             with self._step("write") as progress:
                 entry = writer.write(stage, progress)
             self._flush_session()

@@ -124,6 +124,7 @@ FLAGS: Final = {
         ),
         _path("--weights-dir", "DIR", "allow weight files in this folder too", repeats=True),
         _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
+        _flag("--no-flush", "do not wait for the disk; a loss of power can then damage the output"),
         _flag("--list-passes", "describe the passes and their options, and exit"),
     ],
     "checkpoints": [

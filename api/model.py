@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from ..base.errors import Diagnostic, UsageError
 from ..frontend.sources import Source
 from ..ir.text import print_module
-from ..lowering.saving import check_suffix, save_onnx, save_text
+from ..lowering.saving import check_suffix, save_onnx, save_text, stamps_of
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
@@ -56,22 +56,26 @@ class Model(TrackedModule):
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:
         """The IR as text, which `parse` reads back."""
-        return print_module(self.module, generic=generic, locations=locations)
+        text = print_module(self.module, generic=generic, locations=locations)
+        return text + stamps_of(self.module, self.files, self.source)
 
     __str__ = text
 
-    def save(self, path: PathLike, *, target: str = "onnx") -> Path:
+    def save(self, path: PathLike, *, target: str = "onnx", flush: bool = True) -> Path:
         """Write `.onnx` or `.mlir`, all of it or nothing. The model itself does not change.
 
         Returns the file to use: the plan if one was written, and otherwise `path`.
+        Without `flush` it does not wait for the disk, so a loss of power can damage the files.
         """
         output = Path(path)
         check_suffix(output)
         self.check_usable()
         with self.placing_errors():
             if output.suffix == ".mlir":
-                return save_text(self.module, output, self.files)
-            return save_onnx(self.module.clone(), output, target, self.files, self.source)
+                return save_text(self.module, output, self.files, self.source, flush=flush)
+            return save_onnx(
+                self.module.clone(), output, target, self.files, self.source, flush=flush
+            )
 
     def verify(
         self,

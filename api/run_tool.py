@@ -16,6 +16,7 @@ from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.runner import Runner
 from .command import guarded, run_as_process
 from .generate_tool import add_generation_flags, generate, generation_misuse
+from .paths import check_runner_output
 
 
 def _count(text: str) -> int:
@@ -99,7 +100,11 @@ def run_tool(arguments: Sequence[str]) -> int:
     if generates and (misuse := generation_misuse(args)):
         parser.error(misuse)
 
-    status = guarded(parser.prog, lambda: generate(args) if generates else _run(args))
+    def body() -> int:
+        check_runner_output(args)
+        return generate(args) if generates else _run(args)
+
+    status = guarded(parser.prog, body)
     if status and mpi.launched():
         mpi.abort()
     return status

@@ -142,6 +142,15 @@ class Generation(Struct, frozen=True, omit_defaults=True):
     """The token that stands in the prompt for a row of `features`."""
 
 
+class Marks(Struct, frozen=True, omit_defaults=True):
+    """What tells the files that were written with a plan from others of the same names."""
+
+    ranks: list[str]
+    graphs: dict[str, str] = {}
+    files: dict[str, str] = {}
+    """Of the tokenizer only: its companions are settings, which users edit."""
+
+
 class PlanFile(Struct, frozen=True, omit_defaults=True):
     """The whole file."""
 
@@ -160,3 +169,4 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     """The plan of each further graph of the model, relative to this one."""
     files: dict[str, str] | None = None
     """The tokenizer and its companions: each file's usual name, and its name beside the plan."""
+    marks: Marks | None = None

@@ -12,11 +12,12 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.dims import Shape, symbol
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.files import decode
+from ..base.staging import recover
 from ..ir.gaps import set_input_shapes
 from ..ir.graph import graphs
 from ..ir.text import parse_module
 from ..ir.verifier import verify
-from ..ir.weight_files import check_references
+from ..ir.weight_files import check_references, check_stamps
 
 if TYPE_CHECKING:
     from .checkpoint.folder import Checkpoint
@@ -75,6 +76,7 @@ class Source:
 
     @classmethod
     def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
+        recover(path.parent)
         is_text = path.suffix.lower() not in MODEL_SUFFIXES
         try:
             with path.open("rb") as file:
@@ -111,6 +113,7 @@ class Source:
                     set_input_shapes(graph, self.input_shapes)
                 verify(module, from_text=True)
             check_references(module, (self.folder, *self.weights_dirs), self.needs_weights)
+            check_stamps(module, self.text, self.folder)
         return module
 
     def torch_program(self) -> Program | None:

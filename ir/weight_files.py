@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError, Place
+from ..base.marks import mark_of
 from ..base.weights import Leaf, Stored, Weight
 from .graph import walk
+from .literals import format_literal
 from .op import Op
 
 _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
+_STAMP: Final = re.compile(r'^// weights (".*") have fingerprint (\w+)[ \t\r]*$', re.MULTILINE)
+_SAMPLES: Final = 256
+_SAMPLE_BYTES: Final = 4096
+_FOLDERS_BELOW_MODEL: Final = 2
 
 
 def replace_leaves(value: Any, replace: Callable[[Leaf], Weight]) -> Any:
@@ -81,29 +86,92 @@ def _examine(path: Path, folders: Sequence[Path], must_exist: bool) -> int | Non
     return status.st_size
 
 
+def is_side_file(path: Path) -> bool:
+    return bool(_SIDE_FILE.search(path.name))
+
+
 def _belongs_to_a_model(path: Path) -> bool:
     """Printed IR is piped and moved, and still refers to the files of the model it came from."""
-    if path.suffix in (".onnx", ".pt2", ".safetensors") or _SIDE_FILE.search(path.name):
+    names = [path]
+    if path.parent.name == "blobs":  # In the hub's cache, files have their names from links.
+        links = path.parent.parent.glob("snapshots/**/*")
+        names += [link for link in links if Path(os.path.realpath(link)) == path]
+    suffixes = (".onnx", ".pt2", ".safetensors")
+    if any(name.suffix.lower() in suffixes or is_side_file(name) for name in names):
         return True
-    # In the hub's cache a safetensors file is a link to a blob, which has no suffix.
-    if path.parent.name == "blobs":
-        links = path.parent.parent.glob("snapshots/*/*.safetensors")
-        return any(link.resolve() == path for link in links)
-    return any(_mentions(model, os.fsencode(path.name)) for model in path.parent.glob("*.onnx"))
+    return any(map(_is_listed_by_a_model, names))
 
 
-def _mentions(model: Path, name: bytes) -> bool:
-    """Whether `name` is the location of some external data, as protobuf spells that entry."""
-    entry = b"location\x12" + bytes([min(len(name), 127)]) + name
-    if not model.is_file():
-        return False
-    with model.open("rb") as file:
+def _is_listed_by_a_model(path: Path) -> bool:
+    for folder in path.parents[: _FOLDERS_BELOW_MODEL + 1]:
+        location = path.relative_to(folder).as_posix()
+        entries = [location_entry(location), location_entry(f"./{location}")]
+        if any(model.is_file() and contains(model, entries) for model in folder.glob("*.onnx")):
+            return True
+    return False
+
+
+def location_entry(location: str) -> bytes:
+    """The location of some external data, as protobuf spells that entry."""
+    name = os.fsencode(location)
+    high, low = divmod(len(name), 128)
+    return b"location\x12" + bytes([low | 128, high] if high else [low]) + name
+
+
+def contains(path: Path, words: Sequence[bytes]) -> bool:
+    """Whether any of `words` occurs in the file."""
+    with path.open("rb") as file:
         tail = b""
         while block := file.read(1 << 20):
-            if entry in tail + block:
+            if any(word in tail + block for word in words):
                 return True
-            tail = block[-len(entry) :]
+            tail = block[-max(map(len, words)) :]
     return False
+
+
+def fingerprint(path: Path) -> str | None:
+    """A digest of a file's size and of samples from all over it. None if it cannot be read.
+
+    It survives copying, as a time would not. The last sample holds a side file's own mark.
+    """
+    try:
+        with path.open("rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            starts = [*range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES))]
+            starts.append(max(size - _SAMPLE_BYTES, 0))
+            samples = [os.pread(file.fileno(), _SAMPLE_BYTES, start) for start in starts]
+    except OSError:
+        return None
+    return mark_of(str(size).encode(), *samples)
+
+
+def format_stamps(fingerprints: Mapping[Path, str | None], folder: Path | None) -> str:
+    """The comments that end printed IR, and say which files its offsets are right for."""
+    return "".join(
+        f"// weights {format_literal(path, folder)} have fingerprint {value}\n"
+        for path, value in fingerprints.items()
+        if value is not None
+    )
+
+
+def has_stamps(text: str) -> bool:
+    return bool(_STAMP.search(text))
+
+
+def check_stamps(module: ModuleOp, text: str, folder: Path) -> None:
+    """Refuse text that was printed when its weight files held something else."""
+    stamps: dict[str, str] = dict(_STAMP.findall(text))
+    for path in stored_paths(module) if stamps else ():
+        stamp = stamps.get(format_literal(path, folder)) or stamps.get(format_literal(path))
+        if stamp and fingerprint(path) not in (stamp, None):
+            raise MeshwrightError(
+                f"{path} has changed since this text was printed, so its offsets are stale; "
+                "print the model again, or delete the text's `// weights` line if they still hold"
+            )
+
+
+def stored_paths(module: ModuleOp) -> list[Path]:
+    return sorted({leaf.path for _, leaf in module_leaves(module) if isinstance(leaf, Stored)})
 
 
 def _version(path: Path) -> tuple[int, ...] | None:
@@ -118,8 +186,7 @@ class WeightFiles:
     """The files as they were on loading. The IR holds offsets, so they must not change."""
 
     def __init__(self, module: ModuleOp) -> None:
-        paths = {leaf.path for _, leaf in module_leaves(module) if isinstance(leaf, Stored)}
-        self._versions: Mapping[Path, object] = {path: _version(path) for path in sorted(paths)}
+        self._versions = {path: _version(path) for path in stored_paths(module)}
 
     @property
     def paths(self) -> list[Path]:
@@ -134,7 +201,7 @@ class WeightFiles:
     def includes(self, path: Path) -> bool:
         return path.exists() and _version(path) in self._versions.values()
 
-    def spare_name(self, folder: Path, model: str) -> str:
-        """A name for the side file of `model` that none of these files has."""
-        names = (f"{model}.{n}.data" if n else f"{model}.data" for n in itertools.count())
-        return next(name for name in names if not self.includes(folder / name))
+    def fingerprints(self, paths: Iterable[Path]) -> dict[Path, str | None]:
+        """As the files were on loading: one that has changed since gets one that nothing has."""
+        changed = {path for path, version in self._versions.items() if _version(path) != version}
+        return {path: "lost" if path in changed else fingerprint(path) for path in paths}

@@ -9,6 +9,7 @@ from typing import Final
 
 from ..base.companions import (
     GENERATION_CONFIG,
+    MODEL_CONFIG,
     SPECIAL_TOKENS,
     TOKENIZER,
     companions_in,
@@ -29,6 +30,14 @@ def home_of(source: Source, files: WeightFiles) -> Path | None:
             if path.suffix == ".safetensors":
                 return path.parent
     return source.folder if source.path else None
+
+
+def inputs_in(home: Path, is_checkpoint: bool) -> list[Path]:
+    """The files there, apart from weights, that compiling a model may read."""
+    patterns = [MODEL_CONFIG, "added_tokens.json", "merges.txt", *_VOCABULARIES]
+    patterns += ["*.safetensors", "*.index.json", "*_config.json"] if is_checkpoint else []
+    matches = (path for pattern in patterns for path in home.glob(pattern))
+    return [*companions_in(home).values(), *matches]
 
 
 @dataclass(frozen=True)

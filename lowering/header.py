@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx import ModelProto, helper
 
+from ..base.marks import MARK_KEY
 from ..ir.graph import GraphOp, Metadata
 from .program import OnnxProgram
 
@@ -27,7 +28,8 @@ def _restore_metadata(model: ModelProto, metadata: Metadata) -> None:
         if value := getattr(metadata, field):
             setattr(model, field, value)
     for key, value in metadata.props.items():
-        model.metadata_props.add(key=key, value=value)
+        if key != MARK_KEY:  # The source was a rank of another plan.
+            model.metadata_props.add(key=key, value=value)
     if metadata.graph_doc_string:
         model.graph.doc_string = metadata.graph_doc_string
     for key, value in metadata.graph_props.items():

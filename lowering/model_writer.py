@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..base.companions import TOKENIZER
 from ..base.errors import Diagnostic
+from ..base.marks import mark_of_plan, mark_of_text
+from ..base.plan import Marks
 from ..base.staging import StagingFolder
 from .companions import Companions
 from .onnx_writer import OnnxWriter
@@ -40,12 +43,20 @@ class ModelWriter:
         for name, content in contents.items():
             stage.add(self._beside(name)).write_bytes(content)
         side_files: dict[Path, SideFileLayout] = {}
-        for writer in self.further.values():
-            writer.write(stage, side_files, Links())
-        links = self._links(contents) if self._has_plan else None
-        entry = self.first.write(stage, side_files, links)
-        write_side_files(side_files, progress)
-        return entry
+        for writer in (self.first, *self.further.values()):
+            side_files |= writer.reserve(stage)
+        side_marks = write_side_files(side_files, progress)
+        graphs: dict[str, str] = {}
+        for name, writer in self.further.items():
+            ranks = writer.write_models(stage, side_marks, marked=True)
+            writer.write_plan(stage, ranks, Links(), Marks([]))
+            graphs[name] = mark_of_plan(mark for _, mark in ranks)
+        ranks = self.first.write_models(stage, side_marks, marked=self._has_plan)
+        if not self._has_plan:
+            return self.first.output.name
+        files = {TOKENIZER: mark_of_text(contents[TOKENIZER])} if TOKENIZER in contents else {}
+        self.first.write_plan(stage, ranks, self._links(contents), Marks([], graphs, files))
+        return self.first.plan_name
 
     @property
     def _has_plan(self) -> bool:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
+from msgspec import structs, to_builtins
 from onnx import ModelProto
 
+from ..base.marks import MARK_KEY, mark_of
+from ..base.plan import Marks
 from ..base.staging import StagingFolder
 from ..base.weights import Weight
 from ..dialects.tensor.protos import external_tensor, inline_tensor
@@ -41,22 +43,28 @@ class OnnxWriter:
     """Nothing is read or written until `write`."""
 
     def __init__(
-        self, graph: GraphOp, output: Path, target: Target, side_name: Callable[[str], str]
+        self,
+        graph: GraphOp,
+        output: Path,
+        target: Target,
+        side_name: Callable[[str, Collection[str]], str],
     ) -> None:
-        """`side_name` gives the name of a model's side file."""
+        """`side_name` gives the name of a model's side file, from those of all ranks' models."""
         self.graph, self.output, self._side_name = graph, output, side_name
         self.plan_name = output.stem + PLAN_SUFFIX
         self.program = OnnxProgram(graph, _choose_opset(graph, target))
         self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
         self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}
+        self._side_files: dict[tuple[Weight, ...], SideFileLayout] = {}
 
     def layouts(self) -> Iterator[RankLayout]:
         """Ranks that hold the same weights share a side file."""
         mesh, stem = self.graph.mesh, self.output.stem
         tag = "".join(f"_{_plain(axis)}{size}" for axis, size in mesh.axes.items() if size > 1)
-        side_files: dict[tuple[Weight, ...], SideFileLayout] = {}
-        for rank in range(mesh.ranks):
-            name = f"{stem}{tag}_rank{rank}.onnx" if tag else self.output.name
+        side_files = self._side_files
+        names = [f"{stem}{tag}_rank{rank}.onnx" for rank in range(mesh.ranks)]
+        names = names if tag else [self.output.name]
+        for rank, name in enumerate(names):
             position = mesh.position(rank)
             constants = {
                 key: for_rank(weight, position) if key in self._varying else weight
@@ -64,48 +72,68 @@ class OnnxWriter:
             }
             large = tuple(weight for key, weight in constants.items() if key not in self._inline)
             if (side_file := side_files.get(large)) is None:
-                side_file = side_files[large] = SideFileLayout.of(self._side_name(name), large)
+                side_file = side_files[large] = SideFileLayout.of(
+                    self._side_name(name, names), large
+                )
             yield RankLayout(name, position, constants, side_file)
 
     def plan(self, links: Links) -> dict[str, Any]:
         """The plan as it would be if no two ranks shared a model."""
         return make_plan(self.graph, self.program, [each.name for each in self.layouts()], links)
 
-    def write(
-        self, stage: StagingFolder, side_files: dict[Path, SideFileLayout], links: Links | None
-    ) -> str:
-        """Write the models, and with `links` a plan. Return the name of the file to run.
-
-        The side files are only added to `side_files`, for the caller to write.
-        """
-        shared = model_header(self.graph, self.program)
-        for name, weight in self.program.constants.items():
-            if name in self._inline and name not in self._varying:
-                shared.graph.initializer.append(inline_tensor(weight, name))
-        models: dict[bytes, str] = {}
-        ranks: list[str] = []
+    def reserve(self, stage: StagingFolder) -> dict[Path, SideFileLayout]:
+        """Claim every name before anything is written, and return the side files to write."""
+        side_files: dict[Path, SideFileLayout] = {}
+        stage.remove(self.plan_name)
         for layout in self.layouts():
             side_file = layout.side_file
             if side_file.offsets and stage.folder / side_file.name not in side_files:
                 side_files[stage.add(side_file.name)] = side_file
-            data = self._model(shared, layout).SerializeToString(deterministic=True)
-            ranks.append(models.setdefault(hashlib.sha256(data).digest(), layout.name))
-            if ranks[-1] == layout.name:
-                stage.add(layout.name).write_bytes(data)
-        stage.remove(self.plan_name)
-        if links is None:
-            return ranks[0]
-        plan = make_plan(self.graph, self.program, ranks, links)
-        stage.add(self.plan_name).write_text(format_plan(plan), "utf-8")
-        return self.plan_name
+            # An old model that no new one replaces would be left with the wrong side file.
+            stage.remove(layout.name)
+        return side_files
 
-    def _model(self, shared: ModelProto, layout: RankLayout) -> ModelProto:
+    def write_models(
+        self, stage: StagingFolder, side_marks: Mapping[Path, str], *, marked: bool
+    ) -> list[tuple[str, str]]:
+        """Return each rank's file and mark. Only `marked` models, those of a plan, hold theirs."""
+        shared = model_header(self.graph, self.program)
+        for name, weight in self.program.constants.items():
+            if name in self._inline and name not in self._varying:
+                shared.graph.initializer.append(inline_tensor(weight, name))
+        models: dict[str, str] = {}
+        ranks: list[tuple[str, str]] = []
+        for layout in self.layouts():
+            model = self._model(
+                shared, layout, side_marks.get(stage.folder / layout.side_file.name)
+            )
+            mark = mark_of(data := model.SerializeToString(deterministic=True))
+            if models.setdefault(mark, layout.name) == layout.name:
+                addition = ModelProto()  # Protobuf merges messages that follow each other.
+                if marked:
+                    addition.metadata_props.add(key=MARK_KEY, value=mark)
+                stage.add(layout.name).write_bytes(data + addition.SerializeToString())
+            ranks.append((models[mark], mark))
+        return ranks
+
+    def write_plan(
+        self, stage: StagingFolder, ranks: list[tuple[str, str]], links: Links, linked: Marks
+    ) -> None:
+        """`linked` has the marks of what `links` names."""
+        plan = make_plan(self.graph, self.program, [name for name, _ in ranks], links)
+        plan["marks"] = to_builtins(structs.replace(linked, ranks=[mark for _, mark in ranks]))
+        stage.add(self.plan_name).write_text(format_plan(plan), "utf-8")
+
+    def _model(self, shared: ModelProto, layout: RankLayout, side_mark: str | None) -> ModelProto:
         model, side_file = ModelProto(), layout.side_file
         model.CopyFrom(shared)
         self.program.write(model.graph, layout.position)
         for name, weight in layout.constants.items():
             if name not in self._inline:
                 tensor = external_tensor(weight, name, side_file.name, side_file.offsets[weight])
+                if side_mark:  # One tensor speaks for the file.
+                    tensor.metadata_props.add(key=MARK_KEY, value=side_mark)
+                    side_mark = None
                 model.graph.initializer.append(tensor)
             elif name in self._varying:
                 model.graph.initializer.append(inline_tensor(weight, name))

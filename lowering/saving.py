@@ -8,16 +8,26 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..base.errors import MeshwrightError, Place, UsageError
+from ..base.errors import MeshwrightError, UsageError
+from ..base.outputs import Outputs
 from ..base.staging import staged
 from ..base.strings import writable
 from ..base.weights import Dense, File, Leaf
 from ..frontend.sources import Source
 from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
-from ..ir.weight_files import WeightFiles, module_leaves, replace_leaves
+from ..ir.weight_files import (
+    WeightFiles,
+    fingerprint,
+    format_stamps,
+    has_stamps,
+    module_leaves,
+    replace_leaves,
+    stored_paths,
+)
 from ..rewrite.passes import Session
 from .companions import home_of
+from .destination import Destination
 from .legalize import find_target, legalize
 from .model_writer import ModelWriter
 from .onnx_writer import OnnxWriter
@@ -51,73 +61,71 @@ def _linked_graphs(module: ModuleOp) -> list[GraphOp]:
 
 
 def onnx_writer(
-    module: ModuleOp,
-    output: Path,
-    target: str,
-    files: WeightFiles,
-    source: Source | None,
-    session: Session | None = None,
+    module: ModuleOp, destination: Destination, target: str, session: Session | None = None
 ) -> ModelWriter:
-    """Lower `module` in place.
-
-    The source's weight files are written over only along with the source itself, which would
-    otherwise be left to point at the wrong bytes.
-    """
-
-    def replaces_source(name: str) -> bool:
-        path, origin = output.with_name(name), source.path if source else None
-        return origin is not None and path.exists() and origin.exists() and path.samefile(origin)
-
-    def side_name(model: str) -> str:
-        if replaces_source(model):
-            return f"{model}.data"
-        if files.includes(path := output.with_name(model)):
-            message = "holds weights that the input refers to; write to another name"
-            raise MeshwrightError(message, Place(str(path)))
-        return files.spare_name(output.parent, model)
-
+    """Lower `module` in place."""
+    output, source = destination.output, destination.source
     session = session or Session()
 
     def lowered(graph: GraphOp, stem: str) -> OnnxWriter:
         legalize(graph, target, session)
-        return OnnxWriter(graph, output.with_stem(stem), find_target(target), side_name)
+        return OnnxWriter(graph, output.with_stem(stem), find_target(target), destination.side_name)
 
     first, *further = _linked_graphs(module)
     return ModelWriter(
         lowered(first, output.stem),
         {graph.sym_name: lowered(graph, f"{output.stem}_{graph.sym_name}") for graph in further},
-        home_of(source, files) if source else None,
+        home_of(source, destination.files) if source else None,
         session.diagnostics,
     )
 
 
 def save_onnx(
-    module: ModuleOp, output: Path, target: str, files: WeightFiles, source: Source | None = None
+    module: ModuleOp,
+    output: Path,
+    target: str,
+    files: WeightFiles,
+    source: Source | None = None,
+    *,
+    flush: bool = True,
 ) -> Path:
     """Lower `module` in place, write all its files or none, and return the plan or the model."""
-    writer = onnx_writer(module, output, target, files, source)
-    with staged(output) as stage:
+    destination = Destination(output, files, source)
+    writer = onnx_writer(module, destination, target)
+    with staged(output, destination.outputs, flush=flush) as stage:
         entry = writer.write(stage)
     return output.with_name(entry)
 
 
-def save_text(module: ModuleOp, output: Path, files: WeightFiles, **style: bool) -> Path:
+def save_text(
+    module: ModuleOp,
+    output: Path,
+    files: WeightFiles,
+    source: Source | None = None,
+    outputs: Outputs | None = None,
+    *,
+    flush: bool = True,
+    **style: bool,
+) -> Path:
     """Large weights that are held in memory go to a side file, so the text stays small."""
-    folder = output.absolute().parent
-    with staged(output) as stage:
+    folder, destination = output.absolute().parent, Destination(output, files, source, outputs)
+    fingerprints = files.fingerprints(stored_paths(module))
+    with staged(output, destination.outputs, flush=flush) as stage:
         if large := [leaf for _, leaf in module_leaves(module) if _spills(leaf)]:
-            side_file = SideFileLayout.of(files.spare_name(folder, output.name), large)
-            write_side_files({stage.add(side_file.name): side_file})
+            side_file = SideFileLayout.of(destination.side_name(output.name, [output.name]), large)
+            write_side_files({(path := stage.add(side_file.name)): side_file})
+            fingerprints[folder / side_file.name] = fingerprint(path)
             module = _refer_to(side_file, folder, module.clone())
-        text = print_module(module, folder=folder, **style)
+        text = print_module(module, folder=folder, **style) + format_stamps(fingerprints, folder)
         stage.add(output.name).write_text(text, "utf-8", newline="\n")
     return output
 
 
-def write_file(path: Path, text: str) -> None:
-    """Write all of a text file or none of it."""
-    with staged(path) as stage:
-        stage.add(path.name).write_text(text, "utf-8", errors="replace", newline="\n")
+def stamps_of(module: ModuleOp, files: WeightFiles, source: Source) -> str:
+    """What follows the printed module. Text that came without stamps prints as it came."""
+    if source.text is not None and not has_stamps(source.text):
+        return ""
+    return format_stamps(files.fingerprints(stored_paths(module)), None)
 
 
 def _spills(leaf: Leaf) -> bool:

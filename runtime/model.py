@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from onnx import helper, numpy_helper
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
 from ..base.files import read_bytes
+from ..base.marks import check_side_file, mark_in
+from .plan import Plan
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -24,6 +27,23 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise MeshwrightError("this is not an ONNX model, or it is cut short", Place(str(path)))
     return model
+
+
+def read_rank(plan: Plan, index: int) -> onnx.ModelProto:
+    """A rank's model, once it is known to belong to the plan, and its side file to it."""
+    model = read_model(path := plan.ranks[index])
+    if plan.marks and mark_in(model.metadata_props) != plan.marks.ranks[index]:
+        raise plan.stranger(path, f"the model of rank {index}")
+    for tensor in model.graph.initializer:
+        if (mark := mark_in(tensor.metadata_props)) and (file := side_file(tensor, path)):
+            check_side_file(file, mark, path, must_be_marked=plan.marks is not None)
+    return model
+
+
+def side_file(tensor: onnx.TensorProto, model: Path) -> Path | None:
+    """The file that holds the tensor's elements, if the model's own does not."""
+    entries = (entry for entry in tensor.external_data if entry.key == "location")
+    return next((model.parent / os.fsdecode(entry.value) for entry in entries), None)
 
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path) -> Array:

@@ -13,7 +13,19 @@ import numpy as np
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
-from ..base.plan import CONTEXTS, FORMAT, Generation, MemorySection, PlanFile, RankSplit, Role
+from ..base.files import read_bytes
+from ..base.marks import mark_of_plan, mark_of_text
+from ..base.plan import (
+    CONTEXTS,
+    FORMAT,
+    Generation,
+    Marks,
+    MemorySection,
+    PlanFile,
+    RankSplit,
+    Role,
+)
+from ..base.staging import recover
 from ..base.typed_json import read_json, typed
 
 _MAX_SIZE: Final = 1 << 62
@@ -38,10 +50,12 @@ class Plan:
     """The plan of each further graph."""
     files: Mapping[str, Path] = field(default_factory=dict[str, Path])
     """The tokenizer and its companions, by their usual names."""
+    marks: Marks | None = None
 
     @staticmethod
     def read(path: Path) -> Plan:
         """Read a `.plan.json`, a model, or the plan that `opt-tool -o path` wrote."""
+        recover(path.parent)
         if path.suffix.lower() != ".onnx":
             return _read_file(path)
         if (beside := path.parent / f"{path.stem}.plan.json").is_file():
@@ -53,6 +67,27 @@ class Plan:
     @staticmethod
     def of_model(path: Path) -> Plan:
         return Plan(path, (path,), range(1))
+
+    def linked(self, name: str) -> Plan:
+        """The plan of a further graph."""
+        plan = Plan.read(self.graphs[name])
+        mark = self.marks.graphs.get(name) if self.marks else None
+        if mark and (plan.marks is None or mark_of_plan(plan.marks.ranks) != mark):
+            raise self.stranger(plan.path, f"the {name}")
+        return plan
+
+    def check_file(self, name: str) -> None:
+        """Refuse one of `files` if it was not written with the plan."""
+        mark, path = self.marks.files.get(name) if self.marks else None, self.files.get(name)
+        if mark and path and path.is_file() and mark_of_text(read_bytes(path, name)) != mark:
+            raise self.stranger(path, f"the {name}")
+
+    def stranger(self, path: Path, what: str) -> MeshwrightError:
+        return MeshwrightError(
+            f"is not {what} that was written with {self.path.name}; restore it or compile again, "
+            'or delete "marks" from the plan if you have replaced it on purpose',
+            Place(str(path)),
+        )
 
     @property
     def trains(self) -> bool:
@@ -114,6 +149,7 @@ def _read_file(path: Path) -> Plan:
         generation=file.generation,
         graphs={key: path.parent / name for key, name in (file.graphs or {}).items()},
         files={key: path.parent / name for key, name in (file.files or {}).items()},
+        marks=file.marks,
     )
     for fault in _faults(plan, file.ranks):
         raise plan.error(fault)
@@ -139,6 +175,8 @@ def _faults(plan: Plan, models: Sequence[str]) -> Iterator[str]:
             yield f"the model of rank {rank}, {models[rank]}, is not beside the plan"
     if not len(set(plan.devices)) == len(plan.devices) == ranks:
         yield '"devices" must give each rank a different integer'
+    if plan.marks and len(plan.marks.ranks) != ranks:
+        yield f'"marks" is for {len(plan.marks.ranks)} ranks, but the plan has {ranks}'
     for name, split in plan.split.items():
         what, covered = f'the split of "{name}"', 0
         if len(split.ranges) != ranks:

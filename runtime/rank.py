@@ -11,7 +11,7 @@ from onnx.helper import make_node
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .collectives import Collective, CollectiveCall, Execution
-from .model import all_nodes, attributes, label, read_model, reads, set_nodes, subgraphs
+from .model import all_nodes, attributes, label, read_rank, reads, set_nodes, subgraphs
 from .plan import Plan
 from .references import find_kernel
 from .session import SessionSettings
@@ -23,7 +23,7 @@ class Rank:
 
     def __init__(self, plan: Plan, index: int, settings: SessionSettings) -> None:
         self.plan, self.index, path = plan, index, plan.ranks[index]
-        model = read_model(path)
+        model = read_rank(plan, index)
         self.graph = graph = model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
         stored.update({n.output[0]: n.attribute[0].t for n in graph.node if _is_stored(n)})

@@ -22,6 +22,7 @@ from ..base.weights import row_strides
 from .model import is_foreign, set_nodes, subgraphs
 
 CPU: Final = "CPUExecutionProvider"
+GPU_INSTALL: Final = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 
 _FOREIGN_TYPE: Final = re.compile(r"tensor\((bfloat16|float[468]e.*|u?int[24])\)")
 _STATUS_PREFIX: Final = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
@@ -75,7 +76,10 @@ def find_provider(name: str) -> str:
     for provider in available:
         if name.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
             return provider
-    raise MeshwrightError(f"this onnxruntime has no provider {name}; it has {', '.join(available)}")
+    message = f"this onnxruntime has no provider {name}; it has {', '.join(available)}"
+    if name.lower().startswith(("cuda", "tensorrt")):
+        message += f". For the GPU build, whose files the CPU build overwrites, run: {GPU_INSTALL}"
+    raise MeshwrightError(message)
 
 
 class LoadError(MeshwrightError):

@@ -83,7 +83,7 @@ def _decoding(
     size = min(reference.vocabulary_size, generation.placeholder or reference.vocabulary_size)
     prompts: list[list[int]] = [_tokens(random, size, (n,)).tolist() for n in _PROMPT_LENGTHS]
     data: dict[str, Array] = {}
-    encoder = Plan.read(plan.graphs[generation.encoder]) if generation.encoder else None
+    encoder = plan.linked(generation.encoder) if generation.encoder else None
     reads_text = encoder is not None and "tokens" in encoder.roles.values()
     if encoder is not None and not reads_text:
         with open_runner(encoder) as runner:

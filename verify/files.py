@@ -128,7 +128,7 @@ def verify_files(
         try:
             if name not in written.graphs:
                 raise VerificationError("verification failed: the plan lacks a graph")
-            plans = Plan.read(written.graphs[name]), Plan.read(path)
+            plans = written.linked(name), Plan.read(path)
             further = verify_files(*plans, tolerance=tolerance, lossy=lossy, target=target)
         except VerificationError as error:
             raise VerificationError(f"{error.message}, in the graph {name}") from None

@@ -30,7 +30,9 @@ def temporary_plan(
 ) -> Generator[Plan]:
     """The module, which is used up, as files in a temporary folder."""
     with TemporaryDirectory(prefix="meshwright-") as folder:
-        yield Plan.read(save_onnx(module, Path(folder, "model.onnx"), target, files, source))
+        yield Plan.read(
+            save_onnx(module, Path(folder, "model.onnx"), target, files, source, flush=False)
+        )
 
 
 open_runner: Final = partial(Runner, prepack=False, use_mpi=False)

@@ -16,6 +16,7 @@ from onnx import SparseTensorProto, TensorProto, helper
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.files import check_not_pointer
+from ...base.marks import check_side_file, mark_in
 from ...base.weights import Dense, File, Weight
 from ...base.weights.varints import Varints, elements_per_entry, from_entries
 from ...dialects.tensor.protos import element_type
@@ -114,6 +115,8 @@ class TensorReader:
         _check_length(weight, _count(entries, "length") or weight.nbytes)
         if size is None:
             return weight
+        if mark := mark_in(tensor.metadata_props):
+            check_side_file(path, mark, self.path)
         if (end := weight.end) > size:
             raise MeshwrightError(
                 f"needs bytes {weight.offset} to {end} of {path}, which has only {size}; "

@@ -30,7 +30,7 @@ class Encoder:
     def __init__(self, decoder: Plan, name: str, options: Mapping[str, Any]) -> None:
         if name not in decoder.graphs:
             raise decoder.error(f'"graphs" has no plan for the encoder, "{name}"')
-        self._plan, self._options = Plan.read(decoder.graphs[name]), dict(options)
+        self._plan, self._options = decoder.linked(name), dict(options)
         if len(self._plan.ranks) == 1:
             self._options["use_mpi"] = False  # Every process runs the whole of it.
         self._runner: Runner | None = None

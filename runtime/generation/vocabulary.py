@@ -44,7 +44,9 @@ class Vocabulary:
         self._plan, folder = plan, plan.path.parent
         self.files = dict(plan.files or companions_in(folder))
         settings = rules_of_model(folder) if self._lacks_rules and not plan.files else {}
-        if tokenizer is not None:
+        if tokenizer is None:
+            plan.check_file(TOKENIZER)
+        else:
             is_folder = os.path.isdir(tokenizer)
             folder = tokenizer if is_folder else tokenizer.parent
             self.files |= companions_in(folder)

@@ -121,7 +121,9 @@ def test_a_dry_run_needs_no_weights_and_predicts_the_files(tmp_path):
     assert not (tmp_path / "out").exists()
     assert opt_tool(source, *arguments).status == 0
     assert plan.pop("bytes") == {p.name: p.stat().st_size for p in tmp_path.glob("out/*.data")}
-    assert plan == json.loads((tmp_path / "out" / "m.plan.json").read_text())
+    written = json.loads((tmp_path / "out" / "m.plan.json").read_text())
+    assert written.pop("marks")  # They depend on the weights.
+    assert plan == written
 
 
 def test_a_bug_is_one_line_unless_a_traceback_is_asked_for(monkeypatch):

@@ -1,10 +1,13 @@
 """Further graphs, and the files that go beside a plan."""
 
 import json
+import shutil
 
 import pytest
 from meshwright.api import MeshwrightError, load
 from meshwright.ir.graph import graphs
+from meshwright.runtime.generation.vocabulary import Vocabulary
+from meshwright.runtime.plan import Plan
 from support import opt_tool
 from support.decoders import byte_tokenizer, described, write_decoder, write_json
 from tokenizers import Tokenizer
@@ -106,3 +109,19 @@ def test_a_tokenizer_that_transformers_cannot_read_is_a_warning(tmp_path):
     assert outcome.status == 0
     assert "warning: cannot get the tokenizer from transformers" in outcome.err
     assert (tmp_path / "m.tokenizer.json").read_text() == "broken"
+
+
+@pytest.mark.parametrize("replaced", ["m_audio.plan.json", "m.tokenizer.json"])
+def test_a_plan_knows_what_it_links(tmp_path, replaced):
+    byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    model, out = described(tmp_path, "audio"), tmp_path / "out"
+    plan = Plan.read(model.save(out / "m.onnx"))
+
+    def open_links():
+        plan.linked("audio")
+        Vocabulary(plan)
+
+    open_links()
+    shutil.copy(plan.path, out / replaced)
+    with pytest.raises(MeshwrightError, match=f"{replaced}: error: is not the"):
+        open_links()

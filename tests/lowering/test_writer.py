@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import MeshwrightError
+from meshwright.base.marks import TRAILER_BYTES
 from support import compile_model, export
 
 
@@ -95,7 +96,9 @@ def test_weights_are_stored_once_and_aligned(tmp_path):
     tensors = onnx.load(compiled.path, load_external_data=False).graph.initializer
     offsets = [[e.value for e in t.external_data if e.key == "offset"] for t in tensors]
     assert offsets == [[], ["0"], ["4096"]]
-    assert compiled.path.with_name("m.onnx.data").stat().st_size == 4096 + 4 * 1500**2
+    assert (
+        compiled.path.with_name("m.onnx.data").stat().st_size == 4096 + 4 * 1500**2 + TRAILER_BYTES
+    )
     weights = [op.weight.array() for op in compiled.model.module.body.block.first_op.ops[:4]]
     for found, expected in zip(compiled.run({}).values(), weights, strict=True):
         np.testing.assert_array_equal(found, expected)
