@@ -249,6 +249,8 @@ def _call(node: fx.Node, values: Mapping[fx.Node, Any]) -> Node:
     results = [None if value is None else value.name for value in _flatten(values[node])]
     kwargs = {key: _argument(value, values) for key, value in node.kwargs.items()}
     call = Node(node.name, _target(node.target), _argument(node.args, values), kwargs, results)
+    if (schema := getattr(node.target, "_schema", None)) is not None:
+        call.parameters = [argument.name for argument in schema.arguments[: len(call.args)]]
     call.file, call.line = source_line(node.meta.get("stack_trace"))
     stack: dict[str, tuple[str, Any]] = node.meta.get("nn_module_stack") or {"": ("", None)}
     call.module = list(stack.values())[-1][0]

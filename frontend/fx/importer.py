@@ -24,6 +24,7 @@ from ...ir.types import TensorType, shape_of, tensor, type_of
 from ...ir.validation import conflict
 from ...ir.xdsl_internals import set_type
 from .aliases import Cell, TensorView, is_viewable
+from .arguments import bind, with_positive_axes
 from .call import Call
 from .liveness import check_supported, live_nodes
 from .program import (
@@ -179,6 +180,9 @@ class Importer:
         args = map_references(node.args, self.read)
         kwargs = map_references(node.kwargs, self.read)
         kwargs = {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
+        touched = [*metas, *map(self.meta.get, node.references())]
+        if converter.is_own and not any(m and m.dtype in COMPLEX_PARTS for m in touched):
+            args, kwargs = with_positive_axes(call, args, kwargs)
         self.place_symbols(call)
         moves_bytes = converter.alias is not Alias.NEVER and call.dtype is DType.U8
         if not moves_bytes and not node.target.startswith("tex."):
@@ -290,7 +294,10 @@ def _asks_for_copy(node: Node) -> bool:
 
 def _invoke(call: Call, converter: Converter, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
     args = [None if isinstance(value, Option) else value for value in args]
-    results = converter.function(call, *args, **kwargs)
+    ordered, named = bind(
+        converter.function, call.node.parameters if converter.is_own else (), args
+    )
+    results = converter.function(call, *ordered, **named, **kwargs)
     return list(cast("Sequence[Any]", results)) if isinstance(results, list | tuple) else [results]
 
 

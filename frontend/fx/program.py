@@ -80,6 +80,8 @@ class Node:
     module: str = ""
     file: str | None = None
     line: int | None = None
+    parameters: list[str] = field(default_factory=list[str])
+    """What the overload's schema calls `args`; empty if the target has no schema."""
 
     @property
     def label(self) -> str:

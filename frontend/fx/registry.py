@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final, TypeVar
 
+from .overloads import is_served
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -27,6 +29,8 @@ class Converter:
     write_back: Callable[..., Any] | None = None
     """For a view: `(call, base, new view, *other arguments)` gives the base after a write."""
     in_place: bool = False
+    is_own: bool = False
+    """Whether it is one of the ATen converters here, which serve the overloads that are listed."""
 
 
 CONVERTERS: Final[dict[str, Converter]] = {}
@@ -58,10 +62,10 @@ def aten(
 
     def register(function: Function) -> Function:
         for name in names:
-            CONVERTERS[f"aten.{name}"] = Converter(function, alias, write_back)
+            CONVERTERS[f"aten.{name}"] = Converter(function, alias, write_back, is_own=True)
             if alias is Alias.ALWAYS:
                 op, dot, overload = name.partition(".")
-                CONVERTERS[f"aten.{op}_copy{dot}{overload}"] = Converter(function)
+                CONVERTERS[f"aten.{op}_copy{dot}{overload}"] = Converter(function, is_own=True)
         return function
 
     return register
@@ -70,13 +74,20 @@ def aten(
 def find_converter(target: str) -> Converter | None:
     namespace, _, rest = target.partition(".")
     op, _, overload = rest.partition(".")
-    converter = CONVERTERS.get(target) or CONVERTERS.get(f"{namespace}.{op}")
+    converter = _registered(namespace, op, overload)
     if converter or (pure := pure_twin(op)) is None:
         return converter
-    twin = CONVERTERS.get(f"{namespace}.{pure}.{overload}") or CONVERTERS.get(f"{namespace}.{pure}")
+    twin = _registered(namespace, pure, overload)
     if twin is None or twin.alias is Alias.ALWAYS:  # `transpose_` changes no element.
         return twin
-    return Converter(twin.function, in_place=True)
+    return Converter(twin.function, in_place=True, is_own=twin.is_own)
+
+
+def _registered(namespace: str, op: str, overload: str) -> Converter | None:
+    if exact := CONVERTERS.get(f"{namespace}.{op}.{overload}"):
+        return exact
+    general = CONVERTERS.get(f"{namespace}.{op}")
+    return general if general and (not general.is_own or is_served(op, overload)) else None
 
 
 def pure_twin(op: str) -> str | None:

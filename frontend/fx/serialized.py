@@ -68,6 +68,7 @@ class GraphReader:
                 node.kwargs[item["name"]] = self.argument(item["arg"])
             else:
                 node.args.append(self.argument(item["arg"]))
+                node.parameters.append(str(item.get("name", "")))
         metadata = data["metadata"]
         node.file, node.line = source_line(metadata.get("stack_trace"))
         innermost = metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")

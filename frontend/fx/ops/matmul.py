@@ -25,9 +25,17 @@ def linear(c: Call, x: Value, weight: Value, bias: Value | None = None) -> Value
 
 
 @aten("addmm", "baddbmm", "addmv")
-def addmm(c: Call, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
+def addmm(
+    c: Call,
+    bias: Value,
+    a: Value,
+    b: Value,
+    beta: float = 1,
+    alpha: float = 1,
+    out_dtype: DType | None = None,
+) -> Value:
     y = c.scaled(matmul(c, a, b), alpha)
-    return c.apply("Add", y, c.scaled(bias, beta), dtype=c.dtype) if beta else y
+    return c.apply("Add", y, c.scaled(c.cast(bias, c.dtype), beta), dtype=c.dtype) if beta else y
 
 
 @aten("outer", "ger")

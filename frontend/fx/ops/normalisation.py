@@ -170,6 +170,7 @@ def stateless_batch_norm(c: ImporterCall, x: Value, *arguments: Any) -> list[Val
 
 @aten("_weight_norm", "_weight_norm_interface")
 def weight_norm(c: Call, v: Value, g: Value, dim: int = 0) -> list[Value]:
+    """The norm is over every axis but `dim`, and for -1 over all of them."""
     axes = [axis for axis in range(rank(v)) if axis != dim]
     norms = c.op("Sqrt", c.reduce("ReduceSum", c.mul(v, v), axes))
     return [c.mul(v, c.div(g, norms)), norms]

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
-from ....base.dims import Dim, exact_div, product
+import numpy as np
+
+from ....base.dims import Dim, as_symbol, exact_div, product
 from ....base.dtypes import DType
 from ....ir.types import tensor
 from ..call import Call, Value, rank, replaced, shape
@@ -149,10 +151,16 @@ def _factors(c: Call, scales: Sequence[Any]) -> list[float | None]:
     return [*listed, *[None] * len(c.shape)][: len(c.shape) - 2]
 
 
+def _scaled_length(c: Call, size: Dim, factor: float) -> Value:
+    return c.cast(c.apply("Mul", size, factor, dtype=DType.F64), DType.I64)
+
+
 def _nearest(offset: float, c: Call, x: Value, output_size: Any, *scales: Any) -> Value:
     """A Gather on each axis, at positions that round in f32 exactly as torch's do."""
     for axis, factor in enumerate(_factors(c, scales), 2):
         size, length = shape(x)[axis], c.shape[axis]
+        if factor and (as_symbol(length) or "").startswith("?"):  # No tensor has this size yet.
+            c.as_size(_scaled_length(c, size, factor), length)
         ratio = 1 / factor if factor else c.apply("Div", size, length, dtype=DType.F32)
         centres = c.add(c.cast(c.iota(length), DType.F32), offset)
         positions = c.cast(c.op("Floor", c.mul(centres, ratio)), DType.I64)
@@ -170,10 +178,6 @@ def _smooth(
     *scales: Any,
 ) -> Value:
     factors = _factors(c, scales)
-    if all(factors) and not align_corners:
-        inputs = [x, None, c.constant([1, 1, *cast("list[float]", factors)], DType.F32)]
-    else:
-        inputs = [x, None, None, c.shape]
     options = {
         "mode": mode,
         "coordinate_transformation_mode": "align_corners" if align_corners else "half_pixel",
@@ -181,7 +185,25 @@ def _smooth(
         "cubic_coeff_a": -0.5 if antialias else None,
         "exclude_outside": antialias or None,
     }
-    return c.typed("Resize", inputs, c.dtype, c.shape, **options)
+    if align_corners or not all(factors):
+        return c.typed("Resize", [x, None, None, c.shape], c.dtype, c.shape, **options)
+    # torch multiplies a length by its factor in f64, and ONNX in f32. A factor that is rounded up
+    # gives at least torch's length, and the surplus is cut off.
+    exact = np.array([1, 1, *cast("list[float]", factors)], np.float64)
+    rounded = exact.astype(np.float32)
+    rounded = np.where(rounded < exact, np.nextafter(rounded, np.float32(np.inf)), rounded)
+    inputs = [x, None, c.constant(rounded)]
+    if (rounded == exact).all():
+        return c.typed("Resize", inputs, c.dtype, c.shape, **options)
+    y = c.op("Resize", *inputs, **options)
+    for axis, factor in enumerate(exact.tolist()[2:], 2):
+        size, length = shape(x)[axis], c.shape[axis]
+        if not isinstance(size, int):
+            length = _scaled_length(c, size, factor)
+        if shape(y)[axis] != length:
+            sizes = replaced(shape(y), axis, c.shape[axis])
+            y = c.typed("Slice", [y, [0], c.vector([length]), [axis]], c.dtype, sizes)
+    return y
 
 
 for _n in (1, 2, 3):

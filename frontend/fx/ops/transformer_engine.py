@@ -91,7 +91,8 @@ def fp8_current_quantize(c: Call, x: Value) -> list[Value]:
 
 @register_converter("tex.fp8_dequantize")
 def fp8_dequantize(c: Call, q: Value, scale_inv: Value | float) -> Value:
-    scale = c.tensor(scale_inv, DType.F32)
+    """Versions 2.6 and 2.7 pass the quantizer's multiplier, a float; later ones its inverse."""
+    scale = c.tensor(scale_inv if isinstance(scale_inv, Value) else 1 / scale_inv, DType.F32)
     if isinstance(weight := weight_of(scale), Leaf):  # TensorRT wants a constant scale bare.
         scale = c.constant(weight.array().reshape(()), name=name_of(scale))
     elif weight is not None:

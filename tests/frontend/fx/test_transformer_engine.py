@@ -1,8 +1,10 @@
 """Transformer Engine's export ops."""
 
+import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from zipfile import ZipFile
 
 import onnx
 import pytest
@@ -33,6 +35,22 @@ def test_the_command_verifies_without_the_library(tmp_path):
     command = [sys.executable, "-m", "meshwright.api.opt_tool", path, *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "torch lacks tex.layernorm" in done.stderr
+
+
+def test_versions_2_6_and_2_7_dequantize_by_the_multiplier(tmp_path):
+    """One process cannot define both schemas, so an archive is edited to hold the older."""
+    module = Function(lambda x: te.fp8_dequantize(te.fp8_quantize(x, 48.0), torch.tensor([1 / 48])))
+    path = tmp_path / "old.pt2"
+    with ZipFile(saved(module, (X,), tmp_path)) as new, ZipFile(path, "w") as old:
+        for name in new.namelist():
+            data = new.read(name)
+            if name.endswith("models/model.json"):
+                program = json.loads(data)
+                arguments = program["graph_module"]["graph"]["nodes"][-1]["inputs"]
+                arguments[1] |= {"name": "scale", "arg": {"as_float": 48.0}}
+                data = json.dumps(program)
+            old.writestr(name, data)
+    assert_matches(load(path), module, (X,), tmp_path)
 
 
 def test_fp8_data_is_not_mistaken_for_integers():
