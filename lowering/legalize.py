@@ -11,6 +11,7 @@ from ..ir.edit import remove_dead
 from ..ir.graph import GraphOp, walk
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
+from .opset import OLD_OPSET, needed_opset
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Target:
     highest_opset: int | None = None
     builds_with_tensorrt: bool = False
     """Whether verification also has TensorRT build each rank."""
+    writes_defaults: bool = False
+    """Whether attributes are written at their default values too, for a reader with its own."""
+    stops_at_opset_21: frozenset[str] = frozenset()
+    """The ops that the reader runs only in their forms before opset 22."""
 
 
 def find_target(name: str) -> Target:
@@ -44,3 +49,15 @@ def legalize(graph: GraphOp, target: str, session: Session) -> None:
                 session.run_stage(stage, graph)
             kinds = {op.kind for op in walk(graph.block)}
     remove_dead(graph)
+    _remark_on_opset(graph, find_target(target), session)
+
+
+def _remark_on_opset(graph: GraphOp, target: Target, session: Session) -> None:
+    old = next((op for op in walk(graph.block) if op.kind in target.stops_at_opset_21), None)
+    newer = (op for op in walk(graph.block) if needed_opset(op, OLD_OPSET) > OLD_OPSET)
+    if old is not None and (new := next(newer, None)) is not None:
+        session.remark(
+            old,
+            f"{target.reader} may not load the output: it runs {old.kind} up to opset {OLD_OPSET}, "
+            f"and {new.kind} needs a later one; leave out the pass that makes it",
+        )

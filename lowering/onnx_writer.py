@@ -21,7 +21,7 @@ from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import dtype_of
 from .header import model_header
 from .legalize import Target
-from .opset import needed_opset, opset_of_types
+from .opset import OLD_OPSET, needed_opset, opset_of_types
 from .plan import Links, make_plan
 from .program import OnnxProgram
 from .side_file import SideFileLayout, stays_inline
@@ -52,7 +52,7 @@ class OnnxWriter:
         """`side_name` gives the name of a model's side file, from those of all ranks' models."""
         self.graph, self.output, self._side_name = graph, output, side_name
         self.plan_name = output.stem + PLAN_SUFFIX
-        self.program = OnnxProgram(graph, _choose_opset(graph, target))
+        self.program = OnnxProgram(graph, _choose_opset(graph, target), target.writes_defaults)
         self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
         self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}
         self._side_files: dict[tuple[Weight, ...], SideFileLayout] = {}
@@ -167,6 +167,10 @@ def _plain(axis: str) -> str:
 
 
 def _choose_opset(graph: GraphOp, target: Target) -> int:
+    if any(op.kind in target.stops_at_opset_21 for op in walk(graph.block)):
+        needs = [needed_opset(op, OLD_OPSET) for op in walk(graph.block)]
+        if max(*needs, opset_of_types(map(dtype_of, graph.block.args), OLD_OPSET)) == OLD_OPSET:
+            return OLD_OPSET
     opset = opset_of_types(map(dtype_of, graph.block.args))
     for op in walk(graph.block):
         needed = needed_opset(op)

@@ -18,8 +18,17 @@ from ..ir.signature import Parameter, Signature, parameter_at
 from ..ir.types import dtype_of, shape_of
 
 BASE_OPSET: Final = 24
+OLD_OPSET: Final = 21
+"""For a graph with an op whose later forms the reader cannot run."""
 
-_TYPE_OPSETS: Final = {DType.U2: 25, DType.I2: 25, DType.F6E2M3: 28, DType.F6E3M2: 28}
+_TYPE_OPSETS: Final = {
+    DType.F4E2M1: 23,
+    DType.F8E8M0: 24,
+    DType.U2: 25,
+    DType.I2: 25,
+    DType.F6E2M3: 28,
+    DType.F6E3M2: 28,
+}
 
 
 def _is_batched(op: Op) -> bool:
@@ -31,6 +40,7 @@ _MEANINGS: Final[Mapping[str, tuple[int, Callable[[Op], bool]]]] = {
     "HammingWindow": (29, lambda _: True),
     "MeanVarianceNormalization": (29, lambda op: op.attr("axes") == ()),
     "Mod": (28, lambda op: not op.attr("fmod") and dtype_of(op.operands[0]).is_float),
+    "QuantizeLinear": (23, lambda op: dtype_of(op.operands[0]) != dtype_of(op.operands[1])),
     "ScatterElements": (29, lambda op: op.attr("reduction") == "mean"),
     "ScatterND": (29, lambda op: op.attr("reduction") == "mean"),
 }
@@ -42,30 +52,34 @@ def signature_at(kind: str, opset: int) -> Signature | None:
     return from_schema(defs.get_schema(kind, opset)) if defs.has(kind, opset) else None
 
 
-def needed_opset(op: Op) -> int:
-    """The first opset, from `BASE_OPSET` on, that can express the op."""
+def needed_opset(op: Op, lowest: int = BASE_OPSET) -> int:
+    """The first opset, from `lowest` on, that can express the op."""
     results = tuple(map(dtype_of, op.results))
     if not isinstance(op, OnnxOp):
-        return opset_of_types(results)
+        return opset_of_types(results, lowest)
     kind, specs = op.kind, op.signature().attributes
     changed = tuple(name for name, value in op.attrs.items() if value != specs[name].default)
     operands = tuple(DType.UNKNOWN if v is None else dtype_of(v) for v in op.inputs)
-    opset = _first_fit(kind, operands, results, changed)
+    opset = _first_fit(kind, operands, results, changed, lowest)
     if kind in _MEANINGS and _MEANINGS[kind][1](op):
         return max(opset, _MEANINGS[kind][0])
     return opset
 
 
-def opset_of_types(dtypes: Iterable[DType]) -> int:
-    return max((_TYPE_OPSETS.get(dtype, BASE_OPSET) for dtype in dtypes), default=BASE_OPSET)
+def opset_of_types(dtypes: Iterable[DType], lowest: int = BASE_OPSET) -> int:
+    return max([lowest, *(_TYPE_OPSETS.get(dtype, lowest) for dtype in dtypes)])
 
 
 @cache
 def _first_fit(
-    kind: str, operands: tuple[DType, ...], results: tuple[DType, ...], changed: tuple[str, ...]
+    kind: str,
+    operands: tuple[DType, ...],
+    results: tuple[DType, ...],
+    changed: tuple[str, ...],
+    lowest: int,
 ) -> int:
     newest = defs.onnx_opset_version()
-    for opset in range(BASE_OPSET, newest):
+    for opset in range(lowest, newest):
         old = signature_at(kind, opset)
         if old is None or not old.attributes.keys() >= set(changed):
             continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from onnx import AttributeProto, GraphProto, NodeProto
 from xdsl.ir import Block, SSAValue
@@ -60,15 +60,28 @@ class _Rank(NamedTuple):
     sizes: SizeWriter
 
 
+_UNSET_BY_ZERO: Final = ("block_size", "output_dtype", "precision")
+
 _Part: TypeAlias = GraphProto | Callable[[_Rank], None]
 """Messages that are the same on all ranks, or a function that writes one rank's."""
+
+
+def _with_defaults(op: Op) -> dict[str, Any]:
+    """An op's attributes for TensorRT, whose defaults are not always ONNX's, as for Trilu."""
+    specs = op.signature().attributes if isinstance(op, OnnxOp) else {}
+    values = {name: spec.default for name, spec in specs.items() if spec.default is not None}
+    # 0 stands for no value in these, and TensorRT would read it as one.
+    values = {k: v for k, v in values.items() if k not in _UNSET_BY_ZERO} | op.attrs
+    if op.kind == "GridSample" and values["mode"] == "linear":
+        del values["mode"]  # It has this default, but knows it only as "bilinear".
+    return values
 
 
 class OnnxProgram:
     """A graph with its values named. Constants of all regions are gathered in `constants`."""
 
-    def __init__(self, graph: GraphOp, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, graph: GraphOp, opset: int, writes_defaults: bool = False) -> None:
+        self.opset, self.writes_defaults = opset, writes_defaults
         self.names: dict[SSAValue, str] = {}
         self.constants: dict[str, Weight] = {}
         self.domains: set[str] = set()
@@ -194,7 +207,8 @@ class _BlockWriter:
         return self._sizes[key]
 
     def _add_node(self, op: Op) -> None:
-        program, attributes = self._program, op.attrs
+        program = self._program
+        attributes = _with_defaults(op) if program.writes_defaults else op.attrs
         domain, _, kind = op.kind.rpartition("::")
         inputs = ["" if value is None else program.names[value] for value in op.inputs]
         if (implied := shape_operand(op)) is not None:

@@ -25,6 +25,10 @@ ONNX: Final = Target(
         "lower-multi-device": ("trt::Attention",),
         "lower-collectives": ("collective.",),
     },
+    stops_at_opset_21=frozenset(
+        {"GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
+        | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+    ),
 )
 
 TENSORRT: Final = Target(
@@ -33,10 +37,12 @@ TENSORRT: Final = Target(
         "lower-memory{target=tensorrt}": ("memory.",),
         "lower-fused{target=tensorrt}": _FUSED_OPS,
         "lower-quant{target=tensorrt}": (*_QUANT_OPS, "com.microsoft::GatherBlockQuantized"),
+        "lower-multi-device{target=tensorrt}": ("trt::Attention",),
         "lower-collectives": ("collective.",),
         "decompose-contrib": ("com.microsoft::", "::"),
         "lower-for-tensorrt": ("",),
     },
     highest_opset=BASE_OPSET,
     builds_with_tensorrt=True,
+    writes_defaults=True,
 )

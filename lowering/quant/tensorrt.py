@@ -34,6 +34,7 @@ RULES.function(all_zero)
 RULES.function(positive)
 
 _EXACT_IN_F32: Final = 1 << 24
+_DOCUMENTED_BLOCKS: Final = {DType.I4: (64, 128), DType.F4E2M1: (16,)}
 _CARRIERS: Final = ("Cast", "Reshape", "Transpose")
 
 
@@ -43,6 +44,7 @@ def lower(graph: GraphOp, session: Session) -> None:
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)
     _remark_on_missing_kernels(graph, session)
+    _remark_on_undocumented_blocks(graph, session)
     for op in ops_of(graph, op_class("MatMulInteger")):
         _multiply_codes(op, arithmetic)
     for op in ops_of(graph, op_class("MatMul"), op_class("Gemm")):
@@ -67,6 +69,19 @@ def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
     )
     if ops:
         session.remark(ops[0], message)
+
+
+def _remark_on_undocumented_blocks(graph: GraphOp, session: Session) -> None:
+    for op in ops_of(graph, DequantizeOp):
+        element = dtype_of(op.q)
+        if op.block and op.block not in _DOCUMENTED_BLOCKS.get(element, ()) and TENSORRT.runs(op):
+            session.remark(
+                op,
+                f"TensorRT does not document {element} in blocks of {op.block}, though "
+                "TensorRT-RTX builds it; it documents int4 in blocks of 64 or 128, int8 and fp8 "
+                "by channel, mxfp8 and nvfp4",
+            )
+            return
 
 
 @RULES.function

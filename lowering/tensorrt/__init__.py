@@ -9,17 +9,19 @@ from typing import Final
 from xdsl.ir import Block, SSAValue
 
 from ...base.dtypes import DType
+from ...base.weights import views
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
-from ...ir.query import known_dims, producer, users
+from ...ir.query import known_dims, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of, tensor
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import RuleSet, apply_rules
 from ...rewrite.rules.builtins import dim, is_output, rank
 from . import attention
+from .indices import wrap_indices
 from .limits import check_op
 
 RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
@@ -40,8 +42,9 @@ class LowerForTensorRT(Pass):
         if apply_rules([attention.RULES, RULES], graph, session.rules):
             merge_duplicates(graph.block)  # Every layer has built the same mask.
             remove_dead(graph)
-        for op in walk(graph.block):
+        for op in list(walk(graph.block)):
             check_op(op)
+            wrap_indices(op)
 
 
 @RULES.function
@@ -58,8 +61,27 @@ def retyped(b: Builder, op: Op, x: SSAValue) -> SSAValue:
 
 
 @RULES.builder
+def widened(b: Builder, op: Op) -> SSAValue:
+    """The op again, with all its operands as i32. TensorRT does not cast an i8 constant."""
+
+    def wide(x: SSAValue) -> SSAValue:
+        weight = weight_of(x)
+        return b.cast(x, DType.I32) if weight is None else b.constant(views.Cast(weight, DType.I32))
+
+    return b.op(op.kind, *(x and wide(x) for x in op.inputs), **op.attrs)
+
+
+@RULES.function
+def reads_constant(op: Op) -> bool:
+    return any(weight_of(x) is not None for x in op.operands)
+
+
+@RULES.builder
 def wrapped(b: Builder, x: SSAValue, dtype: DType) -> SSAValue:
-    """A result that was computed as i32, wrapped round if it is to be u8."""
+    """A result that was computed as i32, wrapped round if it is to be a byte."""
+    if dtype is DType.I8:
+        half = b.like(128, x)
+        return b.cast(b.op("Sub", b.op("Mod", b.op("Add", x, half), b.like(256, x)), half), dtype)
     return b.cast(b.op("Mod", x, b.like(256, x)), dtype) if dtype is DType.U8 else x
 
 

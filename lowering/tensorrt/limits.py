@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from ...base.dims import differ
 from ...base.dtypes import DType
 from ...dialects.tensor.standard import AttentionOp, OnnxOp
 from ...ir.core_ops import ConstantOp, CustomOp
@@ -12,7 +13,7 @@ from ...ir.graph import ReturnOp
 from ...ir.op import Op
 from ...ir.query import ints_of, users, weight_of
 from ...ir.types import NONE, TensorType, dtype_of
-from ...rewrite.rules.builtins import rank
+from ...rewrite.rules.builtins import dim, rank
 
 MAX_RANK: Final = 8
 MAX_TOP_K: Final = 3839
@@ -46,6 +47,7 @@ _DTYPES: Final = frozenset(
     | {DType.F8E4M3FN, DType.F8E8M0, DType.BF16, DType.F16, DType.F32, DType.F64}
 )
 _STORAGE_DTYPES: Final = frozenset({DType.U8, DType.I4, DType.F4E2M1, DType.F8E4M3FN, DType.F8E8M0})
+_NOT_RESIZED: Final = (DType.BOOL, DType.I32, DType.I64)
 _STORAGE_READERS: Final = frozenset(
     {"Cast", "CastLike", "Concat", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape"}
     | {"Shape", "Transpose"}
@@ -78,6 +80,27 @@ def _trains(op: Op) -> bool:
     return mode is not None and bool(mode.array().any())
 
 
+def _resizes_outer_axes(op: Op) -> bool:
+    """Whether it changes an axis before the last three, or for a cubic one the last two."""
+    count, scales = rank(op.operands[0]), weight_of(op.input("scales"))
+    if count is None or op.attr("mode") == "nearest":
+        return False
+    outer = range(count - (2 if op.attr("mode") == "cubic" else 3))
+    if scales is None:
+        return any(differ(dim(op.operands[0], axis), dim(op.results[0], axis)) for axis in outer)
+    pairs = zip(op.attr("axes") or range(count), scales.array().tolist(), strict=False)
+    return any(axis % count in outer and scale != 1 for axis, scale in pairs)
+
+
+def _has_other_coordinates(op: Op) -> bool:
+    mode = op.attr("coordinate_transformation_mode")
+    return mode in ("half_pixel_symmetric", "tf_crop_and_resize")
+
+
+def _keeps_aspect_ratio(op: Op) -> bool:
+    return op.attr("keep_aspect_ratio_policy") != "stretch"
+
+
 _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
     (
         "Einsum Gemm MatMul",
@@ -93,6 +116,11 @@ _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
     ("Dropout", _trains, "has no training mode"),
     ("TopK", lambda op: max(ints_of(op.input("K")) or (0,)) > MAX_TOP_K, f"needs K <= {MAX_TOP_K}"),
     ("Resize", lambda op: bool(op.attr("antialias")), "does not antialias"),
+    ("Resize", _has_other_coordinates, "has no half_pixel_symmetric and no tf_crop_and_resize"),
+    ("Resize", _keeps_aspect_ratio, "has no keep_aspect_ratio_policy"),
+    ("Resize", _resizes_outer_axes, "interpolates the last 3 axes only, and cubically the last 2"),
+    ("Resize", lambda op: dtype_of(op.operands[0]) in _NOT_RESIZED, "does not resize this type"),
+    ("GridSample", lambda op: op.attr("mode") == "cubic", "samples cubically in 4 dims only"),
 )
 
 

@@ -50,7 +50,9 @@ def _batched(
 ) -> Array:
     lengths, rope, starts = rest[:3]
     batch, count = heads.q.shape[:2]
-    is_tree = bool(attributes.get("enable_tree_attention")) and len(rest) >= 5
+    has_tree = bool(attributes.get("enable_tree_attention")) and len(rest) >= 5
+    # A prefill ignores the tree. It has no start indices, or one position id for several tokens.
+    is_tree = has_tree and starts.size > 0 and rest[-1].shape[1] == count
     scales = [1.0, 1.0]
     if cache.dtype.itemsize == 1:
         given = [array for array in rest[3:] if array.dtype == np.float32]

@@ -71,6 +71,18 @@ def test_the_reference_is_rope_and_causal_attention(
     np.testing.assert_array_equal(found["present"][untouched], feeds["past"][untouched])
 
 
+@pytest.mark.parametrize(("starts", "ids"), [(i32(), 3), (i32(2, 2), 1)], ids=["first", "chunk"])
+def test_a_prefill_ignores_the_tree(tmp_path, starts, ids):
+    plain, model = saved(batched("qkv"), tmp_path), batched("qkv")
+    [node] = [node for node in model.graph.node if node.op_type == "AttentionPlugin"]
+    node.attribute.append(onnx.helper.make_attribute("enable_tree_attention", 1))
+    for name, shape in {"tree": (2, ids, 1), "places": (2, ids)}.items():
+        node.input.append(name)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape, "i"), name))
+    feeds = random_feeds(plain, **SIZES) | {"lengths": i32(3, 3), "starts": starts}
+    assert_close(run(saved(model, tmp_path, "tree.onnx"), feeds), run(plain, feeds))
+
+
 def paged_feeds(path):
     table = i32([[2, 0], [2, 0]], [[1, 3], [1, 3]])
     return random_feeds(path, T=6) | {"counts": i32(3, 3), "pasts": i32(2, 2), "table": table}

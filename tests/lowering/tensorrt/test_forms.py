@@ -84,6 +84,18 @@ OPS = {
     "experts": (
         "float[B, 4] x, float[7, 5, 4] w, int64[B, 1] lengths, float[7, 5] b", "float[B, 1, 5] y",
         "y = GroupedMatMul<transB = 1>(x, w, lengths, b)"),
+    "clip bytes": ("int8[B, S] x", "int8[B, S] y",
+        'top = Constant<value = int8 {5}>() y = Clip(x, "", top)'),
+    "modulo of bytes": ("int8[B, S] x", "int8[B, S] y",
+        "d = Constant<value = int8 {-7}>() y = Mod(x, d)"),
+    "bytes times a constant": ("int8[B, S] x", "int8[B, S] y",
+        "c = Constant<value = int8 {-7}>() y = Mul(x, c)"),
+    "integer relu": ("int32[B] x", "int32[B] y", "n = Neg(x) y = Relu(n)"),
+    "symmetric resize": ("float[1, 1, 4] x", "float[1, 1, 7] y",
+        """n = Constant<value = int64[3] {1, 1, 7}>() y = Resize<mode = "linear",
+        coordinate_transformation_mode = "half_pixel_symmetric">(x, "", "", n)"""),
+    "cubic samples": ("float[1, 2, 4, 4] x, float[1, 2, 3, 2] g", "float[1, 2, 2, 3] y",
+        'y = GridSample<mode = "cubic">(x, g)'),
     "log1p": (X, "float[B, S, 4] y", "a = Abs(x) y = Log1p(a)"),
     "expm1": (X, "float[B, S, 4] y", "y = Expm1(x)"),
 }  # fmt: skip

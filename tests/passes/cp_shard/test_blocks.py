@@ -63,13 +63,16 @@ def test_padding_positions_never_enter_a_sum(tmp_path):
     compile_model(net.text(y=mean), tmp_path, "cp-shard", ranks=4).check(B=2, S=5)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
 @pytest.mark.parametrize("target", ["onnx", "tensorrt"])
-def test_multi_device_attention(tmp_path, target):
-    compiled = compile_model(attention(8), tmp_path, "cp-shard{strategy=tensorrt}", target=target)
+def test_multi_device_attention(tmp_path, target, dtype):
+    text = attention(8).replace("f32", dtype)
+    compiled = compile_model(text, tmp_path, "cp-shard{strategy=tensorrt}", target=target)
     [node] = (node for node in compiled.ranks[0].graph.node if node.op_type == "Attention")
     sizes = [a.i for a in node.attribute if a.name == "nb_rank"]
-    assert (sizes, len(collectives(compiled))) == (([2], 1) if target == "tensorrt" else ([], 3))
-    compiled.check(B=2)
+    is_kept = (target, dtype) == ("tensorrt", "f16")
+    assert (sizes, len(collectives(compiled))) == (([2], 1) if is_kept else ([], 3))
+    compiled.check(B=2, tolerance=1e-5 if dtype == "f32" else 1e-2)
 
 
 @pytest.mark.parametrize(
