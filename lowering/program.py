@@ -60,7 +60,8 @@ class _Rank(NamedTuple):
     sizes: SizeWriter
 
 
-_UNSET_BY_ZERO: Final = ("block_size", "output_dtype", "precision")
+_UNUSABLE_DEFAULTS: Final = ("activations", "block_size", "output_dtype", "precision")
+"""RNN's default lists two directions, and the 0 of the others stands for no value."""
 
 _Part: TypeAlias = GraphProto | Callable[[_Rank], None]
 """Messages that are the same on all ranks, or a function that writes one rank's."""
@@ -68,10 +69,11 @@ _Part: TypeAlias = GraphProto | Callable[[_Rank], None]
 
 def _with_defaults(op: Op) -> dict[str, Any]:
     """An op's attributes for TensorRT, whose defaults are not always ONNX's, as for Trilu."""
-    specs = op.signature().attributes if isinstance(op, OnnxOp) else {}
+    if not isinstance(op, OnnxOp):
+        return op.attrs
+    specs = op.signature().attributes
     values = {name: spec.default for name, spec in specs.items() if spec.default is not None}
-    # 0 stands for no value in these, and TensorRT would read it as one.
-    values = {k: v for k, v in values.items() if k not in _UNSET_BY_ZERO} | op.attrs
+    values = {k: v for k, v in values.items() if k not in _UNUSABLE_DEFAULTS} | op.attrs
     if op.kind == "GridSample" and values["mode"] == "linear":
         del values["mode"]  # It has this default, but knows it only as "bilinear".
     return values

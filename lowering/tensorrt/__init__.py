@@ -72,6 +72,11 @@ def widened(b: Builder, op: Op) -> SSAValue:
 
 
 @RULES.function
+def is_magnitude(x: SSAValue) -> bool:
+    return producer(x, "Abs") is not None
+
+
+@RULES.function
 def reads_constant(op: Op) -> bool:
     return any(weight_of(x) is not None for x in op.operands)
 

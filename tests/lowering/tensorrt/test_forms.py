@@ -90,6 +90,11 @@ OPS = {
         "d = Constant<value = int8 {-7}>() y = Mod(x, d)"),
     "bytes times a constant": ("int8[B, S] x", "int8[B, S] y",
         "c = Constant<value = int8 {-7}>() y = Mul(x, c)"),
+    "sum of magnitudes": (X, "float[B, S, 1] y", "y = GlobalLpPool<p = 1>(x)"),
+    "pooled magnitudes": (X, "float[B, S, 3] y", "y = LpPool<p = 1, kernel_shape = [2]>(x)"),
+    "log sum exp": (X, "float[B, 4] y", """a = Constant<value = int64[1] {1}>()
+        c = Constant<value = float {200}>() z = Mul(x, c)
+        y = ReduceLogSumExp<keepdims = 0>(z, a)"""),
     "integer relu": ("int32[B] x", "int32[B] y", "n = Neg(x) y = Relu(n)"),
     "symmetric resize": ("float[1, 1, 4] x", "float[1, 1, 7] y",
         """n = Constant<value = int64[3] {1, 1, 7}>() y = Resize<mode = "linear",

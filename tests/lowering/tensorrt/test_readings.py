@@ -25,6 +25,11 @@ def test_defaults_are_written(tmp_path):
     assert attributes(compiled, "Trilu") == {"upper": 1}
 
 
+def test_the_default_activations_of_an_rnn_are_not_written(tmp_path):
+    text = "(float[3, 1, 2] x) => (float[3, 1, 1, 2] y) { y = RNN<hidden_size=2>(x, w, w) }"
+    assert "activations" not in attributes(written(text, tmp_path, w=(1, 2, 2)), "RNN")
+
+
 @pytest.mark.parametrize(("mode", "spelling"), [("linear", None), ("cubic", b"bicubic")])
 def test_grid_sample_has_no_mode_of_opset_20(tmp_path, mode, spelling):
     text = f"""(float[1, 1, 4, 4] x, float[1, 2, 2, 2] g) => (float[1, 1, 2, 2] y) {{
