@@ -187,7 +187,7 @@ class Compilation:
     def _write_onnx(self, output: Path) -> None:
         model, target = self.model, self.flags.target
         if output.suffix != ".onnx":  # A dry run needs no -o.
-            output = Path("out", f"{self.source.path.stem if self.source.path else 'model'}.onnx")
+            output = Path("out", f"{_stem(self.source)}.onnx")
         with self._step("lower"):
             # Nothing needs the module afterwards, so it is lowered without a copy.
             destination = Destination(output, model.files, self.source, self._outputs)
@@ -237,6 +237,13 @@ class Compilation:
         if not self.flags.verify_diagnostics:
             # Remarks come by the hundred, and quoting the line would bury them.
             _say(render(diagnostic, None if diagnostic.severity == "remark" else self.source))
+
+
+def _stem(source: Source) -> str:
+    """A folder's name may have dots, and that of a hub's snapshot is a hash."""
+    if source.checkpoint is not None:
+        return Path(os.path.abspath(source.name.partition("@")[0])).name or "model"
+    return source.path.stem if source.path else "model"
 
 
 def _say(text: str) -> None:

@@ -66,7 +66,9 @@ def _check_usage(flags: Namespace) -> None:
         raise UsageError("--tolerance has no effect without --verify")
     streams = any("stream-memory" in text for text in flags.passes)
     if flags.inputs is not None and not (flags.verify or streams):
-        print("opt-tool: warning: --inputs has no effect without --verify", file=sys.stderr)
+        _warn("--inputs has no effect without --verify")
+    if (flags.ranks or 1) > 1 and not flags.passes and flags.hints is None:
+        _warn("--ranks has no effect without a sharding pass, such as --pass=tp-shard")
     if flags.output != "-":
         check_suffix(Path(flags.output))
         if flags.split_input_file:
@@ -80,6 +82,10 @@ def _check_usage(flags: Namespace) -> None:
     for folder in flags.weights_dir:
         if not folder.is_dir():
             raise UsageError(f'--weights-dir: "{folder}" is not a folder')
+
+
+def _warn(message: str) -> None:
+    print(f"opt-tool: warning: {message}", file=sys.stderr)
 
 
 def _check_emit(passes: Sequence[Pass], path: Path) -> None:

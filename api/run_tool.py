@@ -67,6 +67,11 @@ def _run(args: argparse.Namespace) -> int:
         try:
             runner.interface.check(feeds)
         except MeshwrightError as error:
+            if runner.plan.generation is not None and not feeds.keys() & runner.inputs.keys():
+                raise runner.plan.error(
+                    "this model generates: give --prompt, --chat or --prompt-ids, or "
+                    "--max-new-tokens after audio; one step needs all its inputs in --inputs"
+                ) from None
             if args.inputs is None:
                 raise MeshwrightError(f"{error.message}; give them with --inputs") from None
             raise MeshwrightError(error.message, Place(str(args.inputs))) from None

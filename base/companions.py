@@ -40,6 +40,9 @@ class TokenRules(Struct, frozen=True):
     forced_decoder_ids: tuple[tuple[int, Count | None], ...] | None = None
     """Pairs of a position and its token. None leaves the language to the model."""
     lang_to_id: dict[str, Count] | None = None
+    task_to_id: dict[str, Count] | None = None
+    language: str | None = None
+    task: str | None = None
     no_timestamps_token_id: Count | None = None
     suppress_tokens: tuple[int, ...] | None = None
     begin_suppress_tokens: tuple[int, ...] | None = None
@@ -48,6 +51,12 @@ class TokenRules(Struct, frozen=True):
     def end_tokens(self) -> tuple[int, ...]:
         ends = self.eos_token_id
         return (ends,) if isinstance(ends, int) else ends or ()
+
+    @property
+    def language_token(self) -> int | None:
+        """Known if `language` is a code, as `hi` or `<|hi|>`, and not if it is a name."""
+        code = (self.language or "").lower().strip("<|>")
+        return (self.lang_to_id or {}).get(f"<|{code}|>")
 
 
 def companions_in(folder: Path) -> dict[str, Path]:

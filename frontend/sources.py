@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 
 MODEL_SUFFIXES = (".onnx", ".pt2")
 HUB_PREFIX = "hf://"
+
+_HUB_NAME = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/[\w.-]+)")
+"""A model's name as the hub's pages show it, or its address."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,12 @@ class Source:
 
             checkpoint = Checkpoint.named(name, dtype, logits, needs_weights)
             return cls(name, checkpoint.folder, checkpoint=checkpoint, needs_weights=needs_weights)
-        if dtype or logits:
+        is_missing = name != "-" and not os.path.lexists(name)
+        names_a_file = Path(name).suffix.lower() in (*MODEL_SUFFIXES, ".mlir")
+        if is_missing and not names_a_file and (hub_name := _HUB_NAME.fullmatch(name)):
+            message = f"no such file or folder; for a model on the hub, write hf://{hub_name[1]}"
+            raise MeshwrightError(message, Place(name))
+        if (dtype or logits) and not is_missing:
             option = "dtype" if dtype else "logits"
             raise UsageError(f"{option} can be chosen for a checkpoint's folder only")
         if Path(name).suffix == ".safetensors" or Path(name).name == "config.json":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final, TypeAlias
 
@@ -11,9 +11,11 @@ import numpy as np
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError
 from ..base.plan import Generation
+from ..base.wording import counted
 from ..frontend.checkpoint.conditions import FEWEST_SAMPLES
 from ..frontend.checkpoint.folder import Checkpoint
 from ..frontend.checkpoint.reference import TransformersReference
+from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.generator import Generator
 from ..runtime.interface import Port
 from ..runtime.plan import Plan
@@ -38,8 +40,11 @@ def against_transformers(
     if written.generation is None:
         pairs, feeds = _one_run(written, reference, random), "a padded batch"
     else:
-        pairs = _decoding(written, written.generation, reference, random)
-        feeds = f"{len(_PROMPT_LENGTHS)} prompts and up to {_NEW_TOKENS} tokens generated from each"
+        lengths = _PROMPT_LENGTHS[: _fixed_batch(written)]
+        pairs = _decoding(written, written.generation, lengths, reference, random)
+        feeds = (
+            f"{counted(len(lengths), 'prompt')} and up to {_NEW_TOKENS} tokens generated from each"
+        )
     errors: dict[str, float] = {}
     for name, actual, expected in pairs:
         scale = comparison.scale_of(expected, lossy)
@@ -55,6 +60,11 @@ def against_transformers(
         errors={name: max(error, errors.get(name, 0)) for name, error in so_far.errors.items()},
         feeds=(*so_far.feeds, f"{feeds}, against transformers: error {max(errors.values()):.1e}"),
     )
+
+
+def _fixed_batch(plan: Plan) -> int | None:
+    with Decoder(plan, prepack=False, use_mpi=False) as decoder:
+        return decoder.fixed_batch
 
 
 def _one_run(
@@ -76,12 +86,13 @@ def _one_run(
 def _decoding(
     plan: Plan,
     generation: Generation,
+    lengths: Sequence[int],
     reference: TransformersReference,
     random: np.random.Generator,
 ) -> Iterator[_Pair]:
     """Generate as a batch, in chunks, and score each row's sequence alone in transformers."""
     size = min(reference.vocabulary_size, generation.placeholder or reference.vocabulary_size)
-    prompts: list[list[int]] = [_tokens(random, size, (n,)).tolist() for n in _PROMPT_LENGTHS]
+    prompts: list[list[int]] = [_tokens(random, size, (n,)).tolist() for n in lengths]
     data: dict[str, Array] = {}
     encoder = plan.linked(generation.encoder) if generation.encoder else None
     reads_text = encoder is not None and "tokens" in encoder.roles.values()

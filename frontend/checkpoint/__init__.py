@@ -39,7 +39,7 @@ def import_checkpoint(
     _check_not_quantized(checkpoint)
     require("torch", "transformers")
     stored = stored_tensors(checkpoint.folder) if with_weights else None
-    dtype = element_type(checkpoint, stored or {})
+    dtype = element_type(checkpoint)
     # Binding goes first because it is quick, and finds most that can be wrong with a folder.
     bound = None if stored is None else _binding(checkpoint, dtype, stored)
 
@@ -70,11 +70,16 @@ def import_checkpoint(
     return traced.module
 
 
-def element_type(checkpoint: Checkpoint, stored: Mapping[str, File]) -> DType:
+def element_type(checkpoint: Checkpoint) -> DType:
     """The user's choice, or else as transformers decides: by the configuration, then the files."""
     named = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
-    in_files = (tensor.dtype for tensor in stored.values() if tensor.dtype in FLOAT_TYPES.values())
-    return checkpoint.dtype or FLOAT_TYPES.get(str(named)) or next(in_files, DType.F32)
+    if chosen := checkpoint.dtype or FLOAT_TYPES.get(str(named)):
+        return chosen
+    try:
+        stored = stored_tensors(checkpoint.folder).values()
+    except MeshwrightError:  # Only a dry run gets here without them.
+        return DType.F32
+    return next((each.dtype for each in stored if each.dtype in FLOAT_TYPES.values()), DType.F32)
 
 
 def _has_users_converters() -> bool:

@@ -69,10 +69,11 @@ def model_class(checkpoint: Checkpoint) -> tuple[Any, Any]:
         raise checkpoint.config_error(_why_unknown(checkpoint, kind))
     with explained(checkpoint, "read config.json"):
         config = hf.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        _reset_run_options(config)
     for name in config.architectures or ():
         named = getattr(hf, str(name), None)
         if isinstance(named, type) and issubclass(named, hf.PreTrainedModel):
-            return named, config
+            return _in_family_of(config, named), config
     if config.architectures and checkpoint.config.get("auto_map"):
         raise checkpoint.config_error(_why_unknown(checkpoint, kind))
     auto: Any = modeling_auto
@@ -87,6 +88,25 @@ def model_class(checkpoint: Checkpoint) -> tuple[Any, Any]:
         if type(config) in mapping:
             return mapping[type(config)], config
     raise checkpoint.config_error(f'"architectures" must name a model class for {kind}')
+
+
+def _reset_run_options(config: Any) -> None:
+    """A saved configuration also says how its last user ran the model: outputs, and GPU kernels."""
+    config.return_dict, config.output_attentions, config.output_hidden_states = True, False, False
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        config._attn_implementation = None
+    for name in config.sub_configs:
+        if isinstance(part := getattr(config, name, None), hf.PreTrainedConfig):
+            _reset_run_options(part)
+
+
+def _in_family_of(config: Any, named: Any) -> Any:
+    """Where `architectures` and `model_type` disagree, transformers goes by the latter."""
+    if named.config_class is None or isinstance(config, named.config_class):
+        return named
+    families = (named.config_class.__name__, config.__class__.__name__)
+    wrong, right = (name.removesuffix("Config") for name in families)
+    return getattr(hf, named.__name__.replace(wrong, right), named)
 
 
 def _why_unknown(checkpoint: Checkpoint, kind: object) -> str:

@@ -29,10 +29,17 @@ def trace_graphs(checkpoint: Checkpoint, dtype: DType) -> UnboundIR:
 
 
 def _tracer_class(model: Any) -> type[DecoderTracer]:
-    layers = (module for module in model.modules() if hasattr(module, "layer_idx"))
-    causal = [module.is_causal for module in layers if hasattr(module, "is_causal")]
-    if causal and not any(causal) and not model.config.is_encoder_decoder:
-        raise MeshwrightError("its tokens also attend to later ones, which a decoder's step cannot")
     if model.config.is_encoder_decoder:
         return Seq2SeqTracer
+    if _attends_both_ways(model):
+        raise MeshwrightError("its tokens also attend to later ones, which a decoder's step cannot")
     return VisionTracer if takes_images(model) else DecoderTracer
+
+
+def _attends_both_ways(model: Any) -> bool:
+    """The configuration can ask that of any decoder, whatever its layers say."""
+    if getattr(model.config.get_text_config(), "is_causal", None) is False:
+        return True
+    layers = (module for module in model.modules() if hasattr(module, "layer_idx"))
+    causal = [module.is_causal for module in layers if hasattr(module, "is_causal")]
+    return bool(causal) and not any(causal)

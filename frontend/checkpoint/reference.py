@@ -11,7 +11,6 @@ from ..fx.eager import to_numpy, to_torch
 from . import element_type
 from .empty_model import accepts, explained, model_class, quiet, torch_dtype
 from .folder import Checkpoint
-from .shards import stored_tensors
 
 
 class TransformersReference:
@@ -19,10 +18,12 @@ class TransformersReference:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        dtype = torch_dtype(element_type(checkpoint, stored_tensors(checkpoint.folder)))
+        dtype = torch_dtype(element_type(checkpoint))
         with quiet(), explained(checkpoint, "load the model in transformers"):
-            cls, _ = model_class(checkpoint)
-            loaded = cls.from_pretrained(checkpoint.folder, dtype=dtype, use_safetensors=True)
+            cls, config = model_class(checkpoint)
+            loaded = cls.from_pretrained(
+                checkpoint.folder, config=config, dtype=dtype, use_safetensors=True
+            )
             self._model = loaded.float().eval()
 
     @property

@@ -46,7 +46,7 @@ class Encoder:
             raise MeshwrightError(f"the encoder needs {some(missing)}; give that with --inputs")
         runner = self._runner = self._runner or Runner(self._plan, **self._options)
         check_roles(runner, roles)
-        feeds = dict(data)
+        feeds = {name: _in_type_of(runner, name, value) for name, value in data.items()}
         if self.takes_tokens:
             if "mask" not in roles.values() and len({*map(len, prompts)}) > 1:
                 raise self._plan.error("it takes no mask, so the prompts must have one length")
@@ -61,6 +61,14 @@ class Encoder:
         if self._runner is not None:
             self._runner.close()
         self._runner = None
+
+
+def _in_type_of(runner: Runner, name: str, value: Any) -> Any:
+    """Processors give sound and pixels in f32, whatever the model's type."""
+    dtype = port.dtype if (port := runner.inputs.get(name)) else None
+    if dtype is not None and dtype.is_float and np.asarray(value).dtype in (np.float32, np.float64):
+        return np.asarray(value).astype(dtype.numpy)
+    return value
 
 
 def _run_batch(runner: Runner, feeds: Values) -> Values:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..steps import Values
 from .decoder import Decoder
 from .encoder import Encoder
 from .feeds import feeds_by_role, input_with
+from .opening import with_openings
 
 
 @dataclass
@@ -62,7 +62,7 @@ def prepare(
     if len(prompts) != batch:
         given = counted(len(prompts), "prompt")
         raise MeshwrightError(f"the inputs are a batch of {batch}, with {given}; give one for each")
-    return DecoderRequest(_with_openings(decoder, rules, prompts, fixed), fixed, None, warnings)
+    return DecoderRequest(with_openings(decoder, rules, prompts, fixed), fixed, None, warnings)
 
 
 def _with_features(
@@ -81,38 +81,3 @@ def _with_features(
     shape = decoder.inputs[name].shape
     request.features = np.zeros((0, shape[-1] if shape and isinstance(shape[-1], int) else 0))
     return request
-
-
-def _with_openings(
-    decoder: Decoder, rules: TokenRules, prompts: Sequence[list[int]], fixed: Values
-) -> list[list[int]]:
-    """Put the tokens that open an answer before each prompt that does not have the first."""
-    start = rules.decoder_start_token_id
-    if (start := rules.bos_token_id if start is None else start) is None:
-        if all(prompts):
-            return list(prompts)
-        raise decoder.plan.error("the generation config has no decoder_start_token_id")
-    if all(start in prompt for prompt in prompts):
-        return list(prompts)
-    forced = dict(rules.forced_decoder_ids or ())
-    opening = [token for _, token in sorted(forced.items()) if token is not None]
-    if (untimed := rules.no_timestamps_token_id) is not None and untimed not in opening:
-        opening.append(untimed)
-    languages: list[list[int]] = [[] for _ in prompts]
-    if rules.lang_to_id and forced.get(1) is None:
-        choices = sorted(rules.lang_to_id.values())
-        languages = [[token] for token in _likeliest(decoder, start, choices, len(prompts), fixed)]
-    return [
-        prompt if start in prompt else [start, *language, *opening, *prompt]
-        for prompt, language in zip(prompts, languages, strict=True)
-    ]
-
-
-def _likeliest(
-    decoder: Decoder, start: int, choices: list[int], batch: int, fixed: Values
-) -> list[int]:
-    """Which of `choices` best follows `start` in each row. Speech models tell the language so."""
-    decoder.start(batch, fixed)
-    ones = np.ones((batch, 1), np.int64)
-    scores = decoder.scores({"tokens": ones * start, "mask": ones, "positions": ones * 0})
-    return decoder.agreed([choices[best] for best in scores[:, choices].argmax(1)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -33,6 +33,12 @@ _NOT_APPLIED: Final = {
     "bad_words_ids": None,
     "sequence_bias": None,
     "forced_eos_token_id": None,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "exponential_decay_length_penalty": None,
+    "guidance_scale": 1,
+    "stop_strings": None,
+    "return_timestamps": False,
 }
 """Keys with which transformers would choose other tokens, and the values that change nothing."""
 
@@ -54,13 +60,11 @@ class Vocabulary:
             settings |= rules_of_model(folder) if self._lacks_rules else {}
         path = self.files.get(GENERATION_CONFIG)
         settings = read_settings(path) if path else settings
-        self.rules = typed(settings, TokenRules, path or folder / MODEL_CONFIG)
-        self.remarks: list[Diagnostic] = []
-        if ignored := [
-            k for k, idle in _NOT_APPLIED.items() if settings.get(k) not in (None, idle)
-        ]:
-            message = f"not applied: {', '.join(ignored)}"
-            self.remarks.append(Diagnostic("remark", message, Place(str(path))))
+        path = path or folder / MODEL_CONFIG
+        self.rules = typed(settings, TokenRules, path)
+        self.remarks = [
+            Diagnostic("remark", text, Place(str(path))) for text in _unheeded(settings, self.rules)
+        ]
 
     @property
     def _lacks_rules(self) -> bool:
@@ -109,3 +113,10 @@ class Vocabulary:
         """These never show in decoded text, so a stop string that is one must be met by its id."""
         added = self._tokenizer.get_added_tokens_decoder().items() if texts else ()
         return [index for index, token in added if token.special and token.content in texts]
+
+
+def _unheeded(settings: Mapping[str, Any], rules: TokenRules) -> Iterator[str]:
+    if keys := [key for key, idle in _NOT_APPLIED.items() if settings.get(key) not in (None, idle)]:
+        yield f"not applied: {', '.join(keys)}"
+    if rules.lang_to_id and rules.language is not None and rules.language_token is None:
+        yield f'the language is detected, since "{rules.language}" is not a code such as "en"'

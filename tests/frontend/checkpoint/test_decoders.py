@@ -109,3 +109,13 @@ def test_a_sequence_longer_than_the_table_of_positions_is_refused(tmp_path):
     save("gpt2", tmp_path / "checkpoint")
     with Generator(compiled(tmp_path)) as generator, pytest.raises(MeshwrightError, match="to 24"):
         generator.generate(PROMPTS[0], max_new_tokens=20)
+
+
+def test_a_model_whose_batch_is_fixed_is_verified_on_one_prompt(tmp_path, monkeypatch):
+    from transformers.models.llama.modeling_llama import LlamaMLP
+
+    save("llama", tmp_path / "checkpoint")
+    forward = LlamaMLP.forward
+    monkeypatch.setenv("MESHWRIGHT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(LlamaMLP, "forward", lambda mlp, x: forward(mlp, torch.stack([*x])))
+    assert "on 1 prompt and" in str(load(tmp_path / "checkpoint").verify())

@@ -101,6 +101,7 @@ def test_remote_code(single, kind):
             "stored with shape [48, 96], but config.json makes it [48, 64]",
         ),
         ({"num_hidden_layers": 3}, "no stored tensor gives the model's model.layers.2."),
+        ({"is_causal": False}, "attend to later ones"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"quantization_config": {"quant_method": "gptq"}}, "already quantized"),
     ],
@@ -108,6 +109,21 @@ def test_remote_code(single, kind):
 def test_a_configuration_that_does_not_fit(single, changes, phrase):
     edit_json(single / "config.json", **changes)
     assert_refused(single, phrase)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"return_dict": False, "output_attentions": True, "use_cache": False},
+        {"attn_implementation": "flash_attention_2"},
+        {"architectures": ["GemmaForCausalLM"]},
+    ],
+)
+def test_keys_that_do_not_change_the_model(single, changes):
+    before = load(single).text()
+    edit_json(single / "config.json", **changes)
+    model = load(single)
+    assert model.text() == before and model.verify().error < 1e-5
 
 
 def test_a_decoder_that_is_not_causal(tmp_path):
@@ -204,3 +220,29 @@ def test_options_for_checkpoints_are_refused_elsewhere(tmp_path):
     (tmp_path / "m.mlir").write_text("")
     outcome = opt_tool(tmp_path / "m.mlir", "--dtype=f16")
     assert outcome.status == 2 and "for a checkpoint's folder only" in outcome.err
+
+
+def test_a_dry_run_takes_its_type_from_the_weights_and_its_name_from_the_folder(tmp_path):
+    save("llama", folder := tmp_path / "llama-3.1", dtype=torch.float16)
+    sizes = json.loads(opt_tool(folder, "--dry-run").out)["bytes"]
+    edit_json(folder / "config.json", dtype=None)
+    assert json.loads(opt_tool(folder, "--dry-run").out)["bytes"] == sizes
+    assert [*sizes] == ["llama-3.1.onnx.data"]
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase"),
+    [
+        ("owner/name-3.1", "write hf://owner/name-3.1"),
+        ("https://huggingface.co/owner/name", "write hf://owner/name"),
+        ("./misspelt", "No such file"),
+        ("models/m.onnx", "No such file"),
+    ],
+)
+def test_a_name_that_is_no_path(name, phrase):
+    outcome = opt_tool(name, "--dtype=f16")
+    assert outcome.status == 1 and phrase in outcome.err, outcome.err
+
+
+def test_ranks_without_a_pass_get_a_warning(single):
+    assert "--ranks has no effect" in opt_tool(single, "--ranks=2", "--dry-run").err

@@ -48,6 +48,11 @@ def test_bad_usage(flags):
         run_tool(["m.onnx", *flags.split()])
 
 
+def test_a_decoder_without_a_request_says_how_to_generate(tmp_path, capsys):
+    assert run_tool([str(described(tmp_path, "audio").save(tmp_path / "m.onnx"))]) == 1
+    assert "this model generates: give --prompt" in capsys.readouterr().err
+
+
 @needs_mpi
 def test_processes_sample_alike_and_one_prints(tmp_path):
     write_json(tmp_path / "config.json", decoder_start_token_id=2)

@@ -57,6 +57,38 @@ def test_speech_opens_with_its_language_and_task(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("chosen", "language", "task"),
+    [
+        ({"language": "hi"}, 21, 30),
+        ({"language": "<|en|>", "task": "translate"}, 20, 31),
+        ({"task": "translate"}, None, 31),
+        ({"language": "hindi"}, None, 30),
+    ],
+)
+def test_a_fine_tuned_models_language_and_task(tmp_path, chosen, language, task):
+    rules = {
+        "decoder_start_token_id": 2,
+        "forced_decoder_ids": [[1, 9], [2, 9]],
+        "lang_to_id": {"<|en|>": 20, "<|hi|>": 21},
+        "task_to_id": {"transcribe": 30, "translate": 31},
+    }
+    with opened(tmp_path, "audio", **rules, **chosen) as generator:
+        [completion] = generator.generate(inputs={"sound": SOUND[:1]}, max_new_tokens=1)
+        assert bool(generator.diagnostics) == (chosen.get("language") == "hindi")
+    detected = 20 + reference([2], HEARD[0])[20:22].argmax()
+    assert completion.prompt == [2, language or detected, task]
+
+
+def test_sound_is_rounded_to_the_models_type(tmp_path):
+    with opened(tmp_path, "audio", bos_token_id=2) as generator:
+        exact, wide = (
+            generator.generate(inputs={"sound": sound}, max_new_tokens=3)
+            for sound in (SOUND, SOUND.astype(np.float64))
+        )
+    assert wide == exact
+
+
+@pytest.mark.parametrize(
     ("rules", "prompts", "inputs", "message"),
     [
         ({"bos_token_id": 2}, [], {}, "the encoder needs sound"),
