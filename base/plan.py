@@ -138,6 +138,8 @@ class Generation(Struct, frozen=True, omit_defaults=True):
     """Where masked tokens may stand without changing the others' results, if anywhere."""
     encoder: str | None = None
     """The graph that runs once, first. Its outputs feed the inputs that have their names."""
+    max_source_length: Positive | None = None
+    """The most tokens that the encoder can read."""
     placeholder: Count | None = None
     """The token that stands in the prompt for a row of `features`."""
 

@@ -15,10 +15,10 @@ from ...ir.edit import erase, remove_dead, symbol_sources, used_symbols
 from ...ir.graph import GraphOp, ReturnOp, walk
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import ints_of, known_shape, producer, weight_of
+from ...ir.query import dims_of, ints_of, known_shape, producer, weight_of
 from ...ir.traits import Elementwise, MovesData
 from ...ir.types import dtype_of
-from .conditions import LENGTH, PAST
+from .conditions import LENGTH, PAST, SOURCE
 
 _LOOKUPS: Final = ("Gather", "GatherND", "GatherElements")
 
@@ -53,24 +53,45 @@ def drop_unused_states(
 
 
 def position_limit(graph: GraphOp) -> int | None:
-    """The number of positions for which the model has a row in a table, if it looks them up."""
+    """The number of positions for which the model has a row in a table, if it looks them up.
+
+    Positions come from an input, or from counting along the sequence.
+    """
     offsets: dict[SSAValue, int] = {}
     if (positions := inputs_of(graph).get("position_ids")) is not None:
         offsets[positions] = 0
     limits: list[int] = []
     for op in graph.ops:
+        if _counts_tokens(op):
+            offsets[op.results[0]] = 0
         known = [offsets[value] for value in op.operands if value in offsets]
         if not known:
             continue
         if op.kind == "Gather" and op.operands[1] in offsets and weight_of(op.operands[0]):
             rows = known_shape(op.operands[0])[op.attr("axis") or 0]
             limits += [rows - known[0]] if isinstance(rows, int) else []
+        elif op.kind == "Add" and any(_is_size(value, PAST) for value in op.operands):
+            offsets[op.results[0]] = known[0]
         elif op.kind == "Add":
             addends = [each for value in op.operands for each in ints_of(value) or ()]
             offsets.update((op.results[0], known[0] + addend) for addend in addends[:1])
         elif op.has_trait(MovesData) and op.operands[0] in offsets:
             offsets.update(dict.fromkeys(op.results, known[0]))
     return min(limits, default=None)
+
+
+def _counts_tokens(op: Op) -> bool:
+    """Whether the op is a range with a number for each token, from 0 or from the past's length."""
+    if op.kind != "Range":
+        return False
+    start, stop, step = op.operands
+    starts_with_tokens = ints_of(start) == (0,) or _is_size(start, PAST)
+    ends_with_tokens = _is_size(stop, SOURCE) or _mentions_length([producer(stop)])
+    return starts_with_tokens and ends_with_tokens and ints_of(step) == (1,)
+
+
+def _is_size(value: SSAValue, name: str) -> bool:
+    return [*map(str, dims_of(value) or ())] == [name]
 
 
 def allows_left_padding(graph: GraphOp, states: Sequence[StatePair]) -> bool:

@@ -37,13 +37,17 @@ class Seq2SeqTracer(DecoderTracer):
 
     def graphs(self) -> Iterator[GraphOp]:
         (decoder,) = super().graphs()
-        assert decoder.generation is not None
-        decoder.generation = replace(decoder.generation, encoder="encoder")
         traced = trace(self.model, self._encode, self._source_sizes, {})
         self.remarks += traced.conditions.remarks(SOURCE)
         encoder = traced.graph("encoder")
         encoder.roles = roles_of(traced.input_names)
         dataflow.keep_outputs(encoder, dataflow.inputs_of(decoder).keys())
+        traced_up_to = traced.conditions.largest(SOURCE) if SOURCE in self._source_sizes else None
+        longest = min(filter(None, (traced_up_to, dataflow.position_limit(encoder))), default=None)
+        assert decoder.generation is not None
+        decoder.generation = replace(
+            decoder.generation, encoder="encoder", max_source_length=longest
+        )
         yield from (decoder, encoder)
 
     def other_arguments(self, ports: Ports) -> dict[str, Any]:

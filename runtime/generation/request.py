@@ -49,6 +49,11 @@ def prepare(
     if (name := input_with("features", decoder.roles)) is not None:
         return _with_features(decoder, encoder, name, DecoderRequest(prompts, fixed), data)
 
+    limit, longest = decoder.generation.max_source_length, max(map(len, prompts), default=0)
+    if limit is not None and longest > limit:
+        raise decoder.plan.error(
+            f"the encoder reads up to {limit} tokens, and the prompt has {longest}; shorten it"
+        )
     outputs, mask, warnings = encoder.run(prompts, filler_token(decoder), data)
     results = {name: value for name, value in outputs.items() if name in decoder.inputs}
     if not results:

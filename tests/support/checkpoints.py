@@ -79,6 +79,7 @@ KINDS = {
         | {"num_heads": 4, "decoder_start_token_id": 0, "eos_token_id": None},
     ),
     "computed_positions": ("MarianMTModel", SEQ2SEQ | {"forced_eos_token_id": None}),
+    "offset_positions": ("BartForConditionalGeneration", SEQ2SEQ | {"forced_eos_token_id": None}),
     "whisper": (
         "WhisperForConditionalGeneration",
         SEQ2SEQ

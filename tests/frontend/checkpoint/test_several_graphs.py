@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from meshwright.api import Generator, VerificationError, load
+from meshwright.api import Generator, MeshwrightError, VerificationError, load
 from support import opt_tool
 from support.checkpoints import VOCABULARY, save
 
@@ -40,6 +40,15 @@ def test_an_encoder_decoder_generates_as_transformers_does(tmp_path):
     for prompt, completion in zip(prompts, completions, strict=True):
         expected = reference.generate(torch.tensor([prompt]), max_new_tokens=6)
         assert completion.tokens == expected[0, 1:].tolist()
+
+
+@pytest.mark.parametrize("kind", ["computed_positions", "offset_positions"])
+def test_tables_of_positions_bound_the_source_and_the_answer(tmp_path, kind):
+    save(kind, tmp_path / "checkpoint", max_position_embeddings=16)
+    with Generator(load(tmp_path / "checkpoint").save(tmp_path / "m.onnx")) as generator:
+        assert len(generator.generate([5] * 16)[0].tokens) == 16
+        with pytest.raises(MeshwrightError, match="encoder reads up to 16 tokens"):
+            generator.generate([5] * 17)
 
 
 def test_two_images_in_a_prompt_that_is_read_in_chunks(tmp_path):
