@@ -37,7 +37,7 @@ def workspace(tmp_path, monkeypatch):
 
 
 def make_demo_checkpoint(folder):
-    runpy.run_path(ROOT / "examples" / "make_tiny_checkpoint.py")["main"](folder)
+    runpy.run_path(str(ROOT / "examples" / "make_tiny_checkpoint.py"))["main"](folder)
 
 
 def test_the_demo_answers_its_question(workspace, capsys):
