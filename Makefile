@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-commands lint tensorrt clean
+.PHONY: demo test test-long test-commands lint tensorrt clean
 
 demo: $(VENV)/.checkpoint
 	$(BIN)/python examples/make_tiny_checkpoint.py out/tiny-llama
@@ -17,6 +17,10 @@ test: $(VENV)/.dev
 	$(BIN)/lit --succinct --verbose tests/lit
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
 	$(BIN)/python tests/rule_coverage.py
+
+# Every case of the sweeps, of which `make test` runs a sample.
+test-long: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --long tests/sweeps
 
 # `make test` forks lit's commands from one process, to be quick. This starts the installed ones.
 test-commands: $(VENV)/.dev
