@@ -22,7 +22,8 @@ from ..ir.op import Op
 from ..ir.query import known_shape, producer
 from ..ir.types import TensorType, type_of, value_type
 from ..ir.types import tensor as tensor_type
-from ..passes.analysis.footprint import Sizes, measure
+from ..passes.analysis.footprint import measure
+from ..passes.analysis.sizes import Sizes
 from ..rewrite.passes import Pass, Session
 from .program import Namer
 from .targets import TargetOption

@@ -8,15 +8,13 @@ its last use. Inputs, constants and whatever is on the device in upload are held
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...base.dims import Dim, estimate, substitute, symbols
-from ...base.dtypes import DType
+from ...base.dims import symbols
 from ...base.weights import Weight
 from ...dialects.collective.ops import AllReduceOp, BroadcastOp, MeshOp, communicates
 from ...dialects.memory import ops as memory
@@ -24,55 +22,14 @@ from ...dialects.memory.slots import Slot
 from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, ReturnOp, walk
 from ...ir.op import Op
-from ...ir.query import producer
 from ...ir.traits import ShapeInType
-from ...ir.types import NONE, TensorType, ValueType, stated_dims, value_type
+from ...ir.types import stated_dims
+from .sizes import Sizes
 
 _HOLDING_NOTHING: Final = (memory.BufferOp, memory.StoreOp, memory.InitOp)
 _TRANSFERS: Final = (memory.LoadOp, memory.StoreOp)
 _IN_PLACE: Final = (AllReduceOp, BroadcastOp)
 _SIZE_BYTES: Final = 8
-
-
-class Sizes:
-    """The bytes of values at given sizes of the symbols, on the rank that holds most."""
-
-    def __init__(self, known: Mapping[str, int]) -> None:
-        self.known = dict(known)
-        self._other = max(known.values(), default=1)
-        self._types: dict[ValueType, int | None] = {}
-        self._by_identity: dict[int, tuple[object, int]] = {}
-        """Spares hashing a type, which is most of the cost."""
-        self._guesses: dict[SSAValue, int] = {}
-
-    def dim(self, dim: Dim | None) -> int:
-        """A size that only the data decides counts as the largest known one."""
-        given = None if dim is None else substitute(dim, self.known)
-        return max(estimate(given, self._other), 0)
-
-    def of_type(self, kind: ValueType) -> int | None:
-        if kind not in self._types:
-            size = 0 if kind == NONE else None
-            if isinstance(kind, TensorType) and kind.shape is not None:
-                bits = 32 if kind.dtype is DType.UNKNOWN else kind.dtype.bits
-                size = (math.prod(map(self.dim, kind.shape)) * bits + 7) // 8
-            self._types[kind] = size
-        return self._types[kind]
-
-    def __call__(self, value: SSAValue) -> int:
-        """A value of unknown rank counts as the largest operand of its op that is no constant."""
-        kind = value.type
-        if (known := self._by_identity.get(id(kind))) is not None:
-            return known[1]
-        size = self.of_type(memory.stored_type(value) or value_type(value))
-        if size is not None:
-            self._by_identity[id(kind)] = kind, size
-        if size is None and value not in self._guesses:
-            op = producer(value)
-            operands = [v for v in op.reads() if not producer(v, "Constant")] if op else []
-            sizes = (self.of_type(value_type(v)) or self._guesses.get(v, 0) for v in operands)
-            self._guesses[value] = max(sizes, default=0)
-        return self._guesses[value] if size is None else size
 
 
 class Span(NamedTuple):

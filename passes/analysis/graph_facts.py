@@ -54,23 +54,32 @@ class GraphFacts:
         return static
 
     @cached_property
+    def picked(self) -> set[SSAValue]:
+        """The weights that are picked from a stack at run time, as experts are."""
+        picked: set[SSAValue] = set()
+        for op in self.ops:
+            rest = [value for value in op.operands if value not in self.static]
+            if rest and (factors := self.factors(op)) is not None and not factors.is_matmul:
+                stack = op.operands[0] in self.static and len(stated_dims(op.operands[0])) > 2
+                if (stack and op.kind in ("Gather", "GatherND")) or picked.issuperset(rest):
+                    picked.update(op.results)
+        return picked
+
+    def is_stored(self, value: SSAValue | None) -> bool:
+        """Whether a value is a weight, in some form, and no activation."""
+        return value in self.static or value in self.picked
+
+    @cached_property
     def weight_index(self) -> dict[Op, int]:
         """Each matrix product of an activation and a weight, with the weight's operand index."""
-        selected: set[SSAValue] = set()  # Experts picked from a stack of weights at run time.
         matmuls: dict[Op, int] = {}
         for op in self.ops:
             if not op.operands or (op.results and op.results[0] in self.static):
                 continue
-            factors, inputs = self.factors(op), op.inputs
-            if factors is not None and factors.is_matmul:
-                stored = [v in self.static or v in selected for v in inputs[:2]]
+            if (factors := self.factors(op)) is not None and factors.is_matmul:
+                stored = [self.is_stored(value) for value in op.inputs[:2]]
                 if stored.count(True) == 1 and len(stated_dims(op.operands[stored[1]])) > 1:
                     matmuls[op] = int(stored[1])
-            elif factors is not None and (rest := [v for v in op.operands if v not in self.static]):
-                stack = op.operands[0] in self.static and len(stated_dims(op.operands[0])) > 2
-                picks = stack and op.kind in ("Gather", "GatherND")
-                if picks or selected.issuperset(rest):
-                    selected.update(op.results)
         return matmuls
 
     @cached_property

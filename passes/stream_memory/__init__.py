@@ -10,7 +10,7 @@ from ...base.errors import MeshwrightError
 from ...base.wording import did_you_mean
 from ...ir.graph import GraphOp, graphs, input_symbols
 from ...rewrite.passes import Session
-from ..analysis.footprint import Sizes
+from ..analysis.sizes import Sizes
 from .draft import DEFAULT_LENGTH, check_unscheduled, default_sizes, prepare
 from .fitting import fit, refusal
 from .report import MemoryReport, trace_table

@@ -16,7 +16,7 @@ from ...ir.edit import redirect
 from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ...ir.query import producer
-from ..analysis.footprint import Sizes
+from ..analysis.sizes import Sizes
 from .draft import Bytes, Draft, PhaseCount, RankCount, Request, StreamingStage, take_requests
 from .order import predecessors, update_early
 from .tensors import Persistent, is_weight, top_level

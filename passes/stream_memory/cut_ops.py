@@ -36,7 +36,7 @@ from ...ir.op import Op
 from ...ir.query import known_shape, producer, weight_of
 from ...ir.traits import ShapeInType, is_repeatable
 from ...ir.types import TensorType, dtype_of, tensor
-from ..analysis.footprint import Sizes
+from ..analysis.sizes import Sizes
 from .draft import Bytes, Draft, StreamingStage, merge_weights
 from .tensors import persistent_tensors
 from .views import find_views

@@ -24,7 +24,7 @@ from ...ir.op import Op
 from ...ir.query import SMALL_CONSTANT_BYTES, producer, users
 from ...ir.types import dtype_of, stated_dims, type_of
 from ...rewrite.passes import Pass, Session
-from ..analysis.footprint import Sizes
+from ..analysis.sizes import Sizes
 from .tensors import Placement, Tensor, Words, is_weight, persistent_tensors
 from .timeline import Timeline
 

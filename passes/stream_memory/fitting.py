@@ -14,7 +14,8 @@ from ...dialects.memory.slots import Slot
 from ...ir.graph import GraphOp
 from ...ir.query import producer
 from ...rewrite.passes import Session
-from ..analysis.footprint import Sizes, measure
+from ..analysis.footprint import measure
+from ..analysis.sizes import Sizes
 from ..decompose_contrib import DecomposeContrib
 from .draft import DEFAULT_LENGTH, default_sizes
 from .scheduling import Options, Scheduler, Strategy, attempt

@@ -10,7 +10,8 @@ from typing import Final
 import numpy as np
 
 from ...ir.graph import GraphOp
-from ..analysis.footprint import Sizes, measure
+from ..analysis.footprint import measure
+from ..analysis.sizes import Sizes
 from .tensors import Tensor, all_readers
 from .timeline import Timeline
 from .views import are_neighbours

@@ -15,7 +15,8 @@ from ...dialects.memory.slots import slot_of_ops
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Pass, Session
 from ...rewrite.pipeline import format_pass
-from ..analysis.footprint import Sizes, measure
+from ..analysis.footprint import measure
+from ..analysis.sizes import Sizes
 from .assign_phases import AssignPhases
 from .cut_ops import CutOps
 from .draft import RESUME_POINT, Bytes, Draft, PhaseCount, RankCount, StreamingStage
