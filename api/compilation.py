@@ -21,7 +21,7 @@ from ..ir.graph import GraphOp, graphs
 from ..ir.text import print_module
 from ..lowering.destination import Destination
 from ..lowering.legalize import legalize
-from ..lowering.onnx_writer import format_plan
+from ..lowering.plan_writer import format_plan
 from ..lowering.saving import onnx_writer, save_text, stamps_of
 from ..lowering.side_file import Progress
 from ..rewrite.passes import Pass, Session
@@ -103,7 +103,7 @@ class Compilation:
         self._outputs = compiler_outputs(self.flags, passes, model)
         for warning in model.warnings:
             self._report(warning)
-        if self.flags.inputs is not None and any(instance.runs_last for instance in passes):
+        if self.flags.inputs is not None and any(p.runs_last or p.makes_stages for p in passes):
             self.session.sizes = sample_sizes(model.module, self.flags.inputs)
         record = None
         if self.flags.report is not None:

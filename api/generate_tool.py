@@ -51,6 +51,7 @@ def add_generation_flags(parser: argparse.ArgumentParser, count: Callable[[str],
         add("--seed", type=int, metavar="N", help="draw the same samples every time"),
         add("--stop", action="append", metavar="TEXT", help="end before TEXT; may be repeated"),
         add("--chunk", type=count, metavar="N", help="read a prompt N tokens at a time"),
+        add("--micro-batches", type=count, metavar="N", help="run the rows as N batches in turn"),
         add("--tokenizer", type=Path, metavar="PATH", help="a tokenizer.json, or its folder"),
     ]
     return [flag.dest for flag in flags]
@@ -80,6 +81,7 @@ def generate(args: argparse.Namespace) -> int:
             seed=args.seed,
             stop=args.stop or (),
             chunk=args.chunk,
+            micro_batches=args.micro_batches,
             inputs=inputs,
             logits=speaks and args.output is not None,
             on_text=_print_first_row if speaks else None,

@@ -64,8 +64,8 @@ def _run(flags: Namespace) -> int:
 def _check_usage(flags: Namespace) -> None:
     if flags.tolerance is not None and not flags.verify:
         raise UsageError("--tolerance has no effect without --verify")
-    streams = any("stream-memory" in text for text in flags.passes)
-    if flags.inputs is not None and not (flags.verify or streams):
+    sizes = any("stream-memory" in text or "pp-shard" in text for text in flags.passes)
+    if flags.inputs is not None and not (flags.verify or sizes):
         _warn("--inputs has no effect without --verify")
     if (flags.ranks or 1) > 1 and not flags.passes and flags.hints is None:
         _warn("--ranks has no effect without a sharding pass, such as --pass=tp-shard")

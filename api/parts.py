@@ -28,6 +28,7 @@ _PASSES: Final = {
     "lower-memory": "lowering.memory:LowerMemory",
     "lower-multi-device": "lowering.multi_device:LowerMultiDevice",
     "lower-quant": "lowering.quant:LowerQuant",
+    "pp-shard": "passes.pp_shard:PpShard",
     "quantize": "passes.quantize:Quantize",
     "recompute": "passes.stream_memory.recompute:Recompute",
     "shard-collectives": "passes.sharding.shard_collectives:ShardCollectives",

@@ -8,7 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..base.wording import counted
 from ..dialects.collective.ops import ShardOp
-from ..ir.graph import graphs, ops_of, sharded_axes
+from ..ir.graph import Mesh, graphs, ops_of, sharded_axes
+from ..ir.stages import whole_mesh
 from ..rewrite.passes import Pass, Session
 
 
@@ -17,8 +18,9 @@ def warn_of_unmet(
 ) -> None:
     """Call this after the passes. `lowers` says that lowering follows, which drops annotations."""
     for graph in graphs(module):
-        ranks = graph.mesh.ranks
-        if session.ranks not in (None, 1, ranks, *graph.axes.values()):
+        axes = whole_mesh(graph)
+        ranks, is_first = Mesh(axes).ranks, graph.stage is None or graph.stage.index == 0
+        if is_first and session.ranks not in (None, 1, ranks, *axes.values()):
             session.warn(
                 None,
                 f"no pass used the {session.ranks} ranks that were asked for, and the model has "

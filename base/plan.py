@@ -13,6 +13,8 @@ from msgspec import Meta, Struct
 T = TypeVar("T")
 
 FORMAT: Final = 1
+STAGED_FORMAT: Final = 2
+"""That of a plan with stages, which a reader of format 1 would run wrongly."""
 
 Context: TypeAlias = Literal["upload", "main", "accumulate", "download"]
 CONTEXTS: Final[tuple[Context, ...]] = get_args(Context)
@@ -101,6 +103,8 @@ class MemorySection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     state: dict[str, StateEntry] = {}
     """Each variable by the name of its input."""
     schedule: list[ScheduleEntry]
+    stages: list[MemorySection] = []
+    """Each pipeline stage's own section. The figures here are then the largest, for any rank."""
 
 
 Role: TypeAlias = Literal["tokens", "mask", "positions", "source_mask", "features", "data"]
@@ -160,8 +164,13 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     ranks: list[str]
     """Each rank's model, relative to the plan."""
     mesh: Unchecked[dict[str, int]] = None
+    stages: list[list[int]] | None = None
+    """The ranks of each pipeline stage, in order. Each stage is a communicator of its own."""
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
+    """With stages, the ports of the whole model, in order."""
     devices: tuple[int, ...] | None = None
-    """Each rank's number in the communicator, where that is not the rank itself."""
+    """Each rank's number in its communicator, where that is not its position there."""
     split: dict[str, RankSplit] | None = None
     memory: MemorySection | None = None
     roles: dict[str, Role] | None = None

@@ -14,7 +14,7 @@ from xdsl.irdl import region_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..base.dims import symbols
-from ..base.plan import Generation, MemoryFigures, Positive, Role, Split
+from ..base.plan import Count, Generation, MemoryFigures, Positive, Role, Split
 from ..base.wording import did_you_mean
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
@@ -63,6 +63,19 @@ class Metadata(Struct, frozen=True, omit_defaults=True):
     graph_props: dict[str, str] = field(default_factory=dict)
 
 
+class Stage(Struct, frozen=True, omit_defaults=True):
+    """A graph's place among the `count` stages of `model`, which lie along the axis `over`."""
+
+    model: str
+    over: str
+    index: Count
+    count: Positive
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """The model's ports, on the first stage."""
+
+
+_STAGE: Final = Kind.of(Stage, 'as in {model = "main", over = "pp", index = 1, count = 2}')
 _MESH: Final = Kind.of(Mapping[str, Positive], "a positive size for each axis, as in {tp = 2}")
 _SPLIT: Final = Kind.of(Mapping[str, Split], "a map from names to {axis, over, ranges}")
 _ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-batches, 1 or more")
@@ -121,6 +134,7 @@ class GraphOp(DialectOp):
     communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
     graph that has a memory schedule. `opsets` and `metadata` are the source's.
     `roles` says what the inputs hold, and `generation` how a decoder is run; both go to the plan.
+    `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
     `streaming` says where a stage dump of `stream-memory` resumes. Any other attribute needs a
     dot in its name.
     """
@@ -129,6 +143,7 @@ class GraphOp(DialectOp):
     body = region_def("single_block")
     sym_name = optional(STRING, "main")
     axes = optional(_MESH, {}, name="mesh")
+    stage = optional(_STAGE)
     split = optional(_SPLIT, {})
     divided = optional(STRINGS, ())
     seeded = optional(STRING)

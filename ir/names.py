@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Final
 
 from xdsl.ir import SSAValue
 
+from ..base.strings import writable
 from .xdsl_internals import set_hint
 
 # xDSL rejects most ONNX names as hints and strips a `_12` ending, so those are held in hex.
@@ -26,3 +28,18 @@ def name_of(value: SSAValue) -> str | None:
     if hint and hint[0] == "$":
         return bytes.fromhex(hint[1:]).decode(errors="surrogateescape")
     return hint
+
+
+class Namer:
+    """Grants a name as asked where it is free, and otherwise with a number after it."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = dict.fromkeys(reserved, 0)
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted = writable(wanted)
+        while name in self._taken:
+            self._taken[wanted] += 1
+            name = f"{wanted}_{self._taken[wanted]}"
+        self._taken[name] = 0
+        return name

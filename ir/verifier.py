@@ -16,6 +16,7 @@ from .names import name_of
 from .op import Op
 from .query import form_of
 from .signature import TENSOR
+from .stages import check_pipeline, models
 from .traits import Hook, Ordered, ShapeInType
 from .types import TensorType, shape_of, stated_dims
 from .validation import check_named_sizes, check_properties, verify_op
@@ -36,6 +37,10 @@ def verify(module: ModuleOp, *, from_text: bool = False) -> None:
         if op.sym_name in names:
             raise op.error(f"another graph is named @{op.sym_name}; rename one")
         names.add(op.sym_name)
+    # The dump of a pass at work on one stage has that stage alone.
+    for stages in models(module) if len(names) > 1 else ():
+        if stages[0].stage is not None:
+            check_pipeline(stages)
 
 
 def verify_graph(graph: GraphOp, *, from_text: bool = False) -> None:

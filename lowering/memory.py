@@ -17,7 +17,7 @@ from ..dialects.memory.slots import Slot, slot_of_ops
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, ReturnOp
-from ..ir.names import name_of, set_name
+from ..ir.names import Namer, name_of, set_name
 from ..ir.op import Op
 from ..ir.query import known_shape, producer
 from ..ir.types import TensorType, type_of, value_type
@@ -25,7 +25,6 @@ from ..ir.types import tensor as tensor_type
 from ..passes.analysis.footprint import measure
 from ..passes.analysis.sizes import Sizes
 from ..rewrite.passes import Pass, Session
-from .program import Namer
 from .targets import TargetOption
 
 _KEEP_TENSOR: Final = (memory.LoadOp, memory.StoreOp, memory.UpdateOp, memory.PlaceOp)

@@ -13,8 +13,8 @@ from ..base.marks import mark_of_plan, mark_of_text
 from ..base.plan import Marks
 from ..base.staging import StagingFolder
 from .companions import Companions
-from .onnx_writer import OnnxWriter
 from .plan import Links, describe, needs_plan
+from .plan_writer import PlanWriter
 from .side_file import Progress, SideFileLayout, write_side_files
 
 
@@ -22,8 +22,8 @@ from .side_file import Progress, SideFileLayout, write_side_files
 class ModelWriter:
     """Nothing is written until `write`, which adds its warnings to `diagnostics`."""
 
-    first: OnnxWriter
-    further: Mapping[str, OnnxWriter]
+    first: PlanWriter
+    further: Mapping[str, PlanWriter]
     home: Path | None
     """The folder with the tokenizer."""
     diagnostics: list[Diagnostic]
@@ -63,7 +63,7 @@ class ModelWriter:
         return needs_plan(self.first.graph)
 
     def _companions(self) -> Companions | None:
-        roles, _ = describe(self.first.graph, self.first.program)
+        roles, _ = describe(self.first.programs)
         if self.home is None or not self._has_plan or roles is None:
             return None
         return Companions(self.home, as_transformers=self.first.graph.roles is not None)

@@ -1,32 +1,26 @@
-"""Lays a legal graph out as files: a model and a side file for each rank, and a plan."""
+"""Lays a legal graph out as files: a model and a side file for each rank."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final
 
-from msgspec import structs, to_builtins
 from onnx import ModelProto
 
 from ..base.marks import MARK_KEY, mark_of
-from ..base.plan import Marks
 from ..base.staging import StagingFolder
 from ..base.weights import Weight
 from ..dialects.tensor.protos import external_tensor, inline_tensor
-from ..ir.graph import GraphOp, walk
+from ..ir.graph import GraphOp, Mesh, walk
 from ..ir.per_rank import depends_on_rank, for_rank
+from ..ir.stages import whole_mesh
 from ..ir.types import dtype_of
 from .header import model_header
 from .legalize import Target
 from .opset import OLD_OPSET, needed_opset, opset_of_types
-from .plan import Links, make_plan
 from .program import OnnxProgram
 from .side_file import SideFileLayout, stays_inline
-
-PLAN_SUFFIX: Final = ".plan.json"
 
 
 @dataclass(frozen=True)
@@ -51,7 +45,6 @@ class OnnxWriter:
     ) -> None:
         """`side_name` gives the name of a model's side file, from those of all ranks' models."""
         self.graph, self.output, self._side_name = graph, output, side_name
-        self.plan_name = output.stem + PLAN_SUFFIX
         self.program = OnnxProgram(graph, _choose_opset(graph, target), target.writes_defaults)
         self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
         self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}
@@ -59,12 +52,13 @@ class OnnxWriter:
 
     def layouts(self) -> Iterator[RankLayout]:
         """Ranks that hold the same weights share a side file."""
-        mesh, stem = self.graph.mesh, self.output.stem
-        tag = "".join(f"_{_plain(axis)}{size}" for axis, size in mesh.axes.items() if size > 1)
+        mesh, stem, axes = self.graph.mesh, self.output.stem, whole_mesh(self.graph)
+        tag = "".join(f"_{_plain(axis)}{size}" for axis, size in axes.items() if size > 1)
         side_files = self._side_files
-        names = [f"{stem}{tag}_rank{rank}.onnx" for rank in range(mesh.ranks)]
+        names = [f"{stem}{tag}_rank{rank}.onnx" for rank in range(Mesh(axes).ranks)]
         names = names if tag else [self.output.name]
-        for rank, name in enumerate(names):
+        first = self.graph.stage.index * mesh.ranks if self.graph.stage else 0
+        for rank, name in enumerate(names[first : first + mesh.ranks]):
             position = mesh.position(rank)
             constants = {
                 key: for_rank(weight, position) if key in self._varying else weight
@@ -76,22 +70,6 @@ class OnnxWriter:
                     self._side_name(name, names), large
                 )
             yield RankLayout(name, position, constants, side_file)
-
-    def plan(self, links: Links) -> dict[str, Any]:
-        """The plan as it would be if no two ranks shared a model."""
-        return make_plan(self.graph, self.program, [each.name for each in self.layouts()], links)
-
-    def reserve(self, stage: StagingFolder) -> dict[Path, SideFileLayout]:
-        """Claim every name before anything is written, and return the side files to write."""
-        side_files: dict[Path, SideFileLayout] = {}
-        stage.remove(self.plan_name)
-        for layout in self.layouts():
-            side_file = layout.side_file
-            if side_file.offsets and stage.folder / side_file.name not in side_files:
-                side_files[stage.add(side_file.name)] = side_file
-            # An old model that no new one replaces would be left with the wrong side file.
-            stage.remove(layout.name)
-        return side_files
 
     def write_models(
         self, stage: StagingFolder, side_marks: Mapping[Path, str], *, marked: bool
@@ -116,14 +94,6 @@ class OnnxWriter:
             ranks.append((models[mark], mark))
         return ranks
 
-    def write_plan(
-        self, stage: StagingFolder, ranks: list[tuple[str, str]], links: Links, linked: Marks
-    ) -> None:
-        """`linked` has the marks of what `links` names."""
-        plan = make_plan(self.graph, self.program, [name for name, _ in ranks], links)
-        plan["marks"] = to_builtins(structs.replace(linked, ranks=[mark for _, mark in ranks]))
-        stage.add(self.plan_name).write_text(format_plan(plan), "utf-8")
-
     def _model(self, shared: ModelProto, layout: RankLayout, side_mark: str | None) -> ModelProto:
         model, side_file = ModelProto(), layout.side_file
         model.CopyFrom(shared)
@@ -138,27 +108,6 @@ class OnnxWriter:
             elif name in self._varying:
                 model.graph.initializer.append(inline_tensor(weight, name))
         return model
-
-
-def format_plan(plan: Mapping[str, Any]) -> str:
-    """JSON with a line for each key, and for each entry of a table."""
-
-    def compact(value: Any) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    def rows(value: Any) -> str:
-        if not (text := compact(value)).startswith("[{"):
-            return text
-        return "[\n" + ",\n".join(f"      {compact(row)}" for row in value) + "\n    ]"
-
-    lines: list[str] = []
-    for key, value in plan.items():
-        text = compact(value)
-        if len(text) > 80 and text[0] == "{":
-            entries = (f"    {compact(name)}: {rows(entry)}" for name, entry in value.items())
-            text = "{\n" + ",\n".join(entries) + "\n  }"
-        lines.append(f"  {compact(key)}: {text}")
-    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def _plain(axis: str) -> str:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
-from ..base.plan import FORMAT, Generation, PlanFile, RankSplit, Role
+from ..base.plan import FORMAT, STAGED_FORMAT, Generation, PlanFile, RankSplit, Role, Split
 from ..base.port_names import recognise_decoder
 from ..ir.graph import GraphOp
+from ..ir.stages import output_types, whole_mesh
 from ..ir.types import TensorType, ValueType, value_type
 from .program import OnnxProgram
-from .schedule import memory_section
+from .schedule import memory_section, staged_section
 
 
 class Links(NamedTuple):
@@ -22,36 +23,46 @@ class Links(NamedTuple):
     files: dict[str, str] | None = None
 
 
+Programs: TypeAlias = Mapping[GraphOp, OnnxProgram]
+"""The stages of a pipeline in order, or else one graph."""
+
+
 def needs_plan(graph: GraphOp) -> bool:
     described = graph.roles is not None or graph.generation is not None
-    return graph.mesh.ranks > 1 or graph.memory is not None or described
+    return graph.mesh.ranks > 1 or graph.stage is not None or graph.memory is not None or described
 
 
-def make_plan(
-    graph: GraphOp, program: OnnxProgram, ranks: Sequence[str], links: Links
-) -> dict[str, Any]:
+def make_plan(programs: Programs, ranks: Sequence[str], links: Links) -> dict[str, Any]:
     """The content of the file, as JSON values."""
-    roles, generation = describe(graph, program)
-    return to_builtins(
-        PlanFile(
-            FORMAT,
-            list(ranks),
-            mesh=dict(graph.axes),
-            devices=graph.devices,
-            split=_split(graph, {*map(program.names.get, graph.block.args)}),
-            memory=memory_section(graph, program),
-            roles=roles,
-            generation=generation,
-            graphs=links.graphs,
-            files=links.files,
-        )
+    graph, (roles, generation) = next(iter(programs)), describe(programs)
+    plan = PlanFile(
+        FORMAT,
+        list(ranks),
+        mesh=whole_mesh(graph),
+        devices=graph.devices and graph.devices * len(programs),
+        split=_split(programs),
+        memory=memory_section(graph, programs[graph]),
+        roles=roles,
+        generation=generation,
+        graphs=links.graphs,
+        files=links.files,
     )
+    if graph.stage is not None:
+        width = graph.mesh.ranks
+        plan = structs.replace(
+            plan,
+            format=STAGED_FORMAT,
+            stages=[[*range(first, first + width)] for first in range(0, len(ranks), width)],
+            inputs=list(graph.stage.inputs),
+            outputs=list(graph.stage.outputs),
+            memory=staged_section([memory_section(*each) for each in programs.items()]),
+        )
+    return to_builtins(plan)
 
 
-def describe(
-    graph: GraphOp, program: OnnxProgram
-) -> tuple[dict[str, Role] | None, Generation | None]:
+def describe(programs: Programs) -> tuple[dict[str, Role] | None, Generation | None]:
     """The graph's own roles and generation, or else those that the ports of a cache suggest."""
+    graph, splits = next(iter(programs)), _splits(programs)
     if graph.roles is not None or graph.generation is not None:
         return dict(graph.roles or {}), graph.generation
 
@@ -59,12 +70,17 @@ def describe(
         if not isinstance(kind, TensorType) or kind.shape is None:
             return None
         dims: list[object] = list(kind.shape)
-        if (split := graph.split.get(name)) and -len(dims) <= split.axis < len(dims):
+        if (split := splits.get(name)) and -len(dims) <= split.axis < len(dims):
             dims[split.axis] = max((stop for spans in split.ranges for _, stop in spans), default=0)
         return dims
 
-    inputs = {program.names[value]: value_type(value) for value in graph.block.args}
-    outputs = dict(zip(graph.terminator.names, graph.terminator.types, strict=True))
+    inputs = {
+        p.names[value]: value_type(value) for g, p in programs.items() for value in g.block.args
+    }
+    outputs = {name: kind for each in programs for name, kind in output_types(each).items()}
+    if graph.stage is not None:
+        inputs = {name: inputs[name] for name in graph.stage.inputs}
+        outputs = {name: outputs[name] for name in graph.stage.outputs}
     ports = recognise_decoder(
         {name: whole(name, kind) for name, kind in inputs.items()},
         {name: whole(name, kind) for name, kind in outputs.items()},
@@ -72,13 +88,18 @@ def describe(
     return ports if ports is not None and ports.generation.states else (None, None)
 
 
-def _split(graph: GraphOp, inputs: set[str | None]) -> dict[str, RankSplit]:
-    positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
-    ports = inputs | set(graph.terminator.names)
-    entries: dict[str, RankSplit] = {}
-    for name, split in graph.split.items():
-        if name not in ports:
+def _splits(programs: Programs) -> dict[str, Split]:
+    return {name: split for graph in programs for name, split in graph.split.items()}
+
+
+def _split(programs: Programs) -> dict[str, RankSplit]:
+    for graph, program in programs.items():
+        ports = {*map(program.names.get, graph.block.args), *graph.terminator.names}
+        for name in graph.split.keys() - ports:
             raise graph.error(f'split names "{name}", which is neither an input nor an output')
-        ranges = tuple(split.ranges[position[split.over]] for position in positions)
+    ranks = [(g.split, g.mesh.position(rank)) for g in programs for rank in range(g.mesh.ranks)]
+    entries: dict[str, RankSplit] = {}
+    for name, split in _splits(programs).items():
+        ranges = tuple(own[name].ranges[at[split.over]] if name in own else () for own, at in ranks)
         entries[name] = RankSplit(axis=split.axis, over=split.over, ranges=ranges)
     return entries

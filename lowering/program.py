@@ -21,7 +21,7 @@ from ..dialects.tensor.standard import OnnxOp
 from ..ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ..ir.edit import symbol_sources
 from ..ir.graph import GraphOp, ReturnOp, block_ops, walk
-from ..ir.names import name_of
+from ..ir.names import Namer, name_of
 from ..ir.op import Op
 from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import NONE, ValueType, dtype_of, shape_of, stated_dims, type_of, value_type
@@ -29,21 +29,6 @@ from .opset import signature_at
 from .sizes import SizeWriter, SymbolFinder
 
 Position: TypeAlias = Mapping[str, int]
-
-
-class Namer:
-    """Grants a name as asked where it is free, and otherwise with a number after it."""
-
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = dict.fromkeys(reserved, 0)
-
-    def fresh(self, wanted: str) -> str:
-        name = wanted = writable(wanted)
-        while name in self._taken:
-            self._taken[wanted] += 1
-            name = f"{wanted}_{self._taken[wanted]}"
-        self._taken[name] = 0
-        return name
 
 
 def _unused_prefix(wanted: str, names: Iterable[str]) -> str:

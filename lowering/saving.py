@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from ..base.staging import staged
 from ..base.strings import writable
 from ..base.weights import Dense, File, Leaf
 from ..frontend.sources import Source
-from ..ir.graph import GraphOp, graphs
+from ..ir.graph import GraphOp
+from ..ir.stages import model_name, models
 from ..ir.text import print_module
 from ..ir.weight_files import (
     WeightFiles,
@@ -31,6 +33,7 @@ from .destination import Destination
 from .legalize import find_target, legalize
 from .model_writer import ModelWriter
 from .onnx_writer import OnnxWriter
+from .plan_writer import PlanWriter
 from .side_file import SideFileLayout, stays_inline, write_side_files
 
 _SPILL_BYTES = 1 << 16
@@ -43,20 +46,17 @@ def check_suffix(output: Path) -> None:
         raise UsageError("the output's name must be valid UTF-8, since the files name each other")
 
 
-def only_graph(module: ModuleOp) -> GraphOp:
-    if len(every := graphs(module)) != 1:
+def _linked_models(module: ModuleOp) -> list[list[GraphOp]]:
+    """The graphs of one model, each as its stages: the first, and the encoder that it names."""
+    every = models(module)
+    generation = every[0][0].generation if every else None
+    further = [model_name(stages[0]) for stages in every[1:]]
+    if len(every) != 1 and (generation is None or further != [generation.encoder]):
         raise MeshwrightError(f"an ONNX model is one graph, and the module has {len(every)}")
-    return every[0]
-
-
-def _linked_graphs(module: ModuleOp) -> list[GraphOp]:
-    """The graphs of one model: the first, and the encoder that it names."""
-    every = graphs(module)
-    generation = every[0].generation if every else None
-    if generation is None or [graph.sym_name for graph in every[1:]] != [generation.encoder]:
-        return [only_graph(module)]
-    if not re.fullmatch(r"[\w-]+", every[1].sym_name):
-        raise every[1].error("its name becomes part of a file's, so it must be letters and digits")
+    if further and not re.fullmatch(r"[\w-]+", further[0]):
+        raise every[1][0].error(
+            "its name becomes part of a file's, so it must be letters and digits"
+        )
     return every
 
 
@@ -67,14 +67,17 @@ def onnx_writer(
     output, source = destination.output, destination.source
     session = session or Session()
 
-    def lowered(graph: GraphOp, stem: str) -> OnnxWriter:
-        legalize(graph, target, session)
-        return OnnxWriter(graph, output.with_stem(stem), find_target(target), destination.side_name)
+    def lowered(stages: Sequence[GraphOp], stem: str) -> PlanWriter:
+        for graph in stages:
+            legalize(graph, target, session)
+        path, reader = output.with_stem(stem), find_target(target)
+        return PlanWriter([OnnxWriter(g, path, reader, destination.side_name) for g in stages])
 
-    first, *further = _linked_graphs(module)
+    first, *further = _linked_models(module)
+    named = {model_name(stages[0]): stages for stages in further}
     return ModelWriter(
         lowered(first, output.stem),
-        {graph.sym_name: lowered(graph, f"{output.stem}_{graph.sym_name}") for graph in further},
+        {name: lowered(stages, f"{output.stem}_{name}") for name, stages in named.items()},
         home_of(source, destination.files) if source else None,
         session.diagnostics,
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from ..base.dims import Expr
-from ..base.plan import MemorySection, ScheduleEntry, StateEntry
+from ..base.plan import MemoryFigures, MemorySection, ScheduleEntry, StateEntry
 from ..base.weights import Leaf, Weight
 from ..dialects.memory.ops import EventOp
 from ..dialects.tensor.standard import OnnxOp
@@ -110,3 +111,18 @@ def memory_section(graph: GraphOp, program: OnnxProgram) -> MemorySection | None
         state=builder.state,
         schedule=[entry for entry in builder.entries if entry.load or entry.until or entry.store],
     )
+
+
+def staged_section(sections: Sequence[MemorySection | None]) -> MemorySection | None:
+    """The section of a pipeline, with the most that a stage needs and the sizes that all allow."""
+    if not (stages := [section for section in sections if section is not None]):
+        return None
+    shapes: dict[str, int] = {}
+    for name, size in (item for stage in stages for item in (stage.shapes or {}).items()):
+        shapes[name] = min(size, shapes.get(name, size))
+    figures: dict[str, Any] = {
+        key: max((n for stage in stages if (n := getattr(stage, key)) is not None), default=None)
+        for key in MemoryFigures.__struct_fields__
+        if key != "shapes"
+    }
+    return MemorySection(**figures, shapes=shapes or None, schedule=[], stages=stages)

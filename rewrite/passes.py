@@ -77,6 +77,8 @@ class Pass(ModulePass):
     """Whether the pass is meant to change results, which verification then allows for."""
     runs_last: ClassVar[bool] = False
     """Whether a pipeline holds the pass back until the others have run."""
+    makes_stages: ClassVar[bool] = False
+    """Whether the pass cuts a model into stages, which waits for all passes but the last ones."""
     is_local: ClassVar[bool] = False
     """Whether the pass only makes small rewrites, which a memory schedule survives."""
     lowers: ClassVar[bool] = False
@@ -87,16 +89,26 @@ class Pass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         session = ctx if isinstance(ctx, Session) else Session()
         for graph in graphs(op):
-            if graph.memory is not None and not (self.is_local or self.lowers):
-                raise graph.error(
-                    f"{self.name} cannot change a graph that has a memory schedule; "
-                    "start from the model without one, and end with stream-memory"
-                )
-            if self.lowers or self.reads_shardings or not sharded_axes(graph):
-                self.run(graph, session)
-            else:
-                advice = "finish the sharding first"
-                session.warn(None, f"{self.name} did nothing: the model is half divided; {advice}")
+            self.run_if_able(graph, session)
+
+    def run_if_able(self, graph: GraphOp, session: Session) -> None:
+        if graph.memory is not None and not (self.is_local or self.lowers):
+            raise graph.error(
+                f"{self.name} cannot change a graph that has a memory schedule; "
+                "start from the model without one, and end with stream-memory"
+            )
+        if graph.stage is not None and self.needs_whole_model:
+            raise graph.error(f"{self.name} needs the whole model; run it before pp-shard")
+        if self.lowers or self.reads_shardings or not sharded_axes(graph):
+            self.run(graph, session)
+        else:
+            advice = "finish the sharding first"
+            session.warn(None, f"{self.name} did nothing: the model is half divided; {advice}")
+
+    @property
+    def needs_whole_model(self) -> bool:
+        """Whether the stages of a pipeline must be joined for this pass."""
+        return not (self.is_local or self.lowers or self.runs_last or self.makes_stages)
 
     def run(self, graph: GraphOp, session: Session) -> None:
         raise NotImplementedError

@@ -41,7 +41,11 @@ def parse_pipeline(text: str) -> list[Pass]:
         passes.append(_make_pass(match[1].replace("_", "-"), (match[2] or "").strip()))
         position = match.end()
     runs = (run for _, run in groupby(passes, lambda each: each.lowers))
-    return [each for run in runs for each in sorted(run, key=lambda each: each.runs_last)]
+    return [each for run in runs for each in sorted(run, key=_lateness)]
+
+
+def _lateness(instance: Pass) -> tuple[bool, bool]:
+    return instance.runs_last, instance.makes_stages
 
 
 def check_rule_names(names: Iterable[str], user_rules: Iterable[str]) -> None:

@@ -40,13 +40,13 @@ class Collective:
     name: str = field(default="", compare=False)
 
     @staticmethod
-    def of(node: onnx.NodeProto, rank: int, devices: Sequence[int]) -> Collective:
-        """`devices` gives each rank of the plan the number that `groups` knows it by."""
+    def of(node: onnx.NodeProto, rank: int, devices: Mapping[int, int]) -> Collective:
+        """`devices` has the communicator's ranks, by the numbers that `groups` knows them by."""
         ranks = len(devices)
         attrs = attributes(node)
         kind, size = attrs.get("collective_operation"), attrs.get("nb_rank", 1)
         named = attrs.get("groups") or devices
-        group = tuple(devices.index(device) if device in devices else -1 for device in named)
+        group = tuple(devices.get(device, -1) for device in named)
         reduction = attrs.get("reduce_op", "none") if kind in _REDUCING else "none"
         root = attrs.get("root", 0) if kind in _ROOTED else -1
         if kind not in _KINDS:
@@ -60,7 +60,7 @@ class Collective:
                 f"this collective joins {size} ranks, but its group has {len(group)}; "
                 "run the .plan.json that was written with the model"
             )
-        elif rank not in group or len(set(group).intersection(range(ranks))) != size:
+        elif rank not in group or len(set(group) - {-1}) != size:
             fault = f"groups is {list(named)}, which does not fit rank {rank} of {ranks}"
         elif kind in _ROOTED and root not in range(size):
             fault = f"root {root} is not one of {size} ranks"
@@ -139,11 +139,24 @@ class Transport(Protocol):
     """The ranks that this process runs."""
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
-        """Run the local ranks to their ends."""
+        """Run the local ranks of one stage to their ends."""
         ...
 
-    def share(self, values: Mapping[int, T]) -> list[T]:
-        """Every rank's value, given those of the local ranks."""
+    def share(self, values: Mapping[int, T], group: Sequence[int] | None = None) -> list[T]:
+        """The value of every rank, or of each in `group`, given those of the local ranks."""
+        ...
+
+    def send(self, values: dict[str, Any], target: int) -> None:
+        """Hand tensors to a rank of the next stage."""
+        ...
+
+    def receive(self, source: int, target: int) -> dict[str, Any]: ...
+
+    def post(self, value: T, source: int) -> Callable[[], T]:
+        """Publish the small `value` of one rank without waiting. The result waits for it.
+
+        Results must be called in the order of their posts.
+        """
         ...
 
 
@@ -152,9 +165,19 @@ class InProcess:
     """Runs all ranks in turn, each until it must wait for its group."""
 
     local: Sequence[int]
+    _sent: dict[int, dict[str, Any]] = field(default_factory=dict[int, dict[str, Any]])
 
-    def share(self, values: Mapping[int, T]) -> list[T]:
-        return [values[rank] for rank in self.local]
+    def share(self, values: Mapping[int, T], group: Sequence[int] | None = None) -> list[T]:
+        return [values[rank] for rank in group or self.local]
+
+    def send(self, values: dict[str, Any], target: int) -> None:
+        self._sent[target] = values
+
+    def receive(self, source: int, target: int) -> dict[str, Any]:
+        return self._sent.pop(target)
+
+    def post(self, value: T, source: int) -> Callable[[], T]:
+        return lambda: value
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         finished: dict[int, dict[str, Any]] = {}

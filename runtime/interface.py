@@ -55,22 +55,25 @@ class Interface:
     outputs: Mapping[str, Port]
 
     @staticmethod
-    def of(plan: Plan, graphs: Mapping[int, onnx.GraphProto]) -> Interface:
-        """The interface that the given ranks' graphs agree on."""
-        interfaces = [Interface._of_rank(plan, rank, graph) for rank, graph in graphs.items()]
-        first = interfaces[0]
-        for rank, other in zip(graphs, interfaces, strict=True):
-            if other.inputs != first.inputs or list(other.outputs) != list(first.outputs):
+    def agreed(plan: Plan, ranks: Mapping[int, Interface]) -> Interface:
+        """The interface that these ranks, of one stage, all have."""
+        (leader, first), *others = ranks.items()
+        for rank, other in others:
+            is_alike = list(other.outputs) == list(first.outputs)
+            if not is_alike or other._fed(plan) != first._fed(plan):
                 raise plan.error(
-                    f"rank {rank} has other inputs or outputs than rank 0; "
+                    f"rank {rank} has other inputs or outputs than rank {leader}; "
                     'its model, or "split", does not belong to this plan'
                 )
-        for name in plan.split.keys() - first.inputs.keys() - first.outputs.keys():
-            raise plan.error(f'"split" names {name}, which is neither an input nor an output')
         return first
 
+    def _fed(self, plan: Plan) -> dict[str, Port | None]:
+        """The inputs. What an earlier stage returns may have another shape on each rank."""
+        fed = self.inputs if plan.inputs is None else plan.inputs
+        return {name: port if name in fed else None for name, port in self.inputs.items()}
+
     @staticmethod
-    def _of_rank(plan: Plan, rank: int, graph: onnx.GraphProto) -> Interface:
+    def of_rank(plan: Plan, rank: int, graph: onnx.GraphProto) -> Interface:
         defaults = {tensor.name for tensor in graph.initializer}
 
         def whole(port: Port) -> Port:
@@ -96,13 +99,13 @@ class Interface:
     def check(
         self,
         feeds: Mapping[str, Any],
-        held: Mapping[str, Sequence[int]] | None = None,
+        held: Mapping[str, Sequence[int] | None] | None = None,
         *,
         partial: bool = False,
     ) -> dict[str, Any]:
-        """The feeds as the model takes them. `held` has the shapes of inputs kept on the ranks.
+        """The feeds as the model takes them. `partial` feeds may leave out any input.
 
-        `partial` feeds may leave out any input.
+        `held` has the inputs that are kept on the ranks, with their shapes where those are known.
         """
         held = held or {}
         self._check_names(feeds, self.inputs if partial else held)
@@ -111,7 +114,7 @@ class Interface:
         sizes: dict[str, tuple[int, str]] = {}
         for name, shape in {**held, **shapes}.items():
             port = self.inputs[name]
-            if port.shape is None:
+            if port.shape is None or shape is None:
                 continue
             pairs = list(zip(port.shape, shape, strict=False))
             if len(shape) != len(port.shape) or any(

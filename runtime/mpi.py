@@ -10,17 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from types import TracebackType
-from typing import Any, Final, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError
 from .collectives import Collective, CollectiveCall, Execution, Offer, check_agreement
+from .mail import Mail
 
 T = TypeVar("T")
 
-_LEFT: Final = "left"
 PIECE_BYTES = 1 << 30
 """The most that one call moves to a rank. Open MPI counts bytes in a 32-bit integer."""
 
@@ -62,9 +62,9 @@ def abort() -> None:
 
 
 @cache
-def _job() -> Any:
+def _job() -> Mail:
     """A communicator of our own. From now on, a process that fails or leaves ends the job."""
-    job, report = world().Dup(), sys.excepthook
+    mail, report = Mail(world().Dup()), sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         report(kind, error, trace)
@@ -72,13 +72,13 @@ def _job() -> Any:
 
     def leave() -> None:
         # MPI's own shutdown would wait for ranks that are waiting for this one.
-        if not import_module("mpi4py.MPI").Is_finalized() and set(job.allgather(_LEFT)) != {_LEFT}:
-            print(f"error: rank {job.rank} has exited while others still run", file=sys.stderr)
+        if not import_module("mpi4py.MPI").Is_finalized() and (early := mail.leave()) is not None:
+            print(f"error: rank {early} has exited while others still run", file=sys.stderr)
             abort()
 
     sys.excepthook = hook
     atexit.register(leave)
-    return job
+    return mail
 
 
 class OverMpi:
@@ -87,30 +87,43 @@ class OverMpi:
     So every element type works, and the results are the same bit for bit.
     """
 
-    def __init__(self) -> None:
-        self._world = _job()
+    def __init__(self, stages: Sequence[Sequence[int]]) -> None:
+        self._mail, self._stages = _job(), stages
+        self._world = self._mail.job
         self.ranks: int = self._world.size
         self.local: Sequence[int] = [self._world.rank]
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.ranks)): self._world}
 
-    def share(self, values: Mapping[int, T]) -> list[T]:
-        data = pickle.dumps(values[self._world.rank], pickle.HIGHEST_PROTOCOL)
-        sizes: list[Any] = self._world.allgather(len(data))
+    def share(self, values: Mapping[int, T], group: Sequence[int] | None = None) -> list[T]:
+        value, group = values[self._world.rank], tuple(group or range(self.ranks))
+        if len(group) == 1:
+            return [value]
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        sizes = self._mail.meet(group, len(data))
         if not all(isinstance(size, int) for size in sizes):
-            raise MeshwrightError("another rank has exited")
+            raise MeshwrightError("another rank has not made the same calls as this one")
         padded = np.frombuffer(data.ljust(max(sizes), b"\0"), np.uint8)
-        return [pickle.loads(row.data) for row in _all_gather(self._world, padded)]
+        return [pickle.loads(row.data) for row in _all_gather(self._communicator(group), padded)]
+
+    def send(self, values: dict[str, Any], target: int) -> None:
+        self._mail.send(values, target)
+
+    def receive(self, source: int, target: int) -> dict[str, Any]:
+        return self._mail.receive(source)
+
+    def post(self, value: T, source: int) -> Callable[[], T]:
+        number = self._mail.post(value, source)
+        return lambda: value if source in self.local else self._mail.fetch(number, source)
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         [(rank, execution)] = executions.items()
-        if _LEFT in self._world.allgather(None):
-            raise MeshwrightError("another rank has exited")
         try:
             call = next(execution)
             while True:
                 call = execution.send(self._exchange(call))
         except StopIteration as end:
-            self._world.allgather(None)  # Meets, and so exposes, a rank that is still at work.
+            # This meets, and so exposes, a rank that is still at work. Other stages go on.
+            self._mail.meet(next(stage for stage in self._stages if rank in stage), None)
             return {rank: end.value}
 
     def _communicator(self, group: tuple[int, ...]) -> Any:
@@ -120,12 +133,12 @@ class OverMpi:
 
     def _exchange(self, call: CollectiveCall) -> Array:
         collective, value = call
-        comm = self._communicator(collective.group)
-        answers: list[object] = comm.allgather(call.offer)
+        answers = self._mail.meet(collective.group, call.offer)
         offers = [answer for answer in answers if isinstance(answer, Offer)]
         if len(offers) != len(answers):
             raise MeshwrightError(f"another rank has finished while this one runs {call.offer}")
         check_agreement(offers)
+        comm = self._communicator(collective.group)
         if collective.kind == "all_reduce":
             return _all_reduce(comm, collective, value)
         if collective.kind == "all_to_all":

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
@@ -18,6 +19,7 @@ from ..base.marks import mark_of_plan, mark_of_text
 from ..base.plan import (
     CONTEXTS,
     FORMAT,
+    STAGED_FORMAT,
     Generation,
     Marks,
     MemorySection,
@@ -39,7 +41,9 @@ class Plan:
     path: Path
     ranks: tuple[Path, ...]
     devices: Sequence[int]
-    """Each rank's number in the communicator, which `groups` of a collective refers to."""
+    """Each rank's number in its stage's communicator, which `groups` of a collective refers to."""
+    stages: Sequence[Sequence[int]]
+    """The ranks of each stage. A plan of format 1 is one stage."""
     split: Mapping[str, RankSplit] = field(default_factory=dict[str, RankSplit])
     memory: MemorySection | None = None
     document: Mapping[str, Any] = field(default_factory=dict[str, Any])
@@ -51,6 +55,9 @@ class Plan:
     files: Mapping[str, Path] = field(default_factory=dict[str, Path])
     """The tokenizer and its companions, by their usual names."""
     marks: Marks | None = None
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+    """The whole model's ports, where a plan with stages lists them."""
 
     @staticmethod
     def read(path: Path) -> Plan:
@@ -66,7 +73,7 @@ class Plan:
 
     @staticmethod
     def of_model(path: Path) -> Plan:
-        return Plan(path, (path,), range(1))
+        return Plan(path, (path,), range(1), [range(1)])
 
     def linked(self, name: str) -> Plan:
         """The plan of a further graph."""
@@ -94,25 +101,44 @@ class Plan:
         """Whether a run updates variables."""
         return self.memory is not None and bool(self.memory.state)
 
+    @cached_property
+    def stage_of(self) -> Mapping[int, int]:
+        """Each rank's stage."""
+        return {rank: index for index, stage in enumerate(self.stages) for rank in stage}
+
+    def communicator(self, rank: int) -> dict[int, int]:
+        """The ranks that `rank` can run collectives with, by the numbers that it knows them by."""
+        return {self.devices[each]: each for each in self.stages[self.stage_of[rank]]}
+
+    def memory_of(self, rank: int) -> MemorySection | None:
+        memory = self.memory
+        return memory.stages[self.stage_of[rank]] if memory and memory.stages else memory
+
     def part(self, name: str, whole: Any, rank: int) -> Any:
         """What `rank` holds of an input or output."""
         split = self.split.get(name)
         return whole if split is None else np.take(whole, _indices(split, rank), split.axis)
 
-    def join(self, name: str, parts: Sequence[Array]) -> Array:
-        """The whole of a divided output. Where ranks overlap, the lowest rank's copy is kept."""
-        split, shape = self.split[name], list(parts[0].shape)
+    def join(self, name: str, parts: Mapping[int, Any]) -> Any:
+        """The whole of an output, from its ranks. Where they overlap, the lowest's copy is kept."""
+        first = parts[min(parts)]
+        if (split := self.split.get(name)) is None:
+            return first
+        shape = list(first.shape)
         shape[split.axis] = split.size
-        for rank, part in enumerate(parts):
+        for rank, part in parts.items():
             if (size := part.shape[split.axis]) != split.local_size(rank):
                 raise self.error(
                     f'"split" gives rank {rank} {split.local_size(rank)} of {name} '
                     f"along axis {split.axis}, but it computed {size}"
                 )
-        whole = np.empty(shape, parts[0].dtype)
-        for rank in reversed(range(len(parts))):
+        whole, is_filled = np.empty(shape, first.dtype), np.zeros(split.size, bool)
+        for rank in sorted(parts, reverse=True):
             rows = np.moveaxis(parts[rank], split.axis, 0)
-            np.moveaxis(whole, split.axis, 0)[_indices(split, rank)] = rows
+            indices = _indices(split, rank)
+            np.moveaxis(whole, split.axis, 0)[indices], is_filled[indices] = rows, True
+        if not is_filled.all():
+            raise self.error(f'"split" gives a part of {name} to ranks that do not return it')
         return whole
 
     def divides_alike(self, *names: str) -> bool:
@@ -131,17 +157,23 @@ def _read_file(path: Path) -> Plan:
     document = read_json(path, "the plan", _NOT_A_PLAN, object_pairs_hook=_unique_keys)
     # The format comes first, since another one may give the other keys other types.
     version = typed(document, dict[str, Any], path).get("format")
-    if type(version) is not int or version != FORMAT:
-        fault = f'"format" is {json.dumps(version)}, but this version reads {FORMAT}'
+    if type(version) is not int or version not in (FORMAT, STAGED_FORMAT):
+        known = f"{FORMAT} and {STAGED_FORMAT}"
+        fault = f'"format" is {json.dumps(version)}, but this version reads {known}'
         message = 'this is not a plan: it has no "format"' if version is None else fault
         raise MeshwrightError(message, Place(str(path)))
     file = typed(document, PlanFile, path)
     ranks = tuple(path.parent / name for name in file.ranks)
-    devices = range(len(ranks)) if file.devices is None else file.devices
+    for fault in _stage_faults(file):
+        raise MeshwrightError(fault, Place(str(path)))
+    stages = file.stages or [range(len(ranks))]
+    positions = {rank: position for stage in stages for position, rank in enumerate(stage)}
+    devices = [*map(positions.__getitem__, range(len(ranks)))]
     plan = Plan(
         path,
         ranks,
-        devices,
+        devices if file.devices is None else file.devices,
+        stages,
         file.split or {},
         file.memory,
         document,
@@ -150,6 +182,8 @@ def _read_file(path: Path) -> Plan:
         graphs={key: path.parent / name for key, name in (file.graphs or {}).items()},
         files={key: path.parent / name for key, name in (file.files or {}).items()},
         marks=file.marks,
+        inputs=file.inputs,
+        outputs=file.outputs,
     )
     for fault in _faults(plan, file.ranks):
         raise plan.error(fault)
@@ -165,6 +199,18 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
+def _stage_faults(file: PlanFile) -> Iterator[str]:
+    stages, count = file.stages or [], len(file.ranks)
+    if (file.format == STAGED_FORMAT) != bool(stages):
+        yield f'a plan has "stages" if its "format" is {STAGED_FORMAT}, and only then'
+    if stages and sorted(rank for stage in stages for rank in stage) != [*range(count)]:
+        yield f'"stages" must name each of the {count} ranks once'
+    if len({*map(len, stages)}) > 1:
+        yield '"stages" must have the same number of ranks each'
+    if file.memory and len(file.memory.stages) != len(stages):
+        yield f'"memory" is for {len(file.memory.stages)} stages, but the plan has {len(stages)}'
+
+
 def _faults(plan: Plan, models: Sequence[str]) -> Iterator[str]:
     """What is wrong with a plan whose keys all have the right types."""
     ranks = len(models)
@@ -173,7 +219,9 @@ def _faults(plan: Plan, models: Sequence[str]) -> Iterator[str]:
     for rank, path in enumerate(plan.ranks):
         if not os.path.isfile(path):  # Unlike `Path.is_file`, it takes a name that is too long.
             yield f"the model of rank {rank}, {models[rank]}, is not beside the plan"
-    if not len(set(plan.devices)) == len(plan.devices) == ranks:
+    if len(plan.devices) != ranks or any(
+        len({plan.devices[rank] for rank in stage}) != len(stage) for stage in plan.stages
+    ):
         yield '"devices" must give each rank a different integer'
     if plan.marks and len(plan.marks.ranks) != ranks:
         yield f'"marks" is for {len(plan.marks.ranks)} ranks, but the plan has {ranks}'
@@ -187,6 +235,8 @@ def _faults(plan: Plan, models: Sequence[str]) -> Iterator[str]:
             if start > covered:
                 yield f"{what} gives index {covered} to no rank"
             covered = max(covered, stop)
-    order = [CONTEXTS.index(entry.context) for entry in plan.memory.schedule] if plan.memory else []
-    if order != sorted(order):
-        yield f"in the memory schedule, the contexts must come in the order {', '.join(CONTEXTS)}"
+    for memory in [plan.memory, *plan.memory.stages] if plan.memory else ():
+        order = [CONTEXTS.index(entry.context) for entry in memory.schedule]
+        if order != sorted(order):
+            names = ", ".join(CONTEXTS)
+            yield f"in the memory schedule, the contexts must come in the order {names}"

@@ -96,7 +96,7 @@ class Rank:
             rewritten |= spelled is not None
             for node in spelled or [original]:
                 if node.op_type == "DistCollective":
-                    collective = Collective.of(node, self.index, self.plan.devices)
+                    collective = Collective.of(node, self.index, self.plan.communicator(self.index))
                     steps.append(Exchange(position, [node], collective=collective))
                     segment = None
                 elif kernel := find_kernel(node, dtypes):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +16,19 @@ from .interface import Interface
 from .plan import Plan
 from .rank import Rank
 from .session import SessionSettings, find_provider
+from .stages import Routes
 from .steps import Values
 from .streaming import StreamedRank, Usage
+
+
+@dataclass
+class Held:
+    """The inputs that stay on the ranks from run to run, for one batch."""
+
+    parts: dict[int, Values]
+    """What each local rank has."""
+    names: dict[str, None] = field(default_factory=dict[str, None])
+    """What any rank has, in other processes too."""
 
 
 class Runner:
@@ -47,12 +59,13 @@ class Runner:
         settings = SessionSettings(find_provider(provider), optimize, threads, prepack)
         self.ranks = {index: _open_rank(plan, index, settings) for index in self._transport.local}
         """The ranks that this process runs."""
-        self.interface = Interface.of(plan, {i: rank.graph for i, rank in self.ranks.items()})
+        self.routes = self._find_routes()
+        self.interface = self.routes.interface
         self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
         self._carry = dict(carry or {})
         self._check_carry()
         self._closed = False
-        self._held: dict[int, Values] = {index: {} for index in self.ranks}
+        self.reset()
         for rank in self.ranks.values():
             rank.prepare()
 
@@ -64,47 +77,49 @@ class Runner:
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Values:
         """Run one step, and return `outputs`: by default, all that are not carried."""
+        return self.run_many([feeds], outputs)[0]
+
+    def run_many(
+        self, batches: Iterable[Mapping[str, Any]], outputs: Sequence[str] | None = None
+    ) -> list[Values]:
+        """Run a step on each of the feeds. Under MPI, each stage works on another at one time."""
         if outputs is None:
             outputs = [name for name in self.outputs if name not in self._carry]
         if unknown := [name for name in outputs if name not in self.outputs]:
             raise MeshwrightError(
                 f"the model has no output {some(unknown)}; it has {some(list(self.outputs))}"
             )
-        return self._assemble(self.run_ranks(feeds), outputs)
+        results = [_only(outputs, self.run_ranks(feeds)) for feeds in batches]
+        return [self._assemble(each, outputs) for each in results]
 
     def run_ranks(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
-        """Run one step, and return each local rank's own copy or part of every output."""
+        """Run one step, and return each local rank's own copy or part of all that it returns.
+
+        A process does not wait for the stages after its own.
+        """
         if self._closed:
             raise MeshwrightError("this runner has been closed")
         whole = self.interface.check(feeds, self._held_shapes())
-        executions = {
-            index: rank.execute(
-                self._held[index] | {n: self.plan.part(n, v, index) for n, v in whole.items()}
-            )
-            for index, rank in self.ranks.items()
-        }
-        try:
-            results = self._transport.drive(executions)
-        finally:
-            for execution in executions.values():
-                execution.close()
-        for index, values in results.items():
-            self._held[index] |= {target: values[name] for name, target in self._carry.items()}
+        results: dict[int, Values] = {}
+        for stage in sorted({self.plan.stage_of[index] for index in self.ranks}):
+            results |= self._run_stage(stage, whole)
+        self._carry_over(results)
         return results
 
     def hold(self, feeds: Mapping[str, Any]) -> None:
         """Give each rank its part of some inputs once, for all runs until `reset`."""
-        for name, whole in self.interface.check(feeds, partial=True).items():
-            for index, held in self._held.items():
-                held[name] = self.plan.part(name, whole, index)
+        whole = self.interface.check(feeds, partial=True)
+        self._held.names |= dict.fromkeys(whole)
+        for index, held in self._held.parts.items():
+            held |= self._parts(whole, index)
 
     def state(self) -> Values:
         """The carried and held values as whole arrays, by the input that each will feed."""
-        return self._assemble(self._held, list(next(iter(self._held.values()))))
+        return self._assemble(self._held.parts, list(self._held.names))
 
     def reset(self) -> None:
         """Forget the carried and held values."""
-        self._held = {index: {} for index in self.ranks}
+        self._held = Held({index: {} for index in self.ranks})
 
     def close(self) -> None:
         """Free the sessions. The runner cannot be used afterwards."""
@@ -119,19 +134,85 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _held_shapes(self) -> dict[str, list[int]]:
-        held = next(iter(self._held.values()))
+    def _find_routes(self) -> Routes:
+        plan = self.plan
+        ports = {i: Interface.of_rank(plan, i, rank.graph) for i, rank in self.ranks.items()}
+        if len(plan.stages) > 1:
+            ports = dict(enumerate(self._transport.share(ports)))
+        stages = ({i: ports[i] for i in stage if i in ports} for stage in plan.stages)
+        return Routes.of(plan, [Interface.agreed(plan, stage) for stage in stages])
+
+    def _run_stage(self, stage: int, whole: Values) -> dict[int, Values]:
+        """Tensors that skip a stage pass through it, so that a stage waits for neighbours only."""
+        stages, transport = self.plan.stages, self._transport
+        local = {rank: place for place, rank in enumerate(stages[stage]) if rank in self.ranks}
+        arrived = {
+            rank: transport.receive(stages[stage - 1][place], rank) if stage else {}
+            for rank, place in local.items()
+        }
+        executions = {
+            rank: self.ranks[rank].execute(
+                self._held.parts[rank] | self._parts(whole, rank) | arrived[rank]
+            )
+            for rank in local
+        }
+        try:
+            results = transport.drive(executions)
+        finally:
+            for execution in executions.values():
+                execution.close()
+        for rank, place in local.items() if stage + 1 < len(stages) else ():
+            known = arrived[rank] | results[rank]
+            sent = {name: known[name] for name in self.routes.passed[stage]}
+            transport.send(sent, stages[stage + 1][place])
+        return results
+
+    def _parts(self, whole: Values, rank: int) -> Values:
+        stage, takers = self.plan.stage_of[rank], self.routes.takers
+        return {n: self.plan.part(n, v, rank) for n, v in whole.items() if stage in takers[n]}
+
+    def _carry_over(self, results: Mapping[int, Values]) -> None:
+        """An output that another stage takes is joined first, for which all stages wait."""
+        far = [name for name, target in self._carry.items() if not self.routes.stays(name, target)]
+        self._held.names |= dict.fromkeys(self._carry.values())
+        for index, values in results.items():
+            near = (name for name in self._carry if name in values and name not in far)
+            self._held.parts[index] |= {self._carry[name]: values[name] for name in near}
+        if far:
+            self.hold({self._carry[n]: v for n, v in self._assemble(results, far).items()})
+
+    def _held_shapes(self) -> dict[str, list[int] | None]:
+        held = {name: a for part in self._held.parts.values() for name, a in part.items()}
         shapes = {name: list(a.shape) for name, a in held.items() if self.inputs[name].dtype}
         for name in shapes.keys() & self.plan.split.keys():
             shapes[name][self.plan.split[name].axis] = self.plan.split[name].size
-        return shapes
+        return {name: shapes.get(name) for name in self._held.names}
 
-    def _assemble(self, results: Mapping[int, Values], names: Sequence[str]) -> Values:
-        local = next(iter(results.values()))
-        divided = [name for name in names if name in self.plan.split]
-        parts = self._transport.share({i: {n: v[n] for n in divided} for i, v in results.items()})
-        joined = {name: self.plan.join(name, [part[name] for part in parts]) for name in divided}
-        return {name: local[name] for name in names} | joined
+    def _assemble(
+        self, results: Mapping[int, Values], names: Sequence[str], stage: int | None = None
+    ) -> Values:
+        """Whole arrays for every process, or for those of one stage."""
+        plan, local = self.plan, _only(names, results)
+        group = range(len(plan.ranks)) if stage is None else plan.stages[stage]
+        everywhere = stage is not None or len(plan.stages) == 1
+        copied = set[str]() if everywhere else set(names)
+        # Of a tensor that all ranks of a stage have whole, only the first sends its copy.
+        firsts = {ranks[0] for ranks in plan.stages}
+        offered = {
+            rank: {
+                name: value
+                for name, value in values.items()
+                if name in plan.split or (name in copied and rank in firsts)
+            }
+            for rank, values in local.items()
+        }
+        if copied or not plan.split.keys().isdisjoint(names):
+            for rank, values in zip(group, self._transport.share(offered, group), strict=True):
+                local[rank] = values | local.get(rank, {})
+        return {
+            name: plan.join(name, {rank: v[name] for rank, v in local.items() if name in v})
+            for name in names
+        }
 
     def _check_carry(self) -> None:
         for name, target in self._carry.items():
@@ -143,16 +224,20 @@ class Runner:
                 fault = "another output is carried to it too"
             elif self.outputs[name].dtype != self.inputs[target].dtype:
                 fault = "their element types differ"
-            elif not self.plan.divides_alike(name, target):
+            elif self.routes.stays(name, target) and not self.plan.divides_alike(name, target):
                 fault = "the plan divides them differently"
             else:
                 continue
             raise MeshwrightError(f"cannot carry {name} to {target}: {fault}")
 
 
+def _only(names: Sequence[str], results: Mapping[int, Values]) -> dict[int, Values]:
+    return {rank: {n: v[n] for n in names if n in v} for rank, v in results.items()}
+
+
 def _open_rank(plan: Plan, index: int, settings: SessionSettings) -> Rank:
-    if plan.memory is not None:
-        return StreamedRank(plan, plan.memory, index, settings)
+    if (memory := plan.memory_of(index)) is not None:
+        return StreamedRank(plan, memory, index, settings)
     return Rank(plan, index, settings)
 
 
@@ -160,7 +245,7 @@ def _transport(plan: Plan, use_mpi: bool) -> Transport:
     ranks = len(plan.ranks)
     if not use_mpi:
         return InProcess(range(ranks))
-    transport = mpi.OverMpi()
+    transport = mpi.OverMpi(plan.stages)
     if transport.ranks != ranks:
         raise plan.error(
             f"the plan has {counted(ranks, 'rank')}, but MPI started "

@@ -83,6 +83,8 @@ class _DivergenceSearch:
 
     def first_value(self, before: ModuleOp, after: ModuleOp) -> Iterator[str]:
         """Passes keep the names of values, so compare those that also keep their type."""
+        if graphs(after)[0].stage is not None:
+            return
         old, new = _named(graphs(before)[0]), _named(graphs(after)[0])
         names = [
             name for name, value in new.items() if name in old and old[name].type == value.type

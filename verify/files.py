@@ -22,6 +22,7 @@ from ..runtime.steps import Values
 from ..runtime.trainer import Trainer
 from . import comparison
 from .feeds import Sample, made_up_samples
+from .stages import whole_graph
 from .tensorrt import check_builds
 
 _TRAINING_STEPS: Final = 3
@@ -113,10 +114,10 @@ def verify_files(
         if source.trains:
             samples = _successive_steps(source, samples[0])
         if tolerance is None and not lossy:
-            tolerance = comparison.default_tolerance(runner.ranks[0].graph)
+            tolerance = comparison.default_tolerance(whole_graph(runner.plan))
     with open_plan(written, prepack=False, use_mpi=False) as runner:
         if tolerance is None:
-            tolerance = comparison.lossy_tolerance(runner.ranks[0].graph)
+            tolerance = comparison.lossy_tolerance(whole_graph(written))
         errors: dict[str, float] = {}
         for sample in samples:
             latest = Check(sample, tolerance, exact_integers, lossy).run(runner)
@@ -146,7 +147,7 @@ def _samples(
         return dict(zip(source.outputs, eager([feeds[n] for n in source.inputs]), strict=True))
 
     if inputs is None:
-        samples = list(made_up_samples(source.ranks[0].graph, source.inputs, run))
+        samples = list(made_up_samples(whole_graph(source.plan), source.inputs, run))
     else:
         path = str(inputs) if isinstance(inputs, Path) else None
         feeds = read_arrays(inputs) if isinstance(inputs, Path) else dict(inputs)
@@ -215,8 +216,8 @@ def _compare(runner: Runner, sample: Sample, lossy: bool) -> Iterator[tuple[str,
         if split and split.size != whole.shape[split.axis]:
             fault = f"covers {split.size} of {whole.shape[split.axis]} along axis {split.axis}"
             raise _mismatch(runner, sample, name, None, fault)
-        for rank, values in results.items():
-            actual = comparison.tensors_in(values[name])
+        for rank in runner.plan.stages[runner.routes.giver[name]]:
+            actual = comparison.tensors_in(results[rank][name])
             expected = comparison.tensors_in(runner.plan.part(name, whole, rank))
             if _types(actual) != _types(expected):
                 fault = f"is {_types(actual)}, not {_types(expected)}"

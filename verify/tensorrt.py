@@ -14,8 +14,9 @@ import numpy as np
 
 from ..base.errors import MeshwrightError
 from ..runtime import tensorrt_builder
-from ..runtime.model import all_nodes, attributes, read_model
+from ..runtime.model import all_nodes, attributes
 from ..runtime.plan import Plan
+from .stages import feeds_of_ranks, whole_graph
 
 _SHAPE_TENSOR_SIZE: Final = 8
 _MESSAGE_LENGTH: Final = 700
@@ -29,13 +30,13 @@ def check_builds(plan: Plan, feeds: Sequence[Mapping[str, Any]]) -> str:
     """Build each rank for shapes that span `feeds`, and say what was shown."""
     if not is_installed():
         return "skipped the TensorRT build: install meshwright[tensorrt] to check it"
-    nodes = list(all_nodes(read_model(plan.ranks[0]).graph))
+    nodes = list(all_nodes(whole_graph(plan)))
     if any(node.op_type == "AttentionPlugin" for node in nodes):
         return "skipped the TensorRT build: AttentionPlugin needs TensorRT Edge-LLM's library"
     spread = any(n.op_type == "Attention" and attributes(n).get("nb_rank", 1) > 1 for n in nodes)
+    parts = feeds_of_ranks(plan, feeds)
     for path, rank in {path: rank for rank, path in enumerate(plan.ranks)}.items():
-        parts = [{name: plan.part(name, a, rank) for name, a in each.items()} for each in feeds]
-        if faults := build(path, parts, parse_only=spread):
+        if faults := build(path, parts[rank], parse_only=spread):
             reason = " ".join("; ".join(faults).split())[:_MESSAGE_LENGTH]
             raise MeshwrightError(f"verification failed: TensorRT refuses {path.name}: {reason}")
     if spread:

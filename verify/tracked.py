@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import Diagnostic, MeshwrightError, Place
 from ..frontend.sources import Source
+from ..ir.graph import graphs
 from ..ir.verifier import verify
 from ..ir.weight_files import WeightFiles
 from ..rewrite.passes import Pass, Session
@@ -36,7 +37,12 @@ class TrackedModule:
         session.evaluator = partial(run_graph, self.files)
         self._unfinished = instance.name
         with self.placing_errors():
-            instance.apply(session, self.module)
+            if instance.needs_whole_model and _has_unscheduled_stages(self.module):
+                from ..passes.pp_shard.joining import apply_to_whole
+
+                apply_to_whole(instance, self.module, session)
+            else:
+                instance.apply(session, self.module)
             try:
                 verify(self.module)
             except MeshwrightError as error:
@@ -62,3 +68,7 @@ class TrackedModule:
         except MeshwrightError as error:
             error.place = self.placed(error.diagnostic).place
             raise
+
+
+def _has_unscheduled_stages(module: ModuleOp) -> bool:
+    return any(graph.stage is not None and graph.memory is None for graph in graphs(module))

@@ -11,13 +11,13 @@ from typing import Any
 from ..base.errors import MeshwrightError
 from ..ir.graph import graphs
 from ..passes.sharding.stage import without_shardings
-from ..runtime.model import read_model
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
 from .comparison import rounds_activations
 from .divergence import explain
 from .files import Eager, Verification, VerificationError, verify_files
 from .probing import temporary_plan
+from .stages import whole_graph
 from .tracked import TrackedModule
 
 
@@ -69,7 +69,7 @@ class Verifier:
         for instance, session in history[:count]:
             replay.apply(instance, session.settings())
         with temporary_plan(without_shardings(replay.module), self.model.files) as reference:
-            if rounds_activations(read_model(reference.ranks[0]).graph):
+            if rounds_activations(whole_graph(reference)):
                 return []  # There, a changed order of summation alone moves the results.
             try:
                 outcome = verify_files(Plan.read(entry), reference, inputs=self.inputs)

@@ -10,6 +10,7 @@ from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
 from ...base.wording import counted
 from ...passes.cp_shard import SequenceReport
+from ...passes.pp_shard.report import StagesReport
 from ...passes.stream_memory.report import MemoryReport
 from ...passes.tp_shard import BlockNote, BlocksReport
 from ...rewrite.passes import Session
@@ -38,13 +39,16 @@ def render_report(name: str, record: Recorder, diagnostics: Sequence[Diagnostic]
         tag("title", f"{name}: Meshwright report"),
         tag("style", style),
     ]
-    memory = next(reversed(session.results_of(MemoryReport)), None)
+    schedules = session.results_of(MemoryReport)
+    memory = next(reversed(schedules), None)
+    timelines = [each for each in schedules if each.stage] or [memory]
     body = [
         tag("h1", name),
         tag("p", f"{format_bytes(record.bytes_before)} of weights, compiled for {ranks}."),
         _blocks_section(session, record.matmuls),
+        *map(_stages_section, {r.model: r for r in session.results_of(StagesReport)}.values()),
         _ranks(record, (memory.shapes if memory else {}) | session.sizes),
-        _timeline_section(memory),
+        *map(_timeline_section, timelines),
         _passes(record.passes),
         _messages(diagnostics),
     ]
@@ -71,12 +75,32 @@ def _ranks(record: Recorder, given: Mapping[str, int]) -> Html:
     ]
     if record.traffic:
         calls = (
-            [kind, axis, entry.calls, tag("code", entry.bytes, "" if entry.complete else " + ?")]
-            for (kind, axis), entry in record.traffic.items()
+            [
+                kind,
+                f"{axis}, on stage {stage}" if record.stage_axis else axis,
+                entry.calls,
+                tag("code", entry.bytes, "" if entry.complete else " + ?"),
+            ]
+            for (kind, axis, stage), entry in record.traffic.items()
         )
         parts += [tag("p", f"At {at}.", kind="faint")] if at else []
         parts.append(table(["Collective", "Axis", "Calls", "Bytes per rank and step"], calls))
     return join(*parts)
+
+
+def _stages_section(report: StagesReport) -> Html:
+    rows = (
+        [
+            index,
+            note.span,
+            bar(note.weights / max(report.weights_before, 1), format_bytes(note.weights), "block"),
+            bar(note.time, f"{note.time:.0%}", "sequence"),
+            join(*(tag("div", tag("code", sent)) for sent in note.sends)),
+        ]
+        for index, note in enumerate(report.stages)
+    )
+    headings = ["Stage", "Matmuls", "Weights per rank", "Share of the time", "Passes on"]
+    return join(tag("h2", f"Stages of {report.model}"), table(headings, rows))
 
 
 def _changes(record: PassRecord) -> str:
@@ -176,7 +200,7 @@ def _timeline_section(report: MemoryReport | None) -> Html:
         summary += f", where no schedule could move less than {format_bytes(report.lower_bound)}"
     view = f"0 0 {_WIDTH} {_HEIGHT + 20}"
     return join(
-        tag("h2", "Memory"),
+        tag("h2", f"Memory of stage {report.stage.index}" if report.stage else "Memory"),
         tag("p", summary, "."),
         legend([("block", "weights"), ("vocabulary", "activations")]),
         tag("svg", *shapes, viewBox=view, role="img", aria_label="Bytes held in each slot"),

@@ -13,7 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.dims import Dim, on_rank, substitute, symbols
 from ...dialects.collective.ops import MeshOp, communicates
-from ...ir.graph import GraphOp, graphs, walk
+from ...ir.graph import GraphOp, Mesh, graphs, walk
+from ...ir.stages import models, whole_mesh
 from ...ir.types import type_of
 from ...passes.analysis.graph_facts import GraphFacts
 from ...passes.sharding.pipeline import weight_bytes
@@ -50,11 +51,13 @@ class Recorder:
         self.bytes_before = 0
         self.mesh: dict[str, int] = {}
         self.weights: list[int] = []
-        self.traffic: dict[tuple[str, str], Traffic] = {}
+        self.traffic: dict[tuple[str, str, int], Traffic] = {}
+        """By collective, axis and stage."""
         self.positions: list[dict[str, int]] = []
-        for graph in graphs(module)[:1]:
-            self.bytes_before = max(weight_bytes(graph))
-            self.matmuls = [op.label for op in GraphFacts(graph).weight_index]
+        self.stage_axis: str | None = None
+        stages = _first_model(module)
+        self.bytes_before = sum(max(weight_bytes(graph)) for graph in stages)
+        self.matmuls = [op.label for graph in stages for op in GraphFacts(graph).weight_index]
 
     @contextmanager
     def running(self, name: str) -> Generator[None]:
@@ -65,15 +68,16 @@ class Recorder:
         self.passes.append(PassRecord(name, seconds, before, _kinds(module), summaries[said:]))
 
     def finish(self) -> None:
-        for graph in graphs(self._module)[:1]:
-            self.mesh, self.weights = dict(graph.axes), weight_bytes(graph)
-            self.positions = [graph.mesh.position(rank) for rank in range(graph.mesh.ranks)]
-            self._count_traffic(graph)
+        for index, graph in enumerate(_first_model(self._module)):
+            self.mesh, self.stage_axis = whole_mesh(graph), graph.stage and graph.stage.over
+            self.weights += weight_bytes(graph)
+            self._count_traffic(graph, index)
+        self.positions = [*map(Mesh(self.mesh).position, range(len(self.weights)))]
 
-    def _count_traffic(self, graph: GraphOp) -> None:
+    def _count_traffic(self, graph: GraphOp, stage: int) -> None:
         for op in walk(graph.block):
             if communicates(op) and isinstance(op, MeshOp):
-                key = (op.name.removeprefix("collective."), op.over)
+                key = (op.name.removeprefix("collective."), op.over, stage)
                 entry, kind = self.traffic.setdefault(key, Traffic()), type_of(op.operands[0])
                 entry.calls += 1
                 entry.complete &= kind.size is not None
@@ -84,9 +88,14 @@ class Recorder:
 
     def sent(self, rank: int, sizes: dict[str, Any]) -> int:
         """The bytes that a rank passes to collectives in one step, at these symbol sizes."""
-        total: Dim = sum(entry.bytes for entry in self.traffic.values())
+        own = self.positions[rank].get(self.stage_axis or "", 0)
+        total: Dim = sum(entry.bytes for (*_, at), entry in self.traffic.items() if at == own)
         size = substitute(on_rank(total, self.positions[rank]), sizes)
         return size if isinstance(size, int) else 0
+
+
+def _first_model(module: ModuleOp) -> list[GraphOp]:
+    return next(iter(models(module)), list[GraphOp]())
 
 
 def _kinds(module: ModuleOp) -> Counter[str]:

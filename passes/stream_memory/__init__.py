@@ -54,7 +54,7 @@ class StreamMemory(Options):
         scheduler = self._schedule(graph, given, session)
         session.diagnostics[start:start] = scheduler.session.diagnostics
         scheduler.dump_stages(session)
-        scheduler.placement.check_overrides(self.name, "; trace=true lists them")
+        self._check_overrides(scheduler, session)
         if self == StreamMemory():
             session.remark(None, "nothing is streamed; give a budget, or weights=off-chip")
         report = MemoryReport.of(scheduler)
@@ -67,6 +67,14 @@ class StreamMemory(Options):
         graph.memory = report.figures
         graph.regions[0].erase_block(0, safe_erase=False)
         scheduler.graph.regions[0].move_blocks(graph.regions[0])
+
+    def _check_overrides(self, scheduler: Scheduler, session: Session) -> None:
+        """In a pipeline, an override must match on some stage, which the last one can tell."""
+        placement, stage = scheduler.placement, scheduler.graph.stage
+        for earlier in session.results_of(MemoryReport)[::-1][: stage.index if stage else 0]:
+            placement.unused &= earlier.unused_overrides
+        if stage is None or stage.index + 1 == stage.count:
+            placement.check_overrides(self.name, "; trace=true lists them")
 
     def _schedule(self, graph: GraphOp, given: dict[str, int], session: Session) -> Scheduler:
         """Works on copies, so that a refusal leaves the graph as it was."""

@@ -170,6 +170,7 @@ def refusal(scheduler: Scheduler) -> MeshwrightError:
     ops = [op for op in timeline.of if timeline.of[op] == slot]
     culprit = max(ops, key=lambda op: sum(map(sizes, {*op.reads(), *op.results})), default=None)
     who = f"{slot}" if has_phases or culprit is None else culprit.label
+    who += f" on stage {stage.index}" if (stage := scheduler.graph.stage) else ""
     shapes = ", ".join(f"{name}={size}" for name, size in sizes.known.items())
     return MeshwrightError(
         f"budget {format_bytes(budget)} is too small: {who} needs {format_bytes(need)} at once"

@@ -12,6 +12,7 @@ from ...base.plan import MemoryFigures
 from ...base.wording import counted
 from ...dialects.memory.ops import BufferOp, LoadOp, MarkerOp, StoreOp
 from ...dialects.memory.slots import Slot, slot_of_ops
+from ...ir.graph import Stage
 from ..analysis.footprint import bytes_moved, measure
 from .scheduling import Scheduler
 from .tensors import Persistent, Tensor
@@ -40,6 +41,9 @@ class MemoryReport:
     phases: int
     cuts: dict[str, int]
     timeline: list[SlotUsage]
+    stage: Stage | None
+    """The pipeline stage that was scheduled, if the graph is one."""
+    unused_overrides: frozenset[str]
 
     @staticmethod
     def of(scheduler: Scheduler) -> MemoryReport:
@@ -77,6 +81,8 @@ class MemoryReport:
             phases=sum(slot.context == "main" and slot.phase != -1 for slot in timeline),
             cuts=scheduler.cuts,
             timeline=list(timeline.values()),
+            stage=graph.stage,
+            unused_overrides=frozenset(scheduler.placement.unused),
         )
 
     @property
@@ -92,8 +98,9 @@ class MemoryReport:
         show = format_bytes
         budget = "" if self.budget is None else f" of {show(self.budget)}"
         bound = "" if self.lower_bound is None else f" (lower bound {show(self.lower_bound)})"
+        name = "stream-memory" + (f" on stage {self.stage.index}" if self.stage else "")
         lines = [
-            f"stream-memory: {counted(self.phases, 'phase')}, peak {show(self.peak)}{budget}",
+            f"{name}: {counted(self.phases, 'phase')}, peak {show(self.peak)}{budget}",
             f"  weights: {show(self.weights)}, of which {show(self.resident)} stay resident",
             f"  moved per step: {show(self.moved)}{bound}",
             f"  activations: {show(self.activations)}",

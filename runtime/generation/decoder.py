@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Final, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Final, TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ...base.plan import Role, StatePair
 from ...base.port_names import DecoderPorts, recognise_decoder
 from ...base.wording import some
 from ..plan import Plan
-from ..runner import Runner
+from ..runner import Held, Runner
 from ..steps import Values
 from .budget import check_budget, planned_sizes
 from .feeds import check_roles, feeds_by_role, input_with
@@ -95,6 +95,17 @@ class Decoder(Runner):
         length = self._tokens.shape[-1] if self._tokens.shape else None
         return asked or planned_sizes(self).get(str(length)) or DEFAULT_CHUNK
 
+    def micro_batches(self, rows: int, fixed: Values, asked: int | None) -> int:
+        """Into how many batches `rows` are divided: by default, one for each stage at work."""
+        batch = self._tokens.shape[:1] if self._tokens.shape else None
+        if self.fixed_batch is not None or any(
+            (self.inputs[name].shape or ())[:1] != batch or len(value) != rows
+            for name, value in fixed.items()
+        ):
+            return 1
+        at_once = len(self.plan.stages) if len(self.ranks) < len(self.plan.ranks) else 1
+        return min(asked or at_once, rows)
+
     def check_sizes(self, batch: int, chunk: int, total: int, fixed: Values) -> list[Diagnostic]:
         """Compare with the memory budget a request that feeds `total` tokens in each row."""
         new = (batch, chunk if self.generation.states else total)
@@ -103,7 +114,7 @@ class Decoder(Runner):
         states = {s.input: self._state_shape(s, batch, total - 1) for s in self.generation.states}
         return check_budget(self, shapes | states | {n: np.shape(v) for n, v in fixed.items()})
 
-    def start(self, batch: int, fixed: Values) -> None:
+    def start(self, batch: int, fixed: Values) -> Held:
         """Begin new sequences, with `fixed` for the inputs that are the same at every step."""
         self.reset()
         states = {
@@ -112,22 +123,47 @@ class Decoder(Runner):
             if (dtype := self.inputs[state.input].dtype) is not None
         }
         self.hold(states | fixed)
+        return self._held
 
-    def read(self, arrays: Mapping[Role, Array]) -> None:
+    def read(self, states: Held, arrays: Mapping[Role, Array]) -> None:
         """Run once, only to advance the states."""
-        self.run(feeds_by_role(self, self.roles, arrays), [])
+        self._held = states
+        self.run_ranks(feeds_by_role(self, self.roles, arrays))
 
-    def scores(self, arrays: Mapping[Role, Array]) -> Array:
-        """Run once, and return each row's scores for its next token, in f32."""
-        name = self.generation.logits
-        logits = self.run(feeds_by_role(self, self.roles, arrays), [name])[name]
+    def scores(self, states: Held, arrays: Mapping[Role, Array]) -> Array | None:
+        """Run once, and return each row's scores for its next token, in f32.
+
+        Only the processes of the stage that computes them get them, so that the others need not
+        wait.
+        """
+        self._held, name = states, self.generation.logits
+        results, stage = self.run_ranks(feeds_by_role(self, self.roles, arrays)), self._last_stage
+        if not (own := {i: results[i] for i in self.plan.stages[stage] if i in results}):
+            return None
+        logits = self._assemble(own, [name], stage)[name]
         if logits.ndim != 3:
             raise self.plan.error(f"{name} must have the shape [batch, length, vocabulary]")
         return logits[:, -1].astype(np.float32)
 
-    def agreed(self, value: T) -> T:
-        """Rank 0's `value`. Processes that went on with their own could drift apart unnoticed."""
-        return self._transport.share(dict.fromkeys(self.ranks, value))[0]
+    def announce(self, choice: T) -> Callable[[], T]:
+        """Send all processes the small `choice` of the first rank with scores. The result waits.
+
+        Processes that went on with their own could drift apart unnoticed.
+        """
+        return self._transport.post(choice, self.plan.stages[self._last_stage][0])
+
+    def of_all(self, value: T) -> list[T]:
+        """The `value` of each rank's process."""
+        return self._transport.share(dict.fromkeys(self.ranks, value))
+
+    def of_scoring_stage(self, value: T) -> T:
+        """The `value` of the first rank with scores, of any size."""
+        first = self.plan.stages[self._last_stage][0]
+        return cast("T", self.of_all(value if first in self.ranks else None)[first])
+
+    @property
+    def _last_stage(self) -> int:
+        return self.routes.giver[self.generation.logits]
 
     def _state_shape(self, state: StatePair, batch: int, past: int) -> list[int]:
         port = self.inputs[state.input]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,10 +12,10 @@ from typing import Any, Final, Self, TypeAlias
 from ...base.errors import Diagnostic, MeshwrightError, UsageError
 from ...base.wording import counted
 from ..plan import Plan
-from .batch import Batch
+from .batch import Batch, run_in_turns
 from .decoder import Decoder
 from .encoder import Encoder
-from .request import filler_token, prepare
+from .request import prepare
 from .row import Completion, Row, RowPolicy
 from .sampling import Sampling
 from .vocabulary import Vocabulary
@@ -65,6 +66,7 @@ class Generator:
         seed: int | None = None,
         stop: str | Sequence[str] = (),
         chunk: int | None = None,
+        micro_batches: int | None = None,
         inputs: Mapping[str, Any] | None = None,
         logits: bool = False,
         on_text: Callable[[int, str], object] | None = None,
@@ -73,17 +75,22 @@ class Generator:
 
         It is greedy unless `temperature`, `top_k` or `top_p` is given. `inputs` has an encoder's
         audio or images. `on_text` is told a prompt's index and each piece of its text as it comes.
+        The rows run as `micro_batches` in turn: by default one for each stage under MPI, else one.
         """
         sampling = Sampling(temperature, top_k, top_p, seed)
         stops = [stop] if isinstance(stop, str) else list(stop)
-        for name, count in (("max_new_tokens", max_new_tokens), ("chunk", chunk)):
+        counts = {"max_new_tokens": max_new_tokens, "chunk": chunk, "micro_batches": micro_batches}
+        for name, count in counts.items():
             if count is not None and operator.index(count) < 1:
                 raise UsageError(f"{name} must be 1 or more, not {count}")
         if "" in stops:
             raise UsageError("a stop string cannot be empty")
         decoder, vocabulary = self.runner, self.vocabulary
         stop_tokens = vocabulary.special_tokens_among(stops)
-        ids = decoder.agreed(self._token_ids(prompts))
+        asked = decoder.of_all((self._token_ids(prompts), logits))
+        # Only one stage has scores, which it must keep if the process of another wants them.
+        is_staged = len(decoder.plan.stages) > 1
+        ids, keeps = asked[0][0], any(wanted for _, wanted in asked) if is_staged else logits
         request = prepare(decoder, self._encoder, vocabulary.rules, ids, dict(inputs or {}))
 
         batch, longest = len(request.prompts), max(map(len, request.prompts))
@@ -96,16 +103,24 @@ class Generator:
         self.diagnostics = [*vocabulary.remarks, *request.warnings, *oversize]
 
         placeholder = decoder.generation.placeholder
-        policy = RowPolicy(count, sampling, vocabulary.rules, stop_tokens, placeholder, logits)
+        policy = RowPolicy(count, sampling, vocabulary.rules, stop_tokens, placeholder, keeps)
         rows = [Row(prompt, policy, vocabulary.stream(prompt, stops)) for prompt in request.prompts]
-        grid = Batch(decoder, rows, filler_token(decoder), request.features)
-        decoder.start(batch, request.fixed)
+        parts = decoder.micro_batches(batch, request.fixed, micro_batches)
+        edges = (batch * index // parts for index in range(parts + 1))
         try:
-            for index, piece in grid.run(chunk):
+            batches = [
+                Batch(decoder, request.part(span, placeholder), {i: rows[i] for i in span})
+                for span in itertools.starmap(range, itertools.pairwise(edges))
+            ]
+            for index, piece in run_in_turns(batches, chunk):
                 if piece and on_text is not None:
                     on_text(index, piece)
         finally:
             decoder.reset()
+        if keeps and is_staged:
+            for row in rows:
+                scores = decoder.of_scoring_stage(row.logits)
+                row.logits = scores if logits else []
         return [row.completion() for row in rows]
 
     def close(self) -> None:

@@ -49,7 +49,7 @@ def _likeliest(
     decoder: Decoder, start: int, choices: list[int], batch: int, fixed: Values
 ) -> list[int]:
     """Which of `choices` best follows `start` in each row. Speech models tell the language so."""
-    decoder.start(batch, fixed)
-    ones = np.ones((batch, 1), np.int64)
-    scores = decoder.scores({"tokens": ones * start, "mask": ones, "positions": ones * 0})
-    return decoder.agreed([choices[best] for best in scores[:, choices].argmax(1)])
+    states, ones = decoder.start(batch, fixed), np.ones((batch, 1), np.int64)
+    scores = decoder.scores(states, {"tokens": ones * start, "mask": ones, "positions": ones * 0})
+    best: list[int] = [] if scores is None else scores[:, choices].argmax(1).tolist()
+    return decoder.announce([choices[index] for index in best])()

@@ -26,6 +26,17 @@ class DecoderRequest:
     features: Array | None = None
     warnings: list[Diagnostic] = field(default_factory=list[Diagnostic])
 
+    def part(self, rows: range, placeholder: int | None) -> DecoderRequest:
+        """The request of some consecutive rows."""
+        if len(rows) == len(self.prompts):
+            return self
+        own, features = slice(rows.start, rows.stop), self.features
+        if features is not None:
+            counts = [sum(token == placeholder for token in prompt) for prompt in self.prompts]
+            features = features[sum(counts[: rows.start]) : sum(counts[: rows.stop])]
+        fixed = {name: value[own] for name, value in self.fixed.items()}
+        return DecoderRequest(self.prompts[own], fixed, features)
+
 
 def filler_token(decoder: Decoder) -> int:
     """A token for places whose results are not used. A config's own may be out of range."""
@@ -74,11 +85,16 @@ def _with_features(
     decoder: Decoder, encoder: Encoder, name: str, request: DecoderRequest, data: Values
 ) -> DecoderRequest:
     placeholder = decoder.generation.placeholder
-    if any(placeholder in prompt for prompt in request.prompts):
+    if count := sum(token == placeholder for prompt in request.prompts for token in prompt):
         outputs, _, request.warnings = encoder.run([], filler_token(decoder), data)
         if name not in outputs:
             raise decoder.plan.error(f"the encoder does not return {name}")
-        request.features = outputs[name].reshape(-1, outputs[name].shape[-1])
+        request.features = features = outputs[name].reshape(-1, outputs[name].shape[-1])
+        if count != (rows := len(features)):
+            raise MeshwrightError(
+                f"the prompts have {counted(count, 'placeholder')} (token {placeholder}), but the "
+                f"encoder gave {counted(rows, 'row')} of features; each row needs one"
+            )
         return request
     if data:
         message = f"{some(list(data))} is not used: no prompt has the placeholder, {placeholder}"

@@ -52,7 +52,8 @@ class Row:
         self.reason: Reason | None = None
         self._policy, self._stream = policy, stream
         self._draws = policy.sampling.draws_for(prompt)
-        self._pieces, self._logits = list[str](), list[Array]()
+        self._pieces = list[str]()
+        self.logits = list[Array]()
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.tokens)
@@ -74,12 +75,12 @@ class Row:
             )
         return policy.sampling.choose(scores, self._draws)
 
-    def append(self, token: int, scores: Array) -> str:
+    def append(self, token: int, scores: Array | None) -> str:
         """Take the next token, and return the text that it makes certain."""
         policy = self._policy
         self.tokens.append(token)
-        if policy.keeps_logits:
-            self._logits.append(scores)
+        if policy.keeps_logits and scores is not None:
+            self.logits.append(scores)
         piece = self._stream.push(token)
         if token in policy.rules.end_tokens:
             self.reason = "end"
@@ -93,6 +94,6 @@ class Row:
         return piece
 
     def completion(self) -> Completion:
-        logits = np.stack(self._logits) if self._logits else None
+        logits = np.stack(self.logits) if self.logits else None
         text, reason = "".join(self._pieces), self.reason or "length"
         return Completion(text, self.tokens, reason, logits, self.prompt)

@@ -61,3 +61,10 @@ def test_names_are_escaped_and_nothing_is_fetched(tmp_path):
 
 def test_the_name_must_end_in_html(tmp_path):
     assert opt_tool("--report", tmp_path / "model.onnx", stdin=MODEL).status == 2
+
+
+def test_stages_are_shown_with_what_they_pass_on(tmp_path):
+    page = report(tmp_path, "tp-shard,pp-shard,stream-memory{budget=64KiB}")
+    assert "4 ranks (tp 2 x pp 2)" in page.text
+    for text in ("Stages of main", "Passes on", "tp 1, pp 1", "Memory of stage 1"):
+        assert text in page.text

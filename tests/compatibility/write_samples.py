@@ -24,6 +24,7 @@ PIPELINES = {
     "tp3": ("decoder.onnx", "canonicalize,tp-shard{ranks=3}", "onnx"),
     "cp2": ("decoder.onnx", "cp-shard{ranks=2}", "onnx"),
     "mesh": ("decoder.onnx", "tp-shard{ranks=2},cp-shard{ranks=2}", "onnx"),
+    "pipeline": ("decoder.onnx", "tp-shard{ranks=2},pp-shard{ranks=2}", "onnx"),
     "int4": (
         "decoder.onnx",
         "quantize{format=int4 block=8 symmetric=false exclude=w*},tp-shard",

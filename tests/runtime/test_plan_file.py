@@ -46,7 +46,11 @@ def divided(name="x", axis=0, ranges=([[0, 2]], [[2, 4]])):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, '"format" is 2, but this version reads 1'),
+        ({"format": 3}, '"format" is 3, but this version reads 1 and 2'),
+        ({"format": 2}, 'has "stages" if its "format" is 2, and only then'),
+        ({"stages": [[0], [1]]}, 'has "stages" if its "format" is 2, and only then'),
+        ({"format": 2, "stages": [[0], [0]]}, "must name each of the 2 ranks once"),
+        ({"format": 2, "stages": [[0, 1], []]}, "the same number of ranks each"),
         ({"format": True}, '"format" is true'),
         ({"format": None}, "this is not a plan"),
         ({"ranks": []}, "one model file for each rank"),

@@ -24,11 +24,11 @@ def widths(monkeypatch):
     """The number of tokens that each run has taken."""
     seen = []
 
-    def run(self, feeds, outputs):
+    def run_ranks(self, feeds):
         seen.append(feeds["input_ids"].shape[1])
-        return Runner.run(self, feeds, outputs)
+        return Runner.run_ranks(self, feeds)
 
-    monkeypatch.setattr(Decoder, "run", run)
+    monkeypatch.setattr(Decoder, "run_ranks", run_ranks)
     return seen
 
 

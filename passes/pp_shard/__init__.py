@@ -1,0 +1,94 @@
+"""The `pp-shard` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...base.errors import MeshwrightError
+from ...dialects.collective.ops import MeshOp
+from ...dialects.memory.ops import LossOp, OrderedOp, PlaceOp, UpdateOp, VariableOp
+from ...ir.graph import MAX_RANKS, GraphOp, ops_of
+from ...rewrite.passes import Pass, Session
+from ..canonicalize import tidy
+from .backbone import Backbone
+from .balance import choose_cuts
+from .cutting import cut_into_stages
+from .profile import Profile
+from .report import StagesReport
+
+
+@dataclass(frozen=True)
+class PpShard(Pass):
+    """Cuts the model into consecutive stages (pipeline parallelism), with a graph for each.
+
+    The stages are even in weights and in time, and meet where few bytes are live. States stay on
+    their stage. Masks, positions and rotary tables are computed by each stage that reads them.
+    A pipeline holds this pass back until all others but `stream-memory` have run.
+
+    over: the mesh axis.
+    ranks: the number of stages; by default --ranks, else the module's mesh, else 2.
+    """
+
+    name = "pp-shard"
+    makes_stages = True
+
+    over: str = "pp"
+    ranks: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.over.isascii() and self.over.isidentifier()):
+            raise MeshwrightError(f'pp-shard: over must be a name, such as pp, not "{self.over}"')
+        if self.ranks is not None and not 1 <= self.ranks <= MAX_RANKS:
+            raise MeshwrightError(
+                f"pp-shard: ranks must be from 1 to {MAX_RANKS}, not {self.ranks}"
+            )
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        asked = self.ranks or session.ranks
+        if (stage := graph.stage) is not None:
+            if (self.over, asked or stage.count) != (stage.over, stage.count):
+                raise MeshwrightError(
+                    f"pp-shard: the model has {stage.count} stages over {stage.over} already; "
+                    "start from the model without stages"
+                )
+            if stage.index == 0:
+                session.remark(None, f"pp-shard: the model is already divided over {self.over}")
+            return
+        count = asked or graph.axes.get(self.over, 2)
+        if count == 1:
+            session.warn(None, "pp-shard divided nothing: there is one rank")
+            return
+        self._check_axis(graph, count)
+        _check_order_is_free(graph)
+        tidy(graph)
+        backbone = Backbone(graph)
+        profile = Profile(backbone, session.sizes)
+        edges = [0, *choose_cuts(profile, count), len(backbone.ops)]
+        stages = cut_into_stages(backbone, edges, self.over)
+        report = StagesReport.of(profile, edges, stages)
+        report.tell(session)
+        module = graph.parent
+        assert module is not None
+        module.insert_ops_before(stages, graph)
+        module.erase_op(graph)
+
+    def _check_axis(self, graph: GraphOp, count: int) -> None:
+        used = {*graph.divided, *(op.over for op in ops_of(graph, MeshOp))}
+        if self.over in used | {split.over for split in graph.split.values()}:
+            raise MeshwrightError(
+                f"pp-shard: the model is divided over {self.over} already, and stages need ranks "
+                "of their own; name another axis, as in pp-shard{over=stages}"
+            )
+        ranks = graph.mesh.ranks // graph.axes.get(self.over, 1) * count
+        if ranks > MAX_RANKS:
+            raise MeshwrightError(f"pp-shard: {ranks} ranks exceed {MAX_RANKS}")
+
+
+def _check_order_is_free(graph: GraphOp) -> None:
+    for op in ops_of(graph, VariableOp, UpdateOp, LossOp):
+        raise op.error("pp-shard cannot cut a training step: tensors pass to later stages only")
+    for op in ops_of(graph, OrderedOp):
+        if not isinstance(op, PlaceOp):
+            raise op.error(
+                "pp-shard cannot cut a graph that has phases; let stream-memory add them"
+            )
