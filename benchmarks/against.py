@@ -5,6 +5,7 @@ python benchmarks/against.py OTHER_VENV [weights] [large] [depth] [scaling] [dry
 
 import contextlib
 import io
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -19,6 +20,9 @@ class Paired(Bench):
         super().__init__(folder, repeats)
         self.other, self.shape = other / "bin", ""
         self.costs: dict[str, list[tuple[Cost, Cost]]] = defaultdict(list)
+        # A release that cannot wait for the disk is compared with a run that does not.
+        usage = subprocess.check_output([self.other / "opt-tool", "--help"], text=True)
+        self.other_flushes = "--no-flush" in usage
 
     def model(self, shape: str, *flags: object) -> Path:
         self.shape = f"{shape} {flags[1]}" if flags[:1] == ("--layers",) else shape
@@ -32,7 +36,9 @@ class Paired(Bench):
         is_one_pass = HERE / "one_pass.py" in arguments
         if program != OPT_TOOL and not is_one_pass:
             return super().once(*command)
-        pair = super().once(*command), super().once(self.other / Path(program).name, *arguments)
+        ours = () if is_one_pass or self.other_flushes else ("--no-flush",)
+        other = self.other / Path(program).name
+        pair = super().once(*command, *ours), super().once(other, *arguments)
         if is_one_pass:
             # The pass alone, without start-up and import.
             figures = ([*map(float, cost.log.split()[-2:])] for cost in pair)
