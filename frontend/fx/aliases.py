@@ -80,6 +80,11 @@ def _select_through(views: Sequence[TensorView], value: SSAValue) -> SSAValue:
     return value
 
 
+def reshape_back(call: Call, base: SSAValue, value: SSAValue, *_: object, **__: object) -> SSAValue:
+    """Write through a view that holds all of its base's elements, in their order."""
+    return call.reshape(value, shape(base))
+
+
 def scatter_view(
     call: Call, base: SSAValue, value: SSAValue, select: Callable[[SSAValue], SSAValue]
 ) -> SSAValue:

@@ -8,6 +8,7 @@ from typing import Any
 from ....base.dims import Dim
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
+from ..aliases import reshape_back
 from ..call import Call, Operand, Value, shape
 from ..registry import Alias, aten
 
@@ -80,8 +81,9 @@ aten("tril")(partial(_triangle, "LessOrEqual"))
 aten("triu")(partial(_triangle, "GreaterOrEqual"))
 
 
-@aten("to", "type_as", "contiguous", alias=Alias.IF_UNCHANGED)
-@aten("alias", "detach", "resolve_conj", "resolve_neg", "requires_grad", alias=Alias.ALWAYS)
+@aten("to", "type_as", "contiguous", alias=Alias.IF_UNCHANGED, write_back=reshape_back)
+@aten("alias", "detach", "requires_grad", alias=Alias.ALWAYS, write_back=reshape_back)
+@aten("resolve_conj", "resolve_neg", alias=Alias.ALWAYS, write_back=reshape_back)
 @aten("_to_copy", "clone", "lift_fresh", "lift_fresh_copy")
 def unchanged(c: Call, x: Value, *_: Any, dtype: DType | None = None, copy: bool = False) -> Value:
     return x

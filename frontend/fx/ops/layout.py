@@ -7,27 +7,24 @@ from typing import Any
 
 from ....base.dims import Dim, product
 from ....base.dtypes import DType
+from ..aliases import reshape_back
 from ..call import Call, Value, axis_of, rank, replaced, shape
 from ..registry import Alias, aten
 from .indexing import flatten
 
 
-def _reshape_back(c: Call, base: Value, view: Value, *_: Any, **__: Any) -> Value:
-    return c.reshape(view, shape(base))
-
-
-@aten("view", "view_as", "unflatten", "squeeze", alias=Alias.ALWAYS, write_back=_reshape_back)
-@aten("_unsafe_view", "_reshape_alias", alias=Alias.ALWAYS, write_back=_reshape_back)
-@aten("atleast_1d.default", "atleast_2d.default", alias=Alias.ALWAYS, write_back=_reshape_back)
-@aten("reshape", "reshape_as", "flatten", alias=Alias.IF_STRIDES_ALLOW, write_back=_reshape_back)
-@aten("ravel", alias=Alias.IF_STRIDES_ALLOW, write_back=_reshape_back)
+@aten("view", "view_as", "unflatten", "squeeze", alias=Alias.ALWAYS, write_back=reshape_back)
+@aten("_unsafe_view", "_reshape_alias", alias=Alias.ALWAYS, write_back=reshape_back)
+@aten("atleast_1d.default", "atleast_2d.default", alias=Alias.ALWAYS, write_back=reshape_back)
+@aten("reshape", "reshape_as", "flatten", alias=Alias.IF_STRIDES_ALLOW, write_back=reshape_back)
+@aten("ravel", alias=Alias.IF_STRIDES_ALLOW, write_back=reshape_back)
 def reshape(c: Call, x: Value, *arguments: Any) -> Value:
     if any(isinstance(argument, DType) for argument in arguments):
         raise c.refuse("reinterpreting the bits of a tensor is not supported")
     return c.reshape(x, c.shape)
 
 
-@aten("unsqueeze", alias=Alias.ALWAYS, write_back=_reshape_back)
+@aten("unsqueeze", alias=Alias.ALWAYS, write_back=reshape_back)
 def unsqueeze(c: Call, x: Value, dim: int) -> Value:
     return c.unsqueeze(x, dim % (rank(x) + 1))
 

@@ -82,7 +82,12 @@ def _plus(c: Call, a: Dim | Value, b: Dim) -> Dim | Value:
     return c.add(a, b) if isinstance(a, Value) else a + b
 
 
-@aten("narrow", alias=Alias.ALWAYS)
+def _narrow_back(c: Call, x: Value, src: Value, dim: int, start: Dim | Value, length: Any) -> Value:
+    first = _position(c, x, dim, start)
+    return slice_scatter(c, x, src, dim, first, _plus(c, first, shape(src)[dim]))
+
+
+@aten("narrow", alias=Alias.ALWAYS, write_back=_narrow_back)
 def narrow(c: Call, x: Value, dim: int, start: Dim | Value, length: Any) -> Value:
     first = _position(c, x, dim, start)
     return slice_(c, x, dim, first, _plus(c, first, c.shape[dim]))

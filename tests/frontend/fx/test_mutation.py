@@ -17,6 +17,7 @@ VIEWS = {
     "one_copy_of_a_broadcast": lambda y: y[0].expand(3, 4, 6)[0],
     "one_of_overlapping_windows": lambda y: y.unfold(2, 3, 1)[:, :, 1],
     "narrow": lambda y: y.narrow(1, 1, 2),
+    "narrow_from_the_end": lambda y: y.narrow(-1, -4, 3),
     "reshape_that_is_a_view": lambda y: y[:, :2].reshape(3, 12),
     "reshape_that_copies": lambda y: y[:, :2].reshape(6, 6),
     "contiguous_already": lambda y: y[1].contiguous(),
@@ -42,6 +43,19 @@ def test_writes_pass_between_a_view_and_its_base_as_in_torch(name, tmp_path):
 
     inputs = (randn(3, 4, 6),)
     assert_matches(load(saved(Function(function), inputs, tmp_path)), function, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["slice", "narrow", "contiguous_already", "detach"])
+def test_a_write_through_a_plain_view_leaves_no_scatter_to_block_sharding(name, tmp_path):
+    def function(x):
+        y = x + 1
+        VIEWS[name](y.detach())[:, 1] = 2
+        return y
+
+    inputs = (randn(3, 4, 6),)
+    model = load(saved(Function(function), inputs, tmp_path))
+    assert "Scatter" not in str(model)
+    assert_matches(model, function, inputs, tmp_path)
 
 
 def test_assignment_forms(tmp_path):
