@@ -45,6 +45,10 @@ class Cost:
             self.calls + other.calls,
         )
 
+    def times(self, factor: float) -> Cost:
+        """With that much more to hold, compute and send, in as many collectives."""
+        return Cost(self.stored * factor, self.work * factor, self.traffic * factor, self.calls)
+
     def seconds(self) -> float:
         """The time on a typical server GPU, were each weight read once.
 

@@ -202,3 +202,11 @@ def balanced(size: int, ranks: int, unit: int = 1) -> list[tuple[int, int]]:
     each, extra = divmod(-(-size // unit), ranks)
     edges = [min((r * each + min(r, extra)) * unit, size) for r in range(ranks + 1)]
     return list(pairwise(edges))
+
+
+@lru_cache(maxsize=1 << 12)
+def largest_part(cut: Cut) -> float:
+    """The fraction of the dim on the rank that holds most of it."""
+    return (
+        1 / cut.ranks if cut.parts is None else int(cut.mask.sum(axis=1).max()) / cut.mask.shape[1]
+    )

@@ -10,6 +10,7 @@ from typing import TypeGuard
 from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
+from ...base.weights import Weight
 from ...dialects.collective.ops import ShardOp
 from ...ir.builder import Builder
 from ...ir.edit import insert_after, redirect
@@ -146,6 +147,8 @@ class ShardingPlan:
     refined: dict[ShardOp, Cuts] = field(default_factory=dict[ShardOp, Cuts])
     """The exact parts for annotations that name only an axis."""
     remarks: list[tuple[Op, str]] = field(default_factory=list[tuple[Op, str]])
+    left_whole: dict[Weight, str] = field(default_factory=dict[Weight, str])
+    """Why each weight stays whole, should it do so."""
     summary: list[str] = field(default_factory=list[str])
     report: object = None
     """The summary as data, for `Session.results`."""

@@ -54,6 +54,9 @@ class ShardingPass(Pass):
         """Decide what to divide, without changing the graph."""
         raise NotImplementedError
 
+    def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
+        """Judge what came of the plan, while types have shardings and shapes are global."""
+
     @property
     def fuses_communication(self) -> bool:
         """Whether attention does its own communication, which hints call `replace`."""
@@ -97,21 +100,23 @@ class ShardingPass(Pass):
         (self.fused() if hints and hints.wants_fusion else self)._divide(graph, session, resumes)
 
     def _divide(self, graph: GraphOp, session: Session, resumes: bool) -> None:
-        axis, chosen = self.over, [] if resumes else self._seed(graph, session)
+        axis, plan = self.over, ShardingPlan(self.over) if resumes else self._seed(graph, session)
         before = max(weight_bytes(graph))
         localise = ShardLocalise(axis, self.fuses_communication)
         for stage in (ShardPropagate(axis, self.policy), ShardCollectives(axis), localise):
             stage.run_over(graph, axis, session)  # `run` would scan the graph for its state again.
             session.end_stage(stage.name, graph)
+            if isinstance(stage, ShardCollectives):
+                self.review(graph, plan, session)
         if axis not in graph.divided:
             cause = missing_shapes(graph) or "every rank runs the whole model"
             session.warn(None, f"{self.name} divided nothing: {cause}")
             return
         heading = f"{self.name} over {graph.axes[axis]} ranks:"
-        session.summaries.append("\n  ".join([heading, *chosen, *totals(graph, axis, before)]))
+        lines = [heading, *plan.summary, *totals(graph, axis, before)]
+        session.summaries.append("\n  ".join(lines))
 
-    def _seed(self, graph: GraphOp, session: Session) -> list[str]:
-        """Annotate the graph, and return lines for the summary."""
+    def _seed(self, graph: GraphOp, session: Session) -> ShardingPlan:
         self.prepare(graph, session)
         check_annotations(graph, self.over, self.policy)
         plan = self.choose(AxisFacts(graph, self.over))
@@ -120,7 +125,7 @@ class ShardingPass(Pass):
             session.remark(op, message)
         session.results.append(plan.report)
         session.end_stage("shard-seeds", graph)
-        return plan.summary
+        return plan
 
     def _size(self, graph: GraphOp, session: Session, hints: Hints | None) -> int:
         ranks = session.ranks if self.ranks is None else self.ranks

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...base.dims import on_rank
 from ...base.wording import counted
 from ...ir.factors import factors_of
-from ...ir.graph import walk
+from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
 from ...ir.types import stated_dims
+from ...rewrite.passes import Session
+from ..analysis.cost import Costs
 from ..analysis.division import LOCAL_ROLES
 from ..sharding.annotations import ShardingPlan, annotation_of
 from ..sharding.axis_facts import AxisFacts
 from ..sharding.pipeline import ShardingPass
 from ..sharding.shard_propagate import Policy
+from .balance import imbalance
 from .region import Region, matmuls_behind
+from .search import UNPAIRED
 from .seeds import choose_regions
 
 
@@ -46,6 +52,10 @@ class TpShard(ShardingPass):
         explain(plan, facts, regions, reasons)
         return plan
 
+    def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
+        if plan.summary and (text := imbalance(graph, graph.axes[self.over], plan.left_whole)):
+            session.warn(None, f"{self.name}: {text}")
+
 
 @dataclass(frozen=True)
 class BlockNote:
@@ -63,11 +73,21 @@ class BlocksReport:
     """In the graph's order."""
 
 
+class WholeBlock(NamedTuple):
+    """A block that stays whole, with the op to name it by."""
+
+    op: Op
+    matmuls: list[Op]
+    reason: str
+
+
 def _description(region: Region) -> str:
     facts, cut = region.facts, region.seed.needs[region.seed.first_divided][0][1]
     size = cut.local_size(facts.mesh_axis)
     parts = [str(on_rank(size, {facts.mesh_axis: r})) for r in range(facts.ranks)]
     sizes = f"parts of {parts[0] if len(set(parts)) == 1 else ', '.join(parts)}"
+    if region.kind == "single":
+        return f"by columns, each with a gather, in {sizes}"
     if region.kind != "block":
         return f"by vocabulary, in {sizes}"
     columns, rows = len(region.columns), len(region.matmuls) - len(region.columns)
@@ -84,28 +104,46 @@ def explain(
     notes: list[tuple[int, BlockNote]] = []
     for region in regions:
         op, description = region.seed.op, _description(region)
-        noun = "output head" if region.kind == "head" else region.kind
+        noun = {"head": "output head", "single": "single matmul"}.get(region.kind, region.kind)
         alike.setdefault((noun, description), []).append(op.label)
-        kind = "block" if region.kind == "block" else "vocabulary"
+        kind = "block" if region.kind in ("block", "single") else "vocabulary"
         names = [matmul.label for matmul in region.matmuls]
         notes.append((facts.order[op], BlockNote(op.label, kind, names, f"{noun} {description}")))
     plan.summary = [
         f"{counted(len(names), noun)} {text}: {' ... '.join([names[0], *names[1:][-1:]])}"
         for (noun, text), names in alike.items()
     ]
-    for op, members, reason in _whole_blocks(facts, regions, reasons):
-        others = [member.label for member in members if member is not op]
-        company = f" (with {', '.join(others)})" if others else ""
-        plan.remarks.append((op, f"stays replicated{company}: {reason}"))
+    costs, whole = Costs(facts), _whole_blocks(facts, regions, reasons)
+    convolutions = [op for op in facts.ops if op.kind in ("Conv", "ConvTranspose")]
+    for ops, reason in (
+        (convolutions, "no block includes this convolution"),
+        *(([op], reason) for op, reason in reasons.items()),
+        *((members, reason) for _, members, reason in whole),
+    ):
+        plan.left_whole |= dict.fromkeys(costs.weights(ops), reason)
+    plan.remarks += _remarks(whole)
+    for op, members, reason in whole:
         names = [member.label for member in members]
         notes.append((facts.order[op], BlockNote(op.label, "whole", names, reason)))
     plan.report = BlocksReport([note for _, note in sorted(notes, key=lambda pair: pair[0])])
 
 
+def _remarks(blocks: list[WholeBlock]) -> Iterator[tuple[Op, str]]:
+    """One remark for each kind of block. Layers repeat themselves, but for the numbers in names."""
+    alike: dict[Hashable, list[WholeBlock]] = {}
+    for block in blocks:
+        types = tuple(value.type for op in block.matmuls for value in op.operands)
+        alike.setdefault((types, re.sub(r"[\d_]", "", block.reason)), []).append(block)
+    for (op, members, reason), *rest in alike.values():
+        others = [member.label for member in members if member is not op]
+        company = f" (with {', '.join(others)})" if others else ""
+        more = f"; so it is with {len(rest)} more, up to {rest[-1].op.label}" if rest else ""
+        yield op, f"stays replicated{company}: {reason}{more}"
+
+
 def _whole_blocks(
     facts: AxisFacts, regions: list[Region], reasons: dict[Op, str]
-) -> list[tuple[Op, list[Op], str]]:
-    """Each block that stays whole: an op to name it by, its matmuls, and the reason."""
+) -> list[WholeBlock]:
     settled = {op for region in regions for op in region.matmuls}
     for op in facts.weight_index:
         note = annotation_of(facts.weight(op), facts.mesh_axis)
@@ -120,8 +158,7 @@ def _whole_blocks(
     for op in reversed(facts.weight_index):
         if op not in settled:
             members = [*(m for m in matmuls_behind(facts, op) if m not in settled), op]
-            narrow = "its contraction is too narrow to repay an all-reduce"
-            blocks.append((op, members, reasons.get(op, narrow)))
+            blocks.append((op, members, reasons.get(op, UNPAIRED)))
             settled.update(members)
     for op in facts.ops:
         inner = (each for region in op.regions for each in walk(region.block))
@@ -134,4 +171,4 @@ def _whole_blocks(
     convolutions = [op for op in facts.ops if op.kind == "Conv"]
     if convolutions and not regions:
         blocks.append((convolutions[0], convolutions[:1], "no convolution is divided"))
-    return sorted(blocks, key=lambda block: facts.order[block[0]])
+    return sorted(map(WholeBlock._make, blocks), key=lambda block: facts.order[block.op])

@@ -16,7 +16,6 @@ from ...ir.op import Op
 from ...ir.query import users
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
 from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
-from ..analysis.graph_facts import elements
 from ..analysis.worklist import VisitQueue, Worklist
 from ..sharding.annotations import (
     ShardingPlan,
@@ -28,10 +27,9 @@ from ..sharding.annotations import (
 )
 from ..sharding.axis_facts import AxisFacts
 
-RegionKind: TypeAlias = Literal["block", "embedding", "head"]
+RegionKind: TypeAlias = Literal["block", "embedding", "head", "single"]
+"""A single matmul is divided by its columns, and its result gathered at once."""
 
-WIDENING: Final = 2
-"""A matmul whose result is this many times its input widens it, as a block's first does."""
 _LONGEST_BRANCH: Final = 12
 """How many ops may lie between a divided value and the statistic that is taken of it."""
 
@@ -66,16 +64,13 @@ class Region:
         """The weight matmuls whose results are divided."""
         return [op for op in self.matmuls if not self.divisions[op].partial]
 
-    @property
-    def gain(self) -> int:
-        """The number of weight elements that are divided."""
-        return sum(elements(self.facts.weight(op)) for op in self.matmuls)
-
     def add_to(self, plan: ShardingPlan) -> None:
         returned = self.facts.graph.terminator
         plan.refined |= self.refined
         plan.operands += [(d.op, d.first_divided, d.needs[d.first_divided]) for d in self.anchors]
         plan.operands += [(returned, index, cuts) for index, cuts in self.outputs.items()]
+        if self.kind == "single":
+            plan.results[self.seed.op.results[0]] = ()
 
 
 @dataclass
@@ -212,10 +207,8 @@ class Trial(Worklist[Op]):
             return False
         side.divisions[op] = division
         if division.factors.is_matmul:
-            # Only a block's last matmul may join: one that widens, or that follows arithmetic,
-            # belongs to the next block.
-            narrows = elements(op.results[0]) < WIDENING * elements(op.operands[index])
-            return bool(division.partial) and narrows and not computed
+            # Only a block's last matmul may join: one that follows arithmetic belongs to the next.
+            return bool(division.partial) and not computed
         computed |= division.factors.linear != ((0,),)
         if not division.roles <= LOCAL_ROLES and Role.STATISTIC not in self.roles:
             return False

@@ -59,6 +59,19 @@ KINDS = {
         {"vocab_size": VOCABULARY, "hidden_size": 32, "num_hidden_layers": 2, "num_heads": 4}
         | {"head_dim": 16, "state_size": 8, "n_groups": 2, "chunk_size": 4, **IDS},
     ),
+    "delta_net": (
+        "Qwen3_5ForCausalLM",
+        TEXT
+        | {"layer_types": ["linear_attention", "full_attention"]}
+        | {"linear_num_key_heads": 3, "linear_num_value_heads": 6}
+        | {"linear_key_head_dim": 8, "linear_value_head_dim": 8},
+    ),
+    "latent": (
+        "DeepseekV3ForCausalLM",
+        {key: value for key, value in TEXT.items() if key != "head_dim"}
+        | {"num_key_value_heads": 6, "first_k_dense_replace": 2, "q_lora_rank": 8}
+        | {"kv_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8},
+    ),
     "state_in_modules": (
         "RecurrentGemmaForCausalLM",
         {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 64, "lru_width": 32}
