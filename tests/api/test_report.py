@@ -6,12 +6,12 @@ from support import opt_tool
 
 HOSTILE = "<script>alert(1)</script>"
 MODEL = f"""onnx.graph @main(%x: f32[B, 4, 64]) {{
-  %up = onnx.Constant random(1) : f32[64, 256]
-  %down = onnx.Constant random(2) : f32[256, 64]
-  %last = onnx.Constant random(3) : f32[64, 32]
-  %h = onnx.MatMul %x, %up : f32[B, 4, 256]
+  %up = onnx.Constant random(1) : f32[64, 512]
+  %down = onnx.Constant random(2) : f32[512, 64]
+  %last = onnx.Constant random(3) : f32[64, 64]
+  %h = onnx.MatMul %x, %up : f32[B, 4, 512]
   %sum = onnx.MatMul %h, %down : f32[B, 4, 64] loc("{HOSTILE}")
-  %y = onnx.MatMul %sum, %last : f32[B, 4, 32] loc("\\" onload=\\"x")
+  %y = onnx.MatMul %sum, %last : f32[B, 4, 64] loc("\\" onload=\\"x")
   onnx.return %y
 }}"""
 
@@ -41,7 +41,7 @@ def report(tmp_path, pipeline):
 def test_blocks_ranks_memory_and_passes_are_shown(tmp_path):
     page = report(tmp_path, "tp-shard,stream-memory{budget=64KiB}")
     assert page.classes("a") == ["tile block", "tile whole"]
-    for text in ("\n72 KiB\n", "1024*B", "+1 collective.all_reduce", "budget 64 KiB"):
+    for text in ("\n144 KiB\n", "1024*B", "+1 collective.all_reduce", "budget 64 KiB"):
         assert text in page.text
     assert "pairs with no other matmul" in page.text
     assert "block" in page.classes("rect") and page.classes("line") == ["budget"]
