@@ -103,8 +103,8 @@ class _Cutter:
     def _supply_sizes(self, index: int) -> None:
         """Let a stage know each symbol that it uses, such as the length of a cache that it lacks.
 
-        An earlier stage passes it on, as the shape of an empty tensor. Where none knows it, the
-        stage gets the op or the input that tells it.
+        The first stage that knows it passes it on, as the shape of an empty tensor. Where none
+        does, the stage gets the op or the input that tells it.
         """
         draft, sources = self.drafts[index], self.backbone.sizes
         tried: set[str] = set()
@@ -116,7 +116,7 @@ class _Cutter:
             if not (missing := used - draft.knows - tried):
                 return
             name = min(missing)
-            if giver := next((d for d in reversed(self.drafts[:index]) if name in d.knows), None):
+            if giver := next((d for d in self.drafts[:index] if name in d.knows), None):
                 giver.given_sizes.add(name)
                 draft.taken_sizes.append(name)
                 if name not in self.names:

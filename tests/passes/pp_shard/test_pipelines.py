@@ -137,6 +137,24 @@ def test_sizes_and_ports_that_belong_to_no_one_stage(tmp_path):
     assert len(middle[0]) == 1 and "size_of_N" in last[0]
 
 
+def test_a_size_that_several_stages_need_is_passed_by_one(tmp_path):
+    """No stage after the first can tell H from the length of what it takes."""
+    text = """onnx.graph @main(%x: f32[B, 2, H]) {
+      %k1 = onnx.Constant random(1) : f32[2, 2, 3]
+      %k2 = onnx.Constant random(2) : f32[2, 2, 3]
+      %k3 = onnx.Constant random(3) : f32[2, 2, 3]
+      %a = onnx.Conv %x, %k1 {strides = [2], pads = [1, 1]} : f32[B, 2, ceildiv(H, 2)]
+      %b = onnx.Conv %a, %k2 {pads = [1, 1]} : f32[B, 2, ceildiv(H, 2)]
+      %c = onnx.Conv %b, %k3 {pads = [1, 1]} : f32[B, 2, ceildiv(H, 2)]
+      %shape = onnx.dims {values = [B, 2, H]} : i64[3]
+      %y = onnx.Resize %c, none, none, %shape : f32[B, 2, H]
+      onnx.return %y
+    }"""
+    compiled = compile_model(text, tmp_path, "pp-shard", ranks=3)
+    compiled.check(B=2, H=7, tolerance=0)
+    assert ["size_of_H" in ports(rank)[1] for rank in compiled.ranks] == [True, False, False]
+
+
 def test_random_values_are_drawn_once(tmp_path):
     text = """onnx.graph @main(%x: f32[4, 8]) {
       %w1 = onnx.Constant random(1) : f32[8, 8]
