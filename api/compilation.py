@@ -33,7 +33,7 @@ from .diagnostics import check_expected, render
 from .model import Model
 from .paths import compiler_outputs
 from .progress import progress_bar
-from .unmet import warn_of_unmet
+from .unmet import summarise_conditions, warn_of_unmet
 
 
 class Timings:
@@ -120,6 +120,7 @@ class Compilation:
             self._dump(instance.name)
         lowers = self.flags.output.endswith(".onnx") or self.flags.dry_run or self.flags.lower
         warn_of_unmet(model.module, passes, self.session, lowers=lowers)
+        summarise_conditions(model.module, self.session)
         self._flush_session()
         page = ""
         if record is not None:  # Before lowering changes the module.

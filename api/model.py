@@ -18,7 +18,7 @@ from ..rewrite.pipeline import parse_pipeline
 from ..verify.files import Verification
 from ..verify.tracked import TrackedModule
 from ..verify.verifier import Verifier
-from .unmet import warn_of_unmet
+from .unmet import summarise_conditions, warn_of_unmet
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,6 +52,7 @@ class Model(TrackedModule):
         for instance in passes:
             self.apply(instance, session)
         warn_of_unmet(self.module, passes, session)
+        summarise_conditions(self.module, session)
         return Report(tuple(session.summaries), tuple(map(self.placed, session.diagnostics)))
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:

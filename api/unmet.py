@@ -1,4 +1,4 @@
-"""Warnings for what was asked of a pipeline, but that none of its passes took up."""
+"""What is left to say after a pipeline: requests that no pass took up, and the model's limits."""
 
 from __future__ import annotations
 
@@ -35,3 +35,9 @@ def warn_of_unmet(
                 if op.parent is not graph.block:
                     advice = "nothing inside a region is divided"
                 session.warn(op, f"no pass follows this annotation over {op.over}; {advice}")
+
+
+def summarise_conditions(module: ModuleOp, session: Session) -> None:
+    for graph in graphs(module):
+        if graph.conditions:
+            session.summaries.append("\n  ".join(["the inputs must satisfy:", *graph.conditions]))

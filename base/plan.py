@@ -176,6 +176,8 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     roles: dict[str, Role] | None = None
     """What each input holds, apart from states and the encoder's results."""
     generation: Generation | None = None
+    conditions: tuple[str, ...] = ()
+    """What the inputs' shapes must satisfy, as in `x.shape[1] <= 512`."""
     graphs: dict[str, str] | None = None
     """The plan of each further graph of the model, relative to this one."""
     files: dict[str, str] | None = None

@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import region_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
+from ..base.conditions import condition_fault
 from ..base.dims import symbols
 from ..base.plan import Count, Generation, MemoryFigures, Positive, Role, Split
 from ..base.wording import did_you_mean
@@ -133,7 +134,8 @@ class GraphOp(DialectOp):
     seeds are chosen but not yet propagated. `devices` gives each rank its number in the
     communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
     graph that has a memory schedule. `opsets` and `metadata` are the source's.
-    `roles` says what the inputs hold, and `generation` how a decoder is run; both go to the plan.
+    `roles` says what the inputs hold, and `generation` how a decoder is run. `conditions`, such as
+    `x.shape[1] <= 512`, say for which inputs the results are right. All three go to the plan.
     `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
     `streaming` says where a stage dump of `stream-memory` resumes. Any other attribute needs a
     dot in its name.
@@ -152,6 +154,7 @@ class GraphOp(DialectOp):
     memory = optional(_MEMORY)
     roles = optional(_ROLES)
     generation = optional(_GENERATION)
+    conditions = optional(STRINGS, ())
     opsets = optional(_OPSETS, {})
     metadata = optional(_METADATA, Metadata())
     streaming = optional(ANY)
@@ -202,6 +205,10 @@ class GraphOp(DialectOp):
         for axis in (*self.divided, *filter(None, [self.seeded])):
             if axis not in self.axes:
                 raise self.error(f'is divided over "{axis}", but the mesh has no such axis')
+        if self.conditions and self.stage is None:  # A stage has only some of the inputs.
+            ranks = {name_of(x) or "": len(stated_dims(x)) for x in self.block.args}
+            for fault in filter(None, (condition_fault(text, ranks) for text in self.conditions)):
+                raise self.error(fault)
         devices = self.devices or ()
         if len(set(devices)) != len(devices) or any(type(n) is not int or n < 0 for n in devices):
             raise self.error("devices must give each rank a different number, from 0 up")

@@ -28,7 +28,7 @@ Programs: TypeAlias = Mapping[GraphOp, OnnxProgram]
 
 
 def needs_plan(graph: GraphOp) -> bool:
-    described = graph.roles is not None or graph.generation is not None
+    described = graph.roles is not None or graph.generation is not None or bool(graph.conditions)
     return graph.mesh.ranks > 1 or graph.stage is not None or graph.memory is not None or described
 
 
@@ -44,6 +44,7 @@ def make_plan(programs: Programs, ranks: Sequence[str], links: Links) -> dict[st
         memory=memory_section(graph, programs[graph]),
         roles=roles,
         generation=generation,
+        conditions=tuple(graph.conditions),
         graphs=links.graphs,
         files=links.files,
     )

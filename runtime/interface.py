@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..base.conditions import Condition, Shapes
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
 from ..base.wording import some
@@ -53,6 +54,7 @@ class Interface:
 
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
+    conditions: Sequence[Condition] = ()
 
     @staticmethod
     def agreed(plan: Plan, ranks: Mapping[int, Interface]) -> Interface:
@@ -129,7 +131,18 @@ class Interface:
                         f"the feeds give {dim} two sizes: {sizes[dim][0]} in {sizes[dim][1]} "
                         f"and {size} in {name}"
                     )
+        self._check_conditions({**held, **shapes})
         return checked
+
+    def _check_conditions(self, known: Mapping[str, Sequence[int] | None]) -> None:
+        shapes: Shapes = {name: shape for name, shape in known.items() if shape is not None}
+        for condition in self.conditions:
+            if all(name in shapes for name, _ in condition.axes) and not condition.holds(shapes):
+                sizes = (f"{n}.shape[{axis}] = {shapes[n][axis]}" for n, axis in condition.axes)
+                raise MeshwrightError(
+                    f"the feeds have {', '.join(sizes)}, but the model is right only where "
+                    f"{condition.text}; export it again for these sizes"
+                )
 
     def _check_names(self, feeds: Collection[str], held: Collection[str]) -> None:
         unknown = [name for name in feeds if name not in self.inputs]

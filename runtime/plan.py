@@ -55,6 +55,7 @@ class Plan:
     files: Mapping[str, Path] = field(default_factory=dict[str, Path])
     """The tokenizer and its companions, by their usual names."""
     marks: Marks | None = None
+    conditions: Sequence[str] = ()
     inputs: Sequence[str] | None = None
     outputs: Sequence[str] | None = None
     """The whole model's ports, where a plan with stages lists them."""
@@ -182,6 +183,7 @@ def _read_file(path: Path) -> Plan:
         graphs={key: path.parent / name for key, name in (file.graphs or {}).items()},
         files={key: path.parent / name for key, name in (file.files or {}).items()},
         marks=file.marks,
+        conditions=file.conditions,
         inputs=file.inputs,
         outputs=file.outputs,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ..base.conditions import condition_fault, read_condition
 from ..base.wording import some
 from .interface import Interface, Port
 from .plan import Plan
@@ -50,7 +51,11 @@ class Routes:
         interface = Interface(
             _listed(plan, "inputs", inputs, list(inputs) if plan.inputs is None else plan.inputs),
             _listed(plan, "outputs", outputs, ends if plan.outputs is None else plan.outputs),
+            [*filter(None, map(read_condition, plan.conditions))],
         )
+        ranks = {name: len(port.shape or ()) for name, port in interface.inputs.items()}
+        for fault in filter(None, (condition_fault(text, ranks) for text in plan.conditions)):
+            raise plan.error(f'in "conditions", {fault}')
         for name in plan.split.keys() - interface.inputs.keys() - interface.outputs.keys():
             raise plan.error(f'"split" names {name}, which is neither an input nor an output')
         return Routes(interface, takers, giver, [list(sent) for sent in passed])

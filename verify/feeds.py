@@ -11,10 +11,11 @@ from typing import Any, Final
 import numpy as np
 import onnx
 
+from ..base.conditions import Condition
 from ..base.dims import read_formula, substitute
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
-from ..runtime.interface import Port
+from ..runtime.interface import Interface, Port
 from ..runtime.session import LoadError
 from ..runtime.steps import Values
 from .comparison import has_nan
@@ -38,17 +39,17 @@ class Sample:
 
 
 def made_up_samples(
-    graph: onnx.GraphProto, ports: Mapping[str, Port], source: Callable[[Values], Values]
+    graph: onnx.GraphProto, interface: Interface, source: Callable[[Values], Values]
 ) -> Iterator[Sample]:
     """A short sample and, if the model has symbolic dims and accepts one, a longer one.
 
     The source model is the judge of what is valid: guesses are tried until it runs one.
     """
-    required = [port for port in ports.values() if not port.optional]
+    required = [port for port in interface.inputs.values() if not port.optional]
     for port in required:
         if port.dtype in (None, DType.STRING) or port.shape is None:
             raise MeshwrightError(f"cannot make up a value for the input {port}; {_WAY_OUT}")
-    search = _FeedSearch(graph, required, source)
+    search = _FeedSearch(graph, required, interface.conditions, source)
     first = search.find(long=False)
     if first is None:
         raise MeshwrightError(
@@ -65,16 +66,21 @@ def made_up_samples(
 
 class _FeedSearch:
     def __init__(
-        self, graph: onnx.GraphProto, ports: Sequence[Port], source: Callable[[Values], Values]
+        self,
+        graph: onnx.GraphProto,
+        ports: Sequence[Port],
+        conditions: Sequence[Condition],
+        source: Callable[[Values], Values],
     ) -> None:
         flow = Roles(graph)
         self._ports, self._source, self._symbols = ports, source, Symbols(ports)
         self._roles = {value.name: flow.of(value) for value in graph.input}
+        self._conditions = conditions
         self.faults: list[str] = []
 
     def find(self, long: bool) -> Sample | None:
         for plain in (False, True):
-            for sizes in self._symbols.guesses(long):
+            for sizes in map(self._within_conditions, self._symbols.guesses(long)):
                 maker = _Maker(sizes, self._symbols, plain, np.random.default_rng(int(long)))
                 feeds = self._feeds(maker)
                 if (expected := self._run(feeds)) is None:
@@ -88,6 +94,20 @@ class _FeedSearch:
                 where = ", ".join(f"{name}={size}" for name, size in sizes.items())
                 return Sample(feeds, expected, f"made-up feeds ({where})".removesuffix(" ()"))
         return None
+
+    def _within_conditions(self, sizes: dict[str, int]) -> dict[str, int]:
+        """The sizes, each moved where that satisfies more of the model's conditions."""
+
+        def unmet(sizes: Mapping[str, int]) -> int:
+            shapes = {port.name: _shape(port, sizes) for port in self._ports}
+            return sum(not condition.holds(shapes) for condition in self._conditions)
+
+        bounds = {n + step for c in self._conditions for n in c.numbers for step in (-1, 0, 1)}
+        candidates = sorted({*_SHORT, *_LONG, *_ROUND, *(n for n in bounds if n > 1)})
+        for name in [*sizes] * 2 if self._conditions else ():
+            if unmet(sizes):
+                sizes = min((sizes | {name: n} for n in (sizes[name], *candidates)), key=unmet)
+        return sizes
 
     def _feeds(self, maker: _Maker) -> Values:
         return {port.name: maker.make(port, self._roles[port.name]) for port in self._ports}
@@ -136,7 +156,7 @@ class _Maker:
 
     def make(self, port: Port, role: InputRole) -> Array:
         assert port.dtype is not None
-        shape = tuple(self.sizes[d] if isinstance(d, str) else d for d in dim_names(port))
+        shape = _shape(port, self.sizes)
         return np.asarray(self._values(port.dtype, shape, role)).astype(port.dtype.numpy)
 
     def _values(self, dtype: DType, shape: tuple[int, ...], role: InputRole) -> Array:
@@ -173,6 +193,10 @@ class _Maker:
 def dim_names(port: Port) -> list[int | str]:
     """A port's dims, where unnamed dims on the same axis count as one symbol."""
     return [f"?{axis}" if d is None else d for axis, d in enumerate(port.shape or ())]
+
+
+def _shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(sizes[d] if isinstance(d, str) else d for d in dim_names(port))
 
 
 class Symbols:

@@ -144,10 +144,11 @@ def _samples(
     def run(feeds: Values) -> Values:
         if eager is None:
             return source.run(feeds)
+        source.interface.check(feeds)
         return dict(zip(source.outputs, eager([feeds[n] for n in source.inputs]), strict=True))
 
     if inputs is None:
-        samples = list(made_up_samples(whole_graph(source.plan), source.inputs, run))
+        samples = list(made_up_samples(whole_graph(source.plan), source.interface, run))
     else:
         path = str(inputs) if isinstance(inputs, Path) else None
         feeds = read_arrays(inputs) if isinstance(inputs, Path) else dict(inputs)

@@ -12,7 +12,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ...base.errors import Diagnostic, MeshwrightError
 from . import ops as ops
 from .archive import read_archive
-from .call import Call
+from .call import Call, shape
+from .guards import Guards, find_guards
 from .importer import UPDATED, Importer
 from .program import Program
 from .registry import register_converter
@@ -44,12 +45,15 @@ def import_program(
     """Convert a program. `mesh` gives each process group's size, consecutive ranks first."""
     importer = Importer(program, dict(mesh or {}))
     graph = importer.run()
+    inputs = zip(program.inputs, graph.block.args, strict=True)
+    guards = find_guards(importer.sizes, {name: shape(value) for name, value in inputs})
+    graph.conditions = tuple(guards.conditions)
     if warnings is not None:
-        warnings += _cautions(importer)
+        warnings += _cautions(importer, guards)
     return ModuleOp([graph])
 
 
-def _cautions(importer: Importer) -> Iterator[Diagnostic]:
+def _cautions(importer: Importer, guards: Guards) -> Iterator[Diagnostic]:
     """Where the graph does less than torch would."""
     written = set(importer.graph.terminator.names)
     paths = [path for path, _ in importer.program.weights.values() if path + UPDATED in written]
@@ -60,9 +64,12 @@ def _cautions(importer: Importer) -> Iterator[Diagnostic]:
             f"the program updates {paths[0]}{others}; every run starts from the stored value "
             f"and returns the new one as {paths[0]}{UPDATED}; make it an input to keep state",
         )
-    if conditions := importer.sizes.conditions():
-        listed = ", ".join(conditions[:3]) + (", and more" if conditions[3:] else "")
-        message = (
-            f"torch traced the program for sizes with {listed}; the output does not check that"
-        )
-        yield Diagnostic("remark", message)
+    for conditions, outcome in (
+        (guards.checked, "the plan says so, and the runner refuses other sizes"),
+        (guards.unchecked, "the output does not check that"),
+    ):
+        if conditions:
+            listed = ", ".join(conditions[:3]) + (", and more" if conditions[3:] else "")
+            yield Diagnostic(
+                "remark", f"torch traced the program for sizes with {listed}; {outcome}"
+            )

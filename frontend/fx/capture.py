@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -77,6 +78,8 @@ def export(model: torch.nn.Module, inputs: Any, dynamic_shapes: Any = None) -> E
     args, kwargs = split_arguments(inputs)
     try:
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except MeshwrightError:
+        raise
     except Exception as error:  # Tracing runs the user's code, which can raise anything.
         raise MeshwrightError(f"torch.export cannot trace the module: {error}") from error
 
@@ -127,6 +130,8 @@ class Capture:
     def __init__(self) -> None:
         self.hints: dict[str, int] = {}
         self.texts: dict[object, str] = {}
+        self.shape_envs: dict[Any, None] = {}
+        """Where torch keeps the guards on the symbols that were met."""
         self.tied: dict[object, Weight] = {}
         self.attributes: dict[str, tuple[str, Weight]] = {}
 
@@ -158,6 +163,7 @@ class Capture:
     def graph_module(self, module: fx.GraphModule) -> Program:
         program = self.program(module)
         program.sort_outputs([None] * len(program.graph.outputs))
+        program.guards = [str(guard.expr) for facts in self.shape_envs for guard in facts.guards]
         return program
 
     def program(self, module: fx.GraphModule) -> Program:
@@ -178,6 +184,7 @@ class Capture:
         node = cast("Any", size).node
         if (expression := node.expr) not in self.texts:
             self.texts[expression] = str(expression)
+            self.shape_envs[node.shape_env] = None
             if expression.is_Symbol and node.hint is not None:
                 self.hints[str(expression)] = int(node.hint)
         return self.texts[expression]
@@ -249,12 +256,17 @@ def _call(node: fx.Node, values: Mapping[fx.Node, Any]) -> Node:
     results = [None if value is None else value.name for value in _flatten(values[node])]
     kwargs = {key: _argument(value, values) for key, value in node.kwargs.items()}
     call = Node(node.name, _target(node.target), _argument(node.args, values), kwargs, results)
-    if (schema := getattr(node.target, "_schema", None)) is not None:
-        call.parameters = [argument.name for argument in schema.arguments[: len(call.args)]]
+    if hasattr(node.target, "_schema"):
+        call.parameters = parameter_names(node.target)[: len(call.args)]
     call.file, call.line = source_line(node.meta.get("stack_trace"))
     stack: dict[str, tuple[str, Any]] = node.meta.get("nn_module_stack") or {"": ("", None)}
     call.module = list(stack.values())[-1][0]
     return call
+
+
+@cache
+def parameter_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
 
 
 def _target(target: Any) -> str:

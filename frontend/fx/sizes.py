@@ -6,16 +6,21 @@ Expressions and guards are parsed as Python syntax and interpreted here; they ar
 from __future__ import annotations
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from typing import Any, Final
+from itertools import chain, product
+from typing import Any, Final, TypeAlias
 
 from ...base import dims
 from ...base.dims import Dim
 from ...base.errors import MeshwrightError
 from .program import Graph, Node, Program, Ref, TensorMeta
+
+Comparison: TypeAlias = tuple[Dim, str, Dim]
+"""Two sizes with a relation such as `<=` between them."""
 
 _RELATIONS: Final[Mapping[type, str]] = {
     ast.Eq: "==",
@@ -26,6 +31,7 @@ _RELATIONS: Final[Mapping[type, str]] = {
     ast.GtE: ">=",
 }
 _MAX_POWER: Final = 16
+_MAX_CLAUSES: Final = 64
 _SEVERAL: Final = 7
 _OPERATORS: Final[Mapping[type, Callable[[Any, Any], Dim]]] = {
     ast.Add: operator.add,
@@ -67,6 +73,8 @@ class Sizes:
         self._anonymous: dict[str, Dim] = {}
         self._solved: dict[str, Dim] = {}
         self._fresh = 0
+        self.unread_guards: list[str] = []
+        """The guards on the inputs' sizes that are more than comparisons of integer arithmetic."""
         self._guards = list(self._read_guards(program))
         for gap in [*self._guarded(), *self._implied(program.graph)]:
             self._solve(gap)
@@ -135,7 +143,7 @@ class Sizes:
                 pass
         raise _OpaqueError
 
-    def _read_guards(self, program: Program) -> Iterator[tuple[Dim, str, Dim]]:
+    def _read_guards(self, program: Program) -> Iterator[list[Comparison]]:
         def input_size(match: re.Match[str]) -> str:
             name = "_".join(re.findall(r"\w+", match[1])).lower()
             meta = program.graph.meta[name]
@@ -144,33 +152,61 @@ class Sizes:
         for guard in program.guards:
             try:
                 tree = ast.parse(_INPUT_SIZE.sub(input_size, guard), mode="eval").body
+                yield from self._clauses(tree)
             except (LookupError, SyntaxError, ValueError, RecursionError, MemoryError):
-                continue
-            if isinstance(tree, ast.Compare) and type(tree.ops[0]) in _RELATIONS:
-                left, right = (self.dim(ast.unparse(x)) for x in (tree.left, tree.comparators[0]))
-                yield left, _RELATIONS[type(tree.ops[0])], right
+                self.unread_guards += [guard[:200]] * bool(_INPUT_SIZE.search(guard))
+
+    def _clauses(self, tree: ast.expr) -> list[list[Comparison]]:
+        """Lists that must all hold, each by one of its comparisons. It reads sympy's form too."""
+
+        def comparison(left: ast.expr, relation: str, right: ast.expr) -> Comparison:
+            a, b = self.dim(ast.unparse(left)), self.dim(ast.unparse(right))
+            if any(name.startswith("?") for name in dims.symbols(a - b)):
+                raise ValueError
+            return a, relation, b
+
+        match tree:
+            case ast.Compare(first, ops, rest):
+                steps = zip([first, *rest], ops, rest, strict=False)
+                return [[comparison(a, _RELATIONS[type(op)], b)] for a, op, b in steps]
+            case ast.Call(ast.Name("Eq" | "Ne" as name), [left, right]):
+                return [[comparison(left, "==" if name == "Eq" else "!=", right)]]
+            case ast.BoolOp(op, parts):
+                is_both = isinstance(op, ast.And)
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
+                is_both, parts = isinstance(op, ast.BitAnd), [left, right]
+            case _:
+                raise ValueError
+        each = [*map(self._clauses, parts)]
+        if is_both:
+            return [*chain(*each)]
+        if math.prod(map(len, each)) > _MAX_CLAUSES:
+            raise ValueError
+        return [[*chain(*choice)] for choice in product(*each)]
 
     def _guarded(self) -> Iterator[Dim]:
         """The differences that the guards make zero: `a == b`, or `a <= b` with `b <= a`."""
-        at_most_zero = {a - b for a, relation, b in self._guards if relation == "<="}
-        at_most_zero |= {b - a for a, relation, b in self._guards if relation == ">="}
-        for a, relation, b in self._guards:
+        certain = [guard[0] for guard in self._guards if len(guard) == 1]
+        at_most_zero = {a - b for a, relation, b in certain if relation == "<="}
+        at_most_zero |= {b - a for a, relation, b in certain if relation == ">="}
+        for a, relation, b in certain:
             if relation == "==" or {a - b, b - a} <= at_most_zero:
                 yield a - b
 
-    def conditions(self) -> list[str]:
-        """The guards that types cannot say, and that are not true of all sizes from 2 up."""
-        unproven: dict[str, None] = {}
-        for left, relation, right in self._guards:
-            left, right = (dims.substitute(side, self._solved) for side in (left, right))
-            names = dims.symbols(left - right)
-            gap = dims.substitute(left - right, {name: dims.symbol(name) + 2 for name in names})
-            margins = {"<": [-gap - 1], "<=": [-gap], ">": [gap - 1], ">=": [gap]}
-            margins |= {"!=": [gap - 1, -gap - 1], "==": []}
-            holds = any(map(dims.is_nonnegative, margins[relation]))
-            if names and not holds and names <= self.hints.keys():
-                unproven[f"{left} {relation} {right}"] = None
-        return list(unproven)
+    def guards(self) -> Iterator[list[Comparison]]:
+        """The guards on the inputs' sizes, each of which holds if one of its comparisons does."""
+        for guard in self._guards:
+            solved = [
+                (
+                    dims.substitute(left, self._solved),
+                    relation,
+                    dims.substitute(right, self._solved),
+                )
+                for left, relation, right in guard
+            ]
+            names = {name for left, _, right in solved for name in dims.symbols(left - right)}
+            if names and names <= self.hints.keys():
+                yield solved
 
     def _implied(self, graph: Graph) -> Iterator[Dim]:
         """torch does not record that attention has as many keys as values."""

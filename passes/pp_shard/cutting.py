@@ -164,6 +164,7 @@ class _Cutter:
             graph.stage = Stage(*place, tuple(names[v] for v in whole.block.args), end.names)
         else:
             graph.stage, graph.roles, graph.generation = Stage(*place), None, None
+            graph.conditions = ()
         return graph
 
 

@@ -9,7 +9,9 @@ from support.plans import write_model
 
 def feeds_for(path):
     with Runner(path) as runner:
-        return [s.feeds for s in made_up_samples(runner.ranks[0].graph, runner.inputs, runner.run)]
+        return [
+            s.feeds for s in made_up_samples(runner.ranks[0].graph, runner.interface, runner.run)
+        ]
 
 
 def test_a_decoder_gets_valid_feeds_whatever_its_names(tmp_path):

@@ -113,13 +113,6 @@ def test_sizes_are_symbolic_and_known_equalities_are_used(archived, tmp_path):
         assert_matches(model, step, inputs(*sizes), tmp_path)
 
 
-def test_a_branch_on_a_size_is_remarked_on(tmp_path):
-    module = Function(lambda x: x * 2 if x.shape[0] > 6 else x)
-    path = saved(module, (randn(4),), tmp_path, (({0: DYNAMIC},),))
-    [remark] = load(path).warnings
-    assert re.search(r"sizes with s\d+ <= 6;", remark.message)
-
-
 def test_sizes_that_depend_on_data_get_fresh_symbols(tmp_path):
     def kept(x):
         rows = x[x[:, 0] > 0]
