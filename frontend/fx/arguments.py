@@ -20,31 +20,55 @@ _AXES_OF_RESULT: Final = frozenset(
 
 
 def with_positive_axes(
-    call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]
+    call: Call,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    is_complex: bool,
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments of an ATen op, with every axis counted from the front."""
-    op = call.node.target.split(".")[1].removesuffix("_")
-    count = _axis_count(call, op, [*args, *kwargs.values()])
+    """The arguments of an ATen op, with every axis counted from the front, defaults included."""
+    op, names = _op(call), call.node.parameters
 
     def positive(name: str, value: Any) -> Any:
         if name not in _AXES or op == "tile":  # Its `dims` are numbers of copies.
             return value
         if isinstance(value, list):
             return [positive(name, item) for item in cast("list[Any]", value)]
-        means_none = op == "_weight_norm" and value == -1
-        return value + count if type(value) is int and value < 0 and not means_none else value
+        if type(value) is not int or value >= 0 or (op == "_weight_norm" and value == -1):
+            return value
+        # A scalar's axis may be called 0 or -1.
+        return value + max(_axis_count(call, op, [*args, *kwargs.values()]) - is_complex, 1)
 
-    names = call.node.parameters
+    omitted = {name: axis for name, axis in _default_axes(function).items() if name not in names}
     ordered = [*map(positive, names, args), *args[len(names) :]]
-    return ordered, {name: positive(name, value) for name, value in kwargs.items()}
+    return ordered, {name: positive(name, value) for name, value in {**omitted, **kwargs}.items()}
+
+
+def names_axis_of_scalar(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether the op takes a scalar for a vector of one element, as torch's do along an axis."""
+    if not args or not isinstance(args[0], SSAValue) or rank(cast("SSAValue", args[0])):
+        return False
+    given = [*zip(call.node.parameters, args, strict=False), *kwargs.items()]
+    has_axis = any(name in _AXES and value not in (None, []) for name, value in given)
+    return has_axis and _op(call) not in (*_AXES_OF_RESULT, "tile", "cosine_similarity")
+
+
+def _op(call: Call) -> str:
+    return call.node.target.split(".")[1].removesuffix("_")
 
 
 def _axis_count(call: Call, op: str, arguments: Sequence[Any]) -> int:
-    """The rank of the tensor whose axes the op names. A scalar's axis may be called 0 or -1."""
+    """The rank of the tensor whose axes the op names."""
     if op in _AXES_OF_RESULT:
         return len(call.shape)
     ranks = [rank(cast("SSAValue", x)) for x in arguments if isinstance(x, SSAValue)]
-    return max([1, *(ranks if op == "cosine_similarity" else ranks[:1])])
+    return max(ranks if op == "cosine_similarity" else ranks[:1], default=0)
+
+
+@cache
+def _default_axes(function: Callable[..., Any]) -> dict[str, int]:
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p.default for p in parameters if p.name in _AXES and p.default == -1}
 
 
 def bind(

@@ -37,11 +37,6 @@ def rank(x: Value) -> int:
     return len(shape(x))
 
 
-def axis_of(x: Value, dim: int) -> int:
-    """An axis counted from the front. torch lets 0 and -1 name the axis of a scalar."""
-    return dim % max(rank(x), 1)
-
-
 def replaced(dims: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
     return (*dims[:axis], *sizes, *dims[axis + 1 :])
 
@@ -193,7 +188,7 @@ class Call(Builder):
 
     def move(self, x: Value, source: int, destination: int) -> Value:
         perm = list(range(rank(x)))
-        perm.insert(axis_of(x, destination), perm.pop(source))
+        perm.insert(destination % rank(x), perm.pop(source))
         return self.transpose(x, perm)
 
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import Any, Final, cast
 
@@ -24,7 +25,7 @@ from ...ir.types import TensorType, shape_of, tensor, type_of
 from ...ir.validation import conflict
 from ...ir.xdsl_internals import set_type
 from .aliases import Cell, TensorView, is_viewable
-from .arguments import bind, with_positive_axes
+from .arguments import bind, names_axis_of_scalar, with_positive_axes
 from .call import Call
 from .liveness import check_supported, live_nodes
 from .program import (
@@ -181,8 +182,9 @@ class Importer:
         kwargs = map_references(node.kwargs, self.read)
         kwargs = {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
         touched = [*metas, *map(self.meta.get, node.references())]
-        if converter.is_own and not any(m and m.dtype in COMPLEX_PARTS for m in touched):
-            args, kwargs = with_positive_axes(call, args, kwargs)
+        if converter.is_own:
+            is_complex = any(meta and meta.dtype in COMPLEX_PARTS for meta in touched)
+            args, kwargs = with_positive_axes(call, converter.function, args, kwargs, is_complex)
         self.place_symbols(call)
         moves_bytes = converter.alias is not Alias.NEVER and call.dtype is DType.U8
         if not moves_bytes and not node.target.startswith("tex."):
@@ -293,12 +295,29 @@ def _asks_for_copy(node: Node) -> bool:
 
 
 def _invoke(call: Call, converter: Converter, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    if converter.is_own and names_axis_of_scalar(call, args, kwargs):
+        return _invoke_on_vectors(call, converter, args, kwargs)
     args = [None if isinstance(value, Option) else value for value in args]
     ordered, named = bind(
         converter.function, call.node.parameters if converter.is_own else (), args
     )
     results = converter.function(call, *ordered, **named, **kwargs)
     return list(cast("Sequence[Any]", results)) if isinstance(results, list | tuple) else [results]
+
+
+def _invoke_on_vectors(
+    call: Call, converter: Converter, args: list[Any], kwargs: dict[str, Any]
+) -> list[Any]:
+    def vector(x: Any) -> Any:
+        value = cast("SSAValue", x)
+        is_tensor = isinstance(x, SSAValue) and value not in call.numbers
+        return call.reshape(value, [1]) if is_tensor and not shape_of(value) else value
+
+    lifted = copy(call)
+    lifted.types = [kind and tensor(kind.dtype, kind.shape or [1]) for kind in call.types]
+    results = _invoke(lifted, converter, [*map(vector, args)], kwargs)
+    pairs = zip(results, call.types, strict=False)
+    return [kind and call.reshape(result, kind.shape or ()) for result, kind in pairs]
 
 
 def _conform(call: Call, converter: Converter, value: SSAValue, index: int, name: str) -> SSAValue:

@@ -25,7 +25,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbol
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...base.weights import Weight
-from .capture import Capture, plain_argument
+from .capture import Capture, parameter_names, plain_argument
 from .program import Graph, Node, NumberMeta, Program, Ref, TensorMeta
 from .symbolic_numbers import SymbolicNumbers
 
@@ -128,6 +128,7 @@ class OpRecorder(TorchDispatchMode):
         target, plain = str(func), self._arguments(args)
         named = {key: self._arguments(value) for key, value in kwargs.items()}
         node = self._node(func._opname, target, plain, named)
+        node.parameters = parameter_names(func)[: len(args)]
         aliases = bool(args) and any(each.alias_info for each in func._schema.returns)
         memory = self._known[id(args[0])].memory if aliases else None
         if memory is not None and func._schema.is_mutable:

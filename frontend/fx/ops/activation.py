@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ....base.dtypes import DType
-from ..call import Call, Value, axis_of, rank, shape
+from ..call import Call, Value, rank, shape
 from ..registry import Alias, aten
 from .arithmetic import clamp
 
@@ -90,8 +90,7 @@ def glu(c: Call, x: Value, dim: int = -1) -> Value:
 
 
 def _softmax(kind: str, c: Call, x: Value, dim: int, dtype: DType | bool | None = None) -> Value:
-    x = c.reshape(c.cast(x, c.dtype), shape(x) or [1])
-    return c.reshape(c.op(kind, x, axis=axis_of(x, dim)), c.shape)
+    return c.op(kind, c.cast(x, c.dtype), axis=dim)
 
 
 aten("softmax", "_softmax", "special_softmax")(partial(_softmax, "Softmax"))

@@ -6,7 +6,6 @@ A node that touches a complex tensor is looked up under `complex.` and its op's 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Final
 
 from ..call import Call, Operand, Value, rank, shape
@@ -14,15 +13,11 @@ from ..importer import ImporterCall
 from ..program import COMPLEX_PARTS, Ref
 from ..registry import CONVERTERS, Alias, Converter, register_converter
 from . import creation, slicing
-from . import layout as layout  # Its converters are wrapped below.
+from . import layout as layout  # Its converters are reused below.
 
-_AXIS_ARGUMENTS: Final = {
-    **dict.fromkeys(("view", "reshape", "flatten", "squeeze", "expand"), ()),
-    **dict.fromkeys(("contiguous", "clone", "alias", "detach", "lift_fresh_copy"), ()),
-    **dict.fromkeys(("unsqueeze", "slice", "select"), (0,)),
-    "transpose": (0, 1),
-}
-"""The ops that only move elements, with the places of their axes after the tensor."""
+_MOVES: Final = """view reshape flatten squeeze expand contiguous clone alias detach lift_fresh_copy
+    unsqueeze slice select transpose"""
+"""The ops that only move elements. Their axes count from the front, so the last one stays."""
 
 
 def _parts(c: Call, x: Value) -> list[Value]:
@@ -37,7 +32,7 @@ def _is_complex(c: ImporterCall, position: int) -> bool:
 @register_converter("complex.complex")
 def join(c: Call, real: Value, imaginary: Value) -> Value:
     parts = [c.expand(c.cast(part, c.dtype), c.shape[:-1]) for part in (real, imaginary)]
-    return slicing.stack(c, parts, -1)
+    return slicing.stack(c, parts, len(c.shape) - 1)
 
 
 @register_converter("complex.polar")
@@ -62,16 +57,9 @@ def _convert(c: ImporterCall, x: Value, *_: Any, **__: Any) -> Value:
     return x
 
 
-def _move(converter: Converter, axes: tuple[int, ...], c: Call, x: Value, *args: Any) -> Value:
-    shifted = [value - (value < 0) if i in axes else value for i, value in enumerate(args)]
-    return converter.function(c, x, *shifted)
-
-
 CONVERTERS["complex.view_as_complex"] = Converter(creation.unchanged, Alias.ALWAYS)
 CONVERTERS["complex.view_as_real"] = Converter(creation.unchanged, Alias.ALWAYS)
 CONVERTERS["complex.to"] = Converter(_convert, Alias.IF_UNCHANGED)
 CONVERTERS["complex._to_copy"] = Converter(_convert)
-for _name, _axes in _AXIS_ARGUMENTS.items():
-    _real = CONVERTERS[f"aten.{_name}"]
-    _function = partial(_move, _real, _axes)
-    CONVERTERS[f"complex.{_name}"] = replace(_real, function=_function, write_back=None)
+for _name in _MOVES.split():
+    CONVERTERS[f"complex.{_name}"] = replace(CONVERTERS[f"aten.{_name}"], write_back=None)

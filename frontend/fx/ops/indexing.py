@@ -11,7 +11,7 @@ from ....base import dims
 from ....base.dims import Dim
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
-from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
+from ..call import Call, Operand, Value, rank, replaced, shape
 from ..importer import ImporterCall
 from ..registry import Alias, aten
 
@@ -23,12 +23,12 @@ def embedding(c: Call, weight: Value, indices: Value, *_: Any) -> Value:
 
 @aten("index_select")
 def index_select(c: Call, x: Value, dim: int, index: Value) -> Value:
-    return c.op("Gather", x, c.reshape(index, shape(index) or [1]), axis=axis_of(x, dim))
+    return c.op("Gather", x, c.reshape(index, shape(index) or [1]), axis=dim)
 
 
 @aten("gather")
 def gather(c: Call, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
-    return c.op("GatherElements", x, index, axis=axis_of(x, dim))
+    return c.op("GatherElements", x, index, axis=dim)
 
 
 @aten("take")
@@ -40,7 +40,7 @@ def take(c: Call, x: Value, index: Value) -> Value:
 def take_along_dim(c: Call, x: Value, indices: Value, dim: int | None = None) -> Value:
     if dim is None:
         return take(c, x, flatten(c, indices))
-    data = c.expand(x, replaced(c.shape, axis_of(x, dim), shape(x)[dim]))
+    data = c.expand(x, replaced(c.shape, dim, shape(x)[dim]))
     return gather(c, data, dim, c.expand(indices, c.shape))
 
 
@@ -133,14 +133,13 @@ def index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 
 @aten("unfold", alias=Alias.ALWAYS)
 def unfold(c: Call, x: Value, dim: int, size: Dim, step: Dim) -> Value:
-    axis = axis_of(x, dim)
-    positions = c.add(c.unsqueeze(c.scaled(c.iota(c.shape[axis]), step), 1), c.iota(size))
-    return c.move(c.op("Gather", x, positions, axis=axis), axis + 1, -1)
+    positions = c.add(c.unsqueeze(c.scaled(c.iota(c.shape[dim]), step), 1), c.iota(size))
+    return c.move(c.op("Gather", x, positions, axis=dim), dim + 1, -1)
 
 
 @aten("diagonal", alias=Alias.ALWAYS)
 def diagonal(c: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    axes = [axis_of(x, dim1), axis_of(x, dim2)]
+    axes = [dim1, dim2]
     rest = [axis for axis in range(rank(x)) if axis not in axes]
     rows, columns = (shape(x)[axis] for axis in axes)
     flat = c.reshape(c.transpose(x, [*rest, *axes]), [*c.shape[:-1], rows * columns])

@@ -8,7 +8,7 @@ from typing import Any
 from ....base.dims import Dim, product
 from ....base.dtypes import DType
 from ..aliases import reshape_back
-from ..call import Call, Value, axis_of, rank, replaced, shape
+from ..call import Call, Value, rank, replaced, shape
 from ..registry import Alias, aten
 from .indexing import flatten
 
@@ -26,7 +26,7 @@ def reshape(c: Call, x: Value, *arguments: Any) -> Value:
 
 @aten("unsqueeze", alias=Alias.ALWAYS, write_back=reshape_back)
 def unsqueeze(c: Call, x: Value, dim: int) -> Value:
-    return c.unsqueeze(x, dim % (rank(x) + 1))
+    return c.unsqueeze(x, dim)
 
 
 def _permuting(*names: str) -> Callable[[Callable[..., list[int]]], None]:
@@ -105,7 +105,7 @@ def repeat_interleave(
 ) -> Value:
     if dim is None:
         x, dim = flatten(c, x), 0
-    axis = axis_of(x, dim) + 1
+    axis = dim + 1
     spread = c.expand(c.unsqueeze(x, axis), (*shape(x)[:axis], repeats, *shape(x)[axis:]))
     return c.reshape(spread, c.shape)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....base.dims import product
 from ....base.dtypes import DType
-from ..call import Call, Value, axis_of, rank, shape
+from ..call import Call, Value, rank, shape
 from ..registry import aten, register_converter
 
 
@@ -46,7 +46,7 @@ def outer(c: Call, a: Value, b: Value) -> Value:
 @aten("tensordot")
 def tensordot(c: Call, a: Value, b: Value, dims_a: Sequence[int], dims_b: Sequence[int]) -> Value:
     def matrix(x: Value, dims: Sequence[int]) -> Value:
-        inner = [axis_of(x, dim) for dim in dims]
+        inner = [dim % rank(x) for dim in dims]
         kept = [axis for axis in range(rank(x)) if axis not in inner]
         sizes = [product(shape(x)[axis] for axis in axes) for axes in (kept, inner)]
         return c.reshape(c.transpose(x, [*kept, *inner]), sizes)

@@ -10,7 +10,7 @@ from typing import Any
 from ....base.dims import Dim, product
 from ....base.dtypes import DType
 from ....ir.types import dtype_of, tensor
-from ..call import Call, Value, axis_of, limits, rank, replaced, shape
+from ..call import Call, Value, limits, rank, replaced, shape
 from ..registry import aten
 from .indexing import flatten
 
@@ -20,7 +20,7 @@ Axes = int | Sequence[int] | None
 def axes_of(x: Value, dim: Axes) -> list[int]:
     """None and the empty list both mean every axis."""
     written = [dim] if isinstance(dim, int) else dim or range(rank(x))
-    return sorted({axis_of(x, axis) for axis in written}) if rank(x) else []
+    return sorted(written)
 
 
 def _reduce(
@@ -68,8 +68,8 @@ def _ordered(c: Call, x: Value) -> Value:
 
 
 def _argument(kind: str, c: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-    x = flatten(c, x) if dim is None or not rank(x) else x
-    positions = c.op(kind, _ordered(c, x), axis=axis_of(x, dim or 0), keepdims=int(keepdim))
+    x = flatten(c, x) if dim is None else x
+    positions = c.op(kind, _ordered(c, x), axis=dim or 0, keepdims=int(keepdim))
     return c.reshape(positions, c.shape)
 
 
@@ -157,13 +157,13 @@ def cosine_similarity(c: Call, a: Value, b: Value, dim: int = 1, eps: float = 1e
 
 @aten("cdist", "_cdist_forward")
 def distances(c: Call, a: Value, b: Value, p: float = 2, compute_mode: int | None = None) -> Value:
-    return vector_norm(c, c.sub(c.unsqueeze(a, -2), c.unsqueeze(b, -3)), p, -1)
+    return vector_norm(c, c.sub(c.unsqueeze(a, -2), c.unsqueeze(b, -3)), p, len(c.shape))
 
 
 @aten("cumsum")
 def cumsum(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
     x = c.wide(c.cast(x, c.dtype))
-    return c.op("CumSum", x, c.dims(axis_of(x, dim))) if rank(x) else x
+    return c.op("CumSum", x, c.dims(dim))
 
 
 @aten("cummax")
@@ -198,10 +198,9 @@ def cumprod(c: Call, x: Value, dim: int, dtype: DType | None = None) -> Value:
 def topk(
     c: Call, x: Value, k: Dim | Value, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Value]:
-    x, axis = _ordered(c, x), axis_of(x, dim)
-    sizes = replaced(shape(x), axis, c.shape[axis])
+    x, sizes = _ordered(c, x), replaced(shape(x), dim, c.shape[dim])
     types = [tensor(dtype_of(x), sizes), tensor(DType.I64, sizes)]
-    attributes = {"axis": axis, "largest": int(largest)}
+    attributes = {"axis": dim, "largest": int(largest)}
     return list(c.create("TopK", [x, c.vector([k])], attributes, types).results)
 
 
@@ -213,5 +212,7 @@ def sort(
 
 
 @aten("argsort")
-def argsort(c: Call, x: Value, *args: Any, **kwargs: Any) -> Value:
-    return sort(c, x, *args, **kwargs)[1]
+def argsort(
+    c: Call, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
+) -> Value:
+    return sort(c, x, dim, descending)[1]

@@ -9,7 +9,7 @@ from typing import Final
 from ....base.dims import product
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
-from ..call import Call, Operand, Value, axis_of, rank, shape
+from ..call import Call, Operand, Value, rank, shape
 from ..registry import aten
 from .indexing import Indexing, flatten
 
@@ -61,12 +61,12 @@ def _inverse(perm: Sequence[int]) -> list[int]:
 
 
 def _along(c: Call, x: Value, dim: int, index: Value) -> list[Value | None]:
-    return [*[None] * axis_of(x, dim), c.reshape(index, shape(index) or [1])]
+    return [*[None] * dim, c.reshape(index, shape(index) or [1])]
 
 
 @aten("index_add")
 def index_add(c: Call, x: Value, dim: int, index: Value, source: Value, alpha: float = 1) -> Value:
-    line = [shape(source)[dim] if axis == axis_of(x, dim) else 1 for axis in range(rank(x))]
+    line = [shape(source)[dim] if axis == dim else 1 for axis in range(rank(x))]
     positions = c.expand(c.reshape(index, line), shape(source))
     return scatter(c, x, dim, positions, c.scaled(source, alpha), "add")
 
@@ -90,7 +90,7 @@ def scatter(
         updates = c.slice(updates, axis, 0, shape(index)[axis])
     updates = c.expand(updates, shape(index))
     reduction = _REDUCTIONS[reduce]
-    return c.op("ScatterElements", x, index, updates, axis=axis_of(x, dim), reduction=reduction)
+    return c.op("ScatterElements", x, index, updates, axis=dim, reduction=reduction)
 
 
 aten("scatter_add")(partial(scatter, reduce="add"))

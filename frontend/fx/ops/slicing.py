@@ -11,7 +11,7 @@ from ....base.dims import Dim
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
 from ..aliases import scatter_view
-from ..call import Call, Operand, Value, axis_of, rank, replaced, shape
+from ..call import Call, Operand, Value, rank, replaced, shape
 from ..registry import Alias, aten
 from .indexing import flatten
 
@@ -32,8 +32,9 @@ def _start(size: Dim, bound: Bound, length: Dim, end: Bound) -> Dim | None:
     return dims.maximum(size + bound, 0) if dims.is_nonnegative(-1 - bound) else None
 
 
-def _sliced(c: Call, x: Value, dim: int, start: Bound, end: Bound, step: Dim, length: Dim) -> Value:
-    axis = axis_of(x, dim)
+def _sliced(
+    c: Call, x: Value, axis: int, start: Bound, end: Bound, step: Dim, length: Dim
+) -> Value:
     guarded = not any(symbol[0] == "?" for symbol in dims.symbols(length))
     if step == 1 and guarded and (first := _start(shape(x)[axis], start, length, end)) is not None:
         return c.slice(x, axis, first, first + length)
@@ -53,14 +54,13 @@ def slice_scatter(
     end: Bound = None,
     step: Dim = 1,
 ) -> Value:
-    axis, src = axis_of(x, dim), c.cast(src, dtype_of(x))
-    size, length = shape(x)[axis], shape(src)[axis]
+    src, size, length = c.cast(src, dtype_of(x)), shape(x)[dim], shape(src)[dim]
     first = _start(size, start, length, end) if step == 1 else None
     if first is None:
         return scatter_view(c, x, src, lambda y: _sliced(c, y, dim, start, end, step, length))
-    before = [c.slice(x, axis, 0, first)] if first != 0 else []
-    after = [c.slice(x, axis, first + length, size)] if first + length != size else []
-    return c.concat([*before, src, *after], axis)
+    before = [c.slice(x, dim, 0, first)] if first != 0 else []
+    after = [c.slice(x, dim, first + length, size)] if first + length != size else []
+    return c.concat([*before, src, *after], dim)
 
 
 @aten("slice", alias=Alias.ALWAYS, write_back=slice_scatter)
@@ -96,15 +96,15 @@ def narrow(c: Call, x: Value, dim: int, start: Dim | Value, length: Any) -> Valu
 @aten("select_scatter")
 def select_scatter(c: Call, x: Value, src: Value, dim: int, index: Dim | Value) -> Value:
     first = _position(c, x, dim, index)
-    return slice_scatter(c, x, c.unsqueeze(src, axis_of(x, dim)), dim, first, _plus(c, first, 1))
+    return slice_scatter(c, x, c.unsqueeze(src, dim), dim, first, _plus(c, first, 1))
 
 
 @aten("select", alias=Alias.ALWAYS, write_back=select_scatter)
 def select(c: Call, x: Value, dim: int, index: Dim | Value) -> Value:
-    axis, first = axis_of(x, dim), _position(c, x, dim, index)
+    first = _position(c, x, dim, index)
     if isinstance(first, Value):
-        return c.op("Gather", x, first, axis=axis)
-    return c.reshape(c.slice(x, axis, first, first + 1), c.shape)
+        return c.op("Gather", x, first, axis=dim)
+    return c.reshape(c.slice(x, dim, first, first + 1), c.shape)
 
 
 @aten("split", "split_with_sizes", "chunk", alias=Alias.ALWAYS)
@@ -132,12 +132,12 @@ def cat(c: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
     pieces = [x for x in tensors if rank(x) == len(c.shape) and shape(x)[dim] != 0]
     if not pieces:
         return c.full(c.shape, 0, c.dtype)
-    return c.concat([c.cast(x, c.dtype) for x in pieces], dim % len(c.shape))
+    return c.concat([c.cast(x, c.dtype) for x in pieces], dim)
 
 
 @aten("stack")
 def stack(c: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
-    return cat(c, [c.unsqueeze(x, dim % len(c.shape)) for x in tensors], dim)
+    return cat(c, [c.unsqueeze(x, dim) for x in tensors], dim)
 
 
 @aten("hstack")
@@ -154,15 +154,15 @@ def vstack(c: Call, tensors: Sequence[Value]) -> Value:
 def flip(c: Call, x: Value, dims: Sequence[int]) -> Value:
     bounds = [[bound] * len(dims) for bound in (-1, -_END, -1)]
     inputs = [x, bounds[0], bounds[1], list(dims), bounds[2]]
-    return c.typed("Slice", inputs, dtype_of(x), shape(x)) if dims and rank(x) else x
+    return c.typed("Slice", inputs, dtype_of(x), shape(x)) if dims else x
 
 
 @aten("roll")
 def roll(c: Call, x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Value:
     x = x if dims else flatten(c, x)
-    for shift, dim in zip(shifts, dims or [0], strict=True):
-        axis, size = axis_of(x, dim), shape(x)[dim]
-        if (cut := -shift % size) != 0:
+    for shift, axis in zip(shifts, dims or [0], strict=True):
+        size = shape(x)[axis]
+        if size != 0 and (cut := -shift % size) != 0:
             x = c.concat([c.slice(x, axis, cut, size), c.slice(x, axis, 0, cut)], axis)
     return c.reshape(x, c.shape)
 
@@ -199,9 +199,8 @@ def diff(
     prepend: Value | None = None,
     append: Value | None = None,
 ) -> Value:
-    axis = axis_of(x, dim)
-    x = c.concat([c.cast(y, c.dtype) for y in (prepend, x, append) if y is not None], axis)
+    x = c.concat([c.cast(y, c.dtype) for y in (prepend, x, append) if y is not None], dim)
     for _ in range(n):
-        size = shape(x)[axis]
-        x = c.sub(c.slice(x, axis, 1, size), c.slice(x, axis, 0, size - 1))
+        size = shape(x)[dim]
+        x = c.sub(c.slice(x, dim, 1, size), c.slice(x, dim, 0, size - 1))
     return x
