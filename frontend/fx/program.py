@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, cast
@@ -176,12 +177,16 @@ def range_guards(size: str, low: int | None, high: int | None) -> list[str]:
     return [f"{size} {relation} {bound}" for relation, bound in bounds if bound is not None]
 
 
+_TORCH_FILE: Final = re.compile(r"-packages[/\\]torch[/\\]|/torch/(nn|fx)/")
+"""An installed torch, or one that is built in place. A user's folder may be called torch too."""
+
+
 def source_line(stack_trace: str | None) -> tuple[str | None, int | None]:
     """The innermost frame of a stack trace that is not part of torch's own layers."""
     frames = [
         line for line in (stack_trace or "").split("\n") if line.lstrip().startswith('File "')
     ]
-    own = [frame for frame in frames if "/torch/" not in frame] or frames
+    own = [frame for frame in frames if not _TORCH_FILE.search(frame)] or frames
     if not own:
         return None, None
     file, _, rest = own[-1].partition('"')[2].partition('", line ')
