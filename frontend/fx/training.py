@@ -5,30 +5,32 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, cast
+from typing import Any, Final, NamedTuple, cast
 
 import torch
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...base.errors import MeshwrightError
+from ...base.errors import Diagnostic, MeshwrightError
 from ...base.plan import Split
 from ...ir.builder import Builder
 from ...ir.edit import erase, merge_duplicates, remove_dead
 from ...ir.graph import MAX_RANKS, GraphOp, ReturnOp
 from ...ir.names import name_of, set_name
+from ...ir.op import Op
 from ...ir.query import known_shape
 from ...ir.types import dtype_of, tensor, type_of
+from .batch_totals import cannot_divide
 from .call import shape, widened
 from .capture import borrow, split_arguments
 from .gradients import Traced, trace_gradients
 from .importer import UPDATED, Importer
 from .optimizers import RULES, Trained, UpdateRule, Updates
+from .program import Node
 
 OVER: Final = "dp"
 LR_SCALE: Final = "lr_scale"
-_LOSS: Final = "step.loss"
-_SHARE: Final = "step.share"
+_TOTAL: Final = "step.total"
 _NOTHING_TRAINED: Final = "the optimizer holds none of the parameters that the loss depends on"
 _CLIP_EPSILON: Final = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
 
@@ -39,6 +41,7 @@ class StepOptions:
     accumulation: int = 1
     max_grad_norm: float | None = None
     defer_reduction: bool = False
+    average_parts: bool = False
 
     @property
     def parts(self) -> int:
@@ -58,6 +61,7 @@ def build_step(
     inputs: Any,
     targets: Any,
     options: StepOptions,
+    warnings: list[Diagnostic],
 ) -> GraphOp:
     kind = type(optimizer).__name__
     if kind not in RULES or type(optimizer) is not getattr(torch.optim, kind):
@@ -67,10 +71,20 @@ def build_step(
     targets = split_arguments(targets)[0]
     names = [*_argument_names(module, len(args)), *kwargs]
     names += ["target" if len(targets) == 1 else f"target_{i}" for i in range(len(targets))]
-    batch = zip(names, [*args, *kwargs.values(), *targets], strict=True)
-    local = [_first_part(name, value, options) for name, value in batch]
-    traced = trace_gradients(module, loss, [*[None] * len(args), *kwargs], local, options.parts)
+    batch, keys = [*args, *kwargs.values(), *targets], [*[None] * len(args), *kwargs]
+    local = [_first_part(name, value, options) for name, value in zip(names, batch, strict=True)]
+    is_own = options.parts == 1 or options.average_parts
+    whole = None if is_own else [value.detach().contiguous() for value in batch]
+    traced = trace_gradients(module, loss, keys, local, whole, options.accumulation > 1)
+    if not is_own and (norm := next(filter(_is_batch_norm, traced.program.graph.nodes), None)):
+        message = "batch norm uses each part's own rows, so the step is not the whole batch's"
+        warnings.append(Diagnostic("warning", message, norm.place))
     return _Step(traced, names, options).finish(_trained(traced, optimizer), RULES[kind])
+
+
+def _is_batch_norm(node: Node) -> bool:
+    arguments = dict(zip(node.parameters, node.args, strict=False))
+    return "batch_norm" in node.target and arguments.get("training") is True
 
 
 def _check_parameters(
@@ -130,6 +144,14 @@ def _trained(traced: Traced, optimizer: torch.optim.Optimizer) -> dict[str, Trai
     return trained
 
 
+class _Results(NamedTuple):
+    loss: SSAValue
+    gradients: dict[str, SSAValue]
+    scale: SSAValue | None
+    parts: dict[SSAValue, SSAValue]
+    """This part's value of each total that is yet to be combined."""
+
+
 class _Step:
     """Turns the imported loss and gradients into a step on variables."""
 
@@ -138,10 +160,9 @@ class _Step:
         self.graph = graph = Importer(traced.program).run()
         graph.sym_name = "step"
         self.outputs = dict(zip(graph.terminator.names, graph.terminator.operands, strict=True))
-        self.loss, *gradients = graph.terminator.operands[: 1 + len(traced.differentiated)]
-        self.gradients = dict(zip(traced.differentiated, gradients, strict=True))
-        self.share = graph.terminator.operands[-1] if traced.has_share else None
-        self.name_batch(graph.block.args[len(traced.stored) :], batch)
+        inputs = graph.block.args[len(traced.stored) :]
+        self.name_batch(inputs[: len(batch)], batch)
+        self.totals = inputs[len(batch) :]
         lr_scale = graph.block.insert_arg(tensor(DType.F32, []), len(graph.block.args))
         set_name(lr_scale, LR_SCALE)
         self.builder = Builder(graph.terminator)
@@ -163,19 +184,31 @@ class _Step:
     def finish(self, trained: Mapping[str, Trained], rule: UpdateRule) -> GraphOp:
         graph, builder, updates = self.graph, self.builder, self.updates
         weights = self.declare(trained)
-        Builder.after(self.loss).create("memory.loss", [self.loss], results=[])
-        loss = builder.reshape(self.wide(self.loss), [])
-        gradients = {path: self.wide(self.gradients[path]) for path in trained}
-        if self.share is None:
-            results = {"loss": self.averaged(loss)}
-            gradients, sums = self.combine(gradients)
-        else:
-            gradients, sums = self.combine({_LOSS: loss, _SHARE: self.share, **gradients})
-            share = gradients.pop(_SHARE)
-            results = {"loss": updates.apply("Div", gradients.pop(_LOSS), share)}
-            # If no target counts, the loss is NaN and the gradients are 0, as in torch.
-            share = updates.apply("Max", share, torch.finfo(torch.float32).tiny)
-            gradients = {path: updates.apply("Div", g, share) for path, g in gradients.items()}
+        is_whole = any(total.uses for total in self.totals)
+        if self.options.accumulation == 1:
+            self.average_totals()
+        loss, gradients, scale, parts = self.traced_results()
+        # A loss of accumulated totals is computed after the last backward pass.
+        ending = [loss, *parts.values()][-1]
+        Builder.after(ending).create("memory.loss", [ending], results=[])
+        waiting = self.waiting_for_totals([*gradients.values(), *parts.values()])
+        own_loss = None if is_whole else self.averaged(builder.reshape(self.wide(loss), []))
+        terms = {f"{path}.grad": self.wide(gradients[path]) for path in trained}
+        terms |= {f"{_TOTAL}{index}": value for index, value in enumerate(parts.values())}
+        means, sums = self.combine(terms)
+        for index, total in enumerate(parts):
+            total.replace_all_uses_with(means[f"{_TOTAL}{index}"])
+        for op in waiting:
+            op.detach()
+            builder.insert(op)
+        for total in reversed(self.totals):
+            graph.block.erase_arg(total)
+        loss, _, scale, _ = self.traced_results()  # Either may have been a total itself.
+        results = {"loss": own_loss or builder.reshape(self.wide(loss), [])}
+        gradients = {path: means[f"{path}.grad"] for path in trained}
+        if scale is not None:
+            scale = builder.reshape(scale, [])
+            gradients = {path: updates.apply("Mul", g, scale) for path, g in gradients.items()}
         if self.options.max_grad_norm is not None:
             results["grad_norm"], gradients = self.clip(gradients, self.options.max_grad_norm)
         for path, gradient in gradients.items():
@@ -183,7 +216,7 @@ class _Step:
                 gradient = builder.op("Neg", gradient)
             new = rule(updates, trained[path], self.wide(weights[path]), gradient)
             updates.write(weights[path], new)
-            self.clear(sums.pop(path, None))
+            self.clear(sums.pop(f"{path}.grad", None))
         for total in sums.values():
             self.clear(total)
         old = graph.terminator
@@ -192,6 +225,34 @@ class _Step:
         merge_duplicates(graph.block)
         remove_dead(graph)
         return graph
+
+    def traced_results(self) -> _Results:
+        results = iter(self.graph.terminator.operands)
+        loss = next(results)
+        gradients = {path: next(results) for path in self.traced.differentiated}
+        scale = next(results) if self.traced.has_scale else None
+        parts = zip(self.totals, results, strict=False)
+        return _Results(loss, gradients, scale, {t: part for t, part in parts if t.uses})
+
+    def average_totals(self) -> None:
+        """Without micro-batches, the replicas agree on each total as soon as they have it."""
+        for total, part in self.traced_results().parts.items():
+            mean = Builder.after(part).op("collective.all_reduce", part, over=OVER, reduce="avg")
+            total.replace_all_uses_with(mean)
+
+    def waiting_for_totals(self, accumulated: Sequence[SSAValue]) -> list[Op]:
+        """The ops that must wait for the last micro-batch."""
+        late, ops = set[SSAValue](self.totals), list[Op]()
+        for op in self.graph.ops[:-1]:
+            if not late.isdisjoint(op.operands):
+                late.update(op.results)
+                ops.append(op)
+        if not late.isdisjoint(accumulated):
+            raise cannot_divide(
+                "the gradients of one micro-batch depend on sums or means over the others",
+                "use replicas in place of accumulation",
+            )
+        return ops
 
     def declare(self, trained: Mapping[str, Trained]) -> dict[str, SSAValue]:
         """Trained parameters and updated buffers become variables, and the rest constants."""
@@ -229,24 +290,23 @@ class _Step:
         return self.builder.op("collective.all_reduce", value, over=OVER, reduce="avg")
 
     def combine(
-        self, gradients: Mapping[str, SSAValue]
+        self, terms: Mapping[str, SSAValue]
     ) -> tuple[dict[str, SSAValue], dict[str, SSAValue]]:
-        """The mean gradients over replicas and micro-batches, and the accumulators to clear."""
+        """The means over replicas and micro-batches, and the accumulators to clear."""
         count, deferred = self.options.accumulation, self.options.defer_reduction
         updates = self.updates
         if count == 1:
-            return {path: self.averaged(value) for path, value in gradients.items()}, {}
+            return {name: self.averaged(value) for name, value in terms.items()}, {}
         sums: dict[str, SSAValue] = {}
-        for path, value in gradients.items():
-            name = path if path in (_LOSS, _SHARE) else f"{path}.grad"
+        for name, value in terms.items():
             shared = "none" if deferred else None
             total = updates.variable(name, value, "accumulator", shared=shared)
             value = value if deferred else self.averaged(value)
-            sums[path] = updates.write(total, updates.apply("Add", total, value))
+            sums[name] = updates.write(total, updates.apply("Add", total, value))
         self.graph.accumulation = count
         self.builder.create("memory.context", [], {"name": "accumulate"}, [])
-        totals = {path: self.averaged(v) if deferred else v for path, v in sums.items()}
-        return {path: updates.apply("Div", value, count) for path, value in totals.items()}, sums
+        totals = {name: self.averaged(v) if deferred else v for name, v in sums.items()}
+        return {name: updates.apply("Div", value, count) for name, value in totals.items()}, sums
 
     def clip(
         self, gradients: Mapping[str, SSAValue], limit: float
