@@ -62,7 +62,9 @@ def needed_opset(op: Op, lowest: int = BASE_OPSET) -> int:
     operands = tuple(DType.UNKNOWN if v is None else dtype_of(v) for v in op.inputs)
     opset = _first_fit(kind, operands, results, changed, lowest)
     if kind in _MEANINGS and _MEANINGS[kind][1](op):
-        return max(opset, _MEANINGS[kind][0])
+        opset = max(opset, _MEANINGS[kind][0])
+    if opset > defs.onnx_opset_version():
+        raise op.error(f"this form needs opset {opset}; install a later version of onnx")
     return opset
 
 

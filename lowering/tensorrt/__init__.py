@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from onnx import defs
 from xdsl.ir import Block, SSAValue
 
 from ...base.dtypes import DType
@@ -25,6 +26,7 @@ from .indices import wrap_indices
 from .limits import check_op
 
 RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
+_OPSET_29: Final = RuleSet(Path(__file__).with_name("opset29.rules"))
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class LowerForTensorRT(Pass):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         remove_dead(graph)
-        if apply_rules([attention.RULES, RULES], graph, session.rules):
+        newer = [_OPSET_29] if defs.onnx_opset_version() >= 29 else []
+        if apply_rules([attention.RULES, RULES, *newer], graph, session.rules):
             merge_duplicates(graph.block)  # Every layer has built the same mask.
             remove_dead(graph)
         for op in list(walk(graph.block)):
@@ -48,6 +51,7 @@ class LowerForTensorRT(Pass):
 
 
 @RULES.function
+@_OPSET_29.function
 def common_type(x: SSAValue, other: SSAValue) -> DType:
     """A float type that holds both `x`, a float, and `other`."""
     return DType.F64 if DType.F64 in (dtype_of(x), dtype_of(other)) else DType.F32

@@ -16,20 +16,21 @@ from ....ir.factors import (
     ranked,
 )
 from ....ir.inference import HasResultTypes
+from ....ir.lookup import find_op
 from ....ir.op import Op
 from ....ir.query import array_of
 from ....ir.traits import Elementwise, Unary, attach
 from ....ir.types import ValueType, dtype_of, shape_of, tensor
 
 _UNARY: Final = frozenset(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
-    Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Not Reciprocal Relu Round Selu
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor
+    Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Not Reciprocal Relu Round Selu
     Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
-)
+) | {*filter(find_op, ("Expm1", "Log1p"))}  # These and GeGLU exist from onnx 1.24 on.
 _BROADCASTING: Final = frozenset(
-    """And BitShift BitwiseAnd BitwiseOr BitwiseXor Clip Equal GeGLU Greater GreaterOrEqual Less
+    """And BitShift BitwiseAnd BitwiseOr BitwiseXor Clip Equal Greater GreaterOrEqual Less
     LessOrEqual Max Mean Min Mod Or Pow PRelu SwiGLU Xor""".split()  # noqa: SIM905
-)
+) | {*filter(find_op, ["GeGLU"])}
 attach(Unary(), *_UNARY, "Cast", "Identity", "Neg")
 attach(Elementwise(), *_BROADCASTING, "Add", "Div", "Mul", "Sub", "Sum", "Where")
 
