@@ -26,11 +26,24 @@ def guarded(program: str, body: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Exception as error:
+        if (status := _interruption_behind(error)) is not None:
+            return status
         if os.environ.get(TRACEBACK_VARIABLE):
             raise
         print(_describe(program, error), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return status
+
+
+def _interruption_behind(error: BaseException | None) -> int | None:
+    """The status for a signal that a library turned into an error, as pybind11 does on import."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            return 128 + signal.SIGINT
+        if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 128:
+            return error.code
+        error = error.__context__
+    return None
 
 
 def _describe(program: str, error: Exception) -> str:

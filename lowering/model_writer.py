@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.companions import TOKENIZER
-from ..base.errors import Diagnostic
+from ..base.errors import Diagnostic, Place
 from ..base.marks import mark_of_plan, mark_of_text
 from ..base.plan import Marks
 from ..base.staging import StagingFolder
@@ -56,6 +56,11 @@ class ModelWriter:
             return self.first.output.name
         files = {TOKENIZER: mark_of_text(contents[TOKENIZER])} if TOKENIZER in contents else {}
         self.first.write_plan(stage, ranks, self._links(contents), Marks([], graphs, files))
+        if (output := self.first.output).name not in stage.names and output.is_file():
+            message = (
+                f"stays as it was, since each rank has its own file; run {self.first.plan_name}"
+            )
+            self.diagnostics.append(Diagnostic("warning", message, Place(str(output))))
         return self.first.plan_name
 
     @property

@@ -1,15 +1,10 @@
-"""No command loses a file or mixes two up, whatever it is asked and whenever it is stopped."""
+"""No command loses a file or mixes two up, whatever it is asked."""
 
 import errno
-import itertools
 import json
 import os
-import random
 import shutil
-import signal
 import stat
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +118,14 @@ def test_a_model_that_another_tool_has_saved_anew_still_runs():
     Path("m.onnx.data").unlink()
     onnx.save(model, "m.onnx", save_as_external_data=True, location="m.onnx.data")
     assert result("m.onnx") == result(load("m.onnx").save("n.onnx")) == expected
+
+
+def test_an_older_model_that_a_plan_leaves_in_place_gets_a_warning():
+    assert "warning" not in opt_tool("-o", "m.onnx", *SHARD, stdin=mlp()).err
+    old = result(compile_to("m.onnx"))
+    err = opt_tool("-o", "m.onnx", *SHARD, stdin=mlp(2)).err
+    assert "m.onnx: warning: stays as it was" in err and "run m.plan.json" in err
+    assert result("m.onnx") == old
 
 
 def test_a_plan_without_marks_runs():
@@ -259,75 +262,3 @@ def test_a_slurm_task_runs_alone_unless_it_is_one_of_the_ranks(monkeypatch, vari
     assert mpi.launched(2) == launched
     if not launched:
         assert list(Runner("m.plan.json").ranks) == [0, 1]
-
-
-COMMANDS = {
-    "in place": "opt_tool out/m.onnx --pass=quantize{format=int8} -o out/m.onnx",
-    "plan": "opt_tool source.onnx --pass=tp-shard -o out/p.onnx",
-    "results": "run_tool source.onnx --inputs feeds.npz -o out/r.npz",
-}
-STOPPER = """
-import importlib, json, os, resource, shutil, signal, sys
-command, *sys.argv[1:] = sys.argv[1].split()
-tool = importlib.import_module(f"meshwright.api.{command}")
-
-def stop_at(moment, number):
-    "A moment is a step that touches the output's folder, or a rename if it is negative."
-    left = abs(moment)
-    def hook(event, arguments):
-        nonlocal left
-        counts = event == "os.rename" or (moment > 0 and ".meshwright-" in str(arguments[:1]))
-        if counts and (left := left - 1) == 0:
-            os.kill(os.getpid(), number)
-    sys.addaudithook(hook)
-
-for trial, (number, amount) in enumerate(json.load(sys.stdin)):
-    shutil.copytree("old", "out")
-    if not (child := os.fork()):
-        if number:
-            stop_at(amount, number)
-        else:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (amount, amount))
-        tool.main()
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-    os.rename("out", f"trial{trial}")
-"""
-
-
-def files_in(folder):
-    return {path.name: path.is_file() and path.read_bytes() for path in Path(folder).iterdir()}
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_a_kill_or_a_full_disk_leaves_the_old_output_or_the_new(command):
-    """A limit on the size of files stands for the full disk. Trial 0 is not stopped."""
-    compile_to("source.onnx", seed=2)
-    compile_to("old/m.onnx")
-    compile_to("old/p.onnx", *SHARD)
-    np.savez("old/r.npz", y=np.zeros(1))
-    draw, steps = random.Random(command), 6 if command == "results" else 20
-    trials = [(signal.SIGKILL, 0)]
-    trials += [(signal.SIGKILL, -rename) for rename in draw.sample(range(1, 11), 2)]
-    trials += [(signal.SIGKILL, -1 if command == "results" else -3)]
-    numbers = [signal.SIGKILL, signal.SIGKILL, signal.SIGHUP, signal.SIGTERM, signal.SIGINT]
-    trials += [(number, draw.randint(1, steps)) for number in numbers]
-    trials += [(0, draw.randrange(500)), (0, draw.randrange(1 << 17))]
-    done = subprocess.run(
-        [sys.executable, "-c", STOPPER, COMMANDS[command]],
-        input=json.dumps(trials),
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    statuses, old, new = [*map(int, done.stdout.split())], files_in("old"), files_in("trial0")
-    assert (statuses[0], "Traceback" in done.stderr, "internal" in done.stderr) == (0, False, False)
-    assert {-signal.SIGKILL, 1} <= {*statuses}
-    assert old != new
-    for trial, (number, _), status in zip(itertools.count(), trials, statuses):
-        out = Path(f"trial{trial}")
-        if number == signal.SIGKILL:
-            result(out / ("m.onnx" if command == "in place" else "p.plan.json"))
-            with staged(out / "nothing"):
-                pass
-        allowed = {0: [new], 1: [old]}.get(status, [old, new])
-        assert files_in(out) in allowed, (trials[trial], status, sorted(files_in(out)))

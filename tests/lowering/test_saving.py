@@ -91,10 +91,19 @@ def test_a_stale_plan_is_removed(llama, tmp_path):
     assert not (tmp_path / "m.plan.json").exists()
 
 
+def failed_import(cause):
+    """What pybind11 raises if a signal arrives while it loads a module."""
+    error = ImportError("initialization failed")
+    error.__context__ = cause
+    return error
+
+
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
     [
         (KeyboardInterrupt(), 130, ""),
+        (failed_import(KeyboardInterrupt()), 130, ""),
+        (failed_import(SystemExit(143)), 143, ""),
         (OSError(errno.ENOSPC, "No space left on device"), 1, "nothing was changed"),
     ],
 )
