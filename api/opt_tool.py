@@ -67,8 +67,6 @@ def _check_usage(flags: Namespace) -> None:
     sizes = any("stream-memory" in text or "pp-shard" in text for text in flags.passes)
     if flags.inputs is not None and not (flags.verify or sizes):
         _warn("--inputs has no effect without --verify")
-    if (flags.ranks or 1) > 1 and not flags.passes and flags.hints is None:
-        _warn("--ranks has no effect without a sharding pass, such as --pass=tp-shard")
     if flags.output != "-":
         check_suffix(Path(flags.output))
         if flags.split_input_file:

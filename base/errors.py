@@ -38,6 +38,7 @@ class Diagnostic:
         place = self.place
         where = ":".join(str(p) for p in (place.file, place.line, place.column) if p is not None)
         node = f"{place.node}: " if place.node and place.line is None else ""
+        node = "" if self.message.startswith(node) else node
         return f"{where + ': ' if where else ''}{self.severity}: {node}{self.message}"
 
 

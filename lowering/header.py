@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx import ModelProto, helper
 
 from ..base.marks import MARK_KEY
+from ..base.strings import writable
 from ..ir.graph import GraphOp, Metadata
 from .program import OnnxProgram
 
@@ -26,11 +27,11 @@ def model_header(graph: GraphOp, program: OnnxProgram) -> ModelProto:
 def _restore_metadata(model: ModelProto, metadata: Metadata) -> None:
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if value := getattr(metadata, field):
-            setattr(model, field, value)
+            setattr(model, field, writable(value) if isinstance(value, str) else value)
     for key, value in metadata.props.items():
         if key != MARK_KEY:  # The source was a rank of another plan.
-            model.metadata_props.add(key=key, value=value)
+            model.metadata_props.add(key=writable(key), value=writable(value))
     if metadata.graph_doc_string:
-        model.graph.doc_string = metadata.graph_doc_string
+        model.graph.doc_string = writable(metadata.graph_doc_string)
     for key, value in metadata.graph_props.items():
-        model.graph.metadata_props.add(key=key, value=value)
+        model.graph.metadata_props.add(key=writable(key), value=writable(value))

@@ -78,7 +78,7 @@ class OnnxProgram:
         self._blocks = 0
 
         outputs = graph.terminator.names
-        for name in (graph.sym_name, *map(name_of, graph.block.args), *outputs):
+        for name in (*map(name_of, graph.block.args), *outputs):
             if name and name != writable(name):
                 raise graph.error(f"the name {quote(name)} is not valid UTF-8, as ONNX requires")
         namer = Namer()
@@ -93,7 +93,7 @@ class OnnxProgram:
                 self.names.setdefault(value, name)
         hints = (n for op in walk(graph.block) for n in (op.node_name, *map(name_of, op.results)))
         self._prefix = _unused_prefix("size", [*inputs, *outputs, *filter(None, hints)])
-        self._body = _BlockWriter(self, graph.block, graph.sym_name or "main", None)
+        self._body = _BlockWriter(self, graph.block, writable(graph.sym_name) or "main", None)
 
     def write(self, graph: GraphProto, position: Position) -> None:
         """Fill in all of one rank's graph but `constants`."""

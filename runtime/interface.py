@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ import onnx
 from ..base.conditions import Condition, Shapes
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
+from ..base.strings import writable
 from ..base.wording import some
 from .plan import Plan
 
@@ -45,7 +47,8 @@ class Port:
 
 
 def _symbol(dim: onnx.TensorShapeProto.Dimension) -> str | None:
-    return None if dim.dim_param in ("", "?") else dim.dim_param
+    name = os.fsdecode(dim.dim_param)  # protobuf gives bytes for a name that is not UTF-8.
+    return None if name in ("", "?") else writable(name)
 
 
 @dataclass(frozen=True)

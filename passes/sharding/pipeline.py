@@ -153,7 +153,9 @@ def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> list[str]:
     calls = [op for op in graph.ops if communicates(op) and op.attr("over") == mesh_axis]
     counts = Counter(op.name.removeprefix("collective.") for op in calls)
     low, high = format_bytes(min(sizes)), format_bytes(max(sizes))
-    share = f"{max(sizes) / max(bytes_before, 1):.0%} of {format_bytes(bytes_before)}"
+    share = "none before"
+    if bytes_before:
+        share = f"{max(sizes) / bytes_before:.0%} of {format_bytes(bytes_before)}"
     lines = [
         f"weights per rank: {high if low == high else f'{low} to {high}'} ({share})",
         f"collectives: {', '.join(f'{n} {kind}' for kind, n in sorted(counts.items())) or 'none'}",

@@ -2,7 +2,6 @@
 
 import json
 
-import onnx
 import pytest
 from meshwright.api import MeshwrightError, load, parse
 from support.compiling import compile_model
@@ -72,7 +71,8 @@ def test_an_annotation_that_no_pass_follows_gets_a_warning(flag):
 
 
 def test_ranks_that_no_pass_uses_get_a_warning():
-    assert "warning: no pass used the 4 ranks" in opt_tool("--ranks=4", stdin=graph()).err
+    [line] = opt_tool("--ranks=4", stdin=graph()).err.splitlines()
+    assert "warning: no pass used the 4 ranks" in line
     assert "no pass used the 4 ranks" in str(parse(graph()).run("canonicalize", ranks=4))
 
 
@@ -82,14 +82,18 @@ def test_an_empty_file_and_a_huge_block_are_plain_errors():
     assert "block must be at most" in opt_tool(pipeline, stdin=graph()).err
 
 
-def test_a_node_name_that_is_not_utf8(tmp_path):
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
-    )
-    model.graph.node[0].name = "AAAA"
-    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(b"AAAA", b"A\xff\xfeA"))
+@pytest.mark.parametrize("name", ["NODE", "GRAPH", "SIZE", "NOTE", "KEY", "INPUT"])
+def test_a_name_that_is_not_utf8(tmp_path, name):
+    """Only an input or an output must keep its name exactly."""
+    model = onnx_model("(float[SIZE] INPUT) => (float[SIZE] y) { y = Relu(INPUT) }")
+    model.graph.node[0].name, model.graph.name, model.doc_string = "NODE", "GRAPH", "NOTE"
+    model.metadata_props.add(key="KEY", value="NOTE")
+    data = model.SerializeToString().replace(name.encode(), name[1:].encode() + b"\xff")
+    (tmp_path / "m.onnx").write_bytes(data)
     for output in ("out.onnx", "out.mlir"):
-        assert opt_tool(tmp_path / "m.onnx", "--verify", "-o", tmp_path / output).status == 0
+        status, _, err = opt_tool(tmp_path / "m.onnx", "--verify", "-o", tmp_path / output)
+        is_refused = 'error: graph: the name "NPUT\\FF" is not valid UTF-8' in err
+        assert (status, is_refused) == ((1, True) if name == "INPUT" else (0, False)), err
 
 
 def test_a_divided_input_alone_counts_as_a_division(tmp_path):

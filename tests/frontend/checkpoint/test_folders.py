@@ -245,4 +245,4 @@ def test_a_name_that_is_no_path(name, phrase):
 
 
 def test_ranks_without_a_pass_get_a_warning(single):
-    assert "--ranks has no effect" in opt_tool(single, "--ranks=2", "--dry-run").err
+    assert "no pass used the 2 ranks" in opt_tool(single, "--ranks=2", "--dry-run").err
