@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Final
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import symbols
@@ -24,19 +23,19 @@ from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, graph_of, sharded_axes
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
-from ...ir.query import array_of, origin_of, producer, users
+from ...ir.query import array_of, producer, users
 from ...ir.sharding import Sharding
 from ...ir.types import dtype_of, type_of
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts, can_gather, contains, is_even
 from ..analysis.graph_facts import elements
+from ..analysis.infinities import may_be_infinite, may_be_zero
 from .annotations import annotations_in
 from .stage import ShardingStage, cuts_of, held_as, mark_partial
 
 _LATENCY: Final = 1 << 12
 """What starting an all-reduce costs, in elements."""
 _UNBOUNDED: Final = 1 << 60
-_KEEP_VALUES: Final = ("Expand", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -163,43 +162,12 @@ def _is_zero(value: SSAValue | None) -> bool:
     return array is not None and not array.any()
 
 
-def _is_positive(value: SSAValue | None) -> bool:
-    """Whether every element is provably above 0."""
-    if (array := array_of(value)) is not None:
-        return bool((array > 0).all())
-    op = producer(value)
-    if op is not None and op.kind in ("Max", "Clip"):
-        bounds = op.inputs[1:] if op.kind == "Clip" else op.inputs
-        known = [array_of(bound) is not None and _is_positive(bound) for bound in bounds]
-        return any(known) if op.kind == "Max" else bool(known) and all(known)
-    return op is not None and op.kind in (*_KEEP_VALUES, "Sqrt") and _is_positive(op.operands[0])
-
-
-def _is_nonzero(value: SSAValue) -> bool:
-    array = array_of(value)
-    return _is_positive(value) if array is None else bool(array.all())
-
-
-def _is_unbounded(factor: SSAValue) -> bool:
-    """Whether a factor holds infinity, or is the inverse of something that may be 0."""
-    factor = origin_of(factor, *_KEEP_VALUES, "Cast")
-    if (array := array_of(factor)) is not None:
-        return bool(np.isinf(array).any())
-    op = producer(factor, "Reciprocal", "Div", "Pow")
-    if op is None:
-        return False
-    if op.kind == "Pow":
-        power = array_of(op.operands[1])
-        return power is not None and bool((power < 0).any()) and not _is_nonzero(op.operands[0])
-    is_inverse = op.kind == "Reciprocal" or array_of(op.operands[0]) is not None
-    return is_inverse and not _is_nonzero(op.operands[-1])
-
-
-def _may_give_infinity(op: Op) -> bool:
+def _may_give_infinity(op: Op, group: tuple[int, ...]) -> bool:
     """Partial sums of opposite signs would then add up to NaN, where the whole is infinite."""
     if op.kind == "Div":
-        return not _is_nonzero(op.operands[1])
-    return op.kind == "Mul" and any(map(_is_unbounded, op.operands))
+        return may_be_zero(op.operands[1])
+    others = (value for index, value in enumerate(op.inputs) if index not in group)
+    return any(value is not None and may_be_infinite(value) for value in others)
 
 
 def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
@@ -209,8 +177,9 @@ def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
         i: v for i, v in enumerate(inputs) if v is not None and v in pending and v.has_one_use()
     }
     factors = factors_of(op) if free and len(op.results) == 1 and _is_whole(op) else None
-    for group in factors.linear if factors and not _may_give_infinity(op) else ():
-        if free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group):
+    for group in factors.linear if factors else ():
+        is_partial = free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group)
+        if is_partial and not _may_give_infinity(op, group):
             terms = [pending.pop(free[i]) for i in group if i in free]
             earlier, here = sum(term.cost for term in terms), _cost(op)
             pending[op.results[0]] = _Pending(op, terms, min(earlier, here), here < earlier)

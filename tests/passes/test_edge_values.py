@@ -45,11 +45,14 @@ def test_an_index_outside_a_divided_table_is_an_error(tmp_path):
         ("onnx.Constant 0.0 : f32[]", "Div", False),
         ("onnx.Reciprocal %n : f32[B, S, 1]", "Mul", False),
         ("onnx.Div %two, %n : f32[B, S, 1]", "Mul", False),
+        ("onnx.Log %n : f32[B, S, 1]", "Mul", False),
+        ("onnx.Identity %n : f32[B, S, 1]", "Mul", False),
+        ("onnx.Sigmoid %n : f32[B, S, 1]", "Mul", True),
         ("onnx.Constant -3.0 : f32[]", "Div", True),
         ("onnx.Clip %n, %two : f32[B, S, 1]", "Div", True),
     ],
 )
-def test_a_sum_moves_only_past_a_divisor_that_is_never_zero(tmp_path, factor, kind, moves):
+def test_a_sum_moves_only_past_a_factor_that_is_finite(tmp_path, factor, kind, moves):
     text = f"""onnx.graph @m(%x: f32[B, S, 16], %n: f32[B, S, 1]) {{
       {MLP}
       %two = onnx.Constant 2.0 : f32[]
@@ -61,7 +64,8 @@ def test_a_sum_moves_only_past_a_divisor_that_is_never_zero(tmp_path, factor, ki
     }}"""
     compiled = compile_model(text, tmp_path, "tp-shard")
     assert ("all_reduce %y.partial" in compiled.model.text()) == moves
-    compiled.check({"x": normal(1, 1, 16), "n": np.zeros((1, 1, 1), np.float32)})
+    for n in (0, np.inf):
+        compiled.check({"x": normal(1, 1, 16), "n": np.full((1, 1, 1), n, np.float32)})
 
 
 @pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
@@ -86,6 +90,28 @@ def test_a_computed_zero_in_a_shape_copies_the_dim(tmp_path, last, length):
       y = Reshape(x, t)
     }}""")
     compile_model(model, tmp_path, "canonicalize").check(B=1, S=2, P=length)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Squeeze(x, none)",
+        't = MaxPool<kernel_shape=[3], strides=[2], dilations=[2], auto_pad="SAME_UPPER">(x)',
+        't = LpPool<kernel_shape=[3], ceil_mode=1, dilations=[2], auto_pad="SAME_LOWER">(x)',
+        't = ConvTranspose<strides=[3], output_padding=[1], auto_pad="SAME_UPPER">(x, w)',
+        "t = Slice(x, one, far, two, far)",
+        "n = Shape<start=2>(x) m = Sub(n, six) s = Concat<axis=0>(one, m) t = Reshape(x, s)",
+        "n = Shape<start=2>(x) m = Div(n, six) s = Concat<axis=0>(one, m, n) t = Reshape(x, s)",
+    ],
+)
+@pytest.mark.parametrize("length", ["S", 5])
+def test_a_size_is_folded_only_to_what_onnxruntime_gives(tmp_path, nodes, length):
+    numbers = {"none": [], "one": [1], "two": [2], "six": [6], "far": [2**63 - 1]}
+    model = onnx_model(f"g (float[1, 2, {length}] x) => (int64[?] y) {{ {nodes} y = Shape(t) }}")
+    arrays = {name: np.array(values, np.int64) for name, values in numbers.items()}
+    for name, array in (arrays | {"w": normal(2, 2, 3)}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    compile_model(model, tmp_path, "canonicalize").check(S=5)
 
 
 def f16_matmul(weight):

@@ -74,7 +74,9 @@ def slice_spans(op: Op) -> dict[int, SliceSpan] | None:
         length = None
         if start is not None and stop is not None and (step > 0 or isinstance(shape[axis], int)):
             gap = dims.maximum(stop - start if step > 0 else start - stop, 0)
-            length = 0 if shape[axis] == 0 else dims.ceil_div(gap, abs(step))
+            # The formula is written into the model, where rounding up by such a step overflows.
+            kept = dims.minimum(gap, 1) if abs(step) >= FAR else dims.ceil_div(gap, abs(step))
+            length = 0 if shape[axis] == 0 else kept
         elif start is not None and (start + 1, stop, step) == (shape[axis], -1, -1):
             length = shape[axis]
         spans[axis] = SliceSpan(start, length, step)

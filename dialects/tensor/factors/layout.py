@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Final
 
 from ....base import dims
@@ -28,6 +30,8 @@ from ....ir.query import dims_of, ints_of
 from ....ir.types import shape_of
 
 _LINEAR: Final = ((0,),)
+_ROUND_SIZE: Final = math.lcm(*range(1, 65)) << 16
+"""Every usual window and stride divides it."""
 
 
 def regroup(source: Shape, target: Sequence[Dim | None]) -> FactorMap:
@@ -89,7 +93,7 @@ def reshape_target(op: Op) -> list[Dim | None] | None:
     for axis, dim in enumerate(written):
         if dim == 0 and not op.attr("allowzero"):
             target[axis] = source[axis] if source is not None and axis < len(source) else None
-        elif source is not None and not op.attr("allowzero") and _may_copy(source, written, axis):
+        elif source is not None and _may_be_a_mark(op, source, written, axis):
             target[axis] = None
     if written.count(-1) > 1 or any(isinstance(dim, int) and dim < -1 for dim in written):
         raise op.error(f"{list(written)} is not a valid shape")
@@ -101,21 +105,29 @@ def reshape_target(op: Op) -> list[Dim | None] | None:
     return target
 
 
-def _may_copy(source: Shape, written: Sequence[Dim], axis: int) -> bool:
-    """Whether a computed size can come out as 0, which means "copy", for data that is not empty."""
+def _may_be_a_mark(op: Op, source: Shape, written: Sequence[Dim], axis: int) -> bool:
+    """Whether a computed size can come out as 0 ("copy") or -1 ("the rest") if there is data."""
     size, total = written[axis], dims.product(source)
-    if isinstance(size, int) or total is None or axis >= len(source):
-        return False
-    if dims.exact_div(total, size) is not None:
+    if isinstance(size, int) or total is None or dims.exact_div(total, size) is not None:
         return False
     names = dims.symbols(total)
     # A size without a name is most often another spelling of the written ones.
     if any(name.startswith("?") for name in names):
         return False
-    if -1 not in written and dims.symbols(size) <= names:
-        return False
     least = dims.substitute(size, {name: dims.symbol(name) + 1 for name in names})
-    return not dims.is_nonnegative(least - 1)
+    if -1 not in written and not dims.is_nonnegative(least):
+        return True
+    if op.attr("allowzero") or axis >= len(source):
+        return False
+    is_regrouping = dims.symbols(size) <= names and _regroups(source, written)
+    return not is_regrouping and not dims.is_nonnegative(least - 1)
+
+
+def _regroups(source: Shape, written: Sequence[Dim]) -> bool:
+    """Whether the sizes fit wherever they divide, as `[S // 4, 4]` does. No copy fits there."""
+    copied = (new or old for new, old in zip(written, chain(source, repeat(0)), strict=False))
+    before, after = (dims.estimate(dims.product(each), _ROUND_SIZE) for each in (source, copied))
+    return before == after
 
 
 def _differ_in_size(source: Shape, target: Shape) -> bool:
@@ -165,6 +177,8 @@ def _unsqueeze(op: Op) -> FactorMap:
 @factors_for("Squeeze")
 def _squeeze(op: Op) -> FactorMap:
     shape = ranked(op.operands[0])
+    if ints_of(op.input("axes")) == ():  # ONNX then squeezes no axis, and onnxruntime every one.
+        return FactorMap([], [None])
     if op.input("axes") is not None:
         axes = {axis_of(op, axis, len(shape)) for axis in static_ints(op, "axes")}
     elif all(isinstance(dim, int) for dim in shape):

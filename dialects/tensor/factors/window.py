@@ -31,7 +31,8 @@ def _spatial(op: Op, source: list[Factor], kernel: Sequence[Dim | None]) -> list
     count = len(source)
     strides, dilations = op.attr("strides", [1] * count), op.attr("dilations", [1] * count)
     pads, mode = op.attr("pads", [0] * 2 * count), op.attr("auto_pad")
-    if op.attr("ceil_mode") or not count == len(kernel) == len(strides) == len(dilations):
+    rounds_up = op.attr("ceil_mode") and not mode.startswith("SAME")
+    if rounds_up or not count == len(kernel) == len(strides) == len(dilations):
         raise NoFactorsError
     if len(pads) != 2 * count or min(strides, default=1) < 1:
         raise op.error(f"needs {2 * count} pads and positive strides")
@@ -43,7 +44,9 @@ def _spatial(op: Op, source: list[Factor], kernel: Sequence[Dim | None]) -> list
             continue
         size: Dim | None = None
         if factor.size is not None and mode.startswith("SAME"):
-            size = dims.ceil_div(factor.size, strides[axis])
+            # onnxruntime pads a pool as if its window had no dilation, and so gives fewer.
+            is_agreed = op.kind == "Conv" or dilations[axis] == 1
+            size = dims.ceil_div(factor.size, strides[axis]) if is_agreed else None
         elif factor.size is not None and width is not None:
             room = factor.size + padding - (width - 1) * dilations[axis] - 1
             if isinstance(room, int) and room < 0:
@@ -121,6 +124,9 @@ def _resize(op: Op) -> list[ValueType]:
 @HasResultTypes.on("ConvTranspose")
 def _conv_transpose(op: Op) -> list[ValueType]:
     x, w, dtype = shape_of(op.operands[0]), shape_of(op.operands[1]), dtype_of(op.operands[0])
+    if x and op.attr("auto_pad").startswith("SAME") and any(op.attr("output_padding", ())):
+        # ONNX's inference adds that padding to the size, and onnxruntime does not.
+        return [tensor(dtype, [x[0], *[None] * (len(x) - 1)])]
     if x is None or w is None or op.attr("output_shape") or op.attr("auto_pad") != "NOTSET":
         return infer_with_onnx(op) or [tensor(dtype, None)]
     count = len(x) - 2

@@ -188,7 +188,8 @@ def test_experts_are_mixed_before_they_are_reduced(tmp_path):
         net.op("Gather", net.weight(*s, name=f"w{s[1]}"), chosen) for s in ((2, 8, 16), (2, 16, 8))
     )
     hidden = net.op("Relu", net.op("MatMul", net.reshape(x, [S, 1, 1, 8]), up))
-    mixed = net.op("ReduceSum", net.op("Mul", net.op("MatMul", hidden, down), scores), [1])
+    shares = net.op("Softmax", scores, axis=1)
+    mixed = net.op("ReduceSum", net.op("Mul", net.op("MatMul", hidden, down), shares), [1])
     compiled = shard(net.text(y=mixed), tmp_path)
     assert shapes(compiled, "w8") == shapes(compiled, "w16") == [(2, 8, 8)] * 2
     assert compiled.ranks[0].graph.node[-1].op_type == "DistCollective"
