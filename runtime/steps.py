@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,8 @@ from ..base.errors import MeshwrightError, Place
 from .collectives import Collective
 from .model import attributes, label, read_tensor, subgraphs
 from .references import Kernel
-from .session import MissingKernel, OrtSession, SessionSettings, widen
+from .session import CPU, LoadError, MissingKernel, OrtSession, SessionSettings, widen
+from .transposed import multiplying_as_stored
 
 Values: TypeAlias = dict[str, Any]
 
@@ -116,9 +118,13 @@ class Segment(RankStep):
 
     def _open(self, file: ModelFile, feeds: Mapping[str, Any]) -> OrtSession:
         folder, settings = file.path.parent, file.settings
+        model = file.model if self.whole_file else self._model(file, feeds)
+        is_packed = settings.prepack and settings.provider == CPU and not settings.optimize
+        if is_packed and (quicker := multiplying_as_stored(model)) is not None:
+            with suppress(LoadError):  # If the model is at fault, it is named as written below.
+                return OrtSession(quicker, folder, settings)
         try:
-            model = file.path if self.whole_file else self._model(file, feeds)
-            return OrtSession(model, folder, settings)
+            return OrtSession(file.path if self.whole_file else model, folder, settings)
         except MissingKernel:
             if (wider := widen(self._model(file, feeds))) is None:
                 raise
