@@ -1,6 +1,6 @@
 """Tokens a second of two pipeline stages under MPI, one core each, beside one core alone.
 
-    python benchmarks/pipeline.py [--model FOLDER|hf://OWNER/NAME] [--requests 64] [--repeats 3]
+    python benchmarks/pipeline.py [--model FOLDER|hf://OWNER/NAME] [--requests 32 64] [--repeats 3]
 
 Both sides get the same batch of requests, and must generate the same tokens. They take turns, and
 each one's best time counts. The time includes the prompts, and leaves out loading the model.
@@ -60,7 +60,7 @@ def compare(flags: argparse.Namespace, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--requests", type=int, nargs="+", default=[2, 16, 64])
+    parser.add_argument("--requests", type=int, nargs="+", default=[2, 16, 32, 64])
     parser.add_argument("--prompt", type=int, default=8, help="tokens in each prompt")
     parser.add_argument("--output", type=int, default=24, help="new tokens for each")
     parser.add_argument("--repeats", type=int, default=3)

@@ -1,5 +1,6 @@
 """What a release wrote still opens, whole, and gives the same results.
 
+`plan-format-2` has the first files of that format, since the release before it wrote format 1.
 When one of these fails, mend the code: users cannot write their files again.
 """
 
@@ -12,6 +13,7 @@ import pytest
 from meshwright.api import Runner, Trainer, load
 
 RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/samples.json"))
+HINTED = [release for release in RELEASES if (release / "hints.json").exists()]
 
 
 def samples(kind):
@@ -72,7 +74,7 @@ def test_rules_rewrite_as_they_did(release, name, case):
     assert printed(model, release) == (release / case["after"]).read_text("utf-8")
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+@pytest.mark.parametrize("release", HINTED, ids=lambda release: release.name)
 def test_hints_still_name_the_devices(release, tmp_path, monkeypatch):
     monkeypatch.chdir(release)
     model = load("attention.mlir")

@@ -25,6 +25,7 @@ PIPELINES = {
     "cp2": ("decoder.onnx", "cp-shard{ranks=2}", "onnx"),
     "mesh": ("decoder.onnx", "tp-shard{ranks=2},cp-shard{ranks=2}", "onnx"),
     "pipeline": ("decoder.onnx", "tp-shard{ranks=2},pp-shard{ranks=2}", "onnx"),
+    "streamed_pipeline": ("decoder.onnx", "pp-shard,stream-memory{weights=off-chip}", "onnx"),
     "int4": (
         "decoder.onnx",
         "quantize{format=int4 block=8 symmetric=false exclude=w*},tp-shard",
