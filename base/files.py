@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from .errors import MeshwrightError, Place
@@ -16,6 +17,23 @@ def read_bytes(path: Path, what: str) -> bytes:
         raise MeshwrightError(f"cannot read {what}: {error.strerror}", Place(str(path))) from None
     check_not_pointer(data, "it", Place(str(path)))
     return data
+
+
+def version_of(path: Path) -> tuple[int, ...] | None:
+    """What changes when the file is written or replaced. None if there is no such file."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def check_unchanged(versions: Mapping[Path, object]) -> None:
+    """Refuse files that no longer have the `version_of` with which a model was loaded."""
+    for path, version in versions.items():
+        if version_of(path) != version:
+            message = "has changed since the model was loaded from it; load the model again"
+            raise MeshwrightError(message, Place(str(path)))
 
 
 def decode(data: bytes, errors: str = "strict") -> str:

@@ -11,7 +11,8 @@ from typing import Any, Final, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..base.errors import MeshwrightError, Place
+from ..base.errors import MeshwrightError
+from ..base.files import check_unchanged, version_of
 from ..base.marks import mark_of
 from ..base.weights import Leaf, Stored, Weight
 from .graph import walk
@@ -22,7 +23,8 @@ _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
 _STAMP: Final = re.compile(r'^// weights (".*") have fingerprint (\w+)[ \t\r]*$', re.MULTILINE)
 _SAMPLES: Final = 256
 _SAMPLE_BYTES: Final = 4096
-_FOLDERS_BELOW_MODEL: Final = 2
+FOLDERS_BELOW_MODEL: Final = 2
+"""How far below its model a side file is looked for."""
 
 
 def replace_leaves(value: Any, replace: Callable[[Leaf], Weight]) -> Any:
@@ -103,7 +105,7 @@ def _belongs_to_a_model(path: Path) -> bool:
 
 
 def _is_listed_by_a_model(path: Path) -> bool:
-    for folder in path.parents[: _FOLDERS_BELOW_MODEL + 1]:
+    for folder in path.parents[: FOLDERS_BELOW_MODEL + 1]:
         location = path.relative_to(folder).as_posix()
         entries = [location_entry(location), location_entry(f"./{location}")]
         if any(model.is_file() and contains(model, entries) for model in folder.glob("*.onnx")):
@@ -174,34 +176,23 @@ def stored_paths(module: ModuleOp) -> list[Path]:
     return sorted({leaf.path for _, leaf in module_leaves(module) if isinstance(leaf, Stored)})
 
 
-def _version(path: Path) -> tuple[int, ...] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-
-
 class WeightFiles:
     """The files as they were on loading. The IR holds offsets, so they must not change."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self._versions = {path: _version(path) for path in stored_paths(module)}
+        self._versions = {path: version_of(path) for path in stored_paths(module)}
 
     @property
     def paths(self) -> list[Path]:
         return list(self._versions)
 
     def check_unchanged(self) -> None:
-        for path, version in self._versions.items():
-            if _version(path) != version:
-                message = "has changed since the model was loaded from it; load the model again"
-                raise MeshwrightError(message, Place(str(path)))
+        check_unchanged(self._versions)
 
     def includes(self, path: Path) -> bool:
-        return path.exists() and _version(path) in self._versions.values()
+        return path.exists() and version_of(path) in self._versions.values()
 
     def fingerprints(self, paths: Iterable[Path]) -> dict[Path, str | None]:
         """As the files were on loading: one that has changed since gets one that nothing has."""
-        changed = {path for path, version in self._versions.items() if _version(path) != version}
+        changed = {path for path, version in self._versions.items() if version_of(path) != version}
         return {path: "lost" if path in changed else fingerprint(path) for path in paths}

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
@@ -14,10 +17,18 @@ from ..base.staging import recover
 from ..frontend.onnx.wire import read_skeleton
 from ..frontend.sources import Source
 from ..ir.literals import format_literal
-from ..ir.weight_files import WeightFiles, contains, is_side_file, location_entry
+from ..ir.weight_files import (
+    FOLDERS_BELOW_MODEL,
+    WeightFiles,
+    contains,
+    is_side_file,
+    location_entry,
+)
 from .companions import home_of, inputs_in
 
 _LARGE_MODEL_BYTES: Final = 16 << 20
+_MODEL_START: Final = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a]")
+"""A ModelProto's IR version, and the tag of one of the fields up to its graph."""
 
 
 class Destination:
@@ -42,7 +53,6 @@ class Destination:
         # Text would go on to refer to the weights inside the file that it replaces.
         if self._is_source and (output.suffix == ".onnx" or not files.includes(output)):
             self.outputs.release(output)
-        self._models: list[Path] | None = None
 
     def side_name(self, model: str, replaced: Collection[str]) -> str:
         """The first name for the side file of `model` that only `replaced` models still need."""
@@ -53,24 +63,21 @@ class Destination:
                 return path.name
             if self.files.includes(path) and not frees_weights:
                 continue
-            others = (each for each in self._neighbours() if each.name not in replaced)
-            if not any(_names(other, path.name) for other in others):
+            own = {entry_of(path).with_name(name) for name in replaced}
+            if not any(_names(other, path) for other in self._neighbours if other not in own):
                 if frees_weights:
                     self.outputs.release(path)
                 return path.name
         raise AssertionError
 
+    @cached_property
     def _neighbours(self) -> list[Path]:
-        """The folder's models and texts, with copies such as `m.onnx.bak`."""
-        if self._models is None:
-            self._models = [
-                path
-                for path in self.output.parent.iterdir()
-                if any(suffix in path.name.lower() for suffix in (".onnx", ".mlir"))
-                and not is_side_file(path)
-                and os.path.isfile(path)
-            ]
-        return self._models
+        """The folder's models and texts, under any name, and the models in the folders above."""
+        found: list[Path] = []
+        for depth, folder in enumerate(entry_of(self.output).parents[: FOLDERS_BELOW_MODEL + 1]):
+            with suppress(OSError):
+                found += folder.glob("*.onnx") if depth else filter(_is_model, folder.iterdir())
+        return list(filter(os.path.isfile, found))
 
 
 def protect_model(outputs: Outputs, files: WeightFiles, source: Source | None) -> None:
@@ -83,14 +90,25 @@ def protect_model(outputs: Outputs, files: WeightFiles, source: Source | None) -
             outputs.protect(inputs_in(home, is_checkpoint), "belongs to the input")
 
 
-def _names(model: Path, side_file: str) -> bool:
+def _is_model(path: Path) -> bool:
+    """A copy can have any name, such as `m.bak`, so a file's first bytes count too."""
+    if is_side_file(path) or not os.path.isfile(path):
+        return False
+    if any(suffix in path.name.lower() for suffix in (".onnx", ".mlir")):
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_MODEL_START.match(file.read(3)))
+    return False
+
+
+def _names(model: Path, side_file: Path) -> bool:
     """Whether a model or a text may refer to `side_file`. One that cannot be read may."""
+    location = entry_of(side_file).relative_to(model.parent).as_posix()
     try:
-        if ".mlir" in model.name.lower():
-            path = model.with_name(side_file)
-            spellings = (side_file, f"./{side_file}", path.absolute(), entry_of(path))
+        if ".mlir" in model.name.lower() and model.suffix != ".onnx":
+            spellings = (location, f"./{location}", side_file.absolute(), entry_of(side_file))
             return contains(model, [format_literal(each).encode() for each in spellings])
-        entries = [location_entry(side_file), location_entry(f"./{side_file}")]
+        entries = [location_entry(location), location_entry(f"./{location}")]
         if model.stat().st_size < _LARGE_MODEL_BYTES:
             return contains(model, entries)
         outline = read_skeleton(model).model.SerializeToString()  # Skips the inline weights.

@@ -15,8 +15,9 @@ from onnx import helper
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
+from ..base.files import check_unchanged, version_of
 from .collectives import Collective
-from .model import attributes, label, read_tensor, subgraphs
+from .model import attributes, label, read_tensor, side_file, subgraphs
 from .references import Kernel
 from .session import CPU, LoadError, MissingKernel, OrtSession, SessionSettings, widen
 from .transposed import multiplying_as_stored
@@ -36,6 +37,15 @@ class ModelFile:
     containers: dict[str, onnx.TypeProto]
     """The types of values that are not tensors."""
 
+    def __post_init__(self) -> None:
+        # Files are opened on first use, by when another compilation may have replaced them.
+        paths = {side_file(tensor, self.path) for tensor in self.stored.values()}
+        self._sides = {path: version_of(path) for path in paths if path is not None}
+        self._own = {self.path: version_of(self.path)}
+
+    def check_unchanged(self, *, with_model: bool = False) -> None:
+        check_unchanged(self._own | self._sides if with_model else self._sides)
+
     @cached_property
     def overridable(self) -> set[str]:
         """The stored tensors that are only the defaults of inputs."""
@@ -45,6 +55,8 @@ class ModelFile:
         """A computed or fed value, or else the stored one. None for an omitted operand."""
         if name in values or name not in self.stored:
             return values.get(name)
+        if self.stored[name].external_data:
+            self.check_unchanged()
         return read_tensor(self.stored[name], self.path.parent)
 
 
@@ -118,6 +130,7 @@ class Segment(RankStep):
 
     def _open(self, file: ModelFile, feeds: Mapping[str, Any]) -> OrtSession:
         folder, settings = file.path.parent, file.settings
+        file.check_unchanged(with_model=self.whole_file)
         model = file.model if self.whole_file else self._model(file, feeds)
         is_packed = settings.prepack and settings.provider == CPU and not settings.optimize
         if is_packed and (quicker := multiplying_as_stored(model)) is not None:

@@ -53,7 +53,7 @@ def folder(tmp_path, monkeypatch):
     np.savez("feeds.npz", **FEEDS)
 
 
-@pytest.mark.parametrize("other", ["old.onnx", "m.onnx.bak", "m.mlir"])
+@pytest.mark.parametrize("other", ["old.onnx", "m.onnx.bak", "m.old", "m.mlir"])
 @pytest.mark.parametrize("over_itself", [True, False])
 def test_a_side_file_that_another_model_names_stays(other, over_itself):
     compile_to("m.onnx")
@@ -68,6 +68,27 @@ def test_a_side_file_that_another_model_names_stays(other, over_itself):
     assert Path("m.onnx.data").read_bytes() == weights
     assert sorted(map(str, Path().glob("*.data"))) == ["m.onnx.1.data", "m.onnx.data"]
     result("m.onnx")
+
+
+def test_a_side_file_that_a_model_in_the_folder_above_names_stays():
+    model = onnx.load(compile_to("sub/m.onnx"))
+    Path("sub/m.onnx.data").unlink()
+    onnx.save(model, "top.onnx", save_as_external_data=True, location="sub/m.onnx.data")
+    expected = result("top.onnx")
+    compile_to("sub/m.onnx", seed=2)
+    assert result("top.onnx") == expected
+
+
+@pytest.mark.parametrize("flags", [(), SHARD])
+def test_a_runner_refuses_files_that_were_replaced_before_it_opened_them(flags):
+    compile_to("m.onnx", *flags)
+    entry = "m.plan.json" if flags else "m.onnx"
+    with Runner(entry) as waiting, Runner(entry) as running:
+        expected = running.run(FEEDS)["y"].tolist()
+        compile_to("m.onnx", *flags, seed=2)
+        assert running.run(FEEDS)["y"].tolist() == expected
+        with pytest.raises(MeshwrightError, match="has changed since the model was loaded"):
+            waiting.run(FEEDS)
 
 
 @pytest.mark.parametrize("form", ["saved", "piped", "text"])
