@@ -67,6 +67,9 @@ def _check_usage(flags: Namespace) -> None:
     sizes = any("stream-memory" in text or "pp-shard" in text for text in flags.passes)
     if flags.inputs is not None and not (flags.verify or sizes):
         _warn("--inputs has no effect without --verify")
+    lowers = flags.output.endswith(".onnx") or flags.lower or flags.verify or flags.dry_run
+    if flags.target != "onnx" and not lowers:
+        _warn("--target has no effect on text without --lower")
     if flags.output != "-":
         check_suffix(Path(flags.output))
         if flags.split_input_file:

@@ -66,7 +66,8 @@ def _tied_sizes(op: Op, index: int, axis: int) -> list[Dim | None]:
     factors = factors_of(op)
     layout = factors.results[index] if factors and index < len(factors.results) else None
     if factors is None or layout is None:
-        return [dim for value in op.operands for dim in stated_dims(value)]
+        several = op.operands if len(op.operands) > 1 else ()
+        return [dim for value in several for dim in stated_dims(value)]
     return [
         dim
         for value, axes in zip(op.inputs, factors.operands, strict=False)

@@ -78,9 +78,7 @@ class OnnxProgram:
         self._blocks = 0
 
         outputs = graph.terminator.names
-        for name in (*map(name_of, graph.block.args), *outputs):
-            if name and name != writable(name):
-                raise graph.error(f"the name {quote(name)} is not valid UTF-8, as ONNX requires")
+        _check_utf8(graph, (*map(name_of, graph.block.args), *outputs))
         namer = Namer()
         for index, value in enumerate(graph.block.args):
             self.names[value] = namer.fresh(name_of(value) or f"input_{index}")
@@ -197,6 +195,7 @@ class _BlockWriter:
         program = self._program
         attributes = _with_defaults(op) if program.writes_defaults else op.attrs
         domain, _, kind = op.kind.rpartition("::")
+        _check_utf8(op, (op.kind, *attributes))
         inputs = ["" if value is None else program.names[value] for value in op.inputs]
         if (implied := shape_operand(op)) is not None:
             inputs.append(self._size(op, implied.values, DType.I64, scalar=False))
@@ -272,3 +271,10 @@ class _BlockWriter:
                 node = program.nodes.fresh("Identity")
                 self._shared.node.add(op_type="Identity", name=node, input=[source], output=[name])
             self._declare("output", name, kind)
+
+
+def _check_utf8(op: Op, names: Iterable[str | None]) -> None:
+    """Refuse the names that must be written exactly. Any other is mended by `writable`."""
+    for name in names:
+        if name and name != writable(name):
+            raise op.error(f"the name {quote(name)} is not valid UTF-8, as ONNX requires")

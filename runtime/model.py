@@ -16,6 +16,7 @@ from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
 from ..base.files import read_bytes
 from ..base.marks import check_side_file, mark_in
+from ..base.strings import quote, writable
 from .plan import Plan
 
 
@@ -26,6 +27,11 @@ def read_model(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.HasField("graph"):
         raise MeshwrightError("this is not an ONNX model, or it is cut short", Place(str(path)))
+    # protobuf gives bytes for a name that is not UTF-8, and onnxruntime's binding fails on those.
+    for name in (os.fsdecode(port.name) for port in (*model.graph.input, *model.graph.output)):
+        if name != writable(name):
+            message = f"the name {quote(name)} is not valid UTF-8, as ONNX requires"
+            raise MeshwrightError(message, Place(str(path)))
     return model
 
 

@@ -22,6 +22,8 @@ from ..quant_formats import LIMITS
 from . import Box, Weight, box_index, box_shape, boxes
 from .views import Converted, View
 
+_TOO_LARGE: Final = 1e38
+"""Nearer to the largest f32 or bf16, a range or a dequantized code could overflow."""
 _PIECE: Final = 1 << 19
 """How many elements are widened to f32 at a time."""
 
@@ -85,10 +87,10 @@ class Extreme(View):
                 values = _reduce_from(values, axis, start, n, combine)
             target = result[box_index(_moved(_groups_in(piece, self.group), box, -1))]
             combine(target, values, out=target)
-        if math.prod(box_shape(covered)) and not np.isfinite(result).all():
+        if math.prod(box_shape(covered)) and not (np.abs(result) < _TOO_LARGE).all():
             raise MeshwrightError(
-                f"a weight of shape {list(self.source.shape)} holds NaN or infinity, which no "
-                "scale can represent; leave it out with quantize{exclude=...}"
+                f"a weight of shape {list(self.source.shape)} holds NaN or infinity, or a number "
+                "above 1e38, which no scale can represent; leave it out with quantize{exclude=...}"
             )
         return result
 

@@ -74,7 +74,9 @@ class GenericParser(OpParser):
                 return ModuleOp([])
             return self.parse_module()
         except ParseError as error:
-            raise MeshwrightError(error.msg, self._place(error.span.start)) from None
+            # Some of xDSL's messages are only the end of a sentence.
+            message = f"unexpected text{error.msg}" if error.msg.startswith(" ") else error.msg
+            raise MeshwrightError(message, self._place(error.span.start)) from None
         except (VerifyException, ValueError) as error:
             raise MeshwrightError(str(error), self._place(self.pos)) from None
         except RecursionError:

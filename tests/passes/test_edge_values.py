@@ -154,3 +154,11 @@ def test_the_largest_f16_weights_stay_finite(tmp_path, options):
     model = f16_matmul(with_extremes(64, 16))
     compiled = compile_model(model, tmp_path, f"quantize{{format={options}}}")
     compiled.check({"x": (normal(2, 64) * 0.01).astype(np.float16)}, tolerance=0.3)
+
+
+def test_a_weight_near_the_largest_f32_is_refused(tmp_path):
+    model = onnx_model("g (float[B, 64] x) => (float[B, 16] y) { y = MatMul(x, w) }")
+    weight = np.full((64, 16), np.finfo(np.float32).max)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    with pytest.raises(MeshwrightError, match="above 1e38"):
+        compile_model(model, tmp_path, "quantize{format=int8}")

@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, load, parse
+from meshwright.api.run_tool import run_tool
 from support.compiling import compile_model
 from support.onnx_models import onnx_model, saved
 from support.tool import opt_tool
@@ -25,6 +27,7 @@ def split(name, axis):
         ("onnx.Transpose %x {perm = [1, 0]} : f32[B, S]", "S, B"),
         ("onnx.Concat %x, %x {axis = 0} : f32[B, S]", "2*B, S"),
         ("onnx.Relu %x : f32[4, S]", "B, S"),
+        ("onnx.EyeLike %x : f32[S, B]", "B, S"),
     ],
 )
 def test_a_result_declared_with_other_input_sizes_is_an_error(op, right):
@@ -43,6 +46,7 @@ def test_sizes_that_must_be_equal_may_stand_for_each_other(columns):
     ("text", "message"),
     [
         (graph(attributes="mseh = {tp = 4}"), 'no attribute "mseh".*mesh'),
+        (graph("onnx.return %x {nmaes = 1}"), "unexpected text in"),
         (graph() * 2, "another graph is named @m"),
         (graph(attributes='divided = ["zz"]'), "no such axis"),
         (graph(attributes='seeded = "zz"'), "no such axis"),
@@ -76,6 +80,11 @@ def test_ranks_that_no_pass_uses_get_a_warning():
     assert "no pass used the 4 ranks" in str(parse(graph()).run("canonicalize", ranks=4))
 
 
+def test_a_target_that_nothing_uses_gets_a_warning():
+    assert "--target has no effect" in opt_tool("--target=tensorrt", stdin=graph()).err
+    assert not opt_tool("--target=tensorrt", "--lower", stdin=graph()).err
+
+
 def test_an_empty_file_and_a_huge_block_are_plain_errors():
     assert "error: expected an onnx.graph" in opt_tool(stdin="// nothing\n").err
     pipeline = f"--pass=quantize{{format=int4 block={10**19}}}"
@@ -94,6 +103,18 @@ def test_a_name_that_is_not_utf8(tmp_path, name):
         status, _, err = opt_tool(tmp_path / "m.onnx", "--verify", "-o", tmp_path / output)
         is_refused = 'error: graph: the name "NPUT\\FF" is not valid UTF-8' in err
         assert (status, is_refused) == ((1, True) if name == "INPUT" else (0, False)), err
+
+
+@pytest.mark.parametrize("name", ["KIND", "DOMAIN", "ATTRIBUTE", "OUTPUT"])
+def test_a_name_that_must_be_exact_and_is_not_utf8(tmp_path, name, capsys):
+    model = onnx_model("(float[2] x) => (float[2] OUTPUT) { OUTPUT = DOMAIN.KIND<ATTRIBUTE=1>(x) }")
+    model.opset_import.add(domain="DOMAIN", version=1)
+    data = model.SerializeToString().replace(name.encode(), name[1:].encode() + b"\xff")
+    (path := tmp_path / "m.onnx").write_bytes(data)
+    assert "is not valid UTF-8, as ONNX" in opt_tool(path, "-o", tmp_path / "out.onnx").err
+    np.savez(tmp_path / "feeds.npz", x=np.ones(2, np.float32))
+    assert run_tool([str(path), f"--inputs={tmp_path / 'feeds.npz'}"]) == 1
+    assert capsys.readouterr().err.startswith(f"{path}: error: ")
 
 
 def test_a_divided_input_alone_counts_as_a_division(tmp_path):
