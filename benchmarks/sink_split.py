@@ -47,8 +47,8 @@ def measure(sizes, width, hidden, folder):
     paths = [model.save(folder / "before.onnx")]
     model.run("sink-split")
     paths.append(model.save(folder / "after.onnx"))
-    model.apply(LowerFused(), Session(rules=RuleLog(frozenset({"batch_grouped_matmul"}))))
-    paths.append(model.save(folder / "unbatched.onnx"))
+    model.apply(LowerFused(), Session(rules=RuleLog(frozenset({"unroll_large_matmul"}))))
+    paths.append(model.save(folder / "batched.onnx"))
     sessions = [onnxruntime.InferenceSession(path, options) for path in paths]
     feeds = {"x": np.random.default_rng(0).standard_normal((sum(sizes), width), np.float32)}
     expected, *results = (session.run(None, feeds)[0] for session in sessions)
@@ -64,16 +64,16 @@ def measure(sizes, width, hidden, folder):
 
 
 def main():
-    print("| Width, hidden | Experts | Rows each | Before, ms | After, ms | Speed-up | Unbatched |")
+    print("| Width, hidden | Experts | Rows each | Before, ms | After, ms | Speed-up | Batched |")
     print("|---|---|---|---|---|---|---|")
     for width, hidden, rows in SHAPES:
         for experts in (8, 64):
             unequal = np.linspace(1, 2 * rows - 1, experts).round().astype(int).tolist()
             for sizes, label in (([rows] * experts, rows), (unequal, f"1 to {2 * rows - 1}")):
                 with tempfile.TemporaryDirectory() as folder:
-                    before, after, unbatched = measure(sizes, width, hidden, Path(folder))
+                    before, after, batched = measure(sizes, width, hidden, Path(folder))
                 cells = f"{before:.3f} | {after:.3f} | {before / after:.2f}"
-                cells += f" | {before / unbatched:.2f}"
+                cells += f" | {before / batched:.2f}"
                 print(f"| {width}, {hidden} | {experts} | {label} | {cells} |", flush=True)
 
 

@@ -137,6 +137,7 @@ class GraphOp(DialectOp):
     `roles` says what the inputs hold, and `generation` how a decoder is run. `conditions`, such as
     `x.shape[1] <= 512`, say for which inputs the results are right. All three go to the plan.
     `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
+    `experts` lists the mesh axes on which ranks hold different experts.
     `streaming` says where a stage dump of `stream-memory` resumes. Any other attribute needs a
     dot in its name.
     """
@@ -148,6 +149,7 @@ class GraphOp(DialectOp):
     stage = optional(_STAGE)
     split = optional(_SPLIT, {})
     divided = optional(STRINGS, ())
+    experts = optional(STRINGS, ())
     seeded = optional(STRING)
     devices = optional(INTS)
     accumulation = optional(_ACCUMULATION, 1)
@@ -202,7 +204,7 @@ class GraphOp(DialectOp):
             if name not in known and "." not in name:
                 hint = did_you_mean(name, known, f'; give your own a prefix, as in "my.{name}"')
                 raise self.error(f'no attribute "{name}"{hint}')
-        for axis in (*self.divided, *filter(None, [self.seeded])):
+        for axis in (*self.divided, *self.experts, *filter(None, [self.seeded])):
             if axis not in self.axes:
                 raise self.error(f'is divided over "{axis}", but the mesh has no such axis')
         if self.conditions and self.stage is None:  # A stage has only some of the inputs.

@@ -9,10 +9,10 @@ from typing import Any, Final, cast
 
 from xdsl.ir import SSAValue
 
-from ..base.dims import Dim, Shape, estimate
+from ..base.dims import Dim, Shape, estimate, product
 from ..base.dtypes import DType
 from ..base.weights import views
-from ..dialects.tensor.stacking import dequantize_of, unstack
+from ..dialects.tensor.stacking import dequantize_of, stored_source, unstack
 from ..ir.builder import Builder
 from ..ir.graph import GraphOp
 from ..ir.names import name_of
@@ -29,6 +29,8 @@ RULES: Final = RuleSet(Path(__file__).with_name("fused.rules"))
 RULES.builder(Builder.times)
 _LARGE_GROUP: Final = 4096
 """From about this many elements, copying a group costs more than starting a few more ops."""
+_LARGE_MATRIX: Final = 1 << 15
+"""From about this many elements, onnxruntime's batched MatMul loses more than fewer ops gain."""
 _MAX_OPS: Final = 16
 
 
@@ -38,7 +40,7 @@ class LowerFused(Pass):
 
     Equal groups become one batched op, and unequal ones an op for each group.
 
-    target: `tensorrt` never batches quantized matmuls.
+    target: `onnx` does not batch large matrices, and `tensorrt` does not batch quantized ones.
     """
 
     name = "lower-fused"
@@ -47,7 +49,8 @@ class LowerFused(Pass):
     target: TargetOption = "onnx"
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        without = {"batch_quantized_matmul"} if self.target == "tensorrt" else set[str]()
+        for_onnx = {"batch_quantized_matmul", "unroll_large_matmul"}
+        without = for_onnx if self.target == "tensorrt" else set[str]()
         RULES.apply(graph, session.rules, without)
 
 
@@ -60,6 +63,12 @@ def is_quantized(weight: SSAValue) -> bool:
 def was_matmul_nbits(weight: SSAValue) -> bool:
     op = dequantize_of(weight)
     return op is not None and op.attr("accuracy_level") is not None
+
+
+@RULES.function
+def has_large_matrices(stack: SSAValue) -> bool:
+    is_stored = weight_of(stored_source(stack)) is not None
+    return is_stored and estimate(product(known_shape(stack)[1:])) >= _LARGE_MATRIX
 
 
 @RULES.function

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from ..base.marks import MARK_KEY, mark_of
 from ..base.staging import StagingFolder
@@ -98,7 +98,19 @@ class OnnxWriter:
         model, side_file = ModelProto(), layout.side_file
         model.CopyFrom(shared)
         self.program.write(model.graph, layout.position)
+        # A rank with fewer experts than others names its last one several times.
+        firsts, inputs = dict[Weight, str](), {value.name for value in model.graph.input}
+        aliases = {
+            name: first
+            for name, weight in layout.constants.items()
+            if name in self._varying and name not in inputs
+            if (first := firsts.setdefault(weight, name)) != name
+        }
+        if aliases:
+            _rename_operands(model.graph, aliases)
         for name, weight in layout.constants.items():
+            if name in aliases:
+                continue
             if name not in self._inline:
                 tensor = external_tensor(weight, name, side_file.name, side_file.offsets[weight])
                 if side_mark:  # One tensor speaks for the file.
@@ -108,6 +120,13 @@ class OnnxWriter:
             elif name in self._varying:
                 model.graph.initializer.append(inline_tensor(weight, name))
         return model
+
+
+def _rename_operands(graph: GraphProto, names: Mapping[str, str]) -> None:
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        for attribute in node.attribute:
+            _rename_operands(attribute.g, names)
 
 
 def _plain(axis: str) -> str:

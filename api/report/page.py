@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Final
 
@@ -10,6 +11,7 @@ from ...base.amounts import format_bytes
 from ...base.errors import Diagnostic
 from ...base.wording import counted
 from ...passes.cp_shard import SequenceReport
+from ...passes.ep_shard.report import ExpertsReport
 from ...passes.pp_shard.report import StagesReport
 from ...passes.stream_memory.report import MemoryReport
 from ...passes.tp_shard import BlockNote, BlocksReport
@@ -23,6 +25,7 @@ _KINDS: Final = {
     "block": "weights divided",
     "vocabulary": "divided by vocabulary",
     "sequence": "sequence divided",
+    "experts": "whole experts on ranks",
     "whole": "whole on every rank",
 }
 _WIDTH: Final = 960
@@ -133,13 +136,31 @@ def _messages(diagnostics: Sequence[Diagnostic]) -> Html:
 
 def _blocks(session: Session, matmuls: Sequence[str]) -> list[BlockNote]:
     tp, cp = session.results_of(BlocksReport), session.results_of(SequenceReport)
-    reason = "it has no part of the sequence" if cp else "no sharding pass ran"
+    ep = session.results_of(ExpertsReport)
+    matmuls, reason = (
+        (ep[-1].matmuls, "it is no expert") if ep else (matmuls, "no sharding pass ran")
+    )
+    reason = "it has no part of the sequence" if cp else reason
     blocks = tp[-1].blocks[:] if tp else [BlockNote(n, "whole", [n], reason) for n in matmuls]
     for index, block in enumerate(blocks):
         if cp and not cp[-1].matmuls.isdisjoint(block.matmuls):
             kind = "sequence" if block.kind == "whole" else block.kind
             note = (f"{block.note}; " if tp else "") + "works on a part of the sequence"
             blocks[index] = BlockNote(block.name, kind, block.matmuls, note)
+    return reduce(_with_experts, ep, blocks)
+
+
+def _with_experts(blocks: list[BlockNote], report: ExpertsReport) -> list[BlockNote]:
+    """Each block of experts takes its place among the others, with what they say of its matmuls."""
+    order = {name: index for index, name in enumerate(report.matmuls)}
+    for experts in report.blocks:
+        own = [block for block in blocks if {*block.matmuls} & {*experts.matmuls}]
+        notes = [f"block {experts.description}; along {report.mesh_axis}: {experts.spans}"]
+        notes += dict.fromkeys(block.note for block in own if block.kind != "whole")
+        blocks, at = [block for block in blocks if block not in own], order.get(experts.name, 0)
+        later = (index for index, block in enumerate(blocks) if order.get(block.name, -1) > at)
+        note = BlockNote(experts.name, "experts", experts.matmuls, "; ".join(notes))
+        blocks.insert(next(later, len(blocks)), note)
     return blocks
 
 

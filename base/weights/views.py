@@ -95,12 +95,20 @@ class Concat(Weight):
         if len(kinds) != 1 or not all(0 <= axis < len(w.shape) for w in self.sources):
             raise MeshwrightError(f"concat: the weights must agree except on axis {axis}")
 
+    @cached_property
+    def _hash(self) -> int:
+        """Each of some hundred experts is a view of one stack, and every view is hashed."""
+        return hash((self.sources, self.axis))
+
+    def __hash__(self) -> int:
+        return self._hash
+
     @property
     def dtype(self) -> DType:
         return self.sources[0].dtype
 
-    @property
-    def shape(self) -> tuple[Dim, ...]:
+    @cached_property
+    def shape(self) -> tuple[Dim, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         shape = list(self.sources[0].shape)
         shape[self.axis] = sum(source.shape[self.axis] for source in self.sources)
         return tuple(shape)

@@ -11,7 +11,7 @@ from xdsl.irdl import operand_def, opt_prop_def, result_def, var_operand_def
 from ...base.dtypes import DType
 from ...ir.definition import DialectOp, op_definition, optional, required
 from ...ir.signature import DIMS, INT, INTS, Parameter, Signature
-from ...ir.types import dtype_of
+from ...ir.types import dtype_of, shape_of
 
 
 class GroupedOp(DialectOp):
@@ -88,4 +88,30 @@ class GroupedBiasOp(GroupedOp):
     bias = operand_def()
 
 
-TENSOR: Final = Dialect("mw_tensor", [GroupedMatMulOp, GroupedMatMulIntegerOp, GroupedBiasOp])
+@op_definition
+class RoutedMatMulOp(DialectOp):
+    """Multiplies each row by the matrix of its own expert.
+
+        %y = tensor.routed_matmul %x, %w, %experts : f32[R, 32]
+
+    `x` is `[rows, K]`, `w` is `[experts, K, N]`, and `experts` has an integer for each row. A row
+    whose number is negative or too large has no expert: it costs nothing, and its result is zeros.
+    """
+
+    name = "mw_tensor.routed_matmul"
+    x = operand_def()
+    w = operand_def()
+    experts = operand_def()
+    y = result_def()
+
+    def check(self) -> None:
+        x, w, experts = map(dtype_of, self.operands)
+        if x is not w or not x.is_float or experts not in (DType.I32, DType.I64):
+            raise self.error("needs rows and matrices of one float type, and experts of i32 or i64")
+        if None in (shape_of(self.w) or (None,)):
+            raise self.error(f"needs every dim of its matrices, which are {self.w.type}")
+
+
+TENSOR: Final = Dialect(
+    "mw_tensor", [GroupedMatMulOp, GroupedMatMulIntegerOp, GroupedBiasOp, RoutedMatMulOp]
+)

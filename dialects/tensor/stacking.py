@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Final, cast
 
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 
-from ...base.dims import Dim, Shape
+from ...base.dims import Dim, Shape, estimate
 from ...base.weights import Weight, views
 from ...ir.builder import Builder
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import ints_of, known_shape, origin_of, producer, weight_of
-from ...ir.types import shape_of
+from ...ir.types import shape_of, stated_dims
+from .factors.indexing import slice_spans
 from .factors.layout import permutation
 
 _WRAPPERS: Final = ("quant.dequantize", "Transpose", "Cast")
@@ -53,15 +54,31 @@ def stack(builder: Builder, values: Sequence[SSAValue], shape: Shape | None = No
 
 
 def _picked_from(values: Sequence[SSAValue]) -> SSAValue | None:
-    """The tensor whose items `values` are, in order."""
-    picks = [op for value in values if (op := producer(value, "Gather")) and op.attr("axis") == 0]
-    if len(picks) != len(values):
+    """The tensor whose items along its first axis `values` are, however they are reshaped."""
+    found = source_of_items([origin_of(value, "Reshape", "Squeeze") for value in values])
+    return found[0] if found and found[1] == 0 else None
+
+
+def source_of_items(values: Sequence[SSAValue]) -> tuple[SSAValue, int] | None:
+    """The tensor and the axis along which `values` are all of its items, in order."""
+    [found, *others] = {_source_of_item(value, index) for index, value in enumerate(values)}
+    is_all = found and not others and known_shape(found[0])[found[1]] == len(values)
+    return found if is_all else None
+
+
+def _source_of_item(value: SSAValue, index: int) -> tuple[SSAValue, int] | None:
+    op = producer(value, "Gather", "Slice", "Split")
+    if op is None or not (shape := shape_of(source := op.operands[0])):
         return None
-    source = picks[0].operands[0]
-    picked = [(op.operands[0], ints_of(op.operands[1])) for op in picks]
-    in_order = picked == [(source, (index,)) for index in range(len(values))]
-    is_all = shape_of(source) == (len(values), *known_shape(values[0]))
-    return source if in_order and is_all else None
+    if op.kind == "Slice":
+        spans = (slice_spans(op) or {}).items()
+        cuts = [(a, s.start, s.length) for a, s in spans if (s.length, s.step) != (shape[a], 1)]
+        return (source, cuts[0][0]) if [cut[1:] for cut in cuts] == [(index, 1)] else None
+    axis: int = op.attr("axis") % len(shape)
+    if op.kind == "Gather":
+        return (source, axis) if ints_of(op.operands[1]) == (index,) else None
+    is_item = len(op.results) == shape[axis] and stated_dims(value)[axis : axis + 1] == (1,)
+    return (source, axis) if is_item and cast("OpResult", value).index == index else None
 
 
 def _stack_operands(builder: Builder, values: Sequence[SSAValue]) -> SSAValue | None:
@@ -94,11 +111,11 @@ def _full_rank(dequantize: Op, index: int) -> Shape:
     return tuple(shape[0] if each == axis % rank else 1 for each in range(rank))
 
 
-def unstack(builder: Builder, value: SSAValue, index: int, shape: Shape | None = None) -> SSAValue:
-    """Item `index` of a stack, in the form that it had before `stack`."""
+def unstack(builder: Builder, value: SSAValue, index: Dim, shape: Shape | None = None) -> SSAValue:
+    """Item `index` of a stack, in the form that it had before `stack`. Ranks may differ in it."""
     if (weight := weight_of(value)) is not None:
         sizes = weight.shape[1:] if shape is None else shape
-        name = name_of(value) and f"{name_of(value)}.{index}"
+        name = name_of(value) and f"{name_of(value)}.{estimate(index)}"
         return builder.constant(_reshaped(_item(weight, index), sizes), name=name)
     op = producer(value)
     is_ranked = op and None not in map(shape_of, (*op.operands, value))
@@ -110,17 +127,17 @@ def unstack(builder: Builder, value: SSAValue, index: int, shape: Shape | None =
     )
 
 
-def _item(weight: Weight, index: int) -> Weight:
+def _item(weight: Weight, index: Dim) -> Weight:
     stacked = isinstance(weight, views.Concat) and weight.axis == 0
     sources = cast("views.Concat", weight).sources if stacked else ()
-    if sources and all(source.shape[0] == 1 for source in sources):
+    if isinstance(index, int) and sources and all(source.shape[0] == 1 for source in sources):
         return sources[index]
     return views.Take(weight, 0, ((index, index + 1),))
 
 
-def _unstack_operands(builder: Builder, op: Op, index: int) -> SSAValue | None:
+def _unstack_operands(builder: Builder, op: Op, index: Dim) -> SSAValue | None:
     rank = len(known_shape(op.results[0]))
-    if op.kind == "Concat" and op.attr("axis") % rank == 0:
+    if op.kind == "Concat" and op.attr("axis") % rank == 0 and isinstance(index, int):
         if any(known_shape(value)[:1] != (1,) for value in op.operands):
             return None
         item, shape = op.operands[index], known_shape(op.results[0])[1:]
@@ -136,11 +153,10 @@ def _unstack_operands(builder: Builder, op: Op, index: int) -> SSAValue | None:
     return _unstack_dequantize(builder, op, index) if op.kind == "quant.dequantize" else None
 
 
-def _unstack_dequantize(builder: Builder, op: Op, index: int) -> SSAValue | None:
+def _unstack_dequantize(builder: Builder, op: Op, index: Dim) -> SSAValue | None:
     data, attributes = known_shape(op.operands[0]), op.attrs
-    shapes = {known_shape(value) for value in op.operands[1:]}
-    [scales, *others] = shapes
-    if others or len(scales) != len(data) or scales[0] != data[0] or None in scales:
+    [scales, *others] = {_full_rank(op, position) for position in range(1, len(op.operands))}
+    if others or None in scales:
         return None
     shape = scales[1:]
     varying = [axis for axis, size in enumerate(shape) if size != 1]
@@ -151,6 +167,13 @@ def _unstack_dequantize(builder: Builder, op: Op, index: int) -> SSAValue | None
     elif len(varying) <= 1:
         attributes["axis"] = varying[0] if varying else None
         shape = tuple(shape[axis] for axis in varying)
+
+    def parameter(value: SSAValue) -> SSAValue:
+        if known_shape(value)[:1] == data[:1] == scales[:1]:
+            return unstack(builder, value, index, shape)
+        if (shared := weight_of(value)) is None:
+            return builder.reshape(value, shape)
+        return builder.constant(_reshaped(shared, shape), name=name_of(value))
+
     item = unstack(builder, op.operands[0], index)
-    parameters = [unstack(builder, value, index, shape) for value in op.operands[1:]]
-    return builder.op(op.kind, item, *parameters, **attributes)
+    return builder.op(op.kind, item, *map(parameter, op.operands[1:]), **attributes)

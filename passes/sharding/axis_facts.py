@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 
+from ...base.errors import MeshwrightError
 from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.graph import GraphOp
@@ -11,6 +12,8 @@ from ...ir.op import Op
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
 from ..analysis.graph_facts import GraphFacts
+from .annotations import describe, is_annotation
+from .differences import expert_ops
 from .local_ops import HasLocalForm
 
 
@@ -21,6 +24,12 @@ class AxisFacts(GraphFacts):
         super().__init__(graph)
         self.mesh_axis, self.ranks = mesh_axis, graph.axes.get(mesh_axis, 1)
         self._divisions: dict[Hashable, Division | Declined] = {}
+        self.experts = expert_ops(graph, mesh_axis)
+        for op in self.experts:
+            if is_annotation(op, mesh_axis):
+                message = f"{describe(op)}: ep-shard has placed it over {mesh_axis} already"
+                raise MeshwrightError(message, op.place)
+        self._factors.update(dict.fromkeys(self.experts))
 
     def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
         return self._divide(op, Division.push, allowed, index, held)

@@ -17,6 +17,7 @@ from ...ir.gaps import missing_shapes
 from ...ir.graph import MAX_RANKS, GraphOp, walk
 from ...rewrite.passes import Pass, Session
 from ..canonicalize import Canonicalize
+from ..fuse_experts import FuseExperts
 from .annotations import ShardingPlan, annotate_by_name, annotations_in
 from .axis_facts import AxisFacts
 from .hints.apply import Hints
@@ -29,17 +30,11 @@ from .stage import begun_axes, is_finished
 
 
 @dataclass(frozen=True)
-class ShardingPass(Pass):
-    """Chooses seeds and runs the stages. A graph that has been through some gets the rest."""
-
-    reads_shardings = True
-    policy: ClassVar[Policy]
+class MeshPass(Pass):
+    """Divides a model over one axis of the mesh."""
 
     over: str
     ranks: int | None = None
-    divide: tuple[str, ...] = ()
-    replicate: tuple[str, ...] = ()
-    hints: Path | None = None
 
     def __post_init__(self) -> None:
         if not (self.over.isascii() and self.over.isidentifier()):
@@ -47,8 +42,42 @@ class ShardingPass(Pass):
                 f'{self.name}: over must be a name, such as tp, not "{self.over}"'
             )
 
+    def axis_size(self, graph: GraphOp, session: Session, hints: Hints | None = None) -> int:
+        ranks = session.ranks if self.ranks is None else self.ranks
+        ranks = hints.ranks(ranks) if hints else ranks
+        ranks = graph.axes.get(self.over, 2) if ranks is None else ranks
+        if not 1 <= ranks <= MAX_RANKS:
+            raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
+        return ranks
+
+    def check_size_kept(self, graph: GraphOp, ranks: int) -> None:
+        """For an axis that is in use already."""
+        if ranks != (have := graph.axes.get(self.over, ranks)):
+            raise MeshwrightError(
+                f"{self.name}: the model is already divided over {have} ranks; "
+                f"start from the undivided model to get {ranks}"
+            )
+
+    def add_axis(self, graph: GraphOp, ranks: int) -> None:
+        graph.add_mesh_axis(self.over, ranks)
+        if graph.mesh.ranks > MAX_RANKS:
+            raise MeshwrightError(f"{self.name}: {graph.mesh.ranks} ranks exceed {MAX_RANKS}")
+
+
+@dataclass(frozen=True)
+class ShardingPass(MeshPass):
+    """Chooses seeds and runs the stages. A graph that has been through some gets the rest."""
+
+    reads_shardings = True
+    policy: ClassVar[Policy]
+
+    divide: tuple[str, ...] = ()
+    replicate: tuple[str, ...] = ()
+    hints: Path | None = None
+
     def prepare(self, graph: GraphOp, session: Session) -> None:
         Canonicalize().run(graph, session)
+        FuseExperts(keep=("fixed-groups",), quiet=True).run(graph, session)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
         """Decide what to divide, without changing the graph."""
@@ -68,13 +97,10 @@ class ShardingPass(Pass):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         hints = None if self.hints is None else Hints(self.hints, self.name)
-        axis, ranks = self.over, self._size(graph, session, hints)
+        axis, ranks = self.over, self.axis_size(graph, session, hints)
         resumes, finished = axis in begun_axes(graph), is_finished(self.name, graph, axis)
-        if (resumes or finished) and ranks != (have := graph.axes.get(axis, ranks)):
-            raise MeshwrightError(
-                f"{self.name}: the model is already divided over {have} ranks; "
-                f"start from the undivided model to get {ranks}"
-            )
+        if resumes or finished or axis in graph.experts:
+            self.check_size_kept(graph, ranks)
         if finished:
             session.remark(None, f"{self.name}: the model is already divided over {axis}")
             return
@@ -87,9 +113,7 @@ class ShardingPass(Pass):
                 graph.add_mesh_axis(axis, 1)
             session.warn(None, f"{self.name} divided nothing: there is one rank")
             return
-        graph.add_mesh_axis(axis, ranks)
-        if graph.mesh.ranks > MAX_RANKS:
-            raise MeshwrightError(f"{self.name}: {graph.mesh.ranks} ranks exceed {MAX_RANKS}")
+        self.add_axis(graph, ranks)
         if session.emitted_hints is not None:
             facts, by_sequence = AxisFacts(graph, axis), self.policy is Policy.SEQUENCE
             data = hints.data if hints else describe(facts, by_sequence, self.fuses_communication)
@@ -126,14 +150,6 @@ class ShardingPass(Pass):
         session.results.append(plan.report)
         session.end_stage("shard-seeds", graph)
         return plan
-
-    def _size(self, graph: GraphOp, session: Session, hints: Hints | None) -> int:
-        ranks = session.ranks if self.ranks is None else self.ranks
-        ranks = hints.ranks(ranks) if hints else ranks
-        ranks = graph.axes.get(self.over, 2) if ranks is None else ranks
-        if not 1 <= ranks <= MAX_RANKS:
-            raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
-        return ranks
 
 
 def weight_bytes(graph: GraphOp) -> list[int]:

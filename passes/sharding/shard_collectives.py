@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import reduce
 from typing import Final
@@ -31,6 +32,7 @@ from ..analysis.cuts import Cuts, can_gather, contains, is_even
 from ..analysis.graph_facts import elements
 from ..analysis.infinities import may_be_infinite, may_be_zero
 from .annotations import annotations_in
+from .differences import expert_ops
 from .stage import ShardingStage, cuts_of, held_as, mark_partial
 
 _LATENCY: Final = 1 << 12
@@ -58,11 +60,12 @@ class ShardCollectives(ShardingStage):
                     "add it before types have shardings" if late else "run shard-propagate first"
                 )
                 raise op.error(f"the types do not follow this annotation; {advice}")
+        experts = expert_ops(graph, axis)
         for op in changes:
             replace(op, [_communicate(op, axis)])
         if changes:
             merge_duplicates(graph.block, only=lambda op: isinstance(op, MeshOp | ShardOp))
-            place_reductions(graph, axis)
+            place_reductions(graph, axis, experts)
 
 
 def _communicate(op: ShardOp, mesh_axis: str) -> SSAValue:
@@ -107,13 +110,18 @@ class _Pending:
     reduce_here: bool
 
 
-def place_reductions(graph: GraphOp, mesh_axis: str) -> None:
-    """Move all-reduces past linear ops, to where partial sums have met and are smallest."""
+def place_reductions(graph: GraphOp, mesh_axis: str, fixed: Set[Op] = frozenset()) -> None:
+    """Move all-reduces past linear ops, to where partial sums have met and are smallest.
+
+    None passes the `fixed` ops, whose other operands differ between the ranks.
+    """
     pending: dict[SSAValue, _Pending] = {}
     for op in graph.ops:
         if isinstance(op, AllReduceOp) and op.over == mesh_axis:
             if op.reduce == "sum":
                 pending[op.results[0]] = _Pending(op, [], _cost(op), True)
+        elif op in fixed:
+            continue
         elif _is_addition(op):
             if not _extend(op, pending) and not _feeds_addition(op):
                 _regroup(op, pending)

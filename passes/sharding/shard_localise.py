@@ -55,7 +55,7 @@ class ShardLocalise(ShardingStage):
         divides = any(map(cuts_of, values_of(graph)))
         _localise(graph, axis)
         if divides:
-            _share_random_values(graph, axis)
+            share_random_values(graph, axis)
             graph.divided = (*graph.divided, axis)
         if self.fuse_gathers:
             fuse_gathers(graph, axis)
@@ -157,7 +157,7 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
     graph.split = split
 
 
-def _share_random_values(graph: GraphOp, mesh_axis: str) -> None:
+def share_random_values(graph: GraphOp, mesh_axis: str) -> None:
     """Make the ranks agree on random values, which each would otherwise draw for itself."""
     for op in graph.ops:
         inner = (each for region in op.regions for each in walk(region.block))

@@ -76,6 +76,7 @@ def is_finished(pass_name: str, graph: GraphOp, axis: str) -> bool:
     """
     begun = begun_axes(graph)
     collectives = (op.over for op in walk(graph.block) if isinstance(op, MeshOp))
+    collectives = () if axis in graph.experts else collectives  # The rest can still be divided.
     if axis not in begun and (
         (axis in graph.divided and axis in graph.axes) or axis in collectives
     ):

@@ -12,6 +12,7 @@ from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import apply_rules
 from ..canonicalize import CANONICAL_RULES, Canonicalize, tidy
 from .pieces import RULES
+from .run_time import restore_totals
 
 for _functions in ("grouping", "hidden_splits", "parallel"):
     import_module(f"{__name__}.{_functions}")
@@ -29,11 +30,12 @@ class SinkSplit(Pass):
 
     def run(self, graph: GraphOp, session: Session) -> None:
         Canonicalize().run(graph, session)
+        restore_totals(graph)
         before = _census(graph)
         while apply_rules([*CANONICAL_RULES, RULES], graph, session.rules) and tidy(graph):
             pass
         after = _census(graph)
-        grouped = sum(n for kind, n in (after - before).items() if "grouped_matmul" in kind)
+        grouped = sum(n for kind, n in (after - before).items() if "_matmul" in kind)
         session.summaries.append(
             f"sink-split: ops {before.total()} -> {after.total()}, "
             f"splits {before['Split']} -> {after['Split']}, grouped matmuls {grouped}"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final, cast
+from typing import Final, TypeAlias, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
+from ...dialects.tensor.routing import experts_along, routed_bias, routed_product
 from ...dialects.tensor.stacking import stack, stored_source
 from ...ir.builder import Builder
 from ...ir.declined import Declined
@@ -20,6 +21,8 @@ from ...rewrite.rules.operators import equal
 from .pieces import RULES
 
 _SCALINGS: Final = ("quant.quantize", "quant.dequantize")
+_Sizes: TypeAlias = Sequence[Dim] | SSAValue
+"""Of the groups: as the types give them, or a vector that is computed at run time."""
 
 
 @RULES.function
@@ -44,7 +47,8 @@ def feeds_matmul(*values: SSAValue) -> bool:
 @RULES.function
 def feeds_grouped_matmul(value: SSAValue) -> bool:
     blocks = [user.results[0] for user in users(value) if user.kind == "quant.quantize_blocks"]
-    return any(_feeds(each, ("tensor.grouped_matmul",)) for each in (value, *blocks))
+    kinds = ("tensor.grouped_matmul", "tensor.routed_matmul")
+    return any(_feeds(each, kinds) for each in (value, *blocks))
 
 
 @RULES.builder
@@ -76,10 +80,28 @@ def stacked_vectors(builder: Builder, *values: SSAValue | None) -> SSAValue | No
 
 
 @RULES.builder
+def product_by_group(
+    builder: Builder, x: SSAValue, stack: SSAValue, sizes: _Sizes, axis: int | None = None
+) -> SSAValue:
+    if isinstance(sizes, SSAValue):
+        return routed_product(builder, x, stack, experts_along(builder, x, axis or 0, sizes))
+    return builder.op("tensor.grouped_matmul", x, stack, sizes=sizes, axis=axis)
+
+
+@RULES.builder
+def sum_by_group(
+    builder: Builder, x: SSAValue, stack: SSAValue, sizes: _Sizes, axis: int | None = None
+) -> SSAValue:
+    if isinstance(sizes, SSAValue):
+        return routed_bias(builder, x, stack, experts_along(builder, x, axis or 0, sizes))
+    return builder.op("tensor.grouped_bias", x, stack, sizes=sizes, axis=axis)
+
+
+@RULES.builder
 def grouped_gemm(
     builder: Builder,
     x: SSAValue,
-    sizes: Sequence[Dim],
+    sizes: _Sizes,
     weights: Sequence[SSAValue],
     biases: Sequence[SSAValue | None],
     transposed: int,
@@ -90,17 +112,16 @@ def grouped_gemm(
     if alpha != 1 or (present and beta != 1):
         raise Declined("the Gemm ops scale by alpha or beta")
     columns = known_shape(weights[0])[0 if transposed else 1]
-    vectors = all(shape_of(bias) in ((columns,), (1, columns)) for bias in present)
-    if len(present) not in (0, len(biases)) or not vectors:
+    are_vectors = all(shape_of(bias) in ((columns,), (1, columns)) for bias in present)
+    if len(present) not in (0, len(biases)) or not are_vectors:
         raise Declined("the Gemm ops do not all add one vector to every row")
     if all_equal(*weights):
         y = builder.op("Gemm", x, weights[0], transB=transposed or None)
     else:
         w = builder.transpose(stacked(builder, *weights), [0, 2, 1] if transposed else [0, 1, 2])
-        y = builder.op("tensor.grouped_matmul", x, w, sizes=sizes)
-    if not present:
-        return y
-    return builder.op("tensor.grouped_bias", y, stacked_vectors(builder, *present), sizes=sizes)
+        y = product_by_group(builder, x, w, sizes)
+    vectors = stacked_vectors(builder, *present)
+    return y if vectors is None else sum_by_group(builder, y, vectors, sizes)
 
 
 @RULES.builder

@@ -174,7 +174,7 @@ def _is_divided(group: Group, column: Sequence[SSAValue | None]) -> bool:
         return False
     kind, splits = group.members[0].kind, {producer(value, "Split") for value in column}
     if len(splits) != 1 or None in splits:
-        if kind in ("MatMul", "Gemm", "MatMulInteger") and not has_known_sizes(group.split):
+        if kind == "MatMulInteger" and not has_known_sizes(group.split):
             raise Declined("its sizes are known only at run time, and grouping needs them")
         raise Declined(f"the other operands of {kind} differ from piece to piece")
     order = [index_of(cast("SSAValue", value)) for value in column]
@@ -259,7 +259,7 @@ def _cut(
 def _shaped_types(group: Group) -> list[ValueType]:
     """The result types of a shaped op on the whole: a member's, with the split dim in full."""
     axis = cast("int", axis_from_front(group.split))
-    lengths = sizes(group.pieces, axis) if has_known_sizes(group.split) else None
+    lengths = sizes(group.pieces, axis)
     if lengths is None or len(group.members[0].operands) != 1:
         raise Declined(f"the shape that {group.members[0].kind} gives is not proven")
     # A piece of size 0 or 1 does not show where its axis goes.
@@ -267,6 +267,8 @@ def _shaped_types(group: Group) -> list[ValueType]:
     factors = factors_of(member)
     source = factors.operands[0] if factors and factors.operands else None
     own = list(factors_in(source[axis])) if source else []
+    is_all = len(group.pieces) == len(group.split.results)
+    total = known_shape(group.split.operands[0])[axis] if is_all else None
     types: list[ValueType] = []
     for result, layout in zip(member.results, factors.results if factors else (), strict=False):
         shape = list(known_shape(result))
@@ -275,7 +277,7 @@ def _shaped_types(group: Group) -> list[ValueType]:
             axes = [axis]
         if len(own) > 1 or len(axes) != 1:
             raise Declined(f"{member.kind} does not keep the split axis as it is")
-        shape[axes[0]] = sum(lengths)
+        shape[axes[0]] = total or sum(lengths)
         types.append(tensor(dtype_of(result), shape))
     if len(types) != len(member.results):
         raise Declined(f"the op table does not say how {member.kind} divides")

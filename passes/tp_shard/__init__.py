@@ -53,7 +53,7 @@ class TpShard(ShardingPass):
         return plan
 
     def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
-        if plan.summary and (text := imbalance(graph, graph.axes[self.over], plan.left_whole)):
+        if plan.summary and (text := imbalance(graph, self.over, plan.left_whole)):
             session.warn(None, f"{self.name}: {text}")
 
 
@@ -62,7 +62,7 @@ class BlockNote:
     """A block of the model, with how it is divided or why it is not."""
 
     name: str
-    kind: Literal["block", "vocabulary", "sequence", "whole"]
+    kind: Literal["block", "vocabulary", "sequence", "experts", "whole"]
     matmuls: list[str]
     note: str
 
@@ -164,8 +164,10 @@ def _whole_blocks(
         inner = (each for region in op.regions for each in walk(region.block))
         if any((factors := factors_of(each)) and factors.is_matmul for each in inner):
             blocks.append((op, [op], f"the matmuls inside {op.kind} cannot be divided"))
-        elif facts.factors(op) is None and any(
-            v in facts.static and len(stated_dims(v)) > 1 for v in op.operands
+        elif (
+            op not in facts.experts
+            and facts.factors(op) is None
+            and any(v in facts.static and len(stated_dims(v)) > 1 for v in op.operands)
         ):
             blocks.append((op, [op], f"{op.kind} has a weight but no rule for dividing it"))
     convolutions = [op for op in facts.ops if op.kind == "Conv"]

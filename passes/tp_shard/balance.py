@@ -12,19 +12,25 @@ from ...base.weights import Weight
 from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, walk
 from ...ir.names import name_of
+from ...ir.per_rank import for_rank
 from ..analysis.cuts import Cuts, largest_part
+from ..sharding.differences import differs_over
 from ..sharding.stage import cuts_of
 
 _WELL_OVER: Final = 1.25
 _MOST_NAMED: Final = 4
 
 
-def imbalance(graph: GraphOp, ranks: int, reasons: Mapping[Weight, str]) -> str | None:
+def imbalance(graph: GraphOp, mesh_axis: str, reasons: Mapping[Weight, str]) -> str | None:
     """The warning's text, for a graph whose types have shardings. Alike weights share a line."""
+    ranks = graph.axes[mesh_axis]
     constants = (op for op in walk(graph.block) if isinstance(op, ConstantOp))
     held = {(op.weight, cuts_of(op.y)): name_of(op.y) or op.label for op in constants}
-    total = sum(weight.nbytes for weight in {weight for weight, _ in held})
-    heaviest = sum(weight.nbytes * _part(cuts) for weight, cuts in held)
+    placed = {weight for weight, _ in held if differs_over(weight, mesh_axis)}
+    held = {key: name for key, name in held.items() if key[0] not in placed}
+    experts = [sum(for_rank(w, {mesh_axis: r}).nbytes for w in placed) for r in range(ranks)]
+    total = sum(weight.nbytes for weight in {weight for weight, _ in held}) + sum(experts)
+    heaviest = sum(weight.nbytes * _part(cuts) for weight, cuts in held) + max(experts)
     if heaviest <= _WELL_OVER * total / ranks:
         return None
     groups: dict[tuple[int, float, str], list[str]] = defaultdict(list)
@@ -40,6 +46,11 @@ def imbalance(graph: GraphOp, ranks: int, reasons: Mapping[Weight, str]) -> str 
         f"the heaviest rank holds {heaviest / total:.0%} of the weights, "
         f"where its share is {1 / ranks:.0%}; most of the excess is in:"
     ]
+    if max(experts) > _WELL_OVER * sum(experts) / ranks:
+        part = max(experts) / sum(experts)
+        lines.append(
+            f"the experts ({format_bytes(sum(experts))}), of which a rank holds {part:.0%}"
+        )
     for key in sorted(groups, key=excess.__getitem__, reverse=True)[:_MOST_NAMED]:
         if excess[key] > 0:
             (size, _, reason), (first, *alike) = key, groups[key]

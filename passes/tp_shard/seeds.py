@@ -46,7 +46,11 @@ class _Chooser(Search):
         """Those that are accepted."""
         self.tables, self.final = _tables(facts), _final_matmuls(facts)
         total = self.costs.of([*self.tables, *facts.weight_index])
-        self.stored, self.share = total.stored, total.times(1 / facts.ranks)
+        placed = self.costs.of(facts.experts)
+        self.stored, self.share = (
+            total.stored + placed.stored,
+            total.times(1 / facts.ranks) + placed,
+        )
 
     def accept(self, offer: Offer | None) -> None:
         if offer is not None:

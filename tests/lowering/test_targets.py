@@ -13,7 +13,7 @@ from support import export, opt_tool
 from support.layered import chain
 
 EVERYTHING = """
-onnx.graph @main(%x: f32[8, 64], %k: f32[1, 2, 4, 16], %v: f32[1, 2, 4, 16])
+onnx.graph @main(%x: f32[8, 64], %k: f32[1, 2, 4, 16], %v: f32[1, 2, 4, 16], %e: i64[8])
     attributes {mesh = {cp = 2}} {
   %buffer = memory.buffer {name = "w", value = random(f32, [2, 64, 16], 1)} : remote<f32[2, 64, 16]>
   %w = memory.load %buffer : f32[2, 64, 16]
@@ -21,7 +21,9 @@ onnx.graph @main(%x: f32[8, 64], %k: f32[1, 2, 4, 16], %v: f32[1, 2, 4, 16])
   %codes = quant.quantize %x, %scale {to = i8} : i8[8, 64]
   %rounded = quant.dequantize %codes, %scale : f32[8, 64]
   %h = tensor.grouped_matmul %rounded, %w {sizes = [4, 4]} : f32[8, 16]
-  %sum = collective.all_reduce %h {over = "cp"} : f32[8, 16]
+  %stack = onnx.Constant random(2) : f32[2, 16, 16]
+  %routed = tensor.routed_matmul %h, %stack, %e : f32[8, 16]
+  %sum = collective.all_reduce %routed {over = "cp"} : f32[8, 16]
   %g = onnx.custom "com.microsoft::FastGelu" %sum : f32[8, 16]
   %q = onnx.Reshape %g : f32[1, 2, 4, 16]
   %y = onnx.custom "trt::Attention" %q, %k, %v {nb_rank = 2} : f32[1, 2, 4, 16]

@@ -212,3 +212,19 @@ def _grouped_matmul_integer(op: Op) -> FactorMap:
 def _grouped_bias(op: Op) -> FactorMap:
     layout, groups, _ = _grouped(op, 2)
     return FactorMap([layout, [groups, layout[-1]]], [layout])
+
+
+@factors_for("tensor.routed_matmul")
+def _routed_matmul(op: Op) -> FactorMap:
+    """Whole experts are placed by `ep-shard`, which must see all of a block's matmuls at once."""
+    x, w, experts = map(ranked, op.operands)
+    if (len(x), len(w), len(experts)) != (2, 3, 1):
+        raise op.error("needs operands of rank 2, 3 and 1")
+    rows, inner = Factor(unify(op, x[0], experts[0])), Factor(unify(op, x[1], w[1]), Role.REDUCED)
+    columns = Factor(w[2])
+    return FactorMap(
+        [[rows, inner], [Factor(w[0], Role.WHOLE), inner, columns], [rows]],
+        [[rows, columns]],
+        linear=_BILINEAR,
+        is_matmul=True,
+    )

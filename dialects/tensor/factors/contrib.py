@@ -37,6 +37,10 @@ _OPERANDS: Final = {
     "GroupQueryAttention": """query key value past_key past_value seqlens_k total_sequence_length
         cos_cache sin_cache position_ids attention_bias head_sink k_scale v_scale q_norm_weight
         k_norm_weight query_seqlens""",
+    "MoE": "input router_probs fc1_weights fc1_bias fc2_weights fc2_bias fc3_weights fc3_bias",
+    "QMoE": """input router_probs fc1_weights fc1_scales fc1_bias fc2_weights fc2_scales fc2_bias
+        fc3_weights fc3_scales fc3_bias fc1_zero_points fc2_zero_points fc3_zero_points
+        router_weights""",
     "MultiHeadAttention": """query key value bias key_padding_mask attention_bias past_key
         past_value past_sequence_length cache_indirection""",
 }
@@ -138,6 +142,13 @@ def _matmul_nbits(op: Op) -> list[ValueType]:
     shape = shape_of(x)
     is_known = shape and isinstance(columns, int) and columns > 0
     return [tensor(dtype_of(x), (*shape[:-1], columns) if shape and is_known else None)]
+
+
+@HasResultTypes.on(*contrib("MoE QMoE"))
+def _mixture_of_experts(op: Op) -> list[ValueType]:
+    """They run whole, until `fuse-experts` takes them apart."""
+    x = required(op, 0)
+    return [tensor(dtype_of(x), shape_of(x))]
 
 
 def packed_per_byte(op: Op) -> int:

@@ -208,7 +208,7 @@ def _cast(op: Op, arrays: Sequence[Array]) -> Array:
     raise UnprovenError
 
 
-_UFUNCS: Final[Mapping[str, Callable[..., Any]]] = {
+UFUNCS: Final[Mapping[str, Callable[..., Any]]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -234,15 +234,15 @@ _UFUNCS: Final[Mapping[str, Callable[..., Any]]] = {
 }
 
 
-@Evaluable.on(*_UFUNCS, "Mod", "Relu")
+@Evaluable.on(*UFUNCS, "Mod", "Relu")
 def _elementwise(op: Op, arrays: Sequence[Array]) -> Array:
     kind = "fmod" if op.attr("fmod") else op.kind
     if all(dtype_of(value) in _SIZES for value in op.operands) and kind in INTEGER_OPS:
         function = functools.partial(_each, INTEGER_OPS[kind])
     elif dtype_of(op.operands[0]) in _SIZES:
         raise UnprovenError
-    elif all(array.dtype != object for array in arrays) and kind in _UFUNCS:
-        function = _UFUNCS[kind]
+    elif all(array.dtype != object for array in arrays) and kind in UFUNCS:
+        function = UFUNCS[kind]
     elif kind in FLOAT_OPS:
         function = functools.partial(_each, FLOAT_OPS[kind])
     else:

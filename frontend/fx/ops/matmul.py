@@ -8,6 +8,7 @@ from typing import Any
 
 from ....base.dims import product
 from ....base.dtypes import DType
+from ....dialects.tensor.routing import experts_of_runs
 from ..call import Call, Value, rank, shape
 from ..registry import aten, register_converter
 
@@ -83,14 +84,8 @@ def grouped_mm(
     count = shape(weights)[0]
     if (rank(x), rank(weights)) != (2, 3) or not isinstance(count, int) or bias is not None:
         raise c.refuse("only rows of a matrix times a fixed number of matrices are supported")
-    ends = c.cast(offs, DType.I64)
-    lengths = c.sub(ends, c.concat([c.dims([0]), c.slice(ends, 0, 0, count - 1)], 0))
-    sizes = [c.as_size(c.slice(lengths, 0, index, index + 1)) for index in range(count - 1)]
-    sizes.append(shape(x)[0] - sum(sizes))
-    y = c.apply("tensor.grouped_matmul", x, weights, dtype=c.dtype, sizes=sizes)
-    # Rows past the last offset were given to the last group, but belong to none.
-    is_grouped = c.op("Less", c.iota(shape(x)[0]), c.slice(ends, 0, count - 1, count))
-    return c.choose(c.unsqueeze(is_grouped, 1), y, 0)
+    experts = experts_of_runs(c, offs, shape(x)[0])
+    return c.op("tensor.routed_matmul", c.cast(x, c.dtype), c.cast(weights, c.dtype), experts)
 
 
 register_converter("transformers.grouped_mm_fallback")(grouped_mm)

@@ -102,7 +102,7 @@ def test_experts_are_quantized_along_their_contraction(tmp_path):
       y = MatMul(x, g)
     }"""
     compiled = compile_model(onnx_model(graph, w=(4, 32, 8)), tmp_path, "quantize{format=int4}")
-    assert stored(compiled)["w_scale"].shape == (4, 1, 8)
+    assert stored(compiled)["w_scale.3"].shape == (1, 8)
     compiled.check(tolerance=0.15)
 
 

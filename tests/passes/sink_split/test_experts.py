@@ -297,7 +297,7 @@ def test_stacked_experts_keep_their_order(tmp_path):
     compile_model(stacked_experts(INDEX, order="102"), tmp_path, "sink-split").check()
 
 
-def test_sizes_known_at_run_time_are_given_as_the_reason(tmp_path):
+def test_sizes_known_at_run_time_route_the_rows(tmp_path):
     source = onnx_model(
         """(float[N, 8] x, int64[2] counts) => (float[N, 4] y) {
             a, b = Split(x, counts)
@@ -305,5 +305,27 @@ def test_sizes_known_at_run_time_are_given_as_the_reason(tmp_path):
         w0=(8, 4),
         w1=(8, 4),
     )
-    [remark] = compile_model(source, tmp_path, "sink-split").report.diagnostics
-    assert "known only at run time" in remark.message
+    compiled = compile_model(source, tmp_path, "sink-split")
+    assert kinds(compiled.model)["tensor.routed_matmul"] == 1
+    assert not {"Split", "Concat", "MatMul"} & kinds(compiled.model).keys()
+    x = np.random.default_rng(0).standard_normal((5, 8), np.float32)
+    for counts in ([2, 3], [0, 5], [5, 0]):
+        compiled.check({"x": x, "counts": np.array(counts)})
+
+
+def test_a_gated_block_with_run_time_sizes_loses_its_split(tmp_path):
+    expert = """h{0} = MatMul(x{0}, up{0})  gate{0}, lin{0} = Split<axis=2, num_outputs=2>(h{0})
+        s{0} = Sigmoid(gate{0})  a{0} = Mul(gate{0}, s{0})  m{0} = Mul(a{0}, lin{0})
+        y{0} = MatMul(m{0}, down{0})"""
+    source = onnx_model(
+        f"""(float[2, N, 8] x, int64[3] counts) => (float[2, N, 8] y) {{
+            x0, x1, x2 = Split<axis=1>(x, counts)  {" ".join(map(expert.format, "012"))}
+            y = Concat<axis=1>(y0, y1, y2) }}""",
+        **{f"up{e}": (8, 12) for e in "012"},
+        **{f"down{e}": (6, 8) for e in "012"},
+    )
+    compiled = compile_model(source, tmp_path, "sink-split")
+    found = kinds(compiled.model)
+    assert (found["tensor.routed_matmul"], found["Split"], found["Concat"]) == (2, 1, 0)
+    x = np.random.default_rng(0).standard_normal((2, 5, 8), np.float32)
+    compiled.check({"x": x, "counts": np.array([2, 0, 3])})

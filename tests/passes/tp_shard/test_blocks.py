@@ -191,7 +191,7 @@ def test_experts_are_mixed_before_they_are_reduced(tmp_path):
     shares = net.op("Softmax", scores, axis=1)
     mixed = net.op("ReduceSum", net.op("Mul", net.op("MatMul", hidden, down), shares), [1])
     compiled = shard(net.text(y=mixed), tmp_path)
-    assert shapes(compiled, "w8") == shapes(compiled, "w16") == [(2, 8, 8)] * 2
+    assert shapes(compiled, "w8.1") == shapes(compiled, "w16.1") == [(8, 8)] * 2
     assert compiled.ranks[0].graph.node[-1].op_type == "DistCollective"
 
 

@@ -1,0 +1,59 @@
+"""The `fuse-experts` pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from ...base.wording import counted
+from ...dialects.tensor.grouped import RoutedMatMulOp
+from ...ir.graph import GraphOp, ops_of, sharded_axes
+from ...rewrite.passes import Pass, Session
+from ..canonicalize import Canonicalize
+from .dense import fuse_dense
+from .gathered import fuse_gathered
+from .groups import fuse_groups
+from .kernels import fuse_kernels
+from .loops import fuse_loops
+from .sorting import remove_sorts
+
+
+@dataclass(frozen=True)
+class FuseExperts(Pass):
+    """Rewrites routed experts, however they are spelled, as `tensor.routed_matmul`.
+
+    The sharding passes and lowering run it themselves. [Experts](experts.md) lists the spellings.
+
+    keep: spellings that are sparse already, to leave as they are: `kernels` (onnxruntime's MoE and
+        QMoE) and `fixed-groups` (each expert takes a number of rows that the types give).
+    quiet: print no summary.
+    """
+
+    name = "fuse-experts"
+
+    keep: tuple[Literal["kernels", "fixed-groups"], ...] = ()
+    quiet: bool = False
+
+    def run(self, graph: GraphOp, session: Session) -> None:
+        if graph.memory is not None or sharded_axes(graph):  # As a step of lowering.
+            return
+        steps: dict[str, Callable[[GraphOp, Session], int]] = {
+            "kernels": fuse_kernels,
+            "groups": partial(fuse_groups, fixed="fixed-groups" not in self.keep),
+            "gathered weights": fuse_gathered,
+            "sorted rows": remove_sorts,
+            "loops": fuse_loops,
+            "dense products": fuse_dense,
+        }
+        found = Counter[str]()
+        for spelling, step in steps.items():
+            if spelling not in self.keep and (count := step(graph, session)):
+                found[spelling] = count
+                Canonicalize().run(graph, session)
+        if not self.quiet:
+            total = counted(len(ops_of(graph, RoutedMatMulOp)), "routed matmul")
+            sources = "".join(f", {spelling} {count}" for spelling, count in found.items())
+            session.summaries.append(f"{self.name}: {total}{sources}")
