@@ -11,6 +11,7 @@ from typing import Final
 
 from onnx import defs
 
+from ..base.dims import differ
 from ..base.dtypes import DType
 from ..dialects.tensor.standard import OnnxOp, from_schema
 from ..ir.op import Op
@@ -35,7 +36,14 @@ def _is_batched(op: Op) -> bool:
     return any((shape := shape_of(v)) is not None and len(shape) != 2 for v in op.operands[:2])
 
 
+def _has_short_mask(op: Op) -> bool:
+    """Opset 24 allows that, but onnxruntime runs it only from 25 on, where it has no kernel."""
+    mask, keys = (value and shape_of(value) for value in map(op.input, ("attn_mask", "K")))
+    return bool(mask and keys and op.input("past_key") is None and differ(mask[-1], keys[-2]))
+
+
 _MEANINGS: Final[Mapping[str, tuple[int, Callable[[Op], bool]]]] = {
+    "Attention": (25, _has_short_mask),
     "Gemm": (29, _is_batched),
     "HammingWindow": (29, lambda _: True),
     "MeanVarianceNormalization": (29, lambda op: op.attr("axes") == ()),

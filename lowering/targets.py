@@ -30,7 +30,7 @@ ONNX: Final = Target(
         "lower-collectives": ("collective.",),
     },
     stops_at_opset_21=frozenset(
-        {"GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
+        {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
         | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
     ),
 )

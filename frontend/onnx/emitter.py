@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Final, TypeAlias
 
+import numpy.typing as npt
 from xdsl.ir import Block, Region, SSAValue
 
 from ...base import dims
@@ -79,6 +80,10 @@ class Emitter:
 
     def ints(self, values: Sequence[int] | int) -> SSAValue:
         return self.constant(Dense.of(values, DType.I64))
+
+    def like(self, values: npt.ArrayLike, other: SSAValue) -> SSAValue:
+        """The floats of an attribute, in the element type of `other`, which may be unknown."""
+        return self.op("CastLike", self.constant(Dense.of(values, DType.F32)), other)
 
     def op(self, kind: str, /, *inputs: Operand, **attributes: Any) -> SSAValue:
         values = [

@@ -24,9 +24,10 @@ from ...ir.types import UNKNOWN, TensorType, ValueType, container, map_dims, ten
 from ..quant_spellings import recognise
 from .declared import Hints
 from .emitter import Emitter, Typing
+from .experimental import find_expansion
 from .limits import MAX_NESTING, TOO_DEEP
 from .source import Body, Functions, Reference, SourceFunction, SourceNode, at
-from .upgrade import PendingOp, is_standard, tidy_custom, upgrade
+from .upgrade import PendingOp, batched_scan, is_standard, tidy_custom, upgrade
 
 _CONSTANT_DTYPES: Final = {"float": DType.F32, "int": DType.I64, "string": DType.STRING}
 
@@ -127,6 +128,10 @@ class GraphImporter:
             return self._inline(function, node, inputs, attributes, scope)
         wanted = [bool(name) for name in node.outputs]
         call = PendingOp(kind, inputs, attributes, wanted)
+        if not domain and (expand := find_expansion(kind, scope.opsets[""])):
+            return [expand(call, out)]
+        if not domain and (kind, scope.opsets[""]) == ("Scan", 8):
+            return self._inline(batched_scan(call), node, inputs, attributes, scope)
         if domain or not is_standard(kind, scope.opsets[""]):
             call.kind = f"{domain}::{kind}"
             tidy_custom(call)
@@ -147,7 +152,7 @@ class GraphImporter:
         }
         out.builder.location = location
         if call.finish is not None:
-            return [call.finish(out.op(call.kind, *call.inputs, **call.attributes))]
+            return [call.finish(out.op(call.kind, *call.inputs, **call.attributes)), *call.further]
 
         def refine(op: Op, index: int, inferred: ValueType) -> ValueType:
             hint = scope.body.hints.get(node.outputs[index])

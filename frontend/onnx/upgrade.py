@@ -7,7 +7,7 @@ behaviour. The others are here.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Final, TypeAlias, TypeVar, cast
 
@@ -17,8 +17,10 @@ from xdsl.ir import SSAValue
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError
 from ...base.weights import Dense
-from ...ir.types import shape_of, type_of
+from ...ir.query import array_of
+from ...ir.types import dtype_of, shape_of, type_of
 from .emitter import Emitter
+from .source import Body, Reference, SourceFunction, SourceNode
 
 T = TypeVar("T")
 
@@ -31,9 +33,6 @@ _OLDEST_FORMS: Final = {
     "Dropout": 7,
     "PRelu": 7,
     "Pad": 2,
-    "Reshape": 5,
-    "Resize": 11,
-    "Scan": 9,
     "Split": 2,
     "Tile": 6,
     "Upsample": 7,
@@ -50,6 +49,8 @@ class PendingOp:
     attributes: dict[str, Any]
     wanted: list[bool]
     finish: Callable[[SSAValue], SSAValue] | None = None
+    further: list[SSAValue] = field(default_factory=list[SSAValue])
+    """With `finish`: the results after the first."""
 
     def operand(self, index: int) -> SSAValue:
         value = self.inputs[index] if index < len(self.inputs) else None
@@ -137,6 +138,7 @@ _before(13, "Split")(_to_operands(split=1))
 _before(11, "Pad")(_to_operands(pads=1))
 _before(10, "Slice")(_to_operands(starts=1, ends=2, axes=3))
 _before(10, "TopK")(_to_operands(k=1))
+_before(5, "Reshape")(_to_operands(shape=1))
 
 
 @_before(NEWEST_OPSET + 1, "Split")
@@ -153,13 +155,40 @@ def _equal_split(call: PendingOp, _: Emitter) -> None:
 def _float_operands(call: PendingOp, out: Emitter) -> None:
     for name, index in {"min": 1, "max": 2, "value": 2}.items():
         for value in call.take(name, float):
-            bound = out.constant(Dense.of(value, DType.F32))
-            call.set_operand(index, out.op("CastLike", bound, call.operand(0)))
+            call.set_operand(index, out.like(value, call.operand(0)))
 
 
 @_before(12, "Dropout")
-def _dropout(call: PendingOp, _: Emitter) -> None:
-    call.attributes.pop("ratio", None)  # These versions have no training mode to use it in.
+def _dropout(call: PendingOp, out: Emitter) -> None:
+    """These versions have no training mode. They leave the mask open, and onnxruntime clears it."""
+    call.attributes.pop("ratio", None)
+    if any(call.wanted[1:]):
+        cleared = out.constant(Dense.of(False, DType.BOOL))
+        call.further = [out.op("Expand", cleared, out.op("Shape", call.operand(0)))]
+        call.finish = lambda y: y
+
+
+@_before(10, "Dropout")
+def _dropout_with_float_mask(call: PendingOp, out: Emitter) -> None:
+    call.further = [out.op("CastLike", mask, call.operand(0)) for mask in call.further]
+
+
+@_before(28, "ReduceLogSumExp")
+def _log_sum_exp_of_integers(call: PendingOp, out: Emitter) -> None:
+    """onnxruntime rounds each exponential down, so only the elements that equal the peak count."""
+    x, axes, given = call.operand(0), call.inputs[1:], call.attributes
+    if (dtype := dtype_of(x)).is_integer:
+        peak = out.op("ReduceMax", x, *axes, **(given | {"keepdims": 1}))
+        ties = out.op("Cast", out.op("Equal", x, peak), to=DType.F64)
+        excess = out.op("Cast", out.op("ReduceLogSum", ties, *axes, **given), to=dtype)
+        call.kind, call.finish = "ReduceMax", lambda y: out.op("Add", y, excess)
+
+
+@_before(28, "ReduceLogSum")
+def _logarithm_of_integers(call: PendingOp, out: Emitter) -> None:
+    if (dtype := dtype_of(call.operand(0))).is_integer:
+        call.inputs[0] = out.op("Cast", call.operand(0), to=DType.F64)
+        call.finish = lambda y: out.op("Cast", y, to=dtype)
 
 
 @_before(13, "Softmax", "LogSoftmax", "Hardmax")
@@ -174,9 +203,14 @@ def _softmax(call: PendingOp, out: Emitter) -> None:
 
 
 @_before(14, "BatchNormalization")
-def _batch_norm(call: PendingOp, _: Emitter) -> None:
-    if any(call.wanted[1:]) or not call.attributes.pop("spatial", 1):
-        raise _too_old("BatchNormalization for training or without `spatial`, before opset 14,")
+def _batch_norm(call: PendingOp, out: Emitter) -> None:
+    """Without `spatial`, each element of a sample is a channel of its own."""
+    if any(call.wanted[1:]):
+        raise _too_old("BatchNormalization for training, before opset 14,")
+    if not call.take_int("spatial", 1):
+        x, flat = call.operand(0), [out.op("Reshape", call.operand(i), [-1]) for i in range(1, 5)]
+        call.inputs = [out.op("Flatten", x), *flat]
+        call.finish = lambda y: out.op("Reshape", y, out.op("Shape", x), allowzero=1)
 
 
 @_before(21, "GroupNormalization")
@@ -207,11 +241,29 @@ def _roi_align(call: PendingOp, _: Emitter) -> None:
     call.attributes["coordinate_transformation_mode"] = "output_half_pixel"
 
 
+@_before(11, "Resize")
+def _first_resize(call: PendingOp, out: Emitter) -> None:
+    """ONNX left the rounding open. onnxruntime rounds up on an axis that shrinks, else down."""
+    x, scales = call.operand(0), call.operand(1)
+    how = {"coordinate_transformation_mode": "asymmetric"}
+    known = array_of(scales)
+    if call.attributes.get("mode", "nearest") == "nearest" and (known is None or (known < 1).any()):
+        one = out.like(1.0, scales)
+        x = out.op("Resize", x, None, out.op("Min", scales, one), nearest_mode="ceil", **how)
+        scales = out.op("Max", scales, one)
+    call.inputs = [x, None, scales]
+    call.attributes.update(how, nearest_mode="floor")
+
+
 @_before(NEWEST_OPSET + 1, "Resize")
 def _resize(call: PendingOp, _: Emitter) -> None:
     """Opset 11 has no optional operands here, and exporters still write empty ones."""
-    if call.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
-        raise _too_old("Resize with tf_half_pixel_for_nn, which opset 13 removed,")
+    given = call.attributes
+    if given.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        if (given.get("mode", "nearest"), given.get("nearest_mode")) != ("nearest", "floor"):
+            raise _too_old("Resize with tf_half_pixel_for_nn that does not round down")
+        # Its coordinates are those of half_pixel plus a half.
+        given.update(coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
     call.inputs[1:] = [None if v is None or type_of(v).size == 0 else v for v in call.inputs[1:]]
 
 
@@ -236,6 +288,27 @@ def _hamming_window(call: PendingOp, out: Emitter) -> None:
     call.kind, call.attributes["output_datatype"] = "HannWindow", int(wide)
     scale, offset = (out.constant(Dense.of(n / 46, wide)) for n in (42, 4))
     call.finish = lambda y: out.op("Cast", out.op("Add", out.op("Mul", y, scale), offset), to=to)
+
+
+def batched_scan(call: PendingOp) -> SourceFunction:
+    """The Scan of opset 8, which has a batch axis, as one of opset 9 inside one over the batch."""
+    if any(call.inputs[:1]):
+        raise _too_old("Scan of opset 8 with sequence_lens")
+    inputs = [f"operand{index}" for index in range(1, len(call.inputs))]
+    outputs = [f"result{index}" for index in range(len(call.wanted))]
+
+    def scanning(ports: list[str], **attributes: object) -> Body:
+        node = SourceNode(("", "Scan", ""), "", inputs, outputs, attributes, inputs)
+        return Body(dict.fromkeys(ports), [(name, None) for name in outputs], {}, [node])
+
+    row = scanning(
+        inputs,
+        body=Reference("body"),
+        num_scan_inputs=Reference("num_scan_inputs"),
+        scan_input_directions=Reference("directions"),
+    )
+    batch = scanning(["sequence_lens", *inputs], body=row, num_scan_inputs=len(inputs))
+    return SourceFunction(batch, {"": 9}, {})
 
 
 def tidy_custom(call: PendingOp) -> None:

@@ -139,7 +139,8 @@ def test_a_hugging_face_cache_under_a_non_ascii_path(tmp_path):
         (21, "y = MatMul(w, v)", "sizes 3 and 4 must be equal"),
         (99, "y = Neg(x)", "opset 99 is not supported"),
         (13, "y = Gelu(x)", "Gelu needs opset 20"),
-        (10, "y = Resize(x, w)", "Resize of opset 10 is not supported"),
+        (5, "y = Tile(x, w, v)", "Tile of opset 5 is not supported"),
+        (9, "y = Crop<border=[1]>(x)", "needs a border of 4 numbers"),
         (6, "y = Add<broadcast=1, axis=0>(x, x)", "is not supported"),
     ],
 )
