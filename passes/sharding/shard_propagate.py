@@ -188,8 +188,10 @@ class _Propagation(Worklist[Op]):
             self.anchored.add(op)
             for index, note in divided.items() if strict else ():
                 need = self.divisions[op].needs[index]
-                gathered = not (self.by_weights or need)
-                if not gathered and not contains(self.annotations[note], need):
+                # The pieces of a Concat do not bind each other, and no annotation binds itself.
+                gathered = not need and (not self.by_weights or op.has_trait(MovesData))
+                is_free = gathered or note is divided[chosen]
+                if not is_free and not contains(self.annotations[note], need):
                     sides = f"{describe(divided[chosen])}, but {describe(note)}"
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
 

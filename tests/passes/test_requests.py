@@ -127,6 +127,19 @@ def test_a_divided_input_alone_counts_as_a_division(tmp_path):
     compiled.check()
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        "onnx.Concat %a, %a {axis = 1} : f32[6, 12]",
+        "onnx.Concat %a, %b {axis = 1} : f32[6, 12]",
+        "onnx.MatMul %a, %a : f32[6, 6]",
+    ],
+)
+def test_annotations_that_agree_are_no_contradiction(tmp_path, op):
+    body = f"%a = onnx.Relu %x : f32[6, 6]\n%b = onnx.Neg %x : f32[6, 6]\n%y = {op}\nonnx.return %y"
+    compile_model(graph(body, "%x: f32[6, 6]"), tmp_path, "tp-shard{divide=a:1,b:1}").check()
+
+
 @pytest.mark.parametrize("kind", ["Identity", "Relu"])
 def test_an_annotated_weight_leaves_the_input_whole(tmp_path, kind):
     body = f"""%w = onnx.Constant random(1) : f32[8, 16]

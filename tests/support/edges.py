@@ -2,8 +2,8 @@
 
 Edge values make graphs ill-conditioned, so no one tolerance fits. A difference is put down to
 rounding only where the source itself moves as far when it is rounded otherwise, and such a run
-does not count as compared. Nor does one in which a part of an f16 sum overflows, since ranks hold
-such parts.
+does not count as compared. Nor does one in which a part of a sum overflows, since ranks hold such
+parts.
 """
 
 import random
@@ -126,20 +126,21 @@ def _judge(found, expected, source, feeds):
 
 
 def _can_overflow_in_part(source, feeds):
-    """Whether the finite terms of one sign overflow in some f16 sum of the source."""
+    """Whether the finite terms of one sign overflow in some sum of the source."""
     model = onnx.load(source)
     sums = [node for node in model.graph.node if node.op_type in ("Gemm", "MatMul", "ReduceSum")]
     names = {name for node in sums for name in node.input} - {v.name for v in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     values = session(model).run(feeds)
-    for node in (node for node in sums if values[node.input[0]].dtype == np.float16):
+    for node in sums:
         a, b = (np.nan_to_num(values[name], posinf=0, neginf=0) for name in node.input[:2])
+        largest = float(np.finfo(a.dtype).max)
         if node.op_type == "ReduceSum":
             total, magnitude = (x.sum(tuple(b), np.float64) for x in (a, abs(a)))
         else:
             b = (b.T if node.op_type == "Gemm" else b).astype(np.float64)
             total, magnitude = a @ b, abs(a) @ abs(b)
-        if (magnitude + abs(total) > 2 * float(F16.max)).any():
+        if (magnitude + abs(total) > 2 * largest).any():
             return True
     return False
 
