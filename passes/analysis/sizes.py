@@ -21,6 +21,7 @@ class Sizes:
         """`others` is the size of the symbols that are not known: by default the largest known."""
         self.known = dict(known)
         self._other = others or max(known.values(), default=1)
+        self._dims: dict[Dim | None, int] = {}
         self._types: dict[ValueType, int | None] = {}
         self._by_identity: dict[int, tuple[object, int]] = {}
         """Spares hashing a type, which is most of the cost."""
@@ -28,8 +29,10 @@ class Sizes:
 
     def dim(self, dim: Dim | None) -> int:
         """A size that only the data decides counts as a symbol that is not known."""
-        given = None if dim is None else substitute(dim, self.known)
-        return max(estimate(given, self._other), 0)
+        if (size := self._dims.get(dim)) is None:
+            given = None if dim is None else substitute(dim, self.known)
+            size = self._dims[dim] = max(estimate(given, self._other), 0)
+        return size
 
     def elements(self, value: SSAValue) -> int:
         return math.prod(map(self.dim, stated_dims(value)))

@@ -42,13 +42,18 @@ def random_pipeline(seed):
     return ",".join(draw.sample(passes, len(passes)))
 
 
-def check_graph(seed, folder):
+def check_graph(seed, folder, stages=1):
     source, pipeline, outcomes = write_source(seed, folder), random_pipeline(seed), Counter()
     try:
         (model := load(source)).run(pipeline)
     except MeshwrightError as error:
         assert re.search(REFUSALS, error.message), error
         (model := load(source)).run(re.sub(r" divide=[\w:]+", "", pipeline))
+    try:
+        model.run("pp-shard" if stages > 1 else "", ranks=stages)
+    except MeshwrightError as error:
+        assert f"cannot make {stages} stages" in error.message, error
+        return Counter({"too short": 1})
     written = {}
     for target in ("onnx", "tensorrt"):
         try:
@@ -70,3 +75,11 @@ def test_results_are_unchanged(first, sweep, tmp_path):
     assert sweep.counts["graphs compared"] >= len(seeds) * (0.96 if sweep.is_long else 0.75), (
         sweep.failures
     )
+
+
+def test_results_are_unchanged_by_stages(sweep, tmp_path):
+    seeds = sweep.sample(range(20_000, 20_250), 4)
+    for seed in seeds:
+        with sweep.trying(f"seed {seed}"), TemporaryDirectory(dir=tmp_path) as folder:
+            sweep.counts += check_graph(seed, Path(folder), stages=2 + seed % 3)
+    assert sweep.counts["graphs compared"] >= len(seeds) / 2, sweep.failures
