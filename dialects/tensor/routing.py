@@ -83,6 +83,15 @@ def is_below(indices: SSAValue, count: Dim) -> bool:
     return known_shape(op.operands[0])[axis] == count
 
 
+def checked(b: Builder, indices: SSAValue, count: Dim) -> SSAValue:
+    """As in a Gather, negative indices count from the end, and those out of range are an error."""
+    if is_below(indices, count):
+        return indices
+    if not isinstance(count, int):
+        raise Declined("the ranks hold different numbers of experts")
+    return b.op("Gather", b.constant(np.arange(count)), indices)
+
+
 def _renumbering(indices: SSAValue) -> tuple[int, ...] | None:
     """The table that the indices are picked from, if it has 0, 1 and so on, in any order."""
     pick = producer(indices, "Gather")

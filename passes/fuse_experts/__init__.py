@@ -17,6 +17,7 @@ from .dense import fuse_dense
 from .gathered import fuse_gathered
 from .groups import fuse_groups
 from .kernels import fuse_kernels
+from .lookups import fuse_lookups
 from .loops import fuse_loops
 from .sorting import remove_sorts
 
@@ -45,6 +46,7 @@ class FuseExperts(Pass):
             "groups": partial(fuse_groups, fixed="fixed-groups" not in self.keep),
             "gathered weights": fuse_gathered,
             "sorted rows": remove_sorts,
+            "lookups": fuse_lookups,
             "loops": fuse_loops,
             "dense products": fuse_dense,
         }

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, product
 from ...base.dtypes import DType
 from ...dialects.tensor.factors.layout import permutation
-from ...dialects.tensor.routing import REGROUPINGS, from_grouped_matmul, is_below
+from ...dialects.tensor.routing import REGROUPINGS, checked, from_grouped_matmul
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.factors import Axis, Factor, Layout, Role, factors_of, size_of
@@ -91,7 +90,7 @@ def _routed(gather: Op, matmul: Op, index: int, axes: list[Pieces], b: Builder) 
     stored = sorted(tokens, key=lambda piece: piece.key)
     layout = [axis for axis, kind in zip(own, kinds, strict=True) if kind == {TOKEN}]
     order = [stored.index(piece) for piece in tokens]
-    chosen = _checked(b, gather.operands[1], shape[0])
+    chosen = checked(b, gather.operands[1], shape[0])
     chosen = permuted(b, chosen, [piece.size for piece in stored], order, _sizes(layout))
     experts = b.reshape(_lined_up(b, chosen, layout, rows), [count])
     x = _lined_up(b, matmul.operands[1 - index], other, [*rows, inner])
@@ -111,15 +110,6 @@ def _stack_as(b: Builder, gather: Op, operand: SSAValue) -> SSAValue:
     for dtype in reversed(casts):
         stack = b.cast(stack, dtype)
     return stack
-
-
-def _checked(b: Builder, indices: SSAValue, count: Dim) -> SSAValue:
-    """As in a Gather, negative indices count from the end, and those out of range are an error."""
-    if is_below(indices, count):
-        return indices
-    if not isinstance(count, int):
-        raise Declined("the ranks hold different numbers of experts")
-    return b.op("Gather", b.constant(np.arange(count)), indices)
 
 
 def _sizes(layout: Sequence[Axis]) -> list[Dim]:

@@ -19,7 +19,20 @@ from ...ir.traits import Elementwise
 from ...ir.types import dtype_of
 from .batching import Batcher
 from .numbers import computed, counts_up, small_array, uniform
-from .pieces import EXPERT, INNER, TOKEN, Piece, Pieces, arranged, behind, joined, size_in, spread
+from .pieces import (
+    EXPERT,
+    INNER,
+    TOKEN,
+    Piece,
+    Pieces,
+    arranged,
+    behind,
+    joined,
+    labelled,
+    size_in,
+    spread,
+)
+from .thresholds import marked_experts, marks_the_best, scores_compared
 from .trial import PRODUCTS
 
 _DEPTH: Final = 48
@@ -33,6 +46,7 @@ class Choice(NamedTuple):
 
     indices: SSAValue
     pieces: Pieces
+    are_distinct: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,8 @@ class Selection:
             axis: int = op.attr("axis") % len(axes)
             if size_in(axes[axis], EXPERT) == self.count == known_dims(value)[axis]:
                 return self._along_experts(op, axes, axis, depth)
+        if scores_compared(op) is not None:
+            return self._above_threshold(op, pieces)
         pairs = zip(op.inputs, behind(op, value, pieces, INNER), strict=True)
         operands = [(each, own) for each, own in pairs if each is not None and own is not None]
         if op.kind == "Equal" and (choice := self._one_hot(operands)) is not None:
@@ -115,6 +131,15 @@ class Selection:
         choice = self._choice(op.operands[1], joined([*axes[:axis], slots, *axes[axis + 1 :]]))
         return _union(before.number, before, Idle(before.number, (choice,)))
 
+    def _above_threshold(self, op: Op, pieces: Pieces) -> Idle | None:
+        b, is_kept = self.batcher.b, marks_the_best(op)
+        mask = arranged(b, op.results[0], pieces, TOKEN, EXPERT)
+        if known_dims(mask)[0] != self.tokens:
+            return None
+        indices = marked_experts(b, mask if is_kept else b.op("Not", mask))
+        choice = Choice(indices, labelled(known_dims(indices), (TOKEN, INNER)), are_distinct=True)
+        return Idle(np.array(not is_kept), (choice,))
+
     def _one_hot(self, operands: list[tuple[SSAValue, Pieces]]) -> Choice | None:
         for (numbers, own), (indices, other) in (operands, operands[::-1]):
             in_order = list(own) == sorted(own, key=lambda piece: piece.key)
@@ -129,7 +154,9 @@ class Selection:
             raise Declined("the experts are not chosen for each token")
         if not dtype_of(indices).is_integer:
             raise Declined("the numbers of the experts are floats")
-        return Choice(indices, pieces)
+        last = pieces[-1:]
+        is_last = [(piece.label, piece.size) for piece in last] == [(INNER, slots)]
+        return Choice(indices, pieces, is_last and distinct_choices(indices, self.count) == slots)
 
 
 def chosen_experts(
@@ -140,22 +167,16 @@ def chosen_experts(
     Any numbers will do as long as they include the chosen ones, so those out of range are wrapped.
     """
     parts: list[SSAValue] = []
-    for indices, pieces in choices:
+    for indices, pieces, _ in choices:
         part = b.cast(arranged(b, indices, pieces, TOKEN, INNER), DType.I64)
         parts.append(part if is_below(indices, count) else b.op("Mod", part, b.dims(count)))
     experts = b.concat(parts, 1)
     slots = known_dims(experts)[1]
-    assert isinstance(slots, int)
-    if slots == 1 or (len(choices) == 1 and _are_distinct(*choices[0], count)):
+    if slots == 1 or (len(choices) == 1 and choices[0].are_distinct):
         return experts, None
+    if not isinstance(slots, int):
+        raise Declined("several masks choose the experts")
     same = b.op("Equal", b.op("Unsqueeze", experts, [2]), b.op("Unsqueeze", experts, [1]))
     earlier = b.op("And", same, b.constant(np.tri(slots, k=-1, dtype=bool)))
     repeats = b.op("ReduceSum", b.cast(earlier, DType.I64), [2], keepdims=0)
     return experts, b.op("Equal", repeats, b.dims(0))
-
-
-def _are_distinct(indices: SSAValue, pieces: Pieces, count: int) -> bool:
-    """Whether each token's slots are the results of one TopK."""
-    last = pieces[-1]
-    is_last = last.label == INNER and last.size == size_in(pieces, INNER)
-    return is_last and distinct_choices(indices, count) == last.size

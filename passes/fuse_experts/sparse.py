@@ -53,22 +53,27 @@ def sparse_sum(batcher: Batcher, terms: SSAValue, axis: int, *, single: bool = F
     if idle is None or idle.number != 0 or not idle.choices:
         raise Declined("the terms of the other experts are not known to be 0")
     experts, counts = chosen_experts(b, idle.choices, count)
-    rows = _Rows(batcher, experts, count)
-    if single and rows.slots != 1:
+    slots = known_dims(experts)[1]
+    if single and slots != 1:
         raise Declined("a token may have several experts")
-    y = b.expand(rows.of(terms, pieces), [rows.count, features])
-    y = b.reshape(y, [tokens, rows.slots, features])
+    y = chosen_results(batcher, terms, pieces, experts)
     if counts is not None:
         y = b.op("Where", b.op("Unsqueeze", counts, [2]), y, b.like(0, y))
-    return (
-        b.reshape(y, [tokens, features])
-        if rows.slots == 1
-        else b.op("ReduceSum", y, [1], keepdims=0)
-    )
+    return b.reshape(y, [tokens, features]) if slots == 1 else b.op("ReduceSum", y, [1], keepdims=0)
+
+
+def chosen_results(
+    batcher: Batcher, value: SSAValue, pieces: Pieces, experts: SSAValue
+) -> SSAValue:
+    """`value` for the `[tokens, k]` experts only, as `[tokens, k, features]`."""
+    b, features = batcher.b, size_in(pieces, FEATURE)
+    rows = _Rows(batcher, experts, size_in(pieces, EXPERT))
+    y = b.expand(rows.of(value, pieces), [rows.count, features])
+    return b.reshape(y, [rows.tokens, rows.slots, features])
 
 
 class _Rows:
-    def __init__(self, batcher: Batcher, experts: SSAValue, count: int) -> None:
+    def __init__(self, batcher: Batcher, experts: SSAValue, count: Dim) -> None:
         self.batcher, self.b, self.experts, self.stack = batcher, batcher.b, experts, count
         self.tokens, self.slots = known_dims(experts)
         self.count = self.tokens * self.slots

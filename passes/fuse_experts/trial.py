@@ -79,5 +79,5 @@ def _weights_freed(root: Op, fresh: Sequence[Op], result: SSAValue) -> int:
         if all(dead.issuperset(users(value)) for value in op.results):
             dead.add(op)
             todo += map(producer, op.operands)
-    indices = ((op, weight_index(op)) for op in dead.difference(fresh))
-    return sum(elements(op.operands[index]) for op, index in indices if index is not None)
+    products = (op for op in dead.difference(fresh) if op.kind in PRODUCTS)
+    return sum(elements(value) for op in products for value in op.operands if is_stored(value))

@@ -5,11 +5,10 @@ from __future__ import annotations
 from functools import cache
 
 from ...base.dims import Dim, as_symbol, substitute, symbols
-from ...ir.core_ops import DimsOp
-from ...ir.graph import GraphOp, input_symbols, walk
+from ...dialects.tensor.fold.equalities import map_sizes
+from ...ir.graph import GraphOp, input_symbols
 from ...ir.op import Op
-from ...ir.types import map_dims, stated_dims, value_type
-from ...ir.xdsl_internals import set_type
+from ...ir.types import stated_dims
 
 
 def _lengths(split: Op) -> list[Dim | None]:
@@ -50,8 +49,5 @@ def restore_totals(graph: GraphOp) -> None:
                 size = simpler
         return size
 
-    for op in walk(graph.block) if totals else ():
-        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
-            set_type(value, map_dims(value_type(value), restored))
-        if isinstance(op, DimsOp):
-            op.set_attr("values", tuple(map(restored, op.values)))
+    if totals:
+        map_sizes(graph, restored)

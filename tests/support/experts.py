@@ -28,6 +28,7 @@ def block(body, experts=5, choices=2, outputs="", **weights):
     stored |= {"k": np.array([choices]), "copies": np.array(choices), "flat": np.array([-1])}
     stored |= {"zero": np.float32(0), "numbers": np.arange(experts), "depth": np.array(experts)}
     stored |= {"by_choice": np.array([-1, choices, WIDTH]), "off_on": np.array([0, 1])}
+    stored |= {"width": np.array([WIDTH])}
     text = f"""(float[T, {WIDTH}] x, float[T, {experts}] scores)
         => (float[T, {WIDTH}] y{outputs}) {{
         probabilities = Softmax(scores)
@@ -74,6 +75,20 @@ def einsums(experts):
         a = Einsum<equation = "th,ehi->tei">(x, up)  c = Add(a, up_bias)  h = Tanh(c)
         m = Einsum<equation = "tei,eih->teh">(h, down)  out = Add(m, down_bias)
         y = Einsum<equation = "te,teh->th">(gates, out)"""
+
+
+def one_einsum(experts):
+    return f"""{_SCATTERED}
+        a = Einsum<equation = "th,ehi->eti">(x, up)  h = Tanh(a)
+        y = Einsum<equation = "eti,eih,te->th">(h, down, gates)"""
+
+
+def picked(experts):
+    return f"""
+        a = Einsum<equation = "th,ehi->tei">(x, up)  c = Add(a, up_bias)  h = Tanh(c)
+        all = Einsum<equation = "tei,eih->teh">(h, down)
+        column = Unsqueeze(chosen, axis2)  places = Expand(column, width)
+        out = GatherElements<axis = 1>(all, places)  {_MIXED}"""
 
 
 def stacked(experts):
@@ -124,7 +139,17 @@ def split(experts):
 
 SPELLINGS = {
     each.__name__: each
-    for each in (gathered, dense, einsums, stacked, masked_loop, lookup_loop, split)
+    for each in (
+        gathered,
+        dense,
+        einsums,
+        one_einsum,
+        picked,
+        stacked,
+        masked_loop,
+        lookup_loop,
+        split,
+    )
 }
 
 

@@ -6,7 +6,8 @@ everywhere, because the model fails otherwise. Deductions assume that tensors ar
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Final
 
 from ....base import dims
@@ -55,7 +56,11 @@ class Equalities:
         return applied if (a, b) == atom.args else self.dim(applied)
 
     def type(self, kind: ValueType) -> ValueType:
-        return map_dims(kind, lambda dim: None if dim is None else self.dim(dim))
+        return _mapped(kind, self.dim)
+
+
+def _mapped(kind: ValueType, function: Callable[[Dim], Dim]) -> ValueType:
+    return map_dims(kind, lambda dim: None if dim is None else function(dim))
 
 
 def _as_dim(atom: Atom) -> Dim:
@@ -77,7 +82,7 @@ def apply_equalities(graph: GraphOp) -> None:
         if len(facts.values) == known:
             break
     if facts.values:
-        _rewrite(graph, facts)
+        map_sizes(graph, facts.dim)
 
 
 def _required(op: Op) -> Iterator[tuple[Dim | None, Dim | None]]:
@@ -131,13 +136,15 @@ def _can_replace(atom: Atom, value: Dim, inputs: Mapping[str, int]) -> bool:
     return dims.symbols(value) <= inputs.keys()
 
 
-def _rewrite(graph: GraphOp, facts: Equalities) -> None:
+def map_sizes(graph: GraphOp, function: Callable[[Dim], Dim]) -> None:
+    """Replace every size in the graph by one that is known to equal it."""
+    mapped = partial(_mapped, function=function)
     for argument in graph.block.args:
-        set_type(argument, facts.type(value_type(argument)))
+        set_type(argument, mapped(value_type(argument)))
     for op in walk(graph.block):
         for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
-            set_type(value, facts.type(value_type(value)))
+            set_type(value, mapped(value_type(value)))
         if isinstance(op, DimsOp):
-            op.set_attr("values", [facts.dim(dim) for dim in op.values])
+            op.set_attr("values", list(map(function, op.values)))
         elif isinstance(op, ReturnOp):
-            op.set_attr("types", [facts.type(kind) for kind in op.types])
+            op.set_attr("types", list(map(mapped, op.types)))

@@ -62,6 +62,24 @@ def test_an_expert_that_a_token_names_twice_counts_as_in_the_source(spelling, tm
     assert kinds(fused(block(body, three=np.array(3)), tmp_path).model)[ROUTED] == 2
 
 
+@pytest.mark.parametrize("pipeline", ["fuse-experts", "ep-shard", "tp-shard"])
+@pytest.mark.parametrize(
+    "gates",
+    [
+        "kept = GreaterOrEqual(probabilities, least)  gates = Where(kept, probabilities, zero)",
+        "lost = Greater(least, probabilities)  gates = Where(lost, zero, probabilities)",
+    ],
+    ids=["kept", "lost"],
+)
+def test_a_threshold_keeps_all_experts_that_tie(gates, pipeline, tmp_path):
+    body = dense(5).replace("gates = ScatterElements<axis = 1>(zeros, chosen, shares)", gates)
+    compiled = compile_model(block(f"least = ReduceMin(shares, axis1) {body}"), tmp_path, pipeline)
+    assert kinds(compiled.model)[ROUTED] == 2
+    compiled.check(feeds := next(routings()))
+    feeds["scores"][2] = 0
+    compiled.check(feeds)
+
+
 def test_gathered_weights_keep_negative_indices(tmp_path):
     graph = """(float[T, 1, 8] x, int64[T] chosen) => (float[T, 1, 4] y) {
         matrices = Gather(w, chosen)  y = MatMul(x, matrices) }"""
