@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Final
@@ -72,6 +73,19 @@ def _convolution(op: Op, sizes: Sizes) -> int:
     kernel = op.operands[1]
     channels = max(map(sizes.dim, stated_dims(kernel)[:1]), default=1)
     return sizes.elements(op.results[0]) * sizes.elements(kernel) // max(channels, 1)
+
+
+@HasWork.on("ConvTranspose")
+def _transposed_convolution(op: Op, sizes: Sizes) -> int:
+    x, kernel = op.operands[:2]
+    return sizes.elements(x) * math.prod(map(sizes.dim, stated_dims(kernel)[1:]))
+
+
+@HasWork.on("RNN", "GRU", "LSTM")
+def _recurrence(op: Op, sizes: Sizes) -> int:
+    """Each step of each sequence uses all the weights."""
+    steps = math.prod(map(sizes.dim, stated_dims(op.operands[0])[:2]))
+    return steps * sum(map(sizes.elements, op.operands[1:3]))
 
 
 @HasWork.on(

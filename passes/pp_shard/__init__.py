@@ -10,6 +10,7 @@ from ...dialects.memory.ops import LossOp, OrderedOp, PlaceOp, UpdateOp, Variabl
 from ...ir.graph import MAX_RANKS, GraphOp, ops_of
 from ...rewrite.passes import Pass, Session
 from ..canonicalize import tidy
+from ..fuse_experts import FuseExperts
 from .backbone import Backbone
 from .balance import choose_cuts
 from .cutting import cut_into_stages
@@ -61,6 +62,8 @@ class PpShard(Pass):
         self._check_axis(graph, count)
         _check_order_is_free(graph)
         tidy(graph)
+        # Lowering would do this too, but could not see a block that lay on two stages.
+        FuseExperts(keep=("kernels", "fixed-groups"), quiet=True).run(graph, session)
         backbone = Backbone(graph)
         profile = Profile(backbone, session.sizes)
         edges = [0, *choose_cuts(profile, count), len(backbone.ops)]

@@ -47,13 +47,16 @@ class Profile:
             made = (v for v in backbone.reads[op] if backbone.maker.get(v) in backbone.position)
             self._last_read.update(dict.fromkeys(made, index))
         self._weights = {w: at for w, at in self._readers.items() if isinstance(w, Weight)}
-        self.widths = self._widths(given)
+        self.live = self._live_bytes(given)
         """The bytes that would pass at each place: infinite where something cannot."""
+        self.widths = self._widths()
+        """How unwelcome a cut is at each place, in bytes."""
 
     def _seconds(self, op: Op) -> float:
-        """A lookup reads next to nothing of its table."""
-        cost = self.costs.of([op])
-        is_read = op in self.backbone.products
+        """An op that takes indices and is no product reads next to nothing of its table."""
+        cost, backbone = self.costs.of([op]), self.backbone
+        given = (value for value in op.operands if value not in backbone.facts.static)
+        is_read = op in backbone.products or not any(dtype_of(v).is_integer for v in given)
         return Cost(cost.stored * is_read, cost.work, cost.traffic, cost.calls).seconds()
 
     def stored(self, op: Op) -> int:
@@ -70,6 +73,7 @@ class Profile:
         """At [i, j], the share of the whole cost that a stage has from `places[i]` to `places[j]`.
 
         A weight counts on every stage that reads it, as a tied table does on the first and last.
+        A stage receives while it sends, so only the slower of the two adds to its time.
         """
         steps = np.zeros((len(places) + 1,) * 2)
         for weight, readers in self._weights.items():
@@ -77,8 +81,16 @@ class Profile:
             # A stage that starts after one reader holds the weight once it reaches the next.
             steps[np.append(0, after[:-1]), after] += weight.nbytes
             steps[after, after] -= weight.nbytes
-        elapsed = self.elapsed[places]
-        return self._share(steps.cumsum(0).cumsum(1)[:-1, :-1], elapsed - elapsed[:, None])
+        elapsed, passing = self.elapsed[places], self._passing_seconds()[places]
+        seconds = elapsed - elapsed[:, None] + np.maximum(passing, passing[:, None])
+        return self._share(steps.cumsum(0).cumsum(1)[:-1, :-1], seconds)
+
+    def _passing_seconds(self) -> Array:
+        """The time of the bytes at each place beyond those that any even cut would pass."""
+        middle = self.live[(abs(self.progress() - 0.5) <= 0.25) & np.isfinite(self.live)]
+        if not middle.size:
+            return np.zeros(len(self.live))
+        return np.maximum(self.live - middle.min(), 0) * Cost(traffic=1).seconds()
 
     def _share(self, stored: Array, seconds: Array) -> Array:
         """Memory and time count alike, since a pipeline is there to gain on both."""
@@ -90,17 +102,20 @@ class Profile:
         for value, last in self._last_read.items():
             yield value, slice(position[maker[value]] + 1, last + 1)
 
-    def _widths(self, given: Mapping[str, int]) -> Array:
+    def _live_bytes(self, given: Mapping[str, int]) -> Array:
         pasts = [self._past(state) for state in self.backbone.states]
         sizes = Sizes({**given, **dict.fromkeys(filter(None, pasts), _LONG_PAST)}, TYPICAL_SIZE)
-        widths = np.zeros(len(self.elapsed))
+        live = np.zeros(len(self.elapsed))
         for value, places in self._lives():
-            widths[places] += np.inf if _obstacle(value) else sizes(value)
-        # A state that two stages share would make all stages wait at every step.
-        is_shared = np.zeros(len(widths), bool)
+            live[places] += np.inf if _obstacle(value) else sizes(value)
+        return live
+
+    def _widths(self) -> Array:
+        """A state that two stages share would make all stages wait at every step."""
+        is_shared = np.zeros(len(self.live), bool)
         for state in self.backbone.states:
             is_shared[self.span(state)] = True
-        return np.where(is_shared, (widths + 1) * _LONG_PAST, widths)
+        return np.where(is_shared, (self.live + 1) * _LONG_PAST, self.live)
 
     def _past(self, state: StatePair) -> str | None:
         shape = stated_dims(self._inputs[state.input]) if state.input in self._inputs else ()

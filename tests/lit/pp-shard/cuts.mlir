@@ -77,3 +77,19 @@ onnx.graph @side_branches_go_with_their_layers(%x: f32[B, 8], %memory: f32[B, 8]
   %early = onnx.Neg %a : f32[B, 8]
   onnx.return %y, %early
 }
+
+// -----
+
+// Stages would be more even with a cut in the second block, where 512 times the bytes are live.
+// CHECK-LABEL: @a_huge_activation_does_not_pass_stage1(%r: f32[B, S, 2])
+onnx.graph @a_huge_activation_does_not_pass(%x: f32[B, S, 2]) {
+  %up1 = onnx.Constant random(1) : f32[2, 560]
+  %down1 = onnx.Constant random(2) : f32[560, 2]
+  %up2 = onnx.Constant random(3) : f32[2, 1024]
+  %down2 = onnx.Constant random(4) : f32[1024, 4]
+  %g = onnx.MatMul %x, %up1 : f32[B, S, 560]
+  %r = onnx.MatMul %g, %down1 : f32[B, S, 2]
+  %h = onnx.MatMul %r, %up2 : f32[B, S, 1024]
+  %y = onnx.MatMul %h, %down2 : f32[B, S, 4]
+  onnx.return %y
+}

@@ -38,6 +38,21 @@ def test_a_convolution_works_for_each_weight_at_each_position():
     assert cost(body, "%x: f32[B, 4, 10]").work == 3 * 8 * (6 * 4 * 3)
 
 
+def test_a_transposed_convolution_works_at_each_position_of_its_input():
+    body = """
+        %w = onnx.Constant random(1) : f32[4, 6, 3]
+        %y = onnx.ConvTranspose %x, %w {strides = [2]} : f32[B, 6, 21]"""
+    assert cost(body, "%x: f32[B, 4, 10]").work == 3 * 10 * (4 * 6 * 3)
+
+
+def test_a_recurrence_works_at_each_step():
+    body = """
+        %w = onnx.Constant random(1) : f32[1, 24, 8]
+        %r = onnx.Constant random(2) : f32[1, 24, 6]
+        %y = onnx.LSTM %x, %w, %r {hidden_size = 6} : f32[S, 1, B, 6]"""
+    assert cost(body, "%x: f32[S, B, 8]").work == 5 * 3 * 24 * (8 + 6)
+
+
 def test_attention_works_for_each_key():
     body = "%y = onnx.Attention %q, %k, %k : f32[B, 2, S, 4]"
     assert cost(body, "%q: f32[B, 2, S, 4], %k: f32[B, 2, 7, 4]").work == 2 * (3 * 2 * 5 * 4) * 7

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, load, parse
 from support import compile_model, export, opt_tool
+from support.experts import mixture, routings
 from support.layered import chain, training_step
 from support.tensorrt import needs_tensorrt
 
@@ -82,6 +83,15 @@ def test_a_dry_run_shows_even_stages_without_weights():
     sizes = json.loads(outcome.out)["bytes"].values()
     assert [round(size / 2**28) for size in sizes] == [6] * 4
     assert outcome.err.count(": f32[B, 4096]") == 3
+
+
+@pytest.mark.parametrize("spelling", ["gathered", "dense", "lookup_loop"])
+@pytest.mark.parametrize("pipeline", ["pp-shard", "pp-shard,ep-shard"])
+def test_experts_stay_sparse_wherever_the_cut_falls(tmp_path, spelling, pipeline):
+    compiled = compile_model(mixture(spelling), tmp_path, pipeline, ranks=2)
+    for feeds in routings():
+        compiled.check(feeds)
+    assert compiled.model.text().count("tensor.routed_matmul") == 2
 
 
 def test_each_stage_keeps_to_the_budget(tmp_path):
