@@ -34,6 +34,9 @@ def wrap_indices(op: Op) -> None:
     b = Builder(op)
     lengths = b.op("Shape", data, start=first, end=first + count or None)
     lengths = b.cast(lengths if count > 1 else b.reshape(lengths, []), dtype_of(indices))
+    # One below the front must come out unchanged, or a runtime that wraps would take it.
+    is_below = b.op("Less", indices, b.op("Neg", lengths))
+    indices = b.op("Where", is_below, b.op("Sub", indices, lengths), indices)
     is_negative = b.op("Less", indices, b.like(0, indices))
     op.set_inputs([data, b.op("Where", is_negative, b.op("Add", indices, lengths), indices), *rest])
 

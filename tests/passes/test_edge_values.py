@@ -38,6 +38,15 @@ def test_an_index_outside_a_divided_table_is_an_error(tmp_path):
             compiled.run({"ids": np.array([[3, index]])})
 
 
+def test_an_index_below_a_dynamic_axis_is_not_wrapped_twice(tmp_path):
+    model = onnx_model("g (float[N] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }")
+    compiled = compile_model(model, tmp_path, target="tensorrt")
+    compiled.check({"x": normal(3), "i": np.array([-3])})
+    for index in (-4, -6, -(2**63)):
+        with pytest.raises(MeshwrightError, match="out of data bounds"):
+            compiled.run({"x": normal(3), "i": np.array([index])})
+
+
 @pytest.mark.parametrize(
     ("factor", "kind", "moves"),
     [
