@@ -2,8 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+FLOORS ?= build/floors
+FLOOR_TESTS ?= tests/base tests/dialects tests/ir tests/frontend/fx tests/test_docs.py \
+	tests/lowering/test_targets.py tests/lowering/test_writer.py tests/runtime/test_runner.py \
+	tests/runtime/generation/test_decoding.py tests/compatibility/test_stored_files.py
 
-.PHONY: demo test test-long test-commands lint tensorrt clean
+.PHONY: demo test test-long test-commands test-floors lint tensorrt clean
 
 demo: $(VENV)/.checkpoint
 	$(BIN)/python examples/make_tiny_checkpoint.py out/tiny-llama
@@ -25,6 +29,12 @@ test-long: $(VENV)/.dev
 # `make test` forks lit's commands from one process, to be quick. This starts the installed ones.
 test-commands: $(VENV)/.dev
 	$(BIN)/lit --succinct --verbose -Dcold tests/lit
+
+# The tests that lean most on onnx, onnxruntime and torch, with the oldest versions that we allow.
+test-floors: $(FLOORS)/.ready
+	$(FLOORS)/bin/lit --succinct --verbose tests/lit
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile \
+		$(FLOOR_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
@@ -55,4 +65,14 @@ $(VENV)/.checkpoint: $(VENV)/.base
 
 $(VENV)/.dev: $(VENV)/.checkpoint
 	$(PIP) --editable '.[dev]'
+	@touch $@
+
+# PyPI's torch is a CUDA build of several gigabytes, so this takes conda-forge's for the CPU: 2.11,
+# or else the one before it. uv then installs the lowest version of each dependency.
+$(FLOORS)/.ready: pyproject.toml
+	micromamba create --quiet --yes --prefix $(abspath $(FLOORS)) --override-channels --channel conda-forge \
+		python=3.12 pip 'pytorch>=2.10,<2.12=cpu_generic*'
+	$(FLOORS)/bin/python -m pip install --quiet uv expecttest filecheck hypothesis lit pytest pytest-xdist
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS)/bin/python --resolution lowest-direct \
+		--upgrade-package numpy --editable . onnxscript==0.7.2 transformers==5.27.1
 	@touch $@

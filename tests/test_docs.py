@@ -4,9 +4,11 @@ import re
 import runpy
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from meshwright.api import parse
 from meshwright.api.flags import FLAGS
@@ -95,12 +97,19 @@ def test_the_readme_lists_every_page():
     assert [p.name for p in PAGES[1:] if f"docs/{p.name}" not in readme] == []
 
 
+def test_the_install_beside_the_gpu_build_has_every_other_dependency():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    [block] = (b for b in fenced(ROOT / "docs" / "running.md", "sh") if "--no-deps" in b)
+    assert re.findall("'(.*?)'", block) == [n for n in needed if not n.startswith("onnxruntime")]
+
+
 def test_every_flag_is_documented():
     manual = (ROOT / "docs" / "opt-tool.md").read_text("utf-8")
     names = [name for flags in FLAGS.values() for spellings, _ in flags for name in spellings]
     assert [name for name in names if name[0] == "-" and f"`{name}" not in manual] == []
 
 
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="they list the ops of onnx 1.24")
 def test_generated_pages_are_current():
     for name, text in runpy.run_path(ROOT / "docs" / "generate.py")["pages"]().items():
         assert (ROOT / "docs" / name).read_text("utf-8") == text, "run python docs/generate.py"

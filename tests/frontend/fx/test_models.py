@@ -16,6 +16,9 @@ def kinds(model):
     return [op.kind for op in graphs(model.module)[0].ops]
 
 
+@pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="2.10 traces for even halves of the size only"
+)
 def test_a_resnet_matches_at_another_size(tmp_path):
     torch.manual_seed(0)
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[2, 1])
