@@ -127,6 +127,8 @@ def _terms(op: Op, count: int, b: Builder) -> SSAValue:
     sides: list[tuple[SSAValue, Pieces]] = []
     for value, layout in zip(op.operands, layouts, strict=True):
         own = joined(known.get(axis, ()) for axis in layout)
+        if size_in(own, TOKEN) not in (1, product(shape[:-1])):
+            raise Declined("shares an operand among some tokens only")
         if size_in(own, INNER) == 1:
             scales.append(arranged(b, value, own, EXPERT, TOKEN, FEATURE))
         else:
