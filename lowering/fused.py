@@ -40,7 +40,8 @@ class LowerFused(Pass):
 
     Equal groups become one batched op, and unequal ones an op for each group.
 
-    target: `onnx` does not batch large matrices, and `tensorrt` does not batch quantized ones.
+    target: `onnx` does not batch large matrices, and scatters 16-bit floats with a reduction in
+        f32. `tensorrt` does not batch quantized matrices.
     """
 
     name = "lower-fused"
@@ -49,7 +50,7 @@ class LowerFused(Pass):
     target: TargetOption = "onnx"
 
     def run(self, graph: GraphOp, session: Session) -> None:
-        for_onnx = {"batch_quantized_matmul", "unroll_large_matmul"}
+        for_onnx = {"batch_quantized_matmul", "unroll_large_matmul", "widen_scatter_of_halves"}
         without = for_onnx if self.target == "tensorrt" else set[str]()
         RULES.apply(graph, session.rules, without)
 

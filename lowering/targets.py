@@ -24,7 +24,7 @@ ONNX: Final = Target(
         "fuse-experts{keep=kernels,fixed-groups quiet}": _EXPERT_OPS,
         "lower-memory": ("memory.",),
         "lower-experts": _ROUTED_OPS,
-        "lower-fused": _FUSED_OPS,
+        "lower-fused": (*_FUSED_OPS, "ScatterElements"),
         "lower-quant": _QUANT_OPS,
         "lower-multi-device": ("trt::Attention",),
         "lower-collectives": ("collective.",),

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
 
-from ...base.dims import Dim, Expr
+from ...base.dims import Dim, Expr, product, symbols
 from ...base.dtypes import DType
 from ...base.dtypes import limits as limits
 from ...base.errors import MeshwrightError
@@ -193,7 +193,19 @@ class Call(Builder):
 
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
         """Reduce over `axes`; with none, over nothing."""
-        return self.op(kind, x, list(axes), keepdims=int(keep)) if axes else x
+        if not axes:
+            return x
+        count = product(shape(x)[axis] for axis in axes) or 0
+        if kind == "ReduceMean" and (count == 0 or any(s[0] == "?" for s in symbols(count))):
+            # The mean of nothing is NaN in torch, and 0 in onnxruntime.
+            total = self.reduce("ReduceSum", self.wide(x), axes, keep)
+            return self.cast(self.div(total, count), dtype_of(x))
+        return self.op(kind, x, list(axes), keepdims=int(keep))
+
+
+def in_kind_of_result(c: Call, number: Operand) -> Operand:
+    """An op with integer results truncates its float arguments first."""
+    return int(number) if isinstance(number, float) and c.dtype.is_integer else number
 
 
 def _fits_half(x: Operand) -> bool:

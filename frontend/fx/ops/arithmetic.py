@@ -7,7 +7,7 @@ from functools import partial
 
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
-from ..call import Call, Operand, Value
+from ..call import Call, Operand, Value, widened
 from ..registry import aten
 
 
@@ -79,6 +79,29 @@ def fmod(c: Call, a: Operand, b: Operand) -> Value:
     return c.apply("Mod", a, b, fmod=1)
 
 
+@aten("pow")
+def power(c: Call, base: Operand, exponent: Operand) -> Value:
+    """Integers are squared and multiplied, since runtimes take their powers in f64."""
+    if c.dtype.is_float:
+        return c.apply("Pow", base, exponent)
+    square, result = c.tensor(base, DType.I64), c.tensor(1, DType.I64)
+    if isinstance(exponent, int):
+        result = square if exponent else c.expand(result, c.shape)
+        for bit in f"{exponent:b}"[1:]:
+            result = c.mul(result, result)
+            result = c.mul(result, square) if bit == "1" else result
+        return result
+    count, rounds = c.tensor(exponent, DType.I64), c.dtype.bits
+    is_unit = c.apply("Equal", c.op("Abs", square), 1)
+    vanishes = c.op("And", c.apply("Less", count, 0), c.op("Not", is_unit))
+    if isinstance(base, int) and base % 2 == 0:  # Its powers wrap round to 0 from the 64th on.
+        count, rounds = c.apply("Min", count, 64), 7
+    for _ in range(rounds):
+        result = c.choose(c.apply("Mod", count, 2), c.mul(result, square), result)
+        square, count = c.mul(square, square), c.apply("Div", count, 2)
+    return c.choose(vanishes, 0, result)
+
+
 @aten("addcmul")
 def addcmul(c: Call, x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
     return c.add(x, c.scaled(c.mul(a, b), value))
@@ -96,10 +119,16 @@ def lerp(c: Call, start: Value, end: Value, weight: Operand) -> Value:
 
 @aten("atan2", "arctan2")
 def atan2(c: Call, y: Value, x: Value) -> Value:
-    both_zero = c.op("And", c.apply("Equal", x, 0), c.apply("Equal", y, 0))
-    angle = c.choose(both_zero, 0, c.op("Atan", c.div(y, x)))
-    turn = c.choose(c.apply("Less", y, 0), -math.pi, math.pi, c.dtype)
-    return c.choose(c.apply("Less", x, 0), c.add(angle, turn), angle)
+    def has_minus(z: Value) -> Value:
+        """True of -0 too."""
+        return c.apply("Less", c.add(z, c.op("Reciprocal", z)), 0)
+
+    y, x = (c.cast(z, widened(c.dtype)) for z in (y, x))
+    height, width = c.op("Abs", y), c.op("Abs", x)
+    slope = c.choose(c.op("Equal", height, width), c.op("Sign", width), c.div(height, width))
+    angle = c.op("Atan", slope)
+    angle = c.choose(has_minus(x), c.sub(math.pi, angle), angle)
+    return c.choose(has_minus(y), c.op("Neg", angle), angle)
 
 
 @aten("logaddexp")
@@ -116,6 +145,7 @@ def xlogy(c: Call, x: Operand, y: Operand) -> Value:
 def compare(kind: str, c: Call, a: Operand, b: Operand) -> Value:
     dtype = c.promote(a, b)
     narrow = not dtype.is_float and dtype.bits < 32
+    a, b = c.tensor(a, dtype), c.tensor(b, dtype)  # A number wraps round, as in torch.
     return c.apply(kind, a, b, dtype=DType.I32 if narrow else dtype)
 
 
@@ -137,7 +167,6 @@ aten("lt", "less")(partial(compare, "Less"))
 aten("le", "less_equal")(partial(compare, "LessOrEqual"))
 aten("gt", "greater")(partial(compare, "Greater"))
 aten("ge", "greater_equal")(partial(compare, "GreaterOrEqual"))
-aten("pow")(partial(direct, "Pow"))
 aten("maximum", "max.other")(partial(_extreme, "Max"))
 aten("minimum", "min.other", "clamp_max")(partial(_extreme, "Min"))
 aten("logical_not")(partial(direct, "Not", dtype=DType.BOOL))
@@ -175,7 +204,13 @@ def clamp(c: Call, x: Value, min: Operand | None = None, max: Operand | None = N
 
 
 @aten("isclose")
-def isclose(c: Call, a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8) -> Value:
+def isclose(
+    c: Call, a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Value:
+    same = compare("Equal", c, a, b)
+    a, b = (x if dtype_of(x).is_float else c.cast(x, DType.F32) for x in (a, b))
+    if equal_nan:
+        same = c.op("Or", same, c.op("And", c.op("IsNaN", a), c.op("IsNaN", b)))
     gap, allowed = c.op("Abs", c.sub(a, b)), c.add(c.mul(c.op("Abs", b), rtol), atol)
     near = c.op("And", c.apply("LessOrEqual", gap, allowed), c.apply("Less", gap, math.inf))
-    return c.op("Or", near, c.apply("Equal", a, b))
+    return c.op("Or", near, same)

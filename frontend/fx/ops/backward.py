@@ -73,12 +73,14 @@ def dropout_backward(c: Call, grad: Value, mask: Value, scale: float) -> Value:
 
 @aten("_softmax_backward_data")
 def softmax_backward(c: Call, grad: Value, y: Value, dim: int, dtype: Any) -> Value:
+    grad = c.wide(grad)
     return c.mul(y, c.sub(grad, c.reduce("ReduceSum", c.mul(grad, y), [dim])))
 
 
 @aten("_log_softmax_backward_data")
 def log_softmax_backward(c: Call, grad: Value, y: Value, dim: int, dtype: Any) -> Value:
-    return c.sub(grad, c.mul(c.op("Exp", y), c.reduce("ReduceSum", grad, [dim])))
+    grad = c.wide(grad)
+    return c.sub(grad, c.mul(c.op("Exp", c.wide(y)), c.reduce("ReduceSum", grad, [dim])))
 
 
 def _through_norm(c: Call, grad: Value, normal: Value, scale: Value, axes: Sequence[int]) -> Value:

@@ -70,7 +70,17 @@ def conv_transpose(
         "dilations": per_axis(dilation, count),
         "output_padding": per_axis(output_padding, count),
     }
-    return _convolve(c, "ConvTranspose", [x, weight, bias], c.shape, group=groups, **options)
+    extras, pads = options["output_padding"], per_axis(padding, count)
+    if all(extra < step for extra, step in zip(extras, options["strides"], strict=True)):
+        return _convolve(c, "ConvTranspose", [x, weight, bias], c.shape, group=groups, **options)
+    # onnxruntime takes less output padding than the stride, so the far edges are cut by a Pad.
+    ends = [extra - pad for extra, pad in zip(extras, pads, strict=True)]
+    space = [size - end for size, end in zip(c.shape[-count:], ends, strict=True)]
+    options |= {"pads": [*pads, *[0] * count], "output_padding": [0] * count}
+    sizes = [*c.shape[:-count], *space]
+    y = _convolve(c, "ConvTranspose", [x, weight], sizes, group=groups, **options)
+    y = c.op("Pad", y, [*[0] * count, *ends], None, list(range(-count, 0)))
+    return y if bias is None else c.add(y, c.unsqueeze(c.cast(bias, c.dtype), *range(1, count + 1)))
 
 
 @aten("convolution", "_convolution")

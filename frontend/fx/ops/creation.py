@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ....base.dims import Dim
+from ....base.dims import Dim, maximum
 from ....base.dtypes import DType
 from ....ir.types import dtype_of
 from ..aliases import reshape_back
-from ..call import Call, Operand, Value, shape
+from ..call import Call, Operand, Value, in_kind_of_result, shape
 from ..registry import Alias, aten
 
 
@@ -44,6 +44,7 @@ def scalar_tensor(c: Call, value: Operand, dtype: DType | None = None) -> Value:
 @aten("arange")
 def arange(c: Call, *bounds: Operand, dtype: DType | None = None, step: Operand = 1) -> Value:
     start, _, step = (0, *bounds, step) if len(bounds) == 1 else (*bounds, step)[:3]
+    start, step = (in_kind_of_result(c, number) for number in (start, step))
     values = c.iota(c.shape[0])
     if c.promote(start, step).is_float:
         values = c.cast(values, DType.F64 if c.dtype is DType.F64 else DType.F32)
@@ -53,9 +54,15 @@ def arange(c: Call, *bounds: Operand, dtype: DType | None = None, step: Operand 
 
 @aten("linspace.default")
 def linspace(c: Call, start: float, end: float, steps: Dim, dtype: DType | None = None) -> Value:
-    intervals = c.apply("Max", steps - 1, 1, dtype=DType.F64)
-    covered = c.mul(c.cast(c.iota(steps), DType.F64), end - start)
-    return c.add(c.div(covered, intervals), start)
+    """Each half counts from its own end, as in torch, so that integers round alike."""
+    first, last = (c.tensor(in_kind_of_result(c, number), DType.F64) for number in (start, end))
+    step = c.div(c.sub(last, first), c.apply("Max", steps - 1, 1, dtype=DType.F64))
+    done = c.cast(c.iota(steps), DType.F64)
+    rising, falling = (
+        c.add(first, c.mul(step, done)),
+        c.sub(last, c.mul(step, c.sub(steps - 1, done))),
+    )
+    return c.choose(c.apply("Less", done, maximum(steps // 2, 1)), rising, falling)
 
 
 @aten("eye")

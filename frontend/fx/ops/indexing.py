@@ -51,6 +51,7 @@ def flatten(c: Call, x: Value) -> Value:
 def _true_positions(c: Call, mask: Value, count: Dim | None = None) -> Value:
     """One row for each axis, one column for each true element."""
     count = c.sizes.fresh() if count is None else count
+    mask = c.reshape(mask, shape(mask) or [1])
     return c.typed("NonZero", [c.cast(mask, DType.BOOL)], DType.I64, [rank(mask), count])
 
 
@@ -61,7 +62,7 @@ def _rows(c: Call, x: Value) -> list[Value]:
 
 @aten("nonzero")
 def nonzero(c: Call, x: Value) -> Value:
-    return c.transpose(_true_positions(c, x, c.shape[0]), [1, 0])
+    return c.transpose(c.slice(_true_positions(c, x, c.shape[0]), 0, 0, rank(x)), [1, 0])
 
 
 @aten("where.default", "nonzero_numpy")

@@ -9,7 +9,7 @@ from typing import Any
 from ....base.dims import product
 from ....base.dtypes import DType
 from ....dialects.tensor.routing import experts_of_runs
-from ..call import Call, Value, rank, shape
+from ..call import Call, Operand, Value, in_kind_of_result, rank, shape
 from ..registry import aten, register_converter
 
 
@@ -31,10 +31,11 @@ def addmm(
     bias: Value,
     a: Value,
     b: Value,
-    beta: float = 1,
-    alpha: float = 1,
+    beta: Operand = 1,
+    alpha: Operand = 1,
     out_dtype: DType | None = None,
 ) -> Value:
+    alpha, beta = (in_kind_of_result(c, number) for number in (alpha, beta))
     y = c.scaled(matmul(c, a, b), alpha)
     return c.apply("Add", y, c.scaled(c.cast(bias, c.dtype), beta), dtype=c.dtype) if beta else y
 
@@ -61,12 +62,27 @@ def einsum(c: Call, equation: str, tensors: Sequence[Value], path: Any = None) -
     if "->" not in equation:
         once = sorted(label for label in equation if label.isalpha() and equation.count(label) == 1)
         equation += "->" + "..." * ("..." in equation) + "".join(once)
+    if "..." in equation:
+        equation = _without_odd_ellipses(equation, [*map(rank, tensors)])
     # TensorRT takes lower-case labels only.
     labels = dict.fromkeys(filter(str.isalpha, equation))
     if len(labels) <= len(string.ascii_lowercase):
         names = dict(zip(map(ord, labels), string.ascii_lowercase, strict=False))
         equation = equation.translate(names)
     return c.apply("Einsum", *tensors, dtype=c.dtype, equation=equation)
+
+
+def _without_odd_ellipses(equation: str, ranks: Sequence[int]) -> str:
+    """ONNX's ellipses stand for equally many axes, and are not summed. Others become labels."""
+    operands, result = equation.split("->")
+    terms = operands.split(",")
+    counts = [n + 3 - len(term) for term, n in zip(terms, ranks, strict=True) if "..." in term]
+    if len(set(counts)) == 1 and "..." in result:
+        return equation
+    labels = "".join(c for c in string.ascii_letters if c not in equation)[: max(counts, default=0)]
+    for count in (*counts, len(labels)):
+        equation = equation.replace("...", labels[len(labels) - count :], 1)
+    return equation
 
 
 @aten("_grouped_mm")

@@ -177,6 +177,10 @@ def _smooth(
     align_corners: bool,
     *scales: Any,
 ) -> Value:
+    if not c.dtype.is_float:
+        raise c.refuse("torch interpolates integers in fixed point; convert them to floats first")
+    if antialias and align_corners:
+        raise c.refuse("antialias together with align_corners is not supported")
     factors = _factors(c, scales)
     options = {
         "mode": mode,

@@ -69,7 +69,11 @@ def _ordered(c: Call, x: Value) -> Value:
 
 def _argument(kind: str, c: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     x = flatten(c, x) if dim is None else x
-    positions = c.op(kind, _ordered(c, x), axis=dim or 0, keepdims=int(keepdim))
+    positions = c.op(kind, _ordered(c, x), axis=dim or 0, keepdims=0)
+    if dtype_of(x).is_float:  # torch takes the first NaN, where a runtime may pass over it.
+        is_nan = c.cast(c.op("IsNaN", x), DType.I32)
+        first = c.op("ArgMax", is_nan, axis=dim or 0, keepdims=0)
+        positions = c.choose(c.reduce("ReduceMax", is_nan, [dim or 0], False), first, positions)
     return c.reshape(positions, c.shape)
 
 
@@ -131,7 +135,12 @@ def vector_norm(
     if ord == 0:
         return _count(c, c.cast(x, DType.BOOL), axes, keepdim)
     if math.isinf(ord):
-        return c.reduce("ReduceMax" if ord > 0 else "ReduceMin", c.op("Abs", x), axes, keepdim)
+        sizes = c.op("Abs", x)
+        total = c.reduce(
+            "ReduceSum", sizes, axes, keepdim
+        )  # It keeps a NaN, as an extreme may not.
+        extreme = c.reduce("ReduceMax" if ord > 0 else "ReduceMin", sizes, axes, keepdim)
+        return c.choose(c.op("IsNaN", total), total, extreme)
     total = c.reduce("ReduceSum", c.apply("Pow", c.op("Abs", x), ord), axes, keepdim)
     return c.apply("Pow", total, 1 / ord)
 

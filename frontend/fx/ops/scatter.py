@@ -90,6 +90,8 @@ def scatter(
         updates = c.slice(updates, axis, 0, shape(index)[axis])
     updates = c.expand(updates, shape(index))
     reduction = _REDUCTIONS[reduce]
+    if dtype_of(x) is DType.BOOL:  # onnxruntime only adds and multiplies booleans.
+        reduction = {"max": "add", "min": "mul"}.get(reduction, reduction)
     return c.op("ScatterElements", x, index, updates, axis=dim, reduction=reduction)
 
 

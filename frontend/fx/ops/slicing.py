@@ -16,6 +16,12 @@ from ..registry import Alias, aten
 from .indexing import flatten
 
 _END: Final = (1 << 63) - 1
+_MODES: Final = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 Bound = Dim | Value | None
 
 
@@ -173,11 +179,18 @@ def pad(
 ) -> Value:
     if all(amount == 0 for amount in pad):
         return x
+    if 0 in c.shape:
+        return c.full(c.shape, 0, c.dtype)
     axes = [rank(x) - 1 - index for index in range(len(pad) // 2)]
+    crops = [min(amount, 0) if isinstance(amount, int) else 0 for amount in pad]
+    if any(crops) and mode in ("reflect", "replicate"):
+        # torch pads from what it then crops, and onnxruntime crops first.
+        grown = [0 if crop else amount for amount, crop in zip(pad, crops, strict=True)]
+        x = c.op("Pad", x, c.vector([*grown[::2], *grown[1::2]]), None, axes, mode=_MODES[mode])
+        pad, mode = crops, "constant"
     amounts = c.vector([*pad[::2], *pad[1::2]])
     fill = c.tensor(value or 0, c.dtype) if mode == "constant" else None
-    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    return c.typed("Pad", [x, amounts, fill, axes], c.dtype, c.shape, mode=mode)
+    return c.typed("Pad", [x, amounts, fill, axes], c.dtype, c.shape, mode=_MODES[mode])
 
 
 @aten("constant_pad_nd")

@@ -22,12 +22,20 @@ def rounding(kind: str, c: Call, x: Value) -> Value:
 
 
 _SAME_NAME: Final = """Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal
-    Selu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"""
-_OTHER_NAME: Final = {"sgn": "Sign", "special_erf": "Erf", "special_expit": "Sigmoid"}
+    Selu Sigmoid Sin Sinh Sqrt Tan Tanh"""
+_OTHER_NAME: Final = {"special_erf": "Erf", "special_expit": "Sigmoid"}
 for _name, _kind in ({kind.lower(): kind for kind in _SAME_NAME.split()} | _OTHER_NAME).items():
     aten(_name)(partial(_in_result_type, _kind))
 for _name, _kind in (("floor", "Floor"), ("ceil", "Ceil"), ("round.default", "Round")):
     aten(_name)(partial(rounding, _kind))
+
+
+@aten("sign", "sgn")
+def sign(c: Call, x: Value) -> Value:
+    """torch gives a NaN the sign 0."""
+    if c.dtype is DType.BOOL:
+        return x
+    return c.choose(c.op("IsNaN", x), 0, c.op("Sign", x)) if c.dtype.is_float else c.op("Sign", x)
 
 
 @aten("round.decimals")

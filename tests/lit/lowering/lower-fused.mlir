@@ -18,3 +18,11 @@ onnx.graph @quantized_groups_stay_apart_for_tensorrt(%x: f32[6, 8], %q: i8[2, 8,
   %y = tensor.grouped_matmul %x, %w {sizes = [3, 3]} : f32[6, 4]
   onnx.return %y
 }
+
+// CHECK-LABEL: @halves_are_summed_in_f32_for_onnxruntime
+// ONNX:        onnx.ScatterElements {{.*}} : f32[4]
+// TRT:         onnx.ScatterElements {{.*}} : f16[4]
+onnx.graph @halves_are_summed_in_f32_for_onnxruntime(%x: f16[4], %i: i64[2], %u: f16[2]) {
+  %y = onnx.ScatterElements %x, %i, %u {reduction = "add"} : f16[4]
+  onnx.return %y
+}
