@@ -190,19 +190,26 @@ def _to_array(value: Any) -> Array:
     return unpack(data, dtype, math.prod(shape)).reshape(shape)
 
 
-def widen(model: onnx.ModelProto) -> onnx.ModelProto | None:
+def widen(model: onnx.ModelProto, whole: onnx.GraphProto) -> onnx.ModelProto | None:
     """A model in which each bf16 op computes in f32 and rounds its results; None if it has none.
 
-    This runs bf16 models on providers that have few bf16 kernels, as the CPU does.
+    This runs bf16 models on providers that have few bf16 kernels, as the CPU does. `model` is
+    a piece of `whole`, whose declared types stand in where inference fails.
     """
     wide = onnx.shape_inference.infer_shapes(model)
-    return wide if _widen_graph(wide.graph, frozenset()) else None
+    return wide if _widen_graph(wide.graph, _declared_bf16(whole)) else None
+
+
+def _declared_bf16(graph: onnx.GraphProto) -> frozenset[str]:
+    declared = (*graph.input, *graph.value_info, *graph.output)
+    return frozenset(
+        v.name for v in declared if v.type.tensor_type.elem_type == TensorProto.BFLOAT16
+    )
 
 
 def _widen_graph(graph: onnx.GraphProto, outer: frozenset[str]) -> bool:
-    declared = (*graph.input, *graph.value_info, *graph.output)
     narrow = outer.union(
-        (v.name for v in declared if v.type.tensor_type.elem_type == TensorProto.BFLOAT16),
+        _declared_bf16(graph),
         (t.name for t in graph.initializer if t.data_type == TensorProto.BFLOAT16),
     )
     nodes: list[onnx.NodeProto] = []

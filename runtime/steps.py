@@ -139,7 +139,7 @@ class Segment(RankStep):
         try:
             return OrtSession(file.path if self.whole_file else model, folder, settings)
         except MissingKernel:
-            if (wider := widen(self._model(file, feeds))) is None:
+            if (wider := widen(self._model(file, feeds), file.model.graph)) is None:
                 raise
             return OrtSession(wider, folder, settings)
 

@@ -107,8 +107,9 @@ class TorchCall:
     def mixed_axes(self) -> Sequence[int]:
         """The axes of the first operand along which it moves or combines elements."""
         if self.name == "getitem":
-            index: Any = self.args[1] if type(self.args[1]) is tuple else [self.args[1]]
-            return [0] if any(x.dtype is torch.int64 for x in tensors_in(index[:1])) else []
+            index: Any = self.args[1]
+            first: Any = index[:1] if type(self.args[1]) is tuple else index
+            return [0] if any(x.dtype is torch.int64 for x in tensors_in(first)) else []
         if self.name in ("layer_norm", "rms_norm") and len(self.args) > 1:
             return range(-len(self.args[1]), 0)
         if self.name not in _ALONG:

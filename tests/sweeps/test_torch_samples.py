@@ -137,7 +137,7 @@ def hard_cases():
     F.conv_transpose2d(x, x.view(2, 1, 4, 4), edges[2:3], (3, 1), (1, 2), (3, 3), 1, 4)
     torch.einsum("...ik,...j->ij", x, edges[:4]), torch.einsum("...i,...i->...", x, x[0])
     torch.arange(2.1, -2.9, -1.0, dtype=torch.int64), torch.linspace(4.3, -3, 50, dtype=torch.int64)
-    n.byte().eq(-1)
+    n.byte().eq(-1), edges[:0].bfloat16().sort()
     n.addmv(n.expand(9, 9), n, beta=2.5, alpha=0.6)
     n.pow(n[:, None] * 9), n.pow(0), (n * 7).pow(13), 2 ** (n * 20)
     x.half().index_add(1, twice, x.half()), (n > 0).scatter_reduce(0, twice, n > -4, "amax")
