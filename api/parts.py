@@ -24,6 +24,7 @@ _PASSES: Final = {
     "fuse-attention": "passes.fuse_attention:FuseAttention",
     "fuse-experts": "passes.fuse_experts:FuseExperts",
     "fuse-gqa": "passes.fuse_gqa:FuseGqa",
+    "fuse-kernels": "passes.fuse_kernels:FuseKernels",
     "lower-collectives": "lowering.collectives:LowerCollectives",
     "lower-experts": "lowering.experts:LowerExperts",
     "lower-for-tensorrt": "lowering.tensorrt:LowerForTensorRT",

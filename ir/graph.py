@@ -20,7 +20,7 @@ from ..base.wording import did_you_mean
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
 from .op import Op, OpT
-from .signature import ANY, INTS, STRING, STRINGS, TYPE, Kind, Signature
+from .signature import ANY, INT, INTS, STRING, STRINGS, TYPE, Kind, Signature
 from .traits import Ordered
 from .types import TensorType, ValueType, dtype_of, stated_dims, type_of, value_type
 from .xdsl_internals import list_ops
@@ -136,6 +136,7 @@ class GraphOp(DialectOp):
     graph that has a memory schedule. `opsets` and `metadata` are the source's.
     `roles` says what the inputs hold, and `generation` how a decoder is run. `conditions`, such as
     `x.shape[1] <= 512`, say for which inputs the results are right. All three go to the plan.
+    `unfused = 1` asks lowering to run `fuse-kernels` first.
     `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
     `experts` lists the mesh axes on which ranks hold different experts.
     `streaming` says where a stage dump of `stream-memory` resumes. Any other attribute needs a
@@ -157,6 +158,7 @@ class GraphOp(DialectOp):
     roles = optional(_ROLES)
     generation = optional(_GENERATION)
     conditions = optional(STRINGS, ())
+    unfused = optional(INT, 0)
     opsets = optional(_OPSETS, {})
     metadata = optional(_METADATA, Metadata())
     streaming = optional(ANY)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..base.errors import MeshwrightError
 from ..base.registry import registry
 from ..ir.edit import remove_dead
-from ..ir.graph import GraphOp, walk
+from ..ir.graph import GraphOp, sharded_axes, walk
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
 from .opset import OLD_OPSET, needed_opset
@@ -32,6 +32,8 @@ class Target:
     """Whether attributes are written at their default values too, for a reader with its own."""
     stops_at_opset_21: frozenset[str] = frozenset()
     """The ops that the reader runs only in their forms before opset 22."""
+    fusion: str = "fuse-kernels"
+    """The pass that goes first on a graph that is marked `unfused`."""
 
 
 def find_target(name: str) -> Target:
@@ -42,6 +44,10 @@ def find_target(name: str) -> Target:
 
 def legalize(graph: GraphOp, target: str, session: Session) -> None:
     """Lower `graph` in place. It stays one program for all ranks, with `onnx.dims` still in it."""
+    if graph.unfused and graph.memory is None and not sharded_axes(graph):
+        for stage in parse_pipeline(find_target(target).fusion):
+            session.run_stage(stage, graph)
+    graph.unfused = 0
     kinds = {op.kind for op in walk(graph.block)}
     for text, prefixes in find_target(target).pipeline.items():
         if any(kind.startswith(prefixes) for kind in kinds):

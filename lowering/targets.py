@@ -55,4 +55,5 @@ TENSORRT: Final = Target(
     highest_opset=BASE_OPSET,
     builds_with_tensorrt=True,
     writes_defaults=True,
+    fusion="fuse-kernels{target=tensorrt}",
 )

@@ -67,6 +67,8 @@ def import_checkpoint(
     if warnings is not None:
         remarks = [*(bound.remarks if bound else ()), *traced.remarks]
         warnings += (Diagnostic("remark", text, Place(str(checkpoint.folder))) for text in remarks)
+    for graph in graphs(traced.module):
+        graph.unfused = 1
     return traced.module
 
 
