@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ..base.errors import MeshwrightError, Place
+from ..base.errors import MeshwrightError, Place, UsageError
 from ..base.wording import counted
-from ..runtime import mpi
 from ..runtime.archive import read_arrays, write_arrays
+from ..runtime.plan import Plan
+from ..runtime.processes import launcher, mpi, sockets
+from ..runtime.processes.wire import Departed
 from ..runtime.runner import Runner
 from .command import guarded, run_as_process
 from .generate_tool import add_generation_flags, generate, generation_misuse
@@ -37,7 +39,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     parser = argparse.ArgumentParser(
         prog="meshwright-run",
         description="Run a compiled plan on onnxruntime: all ranks in this process, "
-        "or one rank per process under mpiexec.",
+        "or one rank per process with --processes or under mpiexec.",
     )
     add = parser.add_argument
     add("plan", type=Path, metavar="PLAN", help="a .plan.json, or a single .onnx model")
@@ -45,7 +47,13 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     add("-o", "--output", type=Path, metavar="RESULTS.npz", help="where to write the outputs")
     add("--provider", default="cpu", metavar="NAME", help="execution provider (default: cpu)")
     add("--threads", type=_count, default=0, metavar="N", help="compute threads per process")
-    add("--optimize", action="store_true", help="allow onnxruntime's graph optimisations")
+    add("--processes", action="store_true", help="start a process for each rank on this machine")
+    add(
+        "--optimize",
+        action=argparse.BooleanOptionalAction,
+        help="allow all of onnxruntime's graph optimisations, or none "
+        "(default: those that keep results)",
+    )
     add("--steps", type=_count, default=1, metavar="N", help="run N times (default: 1)")
     add(
         "--carry",
@@ -95,6 +103,14 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _processes_to_start(args: argparse.Namespace) -> int:
+    if not args.processes or sockets.launched():
+        return 0
+    if mpi.launched(ranks := len(Plan.read(args.plan).ranks)):
+        raise UsageError("--processes starts the ranks itself; leave out either it or mpiexec")
+    return ranks if ranks > 1 else 0
+
+
 def run_tool(arguments: Sequence[str]) -> int:
     """Run the command in this process, and return its exit status."""
     parser, generation_flags = _parser()
@@ -107,7 +123,15 @@ def run_tool(arguments: Sequence[str]) -> int:
 
     def body() -> int:
         check_runner_output(args)
-        return generate(args) if generates else _run(args)
+        if ranks := _processes_to_start(args):
+            return launcher.launch([sys.executable, "-P", "-m", __spec__.name, *arguments], ranks)
+        try:
+            return generate(args) if generates else _run(args)
+        except Departed as error:
+            if not sockets.launched():
+                raise
+            print(error, file=sys.stderr)
+            return launcher.FOLLOWED
 
     status = guarded(parser.prog, body)
     if status and mpi.launched():

@@ -12,6 +12,7 @@ import onnx
 
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError, Place
+from .backend import on_host
 from .model import attributes, label
 
 T = TypeVar("T")
@@ -116,16 +117,24 @@ class CollectiveCall(NamedTuple):
 
 def check_agreement(offers: Sequence[Offer]) -> None:
     """Refuse what NCCL would hang on or corrupt."""
-    collective, _, shape = first = offers[0]
-    place = Place(node=collective.name)
+    collective = (first := offers[0]).collective
     for rank, offer in zip(collective.group, offers, strict=True):
         if offer != first:
             message = f"rank {collective.group[0]} runs {first}, but rank {rank} runs {offer}"
-            raise MeshwrightError(message, place)
+            raise MeshwrightError(message, Place(node=collective.name))
+    check_shape(collective, first)
+
+
+def check_shape(collective: Collective, value: Array | Offer) -> None:
+    shape, ranks = value.shape, len(collective.group)
     if not shape and collective.kind in (*_DIVIDING, "all_gather", "gather"):
-        raise MeshwrightError(f"{first}: a scalar has no axis 0", place)
-    if collective.kind in _DIVIDING and shape[0] % len(offers):
-        raise MeshwrightError(f"{first}: axis 0 does not divide by {len(offers)} ranks", place)
+        fault = "a scalar has no axis 0"
+    elif collective.kind in _DIVIDING and shape[0] % ranks:
+        fault = f"axis 0 does not divide by {ranks} ranks"
+    else:
+        return
+    offer = Offer(collective, str(value.dtype), shape)
+    raise MeshwrightError(f"{offer}: {fault}", Place(node=collective.name))
 
 
 Execution: TypeAlias = Generator[CollectiveCall, Array, dict[str, Any]]
@@ -196,7 +205,7 @@ class InProcess:
             if all(r in waiting and waiting[r].collective.group == group for r in group):
                 calls = [waiting.pop(member) for member in group]
                 check_agreement([call.offer for call in calls])
-                results = collective.results([call.value for call in calls])
+                results = collective.results([on_host(call.value) for call in calls])
                 ready.update(zip(group, results, strict=True))
         for rank, call in waiting.items():
             group = list(call.collective.group)

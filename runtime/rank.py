@@ -2,39 +2,56 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Final
 
 import onnx
 from onnx.helper import make_node
 
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
+from .backend import Backend
+from .caches import Cache, Caches, keep_in_place
 from .collectives import Collective, CollectiveCall, Execution
 from .model import all_nodes, attributes, label, read_rank, reads, set_nodes, subgraphs
 from .plan import Plan
 from .references import find_kernel
-from .session import SessionSettings
+from .session import CPU, SessionSettings
 from .steps import Exchange, HostOp, ModelFile, RankStep, Segment, Values
+
+_ROOM: Final = 0.6
+"""The part of the machine's memory that copies of the weights may take."""
 
 
 class Rank:
     """Runs the model file of rank `index` of a plan."""
 
-    def __init__(self, plan: Plan, index: int, settings: SessionSettings) -> None:
+    def __init__(self, plan: Plan, index: int, settings: SessionSettings, backend: Backend) -> None:
         self.plan, self.index, path = plan, index, plan.ranks[index]
         model = read_rank(plan, index)
         self.graph = graph = model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
         stored.update({n.output[0]: n.attribute[0].t for n in graph.node if _is_stored(n)})
         containers = {v.name: v.type for v in graph.input if not v.type.HasField("tensor_type")}
-        self.file = ModelFile(path, model, settings, stored, containers)
+        if settings.optimize is None and not _can_fold(graph, settings, len(plan.ranks)):
+            settings = replace(settings, optimize=False)
+        self.file = ModelFile(path, model, settings, backend, stored, containers)
         self.outputs = [value.name for value in graph.output]
         self.steps: list[RankStep] = []
+        self.caches = Caches()
 
     def prepare(self) -> None:
         """Cut the graph. This precedes the first run."""
         self.steps = self.cut()
+
+    def keep_in_place(self, states: Mapping[str, str]) -> None:
+        """Stop copying the KV caches among these outputs and inputs, where the graph allows."""
+        self.caches = keep_in_place(self.file.model, states)
+        if self.caches.inputs:
+            self.prepare()
 
     def cut(self, boundaries: Collection[int] = ()) -> list[RankStep]:
         """Steps that end at collectives, at reference ops, and before the nodes at `boundaries`.
@@ -47,19 +64,21 @@ class Rank:
             raise self.located(error) from None
         self._connect(steps)
         only = steps[0] if len(steps) == 1 else None
-        if isinstance(only, Segment) and not (rewritten or boundaries):
+        if isinstance(only, Segment) and not (rewritten or boundaries or self.caches.inputs):
             only.whole_file = True
             only.reads = list(dict.fromkeys([*only.reads, *(v.name for v in self.graph.input)]))
         return steps
 
     def execute(self, feeds: Mapping[str, Any]) -> Execution:
         """Run on this rank's part of the feeds."""
-        values = dict(feeds)
+        values, caches = dict(feeds), self.caches
         try:
+            length = caches.unwrap(values, self.file.backend) if caches.inputs else 0
             for step in self.steps:
                 yield from self.run_step(step, values)
                 for name in step.frees:
                     values.pop(name, None)
+            values |= {name: Cache(values[name], length) for name in caches.inputs}
             return {name: self.file.value(name, values) for name in self.outputs}
         except MeshwrightError as error:
             raise self.located(error) from None
@@ -123,6 +142,8 @@ class Rank:
             used = dict.fromkeys(name for node in step.nodes for name in reads(node))
             step.reads = [name for name in used if name not in made]
             step.writes = [name for name in made if name in needed]
+            if isinstance(step, Segment):
+                step.in_place = {new: old for new, old in self.caches.inputs.items() if new in made}
             step.frees = [name for name in (*step.reads, *made) if name not in needed]
             needed.difference_update(made)
             needed.update(step.reads)
@@ -130,6 +151,13 @@ class Rank:
         sparse = (tensor.values.name for tensor in self.graph.sparse_initializer)
         for name in sorted(needed.difference(self.file.stored, inputs, sparse)):
             raise self.located(MeshwrightError(f"{name} is used before any node computes it"))
+
+
+def _can_fold(graph: onnx.GraphProto, settings: SessionSettings, ranks: int) -> bool:
+    """Whether the optimisers may copy the weights, which on a CPU they widen to 32 bits."""
+    widened = 4 * ranks * sum(math.prod(tensor.dims) for tensor in graph.initializer)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return settings.prepack and (settings.provider != CPU or widened <= _ROOM * memory)
 
 
 def _is_stored(node: onnx.NodeProto) -> bool:

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..base.errors import MeshwrightError
-from ..base.wording import counted, some
-from . import mpi
-from .collectives import InProcess, Transport
+from ..base.wording import some
+from .backend import on_host
 from .interface import Interface
+from .opening import open_ranks
 from .plan import Plan
-from .rank import Rank
-from .session import SessionSettings, find_provider
+from .session import SessionSettings
 from .stages import Routes
 from .steps import Values
 from .streaming import StreamedRank, Usage
@@ -48,16 +47,14 @@ class Runner:
         carry: Mapping[str, str] | None = None,
         provider: str = "cpu",
         threads: int = 0,
-        optimize: bool = False,
+        optimize: bool | None = None,
         prepack: bool = True,
         use_mpi: bool | None = None,
     ) -> None:
         self.plan = plan = plan if isinstance(plan, Plan) else Plan.read(Path(plan))
-        self._transport = _transport(
-            plan, mpi.launched(len(plan.ranks)) if use_mpi is None else use_mpi
-        )
-        settings = SessionSettings(find_provider(provider), optimize, threads, prepack)
-        self.ranks = {index: _open_rank(plan, index, settings) for index in self._transport.local}
+        settings = SessionSettings(provider, optimize, threads, prepack)
+        self._transport, ranks = open_ranks(plan, settings, use_mpi)
+        self.ranks = ranks
         """The ranks that this process runs."""
         self.routes = self._find_routes()
         self.interface = self.routes.interface
@@ -89,7 +86,7 @@ class Runner:
             raise MeshwrightError(
                 f"the model has no output {some(unknown)}; it has {some(list(self.outputs))}"
             )
-        results = [_only(outputs, self.run_ranks(feeds)) for feeds in batches]
+        results = [_only(outputs, self._step(feeds)) for feeds in batches]
         return [self._assemble(each, outputs) for each in results]
 
     def run_ranks(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
@@ -97,6 +94,10 @@ class Runner:
 
         A process does not wait for the stages after its own.
         """
+        return _on_host(self._step(feeds))
+
+    def _step(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
+        """As `run_ranks`, with the results left where they are."""
         if self._closed:
             raise MeshwrightError("this runner has been closed")
         whole = self.interface.check(feeds, self._held_shapes())
@@ -111,7 +112,8 @@ class Runner:
         whole = self.interface.check(feeds, partial=True)
         self._held.names |= dict.fromkeys(whole)
         for index, held in self._held.parts.items():
-            held |= self._parts(whole, index)
+            place = self.ranks[index].file.backend.place
+            held |= {name: place(part) for name, part in self._parts(whole, index).items()}
 
     def state(self) -> Values:
         """The carried and held values as whole arrays, by the input that each will feed."""
@@ -163,7 +165,7 @@ class Runner:
                 execution.close()
         for rank, place in local.items() if stage + 1 < len(stages) else ():
             known = arrived[rank] | results[rank]
-            sent = {name: known[name] for name in self.routes.passed[stage]}
+            sent = {name: on_host(known[name]) for name in self.routes.passed[stage]}
             transport.send(sent, stages[stage + 1][place])
         return results
 
@@ -192,7 +194,7 @@ class Runner:
         self, results: Mapping[int, Values], names: Sequence[str], stage: int | None = None
     ) -> Values:
         """Whole arrays for every process, or for those of one stage."""
-        plan, local = self.plan, _only(names, results)
+        plan, local = self.plan, _on_host(_only(names, results))
         group = range(len(plan.ranks)) if stage is None else plan.stages[stage]
         everywhere = stage is not None or len(plan.stages) == 1
         copied = set[str]() if everywhere else set(names)
@@ -235,20 +237,5 @@ def _only(names: Sequence[str], results: Mapping[int, Values]) -> dict[int, Valu
     return {rank: {n: v[n] for n in names if n in v} for rank, v in results.items()}
 
 
-def _open_rank(plan: Plan, index: int, settings: SessionSettings) -> Rank:
-    if (memory := plan.memory_of(index)) is not None:
-        return StreamedRank(plan, memory, index, settings)
-    return Rank(plan, index, settings)
-
-
-def _transport(plan: Plan, use_mpi: bool) -> Transport:
-    ranks = len(plan.ranks)
-    if not use_mpi:
-        return InProcess(range(ranks))
-    transport = mpi.OverMpi(plan.stages)
-    if transport.ranks != ranks:
-        raise plan.error(
-            f"the plan has {counted(ranks, 'rank')}, but MPI started "
-            f"{counted(transport.ranks, 'process')}; use mpiexec -n {ranks}"
-        )
-    return transport
+def _on_host(results: Mapping[int, Values]) -> dict[int, Values]:
+    return {rank: {n: on_host(value) for n, value in v.items()} for rank, v in results.items()}

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Final, cast
@@ -27,10 +28,15 @@ GPU_INSTALL: Final = "pip uninstall -y onnxruntime onnxruntime-gpu && pip instal
 _FOREIGN_TYPE: Final = re.compile(r"tensor\((bfloat16|float[468]e.*|u?int[24])\)")
 _STATUS_PREFIX: Final = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _SOURCE_POSITION: Final = re.compile(r"(/[\w.+-]+)+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[.*?\])? )?")
-_UNCHANGED: Final = frozenset({"Cast", "CastLike", "Constant", "Identity", "Shape", "Size"})
+_UNCHANGED: Final = frozenset(
+    {"Cast", "CastLike", "Constant", "Identity", "Shape", "Size", "TensorScatter"}
+)
+_INEXACT: Final = ("AttentionFusion", "EmbedLayerNormFusion", "Pad_Fusion")
+"""These take any mask for one of zeros and ones, and padding with zeros for that of a MaxPool."""
 _TYPE_ATTRIBUTES: Final = frozenset({"dtype", "output_dtype", "softmax_precision"})
 
 
+@cache
 def _ort() -> Any:
     return import_module("onnxruntime")
 
@@ -40,8 +46,8 @@ class SessionSettings:
     """How onnxruntime runs the pieces of a model."""
 
     provider: str = CPU
-    optimize: bool = False
-    """Allow graph optimisations. They change results, by percents in a 4-bit model."""
+    optimize: bool | None = False
+    """Allow all graph optimisations, none, or (None) those that keep results but for rounding."""
     threads: int = 0
     """Threads within one op; 0 leaves the choice to onnxruntime."""
     prepack: bool = True
@@ -94,13 +100,20 @@ class OrtSession:
     """`model` is a file, or a message whose external weights lie in `folder`."""
 
     def __init__(
-        self, model: onnx.ModelProto | Path, folder: Path, settings: SessionSettings
+        self,
+        model: onnx.ModelProto | Path,
+        folder: Path,
+        settings: SessionSettings,
+        provider_options: Mapping[str, str] | None = None,
     ) -> None:
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
-        providers = list(dict.fromkeys([settings.provider, CPU]))
+        providers = list(({settings.provider: dict(provider_options or {})} | {CPU: {}}).items())
+        skipped = _INEXACT if settings.optimize is None else ()
         options = _options(settings, None if isinstance(model, Path) else folder)
         try:
-            self._session = _ort().InferenceSession(source, options, providers, enable_fallback=0)
+            self._session = _ort().InferenceSession(
+                source, options, providers, enable_fallback=0, disabled_optimizers=set(skipped)
+            )
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             kind = MissingKernel if "NOT_IMPLEMENTED" in str(error) else LoadError
             raise kind(f"onnxruntime cannot load the model: {_reason(error)}") from None
@@ -114,22 +127,37 @@ class OrtSession:
         kinds = self._types.items()
         return {name: _parse_type(t) for name, t in kinds if t.startswith(("seq", "optional"))}
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        names = list(self._types)
-        values = {name: _feed(v, self._foreign) for name, v in feeds.items() if v is not None}
+    def run(self, feeds: Mapping[str, Any], into: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            if self._foreign:
-                results = map(_to_array, self._session.run_with_ort_values(names, values))
-            else:
-                results = self._session.run(names, values)
-            return dict(zip(names, results, strict=True))
+            return self._run_bound(feeds, into) if into else self._run(feeds)
         except Exception as error:
             raise MeshwrightError(f"onnxruntime failed: {_reason(error)}") from None
+
+    def _run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        names = list(self._types)
+        values = {name: _feed(v, self._foreign) for name, v in feeds.items() if v is not None}
+        if self._foreign:
+            results = map(_to_array, self._session.run_with_ort_values(names, values))
+        else:
+            results = self._session.run(names, values)
+        return dict(zip(names, results, strict=True))
+
+    def _run_bound(self, feeds: Mapping[str, Any], into: Mapping[str, Any]) -> dict[str, Any]:
+        binding, names = self._session.io_binding(), [n for n in self._types if n not in into]
+        values = {id(value): _feed(value, True) for value in feeds.values()}
+        for name, value in feeds.items():
+            binding.bind_ortvalue_input(name, values[id(value)])
+        for name in names:
+            binding.bind_output(name)
+        for name, value in into.items():
+            binding.bind_ortvalue_output(name, values.get(id(value)) or _feed(value, True))
+        self._session.run_with_iobinding(binding)
+        return {**dict(zip(names, map(_to_array, binding.get_outputs()), strict=False)), **into}
 
 
 def _options(settings: SessionSettings, folder: Path | None) -> Any:
     options = _ort().SessionOptions()
-    if not settings.optimize:
+    if settings.optimize is False:
         options.graph_optimization_level = _ort().GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = settings.threads
     # Every session would keep its own freed memory for the next run.
@@ -138,8 +166,9 @@ def _options(settings: SessionSettings, folder: Path | None) -> Any:
     if settings.in_order:
         options.execution_order = _ort().ExecutionOrder.PRIORITY_BASED
         options.enable_mem_reuse = False
-    # Sessions take turns, and the idle ones' threads would spin on the cores.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Sessions take turns, so threads spin between ops only, and not beside a loading thread.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(1 - settings.in_order))
     options.add_session_config_entry("session.disable_prepacking", str(int(not settings.prepack)))
     if folder is not None:
         key = "session.model_external_initializers_file_folder_path"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,11 +15,11 @@ from onnx import helper
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from ..base.files import check_unchanged, version_of
+from .backend import Backend, Program, on_host
 from .collectives import Collective
-from .model import attributes, label, read_tensor, side_file, subgraphs
+from .model import all_nodes, attributes, label, read_tensor, side_file, subgraphs
 from .references import Kernel
-from .session import CPU, LoadError, MissingKernel, OrtSession, SessionSettings, widen
-from .transposed import multiplying_as_stored
+from .session import MissingKernel, SessionSettings, widen
 
 Values: TypeAlias = dict[str, Any]
 
@@ -32,6 +31,7 @@ class ModelFile:
     path: Path
     model: onnx.ModelProto
     settings: SessionSettings
+    backend: Backend
     stored: dict[str, onnx.TensorProto]
     """Initializers and Constant nodes, by name."""
     containers: dict[str, onnx.TypeProto]
@@ -93,7 +93,7 @@ class HostOp(RankStep):
 
     def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
         [node] = self.nodes
-        operands = [file.value(name, values) for name in node.input]
+        operands = [on_host(file.value(name, values)) for name in node.input]
         try:
             returned = self.kernel(attributes(node), *operands)
         except (ValueError, TypeError, LookupError) as error:
@@ -113,7 +113,9 @@ class Segment(RankStep):
 
     whole_file: bool = False
     """Whether this is the entire model, which onnxruntime then reads as it lies on disk."""
-    sessions: dict[object, OrtSession] = field(default_factory=dict[object, OrtSession])
+    in_place: dict[str, str] = field(default_factory=dict[str, str])
+    """The results that are written over an operand, each with that operand."""
+    sessions: dict[object, Program] = field(default_factory=dict[object, Program])
 
     def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
         if not self.writes:
@@ -123,25 +125,23 @@ class Segment(RankStep):
             (name, getattr(value, "dtype", None), getattr(value, "ndim", None))
             for name, value in feeds.items()
         )
-        if key not in self.sessions:
-            self.sessions[key] = self._open(file, feeds)
-            file.containers.update(self.sessions[key].container_types())
-        return self.sessions[key].run(feeds)
+        if (session := self.sessions.get(key)) is None:
+            session = self.sessions[key] = self._open(file, feeds)
+            file.containers.update(session.container_types())
+        return session.run(feeds, {new: feeds[old] for new, old in self.in_place.items()})
 
-    def _open(self, file: ModelFile, feeds: Mapping[str, Any]) -> OrtSession:
+    def _open(self, file: ModelFile, feeds: Mapping[str, Any]) -> Program:
         folder, settings = file.path.parent, file.settings
         file.check_unchanged(with_model=self.whole_file)
-        model = file.model if self.whole_file else self._model(file, feeds)
-        is_packed = settings.prepack and settings.provider == CPU and not settings.optimize
-        if is_packed and (quicker := multiplying_as_stored(model)) is not None:
-            with suppress(LoadError):  # If the model is at fault, it is named as written below.
-                return OrtSession(quicker, folder, settings)
+        if settings.optimize is None and _quantizes(self.nodes, file.model):
+            settings = replace(settings, optimize=False)
         try:
-            return OrtSession(file.path if self.whole_file else model, folder, settings)
+            model = file.path if self.whole_file else self._model(file, feeds)
+            return file.backend.open(model, folder, settings)
         except MissingKernel:
             if (wider := widen(self._model(file, feeds), file.model.graph)) is None:
                 raise
-            return OrtSession(wider, folder, settings)
+            return file.backend.open(wider, folder, settings)
 
     def _model(self, file: ModelFile, feeds: Mapping[str, Any]) -> onnx.ModelProto:
         model = onnx.ModelProto(ir_version=max(file.model.ir_version, 4))
@@ -166,6 +166,13 @@ class Segment(RankStep):
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.writes)
         _state_widths(graph, file.model.graph)
         return model
+
+
+def _quantizes(nodes: Sequence[onnx.NodeProto], model: onnx.ModelProto) -> bool:
+    """onnxruntime's optimisers would change how such nodes round, by percents with 4 bits."""
+    called = (node for function in model.functions for node in function.node)
+    graph = onnx.GraphProto(node=[*nodes, *called])
+    return any(node.op_type.lower().endswith("quantizelinear") for node in all_nodes(graph))
 
 
 def _state_widths(segment: onnx.GraphProto, whole: onnx.GraphProto) -> None:

@@ -14,6 +14,7 @@ from ..base.amounts import format_bytes
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
 from ..base.plan import CONTEXTS, MemorySection, ScheduleEntry
+from .backend import HostBackend
 from .buffers import HeapTrimmer, Pool
 from .collectives import Execution
 from .plan import Plan
@@ -55,8 +56,8 @@ class StreamedRank(Rank):
     def __init__(
         self, plan: Plan, memory: MemorySection, index: int, settings: SessionSettings
     ) -> None:
-        settings = replace(settings, prepack=False, in_order=True)
-        super().__init__(plan, index, settings)
+        settings = replace(settings, optimize=bool(settings.optimize), prepack=False, in_order=True)
+        super().__init__(plan, index, settings, HostBackend())
         self._memory = memory
         self._tracked = tracked = MovedTensors.of(memory)
         state = memory.state
@@ -101,6 +102,9 @@ class StreamedRank(Rank):
             raise self.plan.error(message) from None
         for part in parts:
             self._parts[part.entry.context].append(part)
+
+    def keep_in_place(self, states: Mapping[str, str]) -> None:
+        """The schedule counts on the nodes as they are written."""
 
     def _cut_at_entries(self) -> list[EntrySteps]:
         entries, nodes = self._memory.schedule, self.graph.node

@@ -63,7 +63,7 @@ def against_transformers(
 
 
 def _fixed_batch(plan: Plan) -> int | None:
-    with Decoder(plan, prepack=False, use_mpi=False) as decoder:
+    with Decoder(plan, prepack=False, optimize=False, use_mpi=False) as decoder:
         return decoder.fixed_batch
 
 
@@ -103,7 +103,7 @@ def _decoding(
             if generation.placeholder is not None:
                 (rows,) = runner.run(examples[0]).values()
                 prompts = [[a, *[generation.placeholder] * len(rows), *b] for a, *b in prompts]
-    with Generator(plan.path, prepack=False, use_mpi=False) as generator:
+    with Generator(plan.path, prepack=False, optimize=False, use_mpi=False) as generator:
         # A long prompt is read in a few chunks too, since each runs the whole model.
         chunk = max(_CHUNK, len(prompts[0]) // 3)
         try:

@@ -109,13 +109,13 @@ def verify_files(
     if written.memory is not None:
         source = with_schedule(source)
     open_plan = _WholeSteps if source.trains else Runner
-    with open_plan(source, prepack=False, use_mpi=False) as runner:
+    with open_plan(source, prepack=False, optimize=False, use_mpi=False) as runner:
         samples = _samples(runner, inputs, eager)
         if source.trains:
             samples = _successive_steps(source, samples[0])
         if tolerance is None and not lossy:
             tolerance = comparison.default_tolerance(whole_graph(runner.plan))
-    with open_plan(written, prepack=False, use_mpi=False) as runner:
+    with open_plan(written, prepack=False, optimize=False, use_mpi=False) as runner:
         if tolerance is None:
             tolerance = comparison.lossy_tolerance(whole_graph(written))
         errors: dict[str, float] = {}
@@ -171,15 +171,15 @@ def _samples(
 class _WholeSteps(Trainer):
     """A run is a whole step, in which every micro-batch is the same."""
 
-    def run_ranks(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
+    def _step(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
         for _ in range(self.accumulation - 1):
-            super().run_ranks(feeds)
-        return super().run_ranks(feeds)
+            super()._step(feeds)
+        return super()._step(feeds)
 
 
 def _successive_steps(source: Plan, sample: Sample) -> list[Sample]:
     """What the source gives from its initial state, step after step on one batch."""
-    with _WholeSteps(source, use_mpi=False) as trainer:
+    with _WholeSteps(source, optimize=False, use_mpi=False) as trainer:
         return [
             Sample(sample.feeds, trainer.run(sample.feeds), f"{sample.description}, step {count}")
             for count in range(1, _TRAINING_STEPS + 1)

@@ -35,7 +35,7 @@ def temporary_plan(
         )
 
 
-open_runner: Final = partial(Runner, prepack=False, use_mpi=False)
+open_runner: Final = partial(Runner, prepack=False, optimize=False, use_mpi=False)
 """All ranks in this process, with no second copy of the weights."""
 
 

@@ -38,6 +38,14 @@ class Decoder(Runner):
             self.close()
             raise
         self._tokens = self.inputs[input_with("tokens", self.roles) or ""]
+        growing = {s.output: s.input for s in self.generation.states if s.grows == 2}
+        for rank in self.ranks.values():
+            rank.keep_in_place(growing)
+
+    def _step(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
+        for rank in self.ranks.values():
+            rank.caches.coming = (0, *np.shape(feeds.get(self._tokens.name, ())))[-1]
+        return super()._step(feeds)
 
     def _describe(self) -> DecoderPorts:
         if self.plan.generation is not None:
@@ -128,7 +136,7 @@ class Decoder(Runner):
     def read(self, states: Held, arrays: Mapping[Role, Array]) -> None:
         """Run once, only to advance the states."""
         self._held = states
-        self.run_ranks(feeds_by_role(self, self.roles, arrays))
+        self._step(feeds_by_role(self, self.roles, arrays))
 
     def scores(self, states: Held, arrays: Mapping[Role, Array]) -> Array | None:
         """Run once, and return each row's scores for its next token, in f32.
@@ -137,7 +145,7 @@ class Decoder(Runner):
         wait.
         """
         self._held, name = states, self.generation.logits
-        results, stage = self.run_ranks(feeds_by_role(self, self.roles, arrays)), self._last_stage
+        results, stage = self._step(feeds_by_role(self, self.roles, arrays)), self._last_stage
         if not (own := {i: results[i] for i in self.plan.stages[stage] if i in results}):
             return None
         logits = self._assemble(own, [name], stage)[name]

@@ -13,7 +13,7 @@ import pytest
 from meshwright.api import MeshwrightError, Runner, load, parse
 from meshwright.api.run_tool import run_tool
 from meshwright.base.staging import staged
-from meshwright.runtime import mpi
+from meshwright.runtime.processes import mpi
 from meshwright.runtime.session import GPU_INSTALL
 from support import opt_tool, run
 

@@ -19,7 +19,7 @@ from meshwright.api import Model, Report, Runner, load, parse
 
 def run(path, feeds):
     """The whole outputs of a model or a plan, by name."""
-    with Runner(path, threads=1, use_mpi=False) as runner:
+    with Runner(path, threads=1, optimize=False, use_mpi=False) as runner:
         return runner.run(feeds)
 
 

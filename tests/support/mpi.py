@@ -1,4 +1,4 @@
-"""Starts MPI jobs."""
+"""Starts jobs of several processes: under MPI, or with our own launcher."""
 
 import os
 import shutil
@@ -19,8 +19,20 @@ needs_mpi = pytest.mark.skipif(
 )
 
 
+def launch_own(folder, _count, arguments=TOOL):
+    return _run(folder, [sys.executable, *arguments, "--processes"])
+
+
 def launch(folder, count, arguments=TOOL):
-    command = [LAUNCHER, "-n", str(count), sys.executable, *arguments]
+    return _run(folder, [LAUNCHER, "-n", str(count), sys.executable, *arguments])
+
+
+either_launcher = pytest.mark.parametrize(
+    "start", [pytest.param(launch, marks=needs_mpi, id="mpi"), pytest.param(launch_own, id="own")]
+)
+
+
+def _run(folder, command):
     return subprocess.run(
         command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=120
     )

@@ -22,13 +22,13 @@ def assert_greedy(completions, count):
 @pytest.fixture
 def widths(monkeypatch):
     """The number of tokens that each run has taken."""
-    seen = []
+    seen, step = [], Decoder._step
 
-    def run_ranks(self, feeds):
+    def counted(self, feeds):
         seen.append(feeds["input_ids"].shape[1])
-        return Runner.run_ranks(self, feeds)
+        return step(self, feeds)
 
-    monkeypatch.setattr(Decoder, "run_ranks", run_ranks)
+    monkeypatch.setattr(Decoder, "_step", counted)
     return seen
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from meshwright.api import Generator, load
 from support.decoders import PLACEHOLDER, WEIGHTS, WIDTH, described, greedy, write_model
-from support.mpi import TOOL, launch, needs_mpi
+from support.mpi import TOOL, either_launcher, launch, needs_mpi
 
 PROMPTS = [[5, 9, 2, 7, 11], [3], [8, 4, 6], [1, 2], [20, 21, 22, 23]]
 
@@ -76,12 +76,12 @@ def test_a_state_that_all_stages_use_goes_round_with_a_warning(tmp_path):
     assert tokens[0] == tokens[1]
 
 
-@needs_mpi
-def test_processes_generate_the_same(tmp_path):
+@either_launcher
+def test_processes_generate_the_same(tmp_path, start):
     staged(tmp_path, "tp-shard{ranks=2},pp-shard{ranks=2}", padding="left")
     prompts = [f"--prompt-ids={','.join(map(str, prompt))}" for prompt in PROMPTS]
     flags = [*prompts, "--max-new-tokens=4", "--chunk=2", "-o", "out.npz"]
-    done = launch(tmp_path, 4, [*TOOL[:3], *flags])
+    done = start(tmp_path, 4, [*TOOL[:3], *flags])
     assert done.returncode == 0, done.stderr
     results = np.load(tmp_path / "out.npz")
     for row, prompt in enumerate(PROMPTS):

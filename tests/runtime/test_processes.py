@@ -1,16 +1,21 @@
+"""One rank in each process, under MPI and under our own launcher."""
+
+import os
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
+from meshwright.base.errors import MeshwrightError
+from meshwright.runtime.processes import cores, launcher
 from support import run
-from support.mpi import TOOL, launch, needs_mpi
+from support.mpi import TOOL, either_launcher, launch, launch_own, needs_mpi
 from support.plans import collective, rows, write_plan
-
-pytestmark = needs_mpi
-
 
 IN_PIECES = """
 import meshwright.api.run_tool as run_tool
-from meshwright.runtime import mpi
+from meshwright.runtime.processes import mpi, transport
+transport.AT_ONCE = 0
 mpi.PIECE_BYTES, whole = 21, mpi._in_pieces
 
 def counted(exchange, sent, received):
@@ -24,8 +29,16 @@ run_tool.main()
 """
 
 
-@pytest.mark.parametrize("program", [TOOL[:2], ["-c", IN_PIECES]], ids=["whole", "in pieces"])
-def test_processes_agree_with_one_process_bit_for_bit(tmp_path, program):
+@pytest.mark.parametrize(
+    ("start", "program", "width"),
+    [
+        pytest.param(launch, TOOL[:2], 5, marks=needs_mpi, id="mpi"),
+        pytest.param(launch, ["-c", IN_PIECES], 5, marks=needs_mpi, id="mpi in pieces"),
+        pytest.param(launch_own, TOOL[:2], 5, id="own"),
+        pytest.param(launch_own, TOOL[:2], 100_001, id="own and large"),
+    ],
+)
+def test_processes_agree_with_one_process_bit_for_bit(tmp_path, start, program, width):
     ops = [collective(kind, 3, "sum") for kind in ("all_reduce", "reduce_scatter")]
     ops += [collective(kind, 3) for kind in ("all_gather", "all_to_all")]
     ops += [collective(kind, 3, root=1) for kind in ("broadcast", "gather", "scatter")]
@@ -47,11 +60,11 @@ def test_processes_agree_with_one_process_bit_for_bit(tmp_path, program):
     split = {name: rows(3, size) for name, size in (sizes | {"x": 3, "h": 1, "p": 1}).items()}
     plan = write_plan(tmp_path, [*map(text, range(3))], split)
     feeds = {
-        "x": np.random.default_rng(0).standard_normal((9, 5), np.float32),
+        "x": np.random.default_rng(0).standard_normal((9, width), np.float32),
         "h": np.array([1, 2, 4], ml_dtypes.bfloat16),
     }
     np.savez(tmp_path / "in.npz", **feeds)
-    done = launch(tmp_path, 3, [*program, *TOOL[2:]])
+    done = start(tmp_path, 3, [*program, *TOOL[2:]])
     assert done.returncode == 0, done.stderr
     found = np.load(tmp_path / "out.npz")
     assert found["p"].view(ml_dtypes.bfloat16).tolist() == [5, 2, 5]
@@ -72,20 +85,63 @@ def lookup(tmp_path):
     return tmp_path
 
 
-def test_a_failing_rank_ends_the_job(lookup):
-    done = launch(lookup, 2)
+@either_launcher
+def test_a_failing_rank_ends_the_job(lookup, start):
+    done = start(lookup, 2)
     assert done.returncode != 0
     assert "rank 1: onnxruntime failed" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (lookup / "out.npz").exists()
 
 
+def test_a_fault_that_all_ranks_find_is_reported_once(lookup):
+    np.savez(lookup / "in.npz", j=np.array([0, 1]))
+    done = launch_own(lookup, 2)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert "the model has no input j" in done.stderr
+
+
+def test_ranks_that_bring_different_shapes_are_an_error(tmp_path):
+    text = "g (float[N] x) => (float[M] y) {{ z = Concat<axis = 0>({}) y = {}(z) }}"
+    reduce = collective("all_reduce", 2, "sum")
+    write_plan(tmp_path, [text.format(operands, reduce) for operands in ("x", "x, x")])
+    np.savez(tmp_path / "in.npz", x=np.ones(200_000, np.float32))  # Only one rank sends at once.
+    done = launch_own(tmp_path, 2)
+    assert done.returncode == 1
+    assert "rank 0 runs all_reduce of float32[200000] at y, but rank 1 runs" in done.stderr
+
+
+def test_a_killed_rank_is_named_and_the_others_are_ended():
+    script = """
+import os, time
+if os.environ["MESHWRIGHT_SOCKETS"].endswith(";"):
+    os.kill(os.getpid(), 9)
+time.sleep(600)
+"""
+    with pytest.raises(MeshwrightError, match="rank 2 was ended by SIGKILL"):
+        launcher.launch([sys.executable, "-c", script], 3)
+
+
+def test_cores_are_shared_out(monkeypatch):
+    own = [frozenset({core, core + 5}) for core in range(5)]
+    monkeypatch.setattr(cores, "_cores", lambda: own)
+    if hasattr(os, "sched_setaffinity"):
+        assert cores.shares_of_cores(2) == [{0, 1, 5, 6}, {2, 3, 4, 7, 8, 9}]
+    assert not any(cores.shares_of_cores(6))
+    free, bound = cores.Seat("a", frozenset(own)), cores.Seat("a", frozenset(own[:2]))
+    assert free.threads([free, free, free._replace(host="b")]) == 2
+    assert bound.threads([bound, cores.Seat("a", frozenset(own[2:]))]) == 2
+    assert free.threads([free] * 8) == 1
+
+
+@needs_mpi
 def test_wrong_process_count(lookup):
     done = launch(lookup, 1)
     assert done.returncode == 1
     assert "the plan has 2 ranks, but MPI started 1 process; use mpiexec -n 2" in done.stderr
 
 
+@needs_mpi
 @pytest.mark.parametrize("fate", ["os.kill(os.getpid(), 9)", "raise KeyError", "sys.exit(3)"])
 def test_a_rank_that_dies_between_steps_ends_the_job(lookup, fate):
     script = f"""

@@ -1,0 +1,1 @@
+"""Ranks as processes: starting them, and what passes between them."""
