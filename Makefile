@@ -7,7 +7,7 @@ FLOOR_TESTS ?= tests/base tests/dialects tests/ir tests/frontend/fx tests/test_d
 	tests/lowering/test_targets.py tests/lowering/test_writer.py tests/runtime/test_runner.py \
 	tests/runtime/generation/test_decoding.py tests/compatibility/test_stored_files.py
 
-.PHONY: demo test test-long test-commands test-floors lint tensorrt clean
+.PHONY: demo test test-long test-gpu test-commands test-floors lint tensorrt clean
 
 demo: $(VENV)/.checkpoint
 	$(BIN)/python examples/make_tiny_checkpoint.py out/tiny-llama
@@ -25,6 +25,13 @@ test: $(VENV)/.dev
 # Every case of the sweeps, of which `make test` runs a sample.
 test-long: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --long tests/sweeps
+
+# What needs a GPU. Tests of several ranks need as many GPUs, and TensorRT's need `tensorrt`.
+test-gpu: $(VENV)/.dev
+	$(PIP) --editable '.[gpu]'
+	$(BIN)/python -m pip uninstall --quiet --yes onnxruntime onnxruntime-gpu
+	$(PIP) onnxruntime-gpu
+	$(BIN)/pytest --quiet -rs --gpu tests/runtime/gpu
 
 # `make test` forks lit's commands from one process, to be quick. This starts the installed ones.
 test-commands: $(VENV)/.dev

@@ -66,9 +66,12 @@ def generation_misuse(args: argparse.Namespace) -> str | None:
     return None
 
 
+def runner_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("backend", "provider", "threads", "optimize")}
+
+
 def generate(args: argparse.Namespace) -> int:
-    options = {"provider": args.provider, "threads": args.threads, "optimize": args.optimize}
-    with Generator(args.plan, tokenizer=args.tokenizer, **options) as generator:
+    with Generator(args.plan, tokenizer=args.tokenizer, **runner_options(args)) as generator:
         prompts, runner = _prompts(generator, args), generator.runner
         inputs = read_arrays(args.inputs) if args.inputs else None
         speaks, start = 0 in runner.ranks, time.perf_counter()

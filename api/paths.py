@@ -50,6 +50,13 @@ def check_runner_output(args: Namespace) -> None:
     outputs.claim(args.output, "-o")
 
 
+def triton_outputs(args: Namespace) -> Outputs:
+    """The files in the folder of `--triton` are claimed as they are staged."""
+    outputs = Outputs()
+    outputs.protect(_files_of_plan(args.plan), "belongs to the model")
+    return outputs
+
+
 def _paths_among_options(instance: Pass) -> Iterator[Path]:
     for field in dataclasses.fields(instance):
         value = getattr(instance, field.name)

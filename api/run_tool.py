@@ -9,16 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ..base.errors import MeshwrightError, Place, UsageError
+from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.wording import counted
 from ..runtime.archive import read_arrays, write_arrays
+from ..runtime.gpu.triton import write_triton_model
+from ..runtime.opening import BACKENDS, wants_processes
 from ..runtime.plan import Plan
 from ..runtime.processes import launcher, mpi, sockets
 from ..runtime.processes.wire import Departed
 from ..runtime.runner import Runner
 from .command import guarded, run_as_process
-from .generate_tool import add_generation_flags, generate, generation_misuse
-from .paths import check_runner_output
+from .generate_tool import add_generation_flags, generate, generation_misuse, runner_options
+from .paths import check_runner_output, triton_outputs
 
 
 def _count(text: str) -> int:
@@ -34,11 +36,18 @@ def _pair(text: str) -> tuple[str, str]:
     return output, target
 
 
+def _sizes(text: str) -> dict[str, int]:
+    pairs = [item.rpartition("=") for item in text.split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise argparse.ArgumentTypeError(f"write DIM=N,DIM=N, not {text!r}")
+    return {name.strip(): _count(size.strip()) for name, _, size in pairs}
+
+
 def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     """The parser, and the names of the arguments that ask for generation."""
     parser = argparse.ArgumentParser(
         prog="meshwright-run",
-        description="Run a compiled plan on onnxruntime: all ranks in this process, "
+        description="Run a compiled plan: all ranks in this process, "
         "or one rank per process with --processes or under mpiexec.",
     )
     add = parser.add_argument
@@ -46,6 +55,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     add("--inputs", type=Path, metavar="FEEDS.npz", help="whole arrays, by input name")
     add("-o", "--output", type=Path, metavar="RESULTS.npz", help="where to write the outputs")
     add("--provider", default="cpu", metavar="NAME", help="execution provider (default: cpu)")
+    add("--backend", choices=BACKENDS, default=BACKENDS[0], help="default: %(default)s")
     add("--threads", type=_count, default=0, metavar="N", help="compute threads per process")
     add("--processes", action="store_true", help="start a process for each rank on this machine")
     add(
@@ -63,14 +73,14 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         metavar="OUTPUT=INPUT",
         help="keep an output on its ranks as an input of the next step; may be repeated",
     )
+    add("--triton", type=Path, metavar="FOLDER", help="write a model for Triton, and run nothing")
+    add("--sizes", type=_sizes, metavar="DIM=N,...", help="the largest sizes that --triton allows")
     return parser, add_generation_flags(parser, _count)
 
 
 def _run(args: argparse.Namespace) -> int:
     carry: dict[str, str] = dict(args.carry)
-    with Runner(
-        args.plan, carry=carry, provider=args.provider, threads=args.threads, optimize=args.optimize
-    ) as runner:
+    with Runner(args.plan, carry=carry, **runner_options(args)) as runner:
         feeds = read_arrays(args.inputs) if args.inputs else {}
         try:
             runner.interface.check(feeds)
@@ -98,17 +108,26 @@ def _run(args: argparse.Namespace) -> int:
                 print(f"{name}: {getattr(value, 'dtype', '')}{list(getattr(value, 'shape', ()))}")
         steps, ranks = counted(args.steps, "step"), counted(len(runner.plan.ranks), "rank")
         print(f"ran {steps} on {ranks} in {seconds:.2f} s", file=sys.stderr)
-        if runner.memory_usage is not None:
-            print(runner.memory_usage, file=sys.stderr)
+        for note in filter(None, [*runner.diagnostics, runner.memory_usage]):
+            print(note, file=sys.stderr)
     return 0
 
 
 def _processes_to_start(args: argparse.Namespace) -> int:
-    if not args.processes or sockets.launched():
+    if sockets.launched() or (ranks := len(Plan.read(args.plan).ranks)) == 1:
         return 0
-    if mpi.launched(ranks := len(Plan.read(args.plan).ranks)):
+    if not mpi.launched(ranks):
+        return ranks * (args.processes or wants_processes(ranks, args.provider, args.backend))
+    if args.processes:
         raise UsageError("--processes starts the ranks itself; leave out either it or mpiexec")
-    return ranks if ranks > 1 else 0
+    return 0
+
+
+def _write_triton(args: argparse.Namespace) -> int:
+    plan = Plan.read(args.plan)
+    for warning in write_triton_model(plan, args.triton, args.sizes or {}, triton_outputs(args)):
+        print(Diagnostic("warning", warning, Place(str(args.triton))), file=sys.stderr)
+    return 0
 
 
 def run_tool(arguments: Sequence[str]) -> int:
@@ -120,8 +139,14 @@ def run_tool(arguments: Sequence[str]) -> int:
     generates = any(getattr(args, name) is not None for name in generation_flags)
     if generates and (misuse := generation_misuse(args)):
         parser.error(misuse)
+    if args.triton and (generates or args.inputs or args.output):
+        parser.error("--triton only writes a folder, so it takes no prompt, feeds or results")
+    if args.sizes and not args.triton:
+        parser.error("--sizes needs --triton")
 
     def body() -> int:
+        if args.triton:
+            return _write_triton(args)
         check_runner_output(args)
         if ranks := _processes_to_start(args):
             return launcher.launch([sys.executable, "-P", "-m", __spec__.name, *arguments], ranks)

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from .errors import MeshwrightError, Place
+
+
+def cache_folder() -> Path:
+    """Where traces and engines are kept from run to run."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("MESHWRIGHT_CACHE") or user_cache_path("meshwright"))
 
 
 def read_bytes(path: Path, what: str) -> bytes:

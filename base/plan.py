@@ -155,6 +155,8 @@ class Marks(Struct, frozen=True, omit_defaults=True):
     graphs: dict[str, str] = {}
     files: dict[str, str] = {}
     """Of the tokenizer only: its companions are settings, which users edit."""
+    target: str | None = None
+    """`tensorrt` if the ranks were written for TensorRT."""
 
 
 class PlanFile(Struct, frozen=True, omit_defaults=True):

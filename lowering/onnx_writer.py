@@ -45,6 +45,7 @@ class OnnxWriter:
     ) -> None:
         """`side_name` gives the name of a model's side file, from those of all ranks' models."""
         self.graph, self.output, self._side_name = graph, output, side_name
+        self.target = target
         self.program = OnnxProgram(graph, _choose_opset(graph, target), target.writes_defaults)
         self._inline = {name for name, w in self.program.constants.items() if stays_inline(w)}
         self._varying = {name for name, w in self.program.constants.items() if depends_on_rank(w)}

@@ -58,7 +58,9 @@ class PlanWriter:
     ) -> None:
         """`linked` has the marks of what `links` names."""
         plan = make_plan(self.programs, [name for name, _ in ranks], links)
-        plan["marks"] = to_builtins(structs.replace(linked, ranks=[mark for _, mark in ranks]))
+        target = "tensorrt" if self._writers[0].target.builds_with_tensorrt else None
+        marks = structs.replace(linked, ranks=[mark for _, mark in ranks], target=target)
+        plan["marks"] = to_builtins(marks)
         stage.add(self.plan_name).write_text(format_plan(plan), "utf-8")
 
 

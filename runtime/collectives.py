@@ -12,7 +12,7 @@ import onnx
 
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError, Place
-from .backend import on_host
+from .backend import Tensor, on_host
 from .model import attributes, label
 
 T = TypeVar("T")
@@ -108,7 +108,7 @@ class Offer(NamedTuple):
 
 class CollectiveCall(NamedTuple):
     collective: Collective
-    value: Array
+    value: Tensor
 
     @property
     def offer(self) -> Offer:
@@ -125,7 +125,7 @@ def check_agreement(offers: Sequence[Offer]) -> None:
     check_shape(collective, first)
 
 
-def check_shape(collective: Collective, value: Array | Offer) -> None:
+def check_shape(collective: Collective, value: Tensor | Offer) -> None:
     shape, ranks = value.shape, len(collective.group)
     if not shape and collective.kind in (*_DIVIDING, "all_gather", "gather"):
         fault = "a scalar has no axis 0"
@@ -168,6 +168,8 @@ class Transport(Protocol):
         """
         ...
 
+    def close(self) -> None: ...
+
 
 @dataclass
 class InProcess:
@@ -187,6 +189,9 @@ class InProcess:
 
     def post(self, value: T, source: int) -> Callable[[], T]:
         return lambda: value
+
+    def close(self) -> None:
+        self._sent.clear()
 
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         finished: dict[int, dict[str, Any]] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,6 +16,19 @@ from ..base.errors import MeshwrightError
 from ..base.strings import writable
 from ..base.wording import some
 from .plan import Plan
+
+
+class Span(NamedTuple):
+    """The sizes that a dim will have."""
+
+    least: int
+    usual: int
+    most: int
+
+
+def round_up(size: int) -> int:
+    """To a power of two."""
+    return 1 << max(size - 1, 0).bit_length()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..base.errors import MeshwrightError, Place
 from .backend import Backend
 from .caches import Cache, Caches, keep_in_place
 from .collectives import Collective, CollectiveCall, Execution
+from .interface import Span
 from .model import all_nodes, attributes, label, read_rank, reads, set_nodes, subgraphs
 from .plan import Plan
 from .references import find_kernel
@@ -52,6 +53,9 @@ class Rank:
         self.caches = keep_in_place(self.file.model, states)
         if self.caches.inputs:
             self.prepare()
+
+    def expect(self, spans: Mapping[str, Span]) -> None:
+        """Be told the sizes of named dims in the runs to come. onnxruntime takes any."""
 
     def cut(self, boundaries: Collection[int] = ()) -> list[RankStep]:
         """Steps that end at collectives, at reference ops, and before the nodes at `boundaries`.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from ..base.errors import MeshwrightError
+from ..base.errors import Diagnostic, MeshwrightError
 from ..base.wording import some
 from .backend import on_host
 from .interface import Interface
@@ -31,7 +31,7 @@ class Held:
 
 
 class Runner:
-    """A plan, or a single model, that is ready to run on onnxruntime.
+    """A plan, or a single model, that is ready to run on onnxruntime or on TensorRT.
 
     All ranks run in this process, unless `mpiexec` started it: then each process runs one rank,
     and all must make the same calls with the same feeds. `use_mpi` overrides that choice.
@@ -50,10 +50,13 @@ class Runner:
         optimize: bool | None = None,
         prepack: bool = True,
         use_mpi: bool | None = None,
+        backend: str = "onnxruntime",
     ) -> None:
         self.plan = plan = plan if isinstance(plan, Plan) else Plan.read(Path(plan))
         settings = SessionSettings(provider, optimize, threads, prepack)
-        self._transport, ranks = open_ranks(plan, settings, use_mpi)
+        self.diagnostics: list[Diagnostic] = []
+        """Warnings about how it runs."""
+        self._transport, ranks = open_ranks(plan, settings, backend, use_mpi, self.diagnostics)
         self.ranks = ranks
         """The ranks that this process runs."""
         self.routes = self._find_routes()
@@ -129,6 +132,7 @@ class Runner:
         self.reset()
         for rank in self.ranks.values():
             rank.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self

@@ -23,6 +23,7 @@ from ..base.weights import row_strides
 from .model import is_foreign, set_nodes, subgraphs
 
 CPU: Final = "CPUExecutionProvider"
+CUDA: Final = "CUDAExecutionProvider"
 GPU_INSTALL: Final = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 
 _FOREIGN_TYPE: Final = re.compile(r"tensor\((bfloat16|float[468]e.*|u?int[24])\)")
@@ -137,22 +138,32 @@ class OrtSession:
         names = list(self._types)
         values = {name: _feed(v, self._foreign) for name, v in feeds.items() if v is not None}
         if self._foreign:
-            results = map(_to_array, self._session.run_with_ort_values(names, values))
+            results = map(to_array, self._session.run_with_ort_values(names, values))
         else:
             results = self._session.run(names, values)
         return dict(zip(names, results, strict=True))
 
     def _run_bound(self, feeds: Mapping[str, Any], into: Mapping[str, Any]) -> dict[str, Any]:
         binding, names = self._session.io_binding(), [n for n in self._types if n not in into]
-        values = {id(value): _feed(value, True) for value in feeds.values()}
-        for name, value in feeds.items():
-            binding.bind_ortvalue_input(name, values[id(value)])
-        for name in names:
-            binding.bind_output(name)
-        for name, value in into.items():
-            binding.bind_ortvalue_output(name, values.get(id(value)) or _feed(value, True))
+        bound = [self._bind_input(binding, name, value) for name, value in feeds.items()]
+        bound += [self._bind_output(binding, name, into.get(name)) for name in (*names, *into)]
         self._session.run_with_iobinding(binding)
-        return {**dict(zip(names, map(_to_array, binding.get_outputs()), strict=False)), **into}
+        return {**dict(zip(names, map(self._result, binding.get_outputs()), strict=False)), **into}
+
+    def _bind_input(self, binding: Any, name: str, value: Any) -> object:
+        """Return what must stay alive during the run."""
+        binding.bind_ortvalue_input(name, wrapped := _feed(value, True))
+        return wrapped
+
+    def _bind_output(self, binding: Any, name: str, value: Any) -> object:
+        """Without a `value` to write to, onnxruntime makes one."""
+        if value is None:
+            return binding.bind_output(name)
+        binding.bind_ortvalue_output(name, wrapped := _feed(value, True))
+        return wrapped
+
+    def _result(self, value: Any) -> Any:
+        return to_array(value)
 
 
 def _options(settings: SessionSettings, folder: Path | None) -> Any:
@@ -208,7 +219,7 @@ def _feed(value: Any, wrap: bool) -> Any:
     return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, int(dtype))
 
 
-def _to_array(value: Any) -> Array:
+def to_array(value: Any) -> Array:
     dtype = DType(value.element_type())
     shape: list[int] = value.shape()
     if not is_foreign(dtype.numpy):

@@ -7,6 +7,7 @@ from support.sweeps import Sweep
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run every case of each sweep")
+    parser.addoption("--gpu", action="store_true", help="use real GPUs in place of stand-ins")
 
 
 def pytest_configure():

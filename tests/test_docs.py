@@ -99,7 +99,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_install_beside_the_gpu_build_has_every_other_dependency():
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    [block] = (b for b in fenced(ROOT / "docs" / "running.md", "sh") if "--no-deps" in b)
+    [block] = (b for b in fenced(ROOT / "docs" / "gpu.md", "sh") if "--no-deps" in b)
     assert re.findall("'(.*?)'", block) == [n for n in needed if not n.startswith("onnxruntime")]
 
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,7 +16,6 @@ from ..runtime.plan import Plan
 from .stages import feeds_of_ranks, whole_graph
 
 _SHAPE_TENSOR_SIZE: Final = 8
-_MESSAGE_LENGTH: Final = 700
 
 
 def is_installed() -> bool:
@@ -37,7 +33,7 @@ def check_builds(plan: Plan, feeds: Sequence[Mapping[str, Any]]) -> str:
     parts = feeds_of_ranks(plan, feeds)
     for path, rank in {path: rank for rank, path in enumerate(plan.ranks)}.items():
         if faults := build(path, parts[rank], parse_only=spread):
-            reason = " ".join("; ".join(faults).split())[:_MESSAGE_LENGTH]
+            reason = tensorrt_builder.summary(faults)
             raise MeshwrightError(f"verification failed: TensorRT refuses {path.name}: {reason}")
     if spread:
         return "TensorRT-RTX parsed every rank; it cannot build multi-device Attention"
@@ -48,12 +44,13 @@ def build(path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = Fal
     """The faults that the builder finds in one model."""
 
     def span(rows: Sequence[Any]) -> list[list[int]]:
-        return [np.min(rows, axis=0).tolist(), np.max(rows, axis=0).tolist()]
+        return [end(rows, axis=0).tolist() for end in (np.min, np.max, np.max)]
 
     arrays = {name: [np.asarray(each[name]) for each in feeds] for name in feeds[0]}
     request = {
         "model": str(path.absolute()),
         "parse_only": parse_only,
+        "architecture": tensorrt_builder.ARCHITECTURE,
         "shapes": {name: span([a.shape for a in row]) for name, row in arrays.items()},
         "values": {
             name: span([a.reshape(-1) for a in row])
@@ -63,13 +60,4 @@ def build(path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = Fal
             and all(a.shape == row[0].shape for a in row)
         },
     }
-    command = [sys.executable, "-P", tensorrt_builder.__file__]
-    done = subprocess.run(
-        command, input=json.dumps(request), capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode < 0:
-        return [f"the builder crashed with signal {-done.returncode}"]
-    try:
-        return json.loads(done.stdout.splitlines()[-1])
-    except (IndexError, ValueError):
-        return [f"the builder did not run: {(done.stderr.splitlines() or [''])[-1]}"]
+    return tensorrt_builder.run(request)

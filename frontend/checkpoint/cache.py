@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,12 +12,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Final
 
-from platformdirs import user_cache_path
 from xdsl.dialects.builtin import ModuleOp
 
+from ...base.files import cache_folder
 from ...ir.text import parse_module, print_module
-
-CACHE_VARIABLE: Final = "MESHWRIGHT_CACHE"
 
 _SOURCE_FOLDERS: Final = ("base", "ir", "dialects", "frontend")
 _LIBRARIES: Final = ("torch", "transformers", "tokenizers", "onnx")
@@ -48,8 +45,7 @@ def cached(key: object, make: Callable[[], UnboundIR]) -> UnboundIR:
 
 def cached_json(key: object, make: Callable[[], Any]) -> Any:
     name = checksum(json.dumps([key, _versions()], sort_keys=True).encode())
-    folder = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("meshwright"))
-    path = folder / "traces" / f"{name}.json"
+    path = cache_folder() / "traces" / f"{name}.json"
     # An entry that is missing or damaged is made again, and one that cannot be written is not kept.
     with suppress(OSError):
         entry, _, check = path.read_bytes().rpartition(b"\n")

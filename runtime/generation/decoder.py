@@ -12,6 +12,7 @@ from ...base.errors import Diagnostic
 from ...base.plan import Role, StatePair
 from ...base.port_names import DecoderPorts, recognise_decoder
 from ...base.wording import some
+from ..interface import Span, round_up
 from ..plan import Plan
 from ..runner import Held, Runner
 from ..steps import Values
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 DEFAULT_CHUNK: Final = 512
 """Attention scores take memory in proportion to the chunk, and larger ones are no faster."""
+_LEAST_ROOM: Final = 1024
+_LEAST_CHUNK: Final = 128
 
 
 class Decoder(Runner):
@@ -121,6 +124,31 @@ class Decoder(Runner):
         shapes = {name: by_role[role] for name, role in self.roles.items() if role in by_role}
         states = {s.input: self._state_shape(s, batch, total - 1) for s in self.generation.states}
         return check_budget(self, shapes | states | {n: np.shape(v) for n, v in fixed.items()})
+
+    def expect(self, batch: int, chunk: int, total: int) -> None:
+        """Tell the ranks the sizes of a request, rounded up so that later ones fit too."""
+        rows, room = Span(1, batch, round_up(batch)), round_up(max(total, _LEAST_ROOM))
+        past = Span(0, room // 2, room)
+        new = Span(1, 1, round_up(max(chunk, _LEAST_CHUNK)))
+        if not any(state.grows is not None for state in self.generation.states):
+            past, new = Span(0, 0, 0), new if self.generation.states else Span(1, room // 2, room)
+        if (step := self.generation.step) is not None:
+            new = Span(step, step, step)
+        seen = Span(*map(sum, zip(past, new, strict=True)))
+        by_role = {"tokens": (rows, new), "positions": (rows, new), "mask": (rows, seen)}
+        axes = {n: dict(enumerate(by_role[r])) for n, r in self.roles.items() if r in by_role}
+        axes |= {
+            s.input: {0: rows} | ({s.grows: past} if s.grows else {})
+            for s in self.generation.states
+        }
+        spans = {
+            dim: axes[name][axis]
+            for name in axes
+            for axis, dim in enumerate(self.inputs[name].shape or ())
+            if isinstance(dim, str) and axis in axes[name]
+        }
+        for rank in self.ranks.values():
+            rank.expect(spans)
 
     def start(self, batch: int, fixed: Values) -> Held:
         """Begin new sequences, with `fixed` for the inputs that are the same at every step."""

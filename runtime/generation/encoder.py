@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.dtypes import Array
+from ...base.dtypes import Array, DType
 from ...base.errors import Diagnostic, MeshwrightError
 from ...base.plan import Role
 from ...base.wording import some
@@ -66,7 +66,11 @@ class Encoder:
 def _in_type_of(runner: Runner, name: str, value: Any) -> Any:
     """Processors give sound and pixels in f32, whatever the model's type."""
     dtype = port.dtype if (port := runner.inputs.get(name)) else None
-    if dtype is not None and dtype.is_float and np.asarray(value).dtype in (np.float32, np.float64):
+    if (
+        dtype is not None
+        and dtype.is_float
+        and np.asarray(value).dtype in (DType.F32.numpy, DType.F64.numpy)
+    ):
         return np.asarray(value).astype(dtype.numpy)
     return value
 

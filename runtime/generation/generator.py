@@ -100,7 +100,8 @@ class Generator:
         oversize = decoder.check_sizes(
             batch, min(chunk, longest), longest + count - 1, request.fixed
         )
-        self.diagnostics = [*vocabulary.remarks, *request.warnings, *oversize]
+        decoder.expect(batch, min(chunk, longest), longest + count - 1)
+        self.diagnostics = [*vocabulary.remarks, *decoder.diagnostics, *request.warnings, *oversize]
 
         placeholder = decoder.generation.placeholder
         policy = RowPolicy(count, sampling, vocabulary.rules, stop_tokens, placeholder, keeps)

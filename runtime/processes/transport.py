@@ -11,6 +11,7 @@ import numpy as np
 
 from ...base.dtypes import Array
 from ...base.errors import MeshwrightError
+from ..backend import on_host
 from ..collectives import Collective, CollectiveCall, Execution, Offer, check_agreement, check_shape
 from .mail import Mail, letter, read
 from .wire import Wire
@@ -59,6 +60,9 @@ class BetweenProcesses:
         number = self._mail.post(value, source)
         return lambda: value if source in self.local else self._mail.fetch(number, source)
 
+    def close(self) -> None:
+        """The wire stays, for the process's other runners."""
+
     def drive(self, executions: Mapping[int, Execution]) -> dict[int, dict[str, Any]]:
         [(rank, execution)] = executions.items()
         try:
@@ -72,7 +76,7 @@ class BetweenProcesses:
 
     def exchange(self, call: CollectiveCall) -> Any:
         """This rank's result of a collective."""
-        collective, value = call
+        collective, value = call.collective, on_host(call.value)
         group, position = collective.group, collective.group.index(self._wire.rank)
         if value.nbytes * (len(group) - 1) <= AT_ONCE:
             parts = self.agree(call, _bytes(value))

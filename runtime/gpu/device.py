@@ -1,0 +1,126 @@
+"""One GPU: its memory, and the stream on which all work for it is queued in order."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from importlib import import_module
+from typing import Any, Final
+
+import numpy as np
+
+from ...base.dtypes import Array
+from ...base.errors import MeshwrightError
+from ..backend import Buffer, Tensor
+
+INSTALL: Final = "install meshwright[gpu]"
+
+
+class MissingLibrary(MeshwrightError):
+    """A package that a GPU back end needs cannot be imported or loaded."""
+
+
+def library(module: str, package: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MissingLibrary(f"the package {package} is missing; {INSTALL}") from None
+
+
+def _runtime() -> Any:
+    return library("cuda.bindings.runtime", "cuda-bindings")
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    """CUDA's functions return a status and then their result, if they have one."""
+    status, *results = getattr(_runtime(), function)(*arguments)
+    if status:
+        raise MeshwrightError(f"{function} failed with {status.name}")
+    return results[0] if results else None
+
+
+def count_gpus() -> int:
+    status, count = _runtime().cudaGetDeviceCount()
+    if status or not count:
+        cause = f"CUDA says {status.name}" if status else "CUDA sees none"
+        raise MeshwrightError(
+            f"there is no GPU to run on ({cause}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        )
+    return count
+
+
+class GpuBuffer(Buffer):
+    """A tensor in row-major order at `address`, which is valid while `owner` lives."""
+
+    def __init__(
+        self, gpu: Gpu, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object
+    ) -> None:
+        self.gpu, self.address, self.owner = gpu, address, owner
+        self.shape, self.dtype = shape, dtype
+
+    def array(self) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        self.gpu.copy(array.ctypes.data, self.address, array.nbytes)
+        self.gpu.wait()
+        return array
+
+
+class _Allocation:
+    def __init__(self, size: int, stream: int) -> None:
+        # TensorRT wants an address even for an empty tensor.
+        self.address = int(_call("cudaMallocAsync", max(size, 1), stream))
+        weakref.finalize(self, _runtime().cudaFreeAsync, self.address, stream).atexit = False
+
+
+class Gpu:
+    """Memory is freed in the stream's order, so a buffer may be dropped while work on it waits."""
+
+    kind = "cuda"
+    """What onnxruntime calls this memory."""
+
+    def __init__(self, index: int | None) -> None:
+        """Without an `index`, it is the GPU that this process has chosen already, or the first."""
+        self.index = index = _call("cudaGetDevice") if index is None else index
+        _call("cudaSetDevice", index)
+        self.name: str = _call("cudaGetDeviceProperties", index).name.decode()
+        self.stream = int(_call("cudaStreamCreate"))
+        # By default the pool gives its memory back at every wait, and asks for it again.
+        limit = _runtime().cudaMemPoolAttr.cudaMemPoolAttrReleaseThreshold
+        unlimited = library("cuda.bindings.driver", "cuda-bindings").cuuint64_t(2**64 - 1)
+        pool = _call("cudaDeviceGetDefaultMemPool", index)
+        _call("cudaMemPoolSetAttribute", pool, limit, unlimited)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuBuffer:
+        memory = _Allocation(math.prod(shape) * dtype.itemsize, self.stream)
+        return GpuBuffer(self, memory.address, shape, dtype, memory)
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuBuffer:
+        buffer = self.empty(shape, dtype)
+        _call("cudaMemsetAsync", buffer.address, 0, buffer.nbytes, self.stream)
+        return buffer
+
+    def upload(self, tensor: Tensor) -> GpuBuffer:
+        if isinstance(tensor, GpuBuffer):
+            return tensor
+        array = np.asarray(tensor.array() if isinstance(tensor, Buffer) else tensor, order="C")
+        buffer = self.empty(array.shape, array.dtype)
+        # CUDA has read memory that is not pinned by the time that this returns.
+        self.copy(buffer.address, array.ctypes.data, array.nbytes)
+        return buffer
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size:
+            _call("cudaMemcpyAsync", target, source, size, self._any_direction, self.stream)
+
+    def copy_rows(self, target: GpuBuffer, source: GpuBuffer, rows: int, size: int) -> None:
+        """Copy the first `size` bytes of each row. Both are taken as that many `rows`."""
+        if rows and size:
+            ends = (target.address, target.nbytes // rows, source.address, source.nbytes // rows)
+            _call("cudaMemcpy2DAsync", *ends, size, rows, self._any_direction, self.stream)
+
+    def wait(self) -> None:
+        _call("cudaStreamSynchronize", self.stream)
+
+    @property
+    def _any_direction(self) -> Any:
+        return _runtime().cudaMemcpyKind.cudaMemcpyDefault
