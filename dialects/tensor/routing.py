@@ -76,6 +76,8 @@ def is_below(indices: SSAValue, count: Dim) -> bool:
     value = origin_of(indices, *REGROUPINGS, "Cast", "Expand", "Slice", "Transpose")
     if (table := _renumbering(value)) is not None:
         return count == len(table)
+    if (pick := producer(value, "Gather")) is not None:
+        return is_below(pick.operands[0], count)
     op = producer(value, "TopK", "ArgMax", "ArgMin")
     if op is None or value is not op.results[-1]:
         return False

@@ -11,7 +11,7 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
-from ...base.dims import product
+from ...base.dims import differ, product
 from ...base.dtypes import DType
 from ...base.weights import Weight, views
 from ...base.weights.packing import Recentre, UnpackRows
@@ -26,6 +26,7 @@ from ...ir.op import Op
 from ...ir.query import known_dims, weight_of
 from ...ir.types import dtype_of
 from ...rewrite.passes import Session
+from ...rewrite.rules.builtins import dim
 from .pieces import permuted
 from .trial import attempt
 
@@ -65,7 +66,7 @@ class _Kernel:
     def result(self) -> SSAValue:
         b, op, (*lead, width) = self.b, self.op, known_dims(self.x)
         tokens = product(lead) or 0
-        if not isinstance(width, int) or known_dims(self.logits)[1:] != (self.count,):
+        if not isinstance(width, int) or differ(dim(self.logits, 1), self.count):
             raise Declined("its width is not fixed, or it has only some of the router's experts")
         weights, chosen = self._routing(b.reshape(self.logits, [tokens, self.count]))
         experts = b.reshape(chosen, [tokens * self.choices])

@@ -7,12 +7,14 @@ from contextlib import suppress
 from xdsl.ir import OpResult, SSAValue
 
 from ...dialects.collective.ops import ShardOp
+from ...dialects.tensor.grouped import RoutedMatMulOp
+from ...dialects.tensor.routing import REGROUPINGS
 from ...dialects.tensor.standard import AttentionOp
 from ...ir.declined import Declined
 from ...ir.op import Op
-from ...ir.query import known_shape, producer, users
+from ...ir.query import known_shape, origin_of, producer, users
 from ...ir.sharding import Cut
-from ...ir.types import shape_of
+from ...ir.types import shape_of, stated_dims
 from ..analysis.cuts import Cuts, can_gather
 from ..analysis.division import LOCAL_ROLES, Division
 from ..analysis.worklist import Worklist
@@ -64,10 +66,21 @@ def find_sequence(facts: AxisFacts) -> dict[Op, Division]:
     least_rank = 3 if flood.divisions else 2
     for op, index in facts.weight_index.items():
         rows = op.operands[1 - index]
+        if (router := _router_of(op)) is not None:  # A token's choices must stay together.
+            flood.enter(router, 0, even_cuts(router.operands[0], -2, facts.ranks))
+            flood.run()
         if len(known_shape(rows)) >= least_rank:
             flood.enter(op, 1 - index, even_cuts(rows, -2, facts.ranks))
             flood.run()
     return flood.divisions
+
+
+def _router_of(op: Op) -> Op | None:
+    """The TopK that chooses the experts of a routed matmul, from a row of scores for each token."""
+    if not isinstance(op, RoutedMatMulOp):
+        return None
+    best = producer(origin_of(op.experts, *REGROUPINGS), "TopK")
+    return best if best and len(stated_dims(best.operands[0])) > 1 else None
 
 
 def held_cuts(value: SSAValue, divisions: dict[Op, Division]) -> Cuts:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from ...base.dims import on_rank
 from ...base.wording import counted
+from ...dialects.tensor.grouped import RoutedMatMulOp
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
@@ -21,6 +22,7 @@ from ..sharding.axis_facts import AxisFacts
 from ..sharding.pipeline import ShardingPass
 from ..sharding.shard_propagate import Policy
 from .balance import imbalance
+from .experts import RULES
 from .region import Region, matmuls_behind
 from .search import UNPAIRED
 from .seeds import choose_regions
@@ -43,6 +45,11 @@ class TpShard(ShardingPass):
 
     over: str = "tp"
     vocabulary: bool = True
+
+    def prepare(self, graph: GraphOp, session: Session) -> None:
+        super().prepare(graph, session)
+        if any(isinstance(op, RoutedMatMulOp) for op in graph.ops):
+            RULES.apply(graph, session.rules)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
         regions, reasons = choose_regions(facts, vocabulary=self.vocabulary)

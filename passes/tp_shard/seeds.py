@@ -12,9 +12,11 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.amounts import format_bytes
+from ...dialects.tensor.grouped import RoutedMatMulOp
+from ...dialects.tensor.routing import REGROUPINGS
 from ...ir.factors import Role, axes_with
 from ...ir.op import Op
-from ...ir.query import known_shape
+from ...ir.query import known_shape, origin_of
 from ...ir.types import stated_dims
 from ..analysis.division import layout_at
 from ..analysis.graph_facts import elements
@@ -155,11 +157,14 @@ def _final_matmuls(facts: AxisFacts) -> dict[Op, None]:
 def _tables(facts: AxisFacts) -> dict[Op, list[int]]:
     """The ops that look up an input in a matrix of numbers, each with the axis of the rows."""
     from_inputs = facts.downstream(facts.graph.block.args)
+    routed = (op for op in facts.ops if isinstance(op, RoutedMatMulOp))
+    experts = {origin_of(op.experts, *REGROUPINGS) for op in routed}
     tables: dict[Op, list[int]] = {}
     for op in (op for op in facts.ops if not from_inputs.isdisjoint(op.operands)):
         table, factors = op.operands[0], facts.factors(op)
         if factors and table in facts.static and len(stated_dims(table)) == 2:
             rows = axes_with(layout_at(factors.operands, 0), Role.LOOKUP)
-            if rows and op.operands[1] not in facts.projected:
+            ids = origin_of(op.operands[1], *REGROUPINGS) if rows else None
+            if rows and ids not in facts.projected and ids not in experts:
                 tables[op] = rows
     return tables

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, load
-from support import compile_model, opt_tool
+from support import assert_close, compile_model, opt_tool
 from support.blocks import collectives
 from support.experts import HIDDEN, SPELLINGS, WIDTH, block, gathered, mixture, routings
 from support.ir import mixture_of_experts
@@ -14,6 +14,12 @@ FORMS = {
     "gather": "cp-shard{over=ep},ep-shard",
     "all-to-all": "cp-shard{over=ep},ep-shard{exchange=all-to-all}",
 }
+COLLECTIVES = {
+    "all-reduce": ["all_reduce"],
+    "gather": ["reduce_scatter"],
+    "all-to-all": ["all_to_all"] * 3,
+}
+"""Those of a block, apart from all-gathers."""
 
 
 def checked(model, folder, pipeline, ranks=None, *sizes):
@@ -29,11 +35,11 @@ def experts_held(compiled):
     return [sum(list(t.dims) == [WIDTH, HIDDEN] for t in each) for each in tensors]
 
 
-def with_shared_expert():
-    body = gathered(5).replace("y = ", "routed = ")
+def with_shared_expert(experts=5):
+    body = gathered(experts).replace("y = ", "routed = ")
     shared = "s1 = MatMul(x, wide)  s2 = Relu(s1)  s3 = MatMul(s2, narrow)  s4 = Add(s3, offset)"
     body += f" {shared}  skip = Add(x, routed)  y = Add(skip, s4)"
-    return block(body, wide=(WIDTH, 96), narrow=(96, WIDTH), offset=(WIDTH,))
+    return block(body, experts, wide=(WIDTH, 96), narrow=(96, WIDTH), offset=(WIDTH,))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -41,8 +47,8 @@ def with_shared_expert():
 def test_no_routing_loses_a_token(form, experts, choices, ranks, tmp_path):
     model = mixture("gathered", experts, choices)
     compiled = checked(model, tmp_path, FORMS[form], ranks, experts, choices)
-    exchange = {"all-reduce": "all_reduce", "gather": "reduce_scatter", "all-to-all": "all_to_all"}
-    assert exchange[form] in collectives(compiled)
+    assert [each for each in collectives(compiled) if each != "all_gather"] == COLLECTIVES[form]
+    assert not compiled.report.diagnostics
     assert sum(experts_held(compiled)) == experts
 
 
@@ -66,6 +72,24 @@ def test_on_one_axis_the_shared_expert_joins_the_all_reduce(tmp_path):
     assert experts_held(compiled) == [3, 2]
     assert [WIDTH, 48] in [list(t.dims) for t in compiled.ranks[0].graph.initializer]
     assert not compiled.report.diagnostics
+
+
+def test_under_tp_shard_biases_do_not_hold_the_all_reduce_back(tmp_path):
+    body = gathered(5).replace("n = Squeeze(m, axis2)  out = Add(n, b2)", "")
+    body = body.replace(
+        "s = Unsqueeze",
+        """n = Reshape(m, rows)  keys = Reshape(chosen, flat)  b = Gather(down_bias, keys)
+        biased = Add(n, b)  out = Reshape(biased, by_choice)  s = Unsqueeze""",
+    )
+    compiled = checked(block(body, rows=np.array([-1, WIDTH])), tmp_path, "tp-shard", 2)
+    [line] = (line for line in str(compiled.model).splitlines() if "collective." in line)
+    assert f"f32[T, {WIDTH}]" in line
+
+
+def test_uneven_experts_are_named_in_the_warning_of_tp_shard(tmp_path):
+    compiled = compile_model(with_shared_expert(4), tmp_path, "ep-shard{over=tp},tp-shard", ranks=3)
+    [warning] = compiled.report.diagnostics
+    assert "the experts (16.8 KiB), of which a rank holds 50%" in warning.message
 
 
 @pytest.mark.parametrize("pipeline", ["ep-shard,tp-shard", "tp-shard,ep-shard"])
@@ -96,6 +120,18 @@ def test_quantized_experts_are_the_same_in_either_order(pipeline, tmp_path):
     compiled = compile_model(mixture("gathered"), tmp_path, pipeline)
     for feeds in routings():
         np.testing.assert_allclose(compiled.run(feeds)["y"], whole.run(feeds)["y"], atol=1e-5)
+
+
+def test_every_spelling_is_sparse_when_quantized_first(sweep, tmp_path):
+    """`quantize` leaves the weight of an Einsum that sums over two of its axes."""
+    for spelling in sweep.sample(sorted(SPELLINGS.keys() - {"one_einsum"}), 2):
+        with sweep.trying(spelling):
+            model, feeds = mixture(spelling), next(routings())
+            late = compile_model(model, tmp_path, "fuse-experts,quantize{format=int4}")
+            early = compile_model(model, tmp_path, "quantize{format=int4},ep-shard")
+            assert (early.count("DistCollective"), early.count("If")) == (1, 6)
+            assert_close(early.run(feeds), late.run(feeds))
+            sweep.count("right")
 
 
 def test_fewer_experts_than_ranks_stay_with_the_reason(tmp_path):
