@@ -71,7 +71,7 @@ def onnxruntime(model, threads):
 
 def built_for_genai(checkpoint):
     def make(folder):
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "fp32"]
+        builder = [sys.executable, "-P", "-m", "onnxruntime_genai.models.builder", "-p", "fp32"]
         flags = ["-e", "cpu", "-i", checkpoint, "-o", folder, "-c", folder / "cache"]
         subprocess.run([*builder, *flags], check=True, stdout=sys.stderr)
 

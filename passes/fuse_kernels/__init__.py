@@ -41,8 +41,8 @@ class FuseKernels(Pass):
             return
         # Whoever wants to know why some attention stays unfused runs `fuse-gqa` itself.
         FuseGqa().run(graph, replace(session, diagnostics=[], summaries=[]))
+        join_projections(graph)
         RULES.apply(graph, session.rules)
         if self.target == "onnx":
             ONNXRUNTIME_RULES.apply(graph, session.rules)
-        join_projections(graph)
         Canonicalize().run(graph, session)

@@ -28,4 +28,4 @@ def test_lowering_fuses_a_checkpoint(tmp_path, pipeline, fused):
     graph = onnx.load(tmp_path / "m.onnx", load_external_data=False).graph
     counts = Counter(node.op_type for node in graph.node)
     found = [counts[kind] for kind in ("RMSNormalization", "RotaryEmbedding", "Gemm", "MatMul")]
-    assert found == ([5, 4, 1, 8] if fused else [0, 0, 0, 15])
+    assert found == ([5, 4, 5, 4] if fused else [0, 0, 0, 15])
