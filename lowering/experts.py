@@ -96,8 +96,8 @@ class _Stack:
     @property
     def is_ready(self) -> bool:
         """Whether onnxruntime's CPU provider multiplies by the matrices just as they are stored."""
-        is_wide = dtype_of(self.value) in (DType.F32, DType.F64)
-        return was_matmul_nbits(self.value) or (is_wide and weight_of(self.value) is not None)
+        is_stored = weight_of(self.value) is not None and dtype_of(self.value) is not DType.BF16
+        return is_stored or was_matmul_nbits(self.value)
 
     def results_for(self, x: SSAValue) -> TensorType:
         return tensor(dtype_of(x), [None, self.columns])
@@ -161,7 +161,8 @@ def _in_a_loop(
     stop = inner.op("Add", start, inner.op("Gather", sizes, expert))
     kind = tensor(dtype, [None, known_shape(x)[1]])
     [rows] = inner.create("Slice", [x, start, stop, first_axis], results=[kind]).results
-    matrix = inner.op("Gather", stack.value, inner.op("Squeeze", expert, first_axis))
+    # Were the Gather alone before the matmul, onnxruntime would widen a whole f16 stack for it.
+    matrix = inner.op("Squeeze", inner.op("Gather", stack.value, expert), first_axis)
     product = inner.cast(stack.multiply(inner, rows, matrix), wide)
     [more] = inner.create("SequenceInsert", [done, product], results=[listed]).results
 

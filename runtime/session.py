@@ -30,7 +30,7 @@ _FOREIGN_TYPE: Final = re.compile(r"tensor\((bfloat16|float[468]e.*|u?int[24])\)
 _STATUS_PREFIX: Final = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _SOURCE_POSITION: Final = re.compile(r"(/[\w.+-]+)+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[.*?\])? )?")
 _UNCHANGED: Final = frozenset(
-    {"Cast", "CastLike", "Constant", "Identity", "Shape", "Size", "TensorScatter"}
+    {"Cast", "CastLike", "Constant", "Gather", "Identity", "Shape", "Size", "TensorScatter"}
 )
 _INEXACT: Final = ("AttentionFusion", "EmbedLayerNormFusion", "Pad_Fusion")
 """These take any mask for one of zeros and ones, and padding with zeros for that of a MaxPool."""

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from meshwright.base.dtypes import DType
+from meshwright.runtime.model import all_nodes
+from meshwright.runtime.session import widen
 from meshwright.verify.tensorrt import build
 from support import assert_close, compile_model
 from support.blocks import Net
@@ -43,6 +45,13 @@ def test_rows_without_an_expert_are_zeros(dtype, pipeline, target, tolerance, tm
                 expected[row] = x[row].astype(float) @ stack[expert].astype(float)
         found = compiled.run({"x": x, "experts": np.array(experts, np.int32)})
         assert_close(found, {"y": expected}, tolerance)
+
+
+def test_the_runner_widens_one_bf16_matrix_and_not_the_stack(tmp_path):
+    compiled = compile_model(routed(np.ones((3, 32, 8), DType.BF16.numpy)), tmp_path)
+    graph = widen(compiled.ranks[0], compiled.ranks[0].graph).graph
+    [stack] = (tensor.name for tensor in graph.initializer if len(tensor.dims) == 3)
+    assert [node.op_type for node in all_nodes(graph) if stack in node.input] == ["Gather"]
 
 
 @pytest.mark.parametrize("target", ["onnx", "tensorrt"])

@@ -16,9 +16,9 @@ onnx.graph @each_expert_takes_its_own_rows(%x: f32[R, 8], %experts: i64[R]) {
 // CHECK:            onnx.NonZero
 // CHECK:            onnx.Loop
 // TENSORRT-LABEL:   @idle_experts_are_not_cast
-// TENSORRT-COUNT-3: onnx.MatMul {{.*}} : f16[?, 4]
-onnx.graph @idle_experts_are_not_cast(%x: f16[R, 8], %experts: i64[R]) {
-  %w = onnx.Constant random(1) : f16[3, 8, 4]
-  %y = tensor.routed_matmul %x, %w, %experts : f16[R, 4]
+// TENSORRT-COUNT-3: onnx.MatMul {{.*}} : bf16[?, 4]
+onnx.graph @idle_experts_are_not_cast(%x: bf16[R, 8], %experts: i64[R]) {
+  %w = onnx.Constant random(1) : bf16[3, 8, 4]
+  %y = tensor.routed_matmul %x, %w, %experts : bf16[R, 4]
   onnx.return %y
 }
