@@ -19,7 +19,7 @@ from ..base.weights.packing import GroupRows, Recentre, Reinterpret, UnpackRows
 from ..base.weights.quantized import Extreme, Quantized, Scales
 from ..base.wording import counted
 from ..dialects.quant.build import dequantize_to, dynamic_quantize, round_blocks
-from ..dialects.tensor.factors.contrib import packed_per_byte
+from ..dialects.tensor.factors.contrib import MICROSOFT, packed_per_byte
 from ..ir.builder import Builder
 from ..ir.edit import replace
 from ..ir.graph import GraphOp, walk
@@ -91,6 +91,11 @@ def _parameters(b: Builder, values: Sequence[SSAValue], grouping: dict[str, int]
 
 def _quantize(b: Builder, op: Op, to: DType | None = None) -> Results:
     x, scale = _operands(op, 2)
+    if op.kind.startswith(MICROSOFT) and dtype_of(x) is DType.F16:  # Its kernel divides in f32.
+        x, weight = b.cast(x, DType.F32), weight_of(scale)
+        scale = (
+            _view(b, scale, views.Cast(weight, DType.F32)) if weight else b.cast(scale, DType.F32)
+        )
     zero = None if to else op.input(2)
     to = to or (zero and dtype_of(zero)) or _dtype(op, "output_dtype")
     if to is None and zero is not None:

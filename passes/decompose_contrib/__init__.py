@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -27,6 +27,11 @@ _OPERANDS: Final[Mapping[str, Mapping[str, str]]] = {
         "v_scale": "a quantized cache",
         "query_seqlens": "query_seqlens",
     },
+}
+_RESULTS: Final[Mapping[str, Sequence[int]]] = {
+    "MultiHeadAttention": (3,),
+    "SkipLayerNormalization": (1, 2),
+    "SkipSimplifiedLayerNormalization": (1, 2),
 }
 _SWITCHES: Final = {
     "Attention": ("past_present_share_buffer", "do_rotary"),
@@ -60,5 +65,7 @@ def check_features(op: Op) -> None:
     name = op.kind.removeprefix(MICROSOFT)
     used = [feature for key, feature in _OPERANDS.get(name, {}).items() if op.input(key)]
     used += [switch for switch in _SWITCHES.get(name, ()) if op.attr(switch) not in (None, 0, -1)]
+    lacking = (result for result in op.results if result.index in _RESULTS.get(name, ()))
+    used += [f"a use of its result {result.index}" for result in lacking if result.first_use]
     if used:
         raise op.error(f"cannot be written in standard ops with {used[0]}; use --target onnx")

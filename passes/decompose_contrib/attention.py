@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Final
 
@@ -69,7 +70,10 @@ def projected_attention(b: Builder, op: Op) -> list[SSAValue]:
     widths = op.attr("qkv_hidden_sizes") or [known_dims(projected)[2] // 3] * 3
     qkv = [split_heads(b, x, op.attr("num_heads")) for x in b.split(projected, 2, widths)]
     past = [] if op.input("past") is None else _unstack(b, required(op, "past"), 0)
-    y, *cache = _attend(b, op, qkv, past, op.input("mask_index"), op.input("attention_bias"))
+    padding = op.input("mask_index")
+    if padding is not None and known_dims(padding)[1:] == (1,):
+        padding = None  # onnxruntime ignores a mask that has one flag for all keys.
+    y, *cache = _attend(b, op, qkv, past, padding, op.input("attention_bias"))
     if len(op.results) == 1:
         return [y, y]
     return [y, b.concat([b.op("Unsqueeze", x, [0]) for x in cache], 0)]
@@ -94,12 +98,13 @@ def _attend(
     if padding is not None:
         fill: float = op.attr("mask_filter_value", -10000.0)
         visible = _unpadded(b, padding, batch, columns)
-        if causal is not None and fill < _LOWEST:  # Later keys get that very fill in onnxruntime.
-            visible, causal = b.op("And", visible, causal), None
         if abs(fill) > _KEEPS_SCORES:  # It rounds the scores away, which only f32 does alike.
             dtype = DType.F32
-        ends = (b.constant(value, DType.F32) for value in (0.0, max(fill, _LOWEST)))
-        mask = plus(b, b.op("Where", visible, *ends), mask)
+        hidden = fill if math.isinf(fill) else max(fill, _LOWEST)
+        filled = b.op("Where", visible, *(b.constant(end, DType.F32) for end in (0.0, hidden)))
+        if causal is not None and fill < _LOWEST:  # onnxruntime gives later keys the lowest float.
+            filled, causal = b.op("Where", causal, filled, b.like(_LOWEST, filled)), None
+        mask = plus(b, filled, mask)
     if causal is not None:
         mask = restricted(b, mask, causal)
     if mask is not None:
@@ -169,7 +174,8 @@ def group_query_attention(b: Builder, op: Op) -> list[SSAValue]:
     q, k = _embedded(b, op, q, "q", places), _embedded(b, op, k, "k", places)
     keys = _cached(b, op.input("past_key"), k, places)
     values = _cached(b, op.input("past_value"), v, places)
-    attributes = {"scale": op.attr("scale") or None, "softcap": op.attr("softcap") or None}
+    cap = max(op.attr("softcap", 0.0), 0.0)  # onnxruntime ignores a negative one.
+    attributes = {"scale": op.attr("scale") or None, "softcap": cap or None}
     y = b.op("Attention", q, keys, values, _mask(b, op, q, places), **attributes)
     return [merge_heads(b, y), keys, values]
 

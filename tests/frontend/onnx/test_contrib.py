@@ -222,6 +222,29 @@ def test_group_query_attention_without_new_keys(tmp_path, length, rotary, querie
     check_decomposed(tmp_path, onnx_model(text, **WIDE_ROPE), given, B=1, S=queries, N=0)
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_fill_of_minus_infinity(tmp_path, width):
+    """The first query sees only padding. A mask of one flag for all keys is ignored."""
+    text = f"""({X}, int32[B, {width}] mask) => ({Y}) {{
+      y = {MS}.Attention<num_heads=4, unidirectional=1>(x, qkv, bias, mask) }}"""
+    model = onnx_model(text, qkv=(32, 96), bias=(96,))
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("mask_filter_value", -np.inf))
+    check_decomposed(tmp_path, model, {"mask": i32([0, 1, 1], [1, 1, 0])[:, :width]})
+
+
+def test_a_negative_soft_cap_is_ignored(tmp_path):
+    text = f"""({X}, {KV}, int32[B] last, int32 total) => ({Y}) {{
+      y, keys, values = {MS}.GroupQueryAttention<num_heads=4, kv_num_heads=4, softcap=-0.5>(
+        x, k, v, "", "", last, total) }}"""
+    check_decomposed(tmp_path, onnx_model(text), {"last": i32(2, 2), "total": np.array(3, "i")})
+
+
+def test_contrib_quantize_divides_halves_in_f32(tmp_path):
+    text = f"(float16[B, 999] x) => (int8[B, 999] y) {{ y = {MS}.QuantizeLinear(x, scale, zero) }}"
+    model = onnx_model(text, scale=np.float16(0.0307), zero=np.int8(1))
+    check(tmp_path, model, tolerance=0)
+
+
 def test_a_feature_without_a_standard_form_is_named(tmp_path):
     model = group_query(rest=', "", "", "", "", sinks')
     with pytest.raises(MeshwrightError, match=r"GroupQueryAttention.*attention sinks"):
