@@ -40,14 +40,16 @@ def check_builds(plan: Plan, feeds: Sequence[Mapping[str, Any]]) -> str:
     return f"TensorRT-RTX built every rank for {tensorrt_builder.ARCHITECTURE}; none ran on a GPU"
 
 
-def build(path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = False) -> list[str]:
-    """The faults that the builder finds in one model."""
+def request_for(
+    path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = False
+) -> dict[str, Any]:
+    """What the builder needs to know, with a profile that spans `feeds`."""
 
     def span(rows: Sequence[Any]) -> list[list[int]]:
         return [end(rows, axis=0).tolist() for end in (np.min, np.max, np.max)]
 
     arrays = {name: [np.asarray(each[name]) for each in feeds] for name in feeds[0]}
-    request = {
+    return {
         "model": str(path.absolute()),
         "parse_only": parse_only,
         "architecture": tensorrt_builder.ARCHITECTURE,
@@ -60,4 +62,8 @@ def build(path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = Fal
             and all(a.shape == row[0].shape for a in row)
         },
     }
-    return tensorrt_builder.run(request)
+
+
+def build(path: Path, feeds: Sequence[Mapping[str, Any]], parse_only: bool = False) -> list[str]:
+    """The faults that the builder finds in one model."""
+    return tensorrt_builder.run(request_for(path, feeds, parse_only))

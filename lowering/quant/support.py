@@ -60,6 +60,8 @@ class Support:
             return True
         if is_quantize and (op.precision or (element.is_float and not op.saturate)):
             return False
+        if op.axis is not None and symbols(dim(data, op.axis)):  # Its scales are counted at build.
+            return False
         scale = _bare_parameter(op.scale)
         usable = (weight_of(scale) is None or positive(scale)) and self.packs(element, data)
         return usable and has_full_blocks(op) and (op.block is None or _builds_in_blocks(op))

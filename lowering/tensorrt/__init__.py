@@ -6,27 +6,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+import numpy as np
 from onnx import defs
 from xdsl.ir import Block, SSAValue
 
+from ...base.dims import Dim, symbols
 from ...base.dtypes import DType
-from ...base.weights import views
+from ...base.weights import Dense, views
 from ...ir.builder import Builder
 from ...ir.declined import Declined
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, walk
 from ...ir.op import Op
-from ...ir.query import known_dims, producer, users, weight_of
+from ...ir.query import array_of, dims_of, known_dims, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of, tensor
 from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import RuleSet, apply_rules
 from ...rewrite.rules.builtins import dim, is_output, rank
-from . import attention
-from .indices import wrap_indices
+from . import attention, windows
+from .control import state_condition
+from .indices import counts_from_front, wrap_indices
 from .limits import check_op
+from .resize import resized_by_gathers, rounds_a_length
 
 RULES: Final = RuleSet(Path(__file__).with_name("ops.rules"))
 _OPSET_29: Final = RuleSet(Path(__file__).with_name("opset29.rules"))
+RULES.function(counts_from_front)
+RULES.function(rounds_a_length)
+RULES.builder(resized_by_gathers)
+RULES.builder(windows.per_channel)
 
 
 @dataclass(frozen=True)
@@ -42,12 +50,19 @@ class LowerForTensorRT(Pass):
     def run(self, graph: GraphOp, session: Session) -> None:
         remove_dead(graph)
         newer = [_OPSET_29] if defs.onnx_opset_version() >= 29 else []
-        if apply_rules([attention.RULES, RULES, *newer], graph, session.rules):
+        if apply_rules([attention.RULES, windows.RULES, RULES, *newer], graph, session.rules):
             merge_duplicates(graph.block)  # Every layer has built the same mask.
             remove_dead(graph)
         for op in list(walk(graph.block)):
             check_op(op)
             wrap_indices(op)
+            state_condition(op)
+        if wide := next((op for op in walk(graph.block) if _reads_f64(op)), None):
+            session.remark(wide, "TensorRT computes f64 in f32")
+
+
+def _reads_f64(op: Op) -> bool:
+    return DType.F64 in map(dtype_of, op.operands)
 
 
 @RULES.function
@@ -66,9 +81,11 @@ def retyped(b: Builder, op: Op, x: SSAValue) -> SSAValue:
 
 @RULES.builder
 def widened(b: Builder, op: Op) -> SSAValue:
-    """The op again, with all its operands as i32. TensorRT does not cast an i8 constant."""
+    """The op again, with its operands of bytes as i32. TensorRT does not cast an i8 constant."""
 
     def wide(x: SSAValue) -> SSAValue:
+        if dtype_of(x) not in (DType.I8, DType.U8):
+            return x
         weight = weight_of(x)
         return b.cast(x, DType.I32) if weight is None else b.constant(views.Cast(weight, DType.I32))
 
@@ -76,13 +93,8 @@ def widened(b: Builder, op: Op) -> SSAValue:
 
 
 @RULES.function
-def is_magnitude(x: SSAValue) -> bool:
-    return producer(x, "Abs") is not None
-
-
-@RULES.function
-def reads_constant(op: Op) -> bool:
-    return any(weight_of(x) is not None for x in op.operands)
+def reads_byte_constant(op: Op) -> bool:
+    return any(dtype_of(x) is DType.I8 and weight_of(x) is not None for x in op.operands)
 
 
 @RULES.builder
@@ -92,6 +104,37 @@ def wrapped(b: Builder, x: SSAValue, dtype: DType) -> SSAValue:
         half = b.like(128, x)
         return b.cast(b.op("Sub", b.op("Mod", b.op("Add", x, half), b.like(256, x)), half), dtype)
     return b.cast(b.op("Mod", x, b.like(256, x)), dtype) if dtype is DType.U8 else x
+
+
+@RULES.builder
+def swapped(b: Builder, x: SSAValue | None) -> SSAValue | None:
+    """An operand of a recurrent op, with its first two axes exchanged."""
+    return x and b.transpose(x, [1, 0, 2])
+
+
+@RULES.builder
+def filled_as_i32(b: Builder, op: Op) -> SSAValue:
+    """A ConstantOfShape again, with its value widened."""
+    value, kind = (
+        views.Cast(op.attr("value"), DType.I32),
+        tensor(DType.I32, shape_of(op.results[0])),
+    )
+    return b.create(op.kind, op.inputs, {"value": Dense.of(value.array())}, [kind]).results[0]
+
+
+@RULES.builder
+def positions(b: Builder, size: Dim) -> SSAValue:
+    return b.range(0, size)
+
+
+@RULES.function
+def is_empty(axes: SSAValue | None) -> bool:
+    return axes is None or dims_of(axes) == ()
+
+
+@RULES.function
+def may_be_infinite(x: SSAValue) -> bool:
+    return (values := array_of(x)) is None or bool(np.isinf(values.astype(np.float64)).any())
 
 
 @RULES.function
@@ -115,7 +158,10 @@ def updates_in_place(op: Op) -> bool:
         and isinstance(cache.owner.parent_op(), GraphOp)
         and len(users(cache)) == 1  # Any other reader would see the update.
         and is_output(result)
+        and weight_of(op.operands[1]) is None  # The builder fails on a constant update.
         and rank(cache) == 4
+        and (capacity := dim(cache, 2)) is not None
+        and not symbols(capacity)
         and op.attr("axis") in (2, -2)
         and op.attr("mode") == "linear"
     )

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Final
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, differ, exact_div, same
@@ -15,10 +16,11 @@ from ...dialects.tensor.masks import position_tests
 from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
 from ...ir.declined import Declined
-from ...ir.query import known_dims, origin_of
-from ...ir.types import dtype_of
+from ...ir.query import array_of, dims_of, known_dims, origin_of, producer
+from ...ir.types import dtype_of, type_of
 from ...rewrite.rules import RuleSet
-from ...rewrite.rules.builtins import dim
+from ...rewrite.rules.builtins import dim, splat
+from .indices import counts_from_front
 
 RULES: Final = RuleSet(Path(__file__).with_name("attention.rules"))
 
@@ -116,11 +118,45 @@ def plain_attention(b: Builder, op: AttentionOp) -> list[SSAValue]:
         biased = b.op("Add", capped, bias)
     precision = DType(op.attr("softmax_precision", dtype))
     weights = b.cast(b.op("Softmax", b.cast(biased, precision), axis=-1), dtype)
-    if bias is not None:  # A row with nothing to attend to gives zeros, not NaN.
-        is_empty = b.op("Equal", b.op("ReduceMax", bias, [-1], keepdims=1), blocked)
-        weights = b.op("Where", is_empty, b.like(0, q), weights)
+    weights = zeros_where_blocked(b, weights, op.mask)
     result = b.op("MatMul", weights, _repeat_heads(b, b.cast(v, dtype), heads))
     return [result, (raw, capped, biased, weights)[op.attr("qk_matmul_output_mode")]]
+
+
+@RULES.builder
+def own_attention(b: Builder, op: AttentionOp) -> SSAValue:
+    """Without `TRT_decomposable`, a build fails unless there is a fused kernel for the shapes."""
+    how = {"is_causal": op.attr("is_causal"), "scale": op.attr("scale"), "TRT_decomposable": 1}
+    return b.create("trt::Attention", op.inputs, how, [type_of(op.results[0])]).results[0]
+
+
+@RULES.builder
+def zeros_where_blocked(b: Builder, rows: SSAValue, mask: SSAValue | None) -> SSAValue:
+    """Zeros for a query that sees no key, as in ONNX. TensorRT promises nothing there.
+
+    A NaN in a padded row would reach every other row through the next layer's values.
+    """
+    if mask is None or _shows_a_key(mask):
+        return rows
+    peak = b.op("ReduceMax", mask, [-1], keepdims=1)
+    if dtype_of(mask) is DType.BOOL:
+        return b.op("Where", peak, rows, b.like(0, rows))
+    return b.op("Where", b.op("Equal", peak, b.like(-math.inf, mask)), b.like(0, rows), rows)
+
+
+def _shows_a_key(mask: SSAValue) -> bool:
+    """Whether that is certain in every row: the mask is constant, finite, or only causal."""
+    mask = origin_of(mask, "Expand")
+    if (values := array_of(mask)) is not None:
+        visible = values if values.dtype == bool else values > -math.inf
+        return bool(np.atleast_1d(visible).any(axis=-1).all())
+    if (choice := producer(mask, "Where")) is not None and dtype_of(mask).is_float:
+        return all((fill := splat(x)) is not None and fill > -math.inf for x in choice.operands[1:])
+    if (test := producer(mask, "LessOrEqual")) is not None:
+        keys, queries = test.operands
+        first = dims_of(steps.operands[0] if (steps := producer(keys, "Range")) else keys)
+        return first is not None and first[:1] == (0,) and counts_from_front(queries)
+    return False
 
 
 def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:

@@ -29,7 +29,7 @@ def wrap_indices(op: Op) -> None:
     data, indices, *rest = op.operands
     first, count = _indexed_axes(op)
     is_static = all(isinstance(dim(data, first + index), int) for index in range(count))
-    if (is_static and op.kind in _GATHERS) or _counts_from_front(indices):
+    if (is_static and op.kind in _GATHERS) or counts_from_front(indices):
         return
     b = Builder(op)
     lengths = b.op("Shape", data, start=first, end=first + count or None)
@@ -50,14 +50,16 @@ def _indexed_axes(op: Op) -> tuple[int, int]:
     return op.attr("batch_dims", 0), count
 
 
-def _counts_from_front(indices: SSAValue) -> bool:
+def counts_from_front(indices: SSAValue) -> bool:
     indices = origin_of(indices, *_RESHAPES)
     if (weight := weight_of(indices)) is not None and not depends_on_rank(weight):
         return bool((weight.array() >= 0).all())
     if (sizes := dims_of(indices)) is not None:
         return all(map(is_nonnegative, sizes))
     if (steps := producer(indices, "Range")) is not None:
-        return all(map(_counts_from_front, steps.operands[::2]))
+        return all(map(counts_from_front, steps.operands[::2]))
+    if (largest := producer(indices, "Max")) is not None:
+        return any(map(counts_from_front, largest.operands))
     if (choice := producer(indices, "Where")) is not None:  # As `wrap_indices` leaves them.
         test, total, plain = choice.operands
         less, add = producer(test, "Less"), producer(total, "Add")

@@ -12,8 +12,10 @@ from ...ir.core_ops import ConstantOp, CustomOp
 from ...ir.graph import ReturnOp
 from ...ir.op import Op
 from ...ir.query import ints_of, users, weight_of
-from ...ir.types import NONE, TensorType, dtype_of
+from ...ir.types import NONE, TensorType, dtype_of, type_of
 from ...rewrite.rules.builtins import dim, rank
+from .control import control_fault
+from .sizes import size_fault
 
 MAX_RANK: Final = 8
 MAX_TOP_K: Final = 3839
@@ -75,6 +77,16 @@ def _is_inner_u8(op: Op) -> bool:
     return dtype_of(result) is DType.U8 and not all(isinstance(u, ReturnOp) for u in users(result))
 
 
+def _casts_narrow_type(op: Op) -> bool:
+    return any(dtype_of(x) in _STORAGE_DTYPES - {DType.U8} for x in (*op.operands, *op.results))
+
+
+def _differs_by_direction(op: Op) -> bool:
+    settings = (op.attr(f"activation{name}", ()) for name in ("s", "_alpha", "_beta"))
+    halves = ((items[: len(items) // 2], items[len(items) // 2 :]) for items in settings)
+    return op.attr("direction") == "bidirectional" and any(a != b for a, b in halves)
+
+
 def _trains(op: Op) -> bool:
     mode = weight_of(op.input("training_mode"))
     return mode is not None and bool(mode.array().any())
@@ -107,12 +119,29 @@ _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
         lambda op: dtype_of(op.operands[0]).is_integer,
         "multiplies floats only",
     ),
-    ("AveragePool LpPool MaxPool", _is_dilated, "has no dilated pools"),
-    ("GlobalLpPool LpPool", lambda op: op.attr("p") not in (1, 2), "has p = 1 and p = 2 only"),
+    ("AveragePool MaxPool", _is_dilated, "has no dilated pools"),
+    ("GlobalLpPool", lambda op: op.attr("p") not in (1, 2), "has p = 1 and p = 2 only"),
     ("LayerNormalization MaxPool", _has_extra_result, "gives its first output only"),
     ("ScatterElements ScatterND", _reduces, "cannot scatter with a reduction"),
     ("BatchNormalization", lambda op: bool(op.attr("training_mode")), "has no training mode"),
     ("Cast", _is_inner_u8, "has u8 for inputs and outputs only"),
+    ("Cast CastLike", _casts_narrow_type, "makes 4-bit and 8-bit floats and i4 by quantizing only"),
+    ("GRU LSTM RNN", _differs_by_direction, "needs the same activations in both directions"),
+    (
+        "LSTM",
+        lambda op: bool(op.attr("input_forget")),
+        "does not couple the input and forget gates",
+    ),
+    (
+        "LSTM",
+        lambda op: op.attr("clip") is not None,
+        "clips the cell state too, unlike onnxruntime",
+    ),
+    (
+        "ConvTranspose",
+        lambda op: bool(op.attr("output_shape")),
+        "needs static lengths for output_shape",
+    ),
     ("Dropout", _trains, "has no training mode"),
     ("TopK", lambda op: max(ints_of(op.input("K")) or (0,)) > MAX_TOP_K, f"needs K <= {MAX_TOP_K}"),
     ("Resize", lambda op: bool(op.attr("antialias")), "does not antialias"),
@@ -126,8 +155,9 @@ _RESTRICTIONS: Final[tuple[tuple[str, Callable[[Op], bool], str], ...]] = (
 
 def check_op(op: Op) -> None:
     """Raise an error that names the op, if TensorRT would refuse or misread it."""
-    if fault := _kind_fault(op) or _type_fault(op) or _operand_fault(op):
-        raise op.error(f"{fault}; change the model, or use --target onnx")
+    for find in (_kind_fault, _type_fault, _operand_fault, control_fault, size_fault):
+        if fault := find(op):
+            raise op.error(f"{fault}; change the model, or use --target onnx")
 
 
 def _kind_fault(op: Op) -> str | None:
@@ -136,6 +166,8 @@ def _kind_fault(op: Op) -> str | None:
         is_own = name.startswith("TRT_") or name in ("DistCollective", "AttentionPlugin")
         if is_own or domain.startswith("trt") or "plugin_version" in op.attributes:
             return None
+        if domain == "com.microsoft" or name == "SimplifiedLayerNormalization":
+            return "TensorRT has no such op, and no rule writes this use of it in standard ops"
         return 'TensorRT has no such op (a plugin needs the domain "trt" or a plugin_version)'
     if isinstance(op, AttentionOp):
         return "its operands' dims must be known to put it in a form that TensorRT reads correctly"
@@ -153,6 +185,8 @@ def _type_fault(op: Op) -> str | None:
         is_tensor = isinstance(value.type, TensorType)
         if not is_tensor or dtype_of(value) not in _DTYPES:
             return f"TensorRT has no type {dtype_of(value) if is_tensor else value.type}"
+        if dtype_of(value).bits == 4 and isinstance(n := type_of(value).size, int) and n % 2:
+            return f"{value.type} ends in half a byte, which TensorRT does not take"
         if (rank(value) or 0) > MAX_RANK:
             return f"{value.type} has more than TensorRT's {MAX_RANK} dims"
     stored = _STORAGE_DTYPES.intersection(map(dtype_of, op.operands))

@@ -124,7 +124,7 @@ def _has_no_cpu_kernel(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> boo
 
 
 @reference("MatMulNBits", when=_has_no_cpu_kernel)
-def _matmul_nbits(
+def matmul_nbits(
     attrs: Attributes,
     x: Array,
     packed: Array,

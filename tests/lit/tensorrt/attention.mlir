@@ -14,6 +14,7 @@ onnx.graph @causal_alone_stays_an_attribute(%q: f16[B, 4, S, 8], %k: f16[B, 2, S
 // CHECK-DAG:   %keys = onnx.Concat %pk, %k {axis = 2}
 // CHECK-DAG:   %values = onnx.Concat %pv, %v {axis = 2}
 // CHECK:       "trt::Attention" %q, %keys, %values, %[[MASK]] {TRT_decomposable = 1, is_causal = 0}
+// CHECK-NEXT:  onnx.return
 onnx.graph @cache_goes_outside_and_shifts_the_diagonal(
     %q: f32[B, 4, S, 8], %k: f32[B, 2, S, 8], %v: f32[B, 2, S, 8],
     %pk: f32[B, 2, P, 8], %pv: f32[B, 2, P, 8]) {
@@ -25,7 +26,9 @@ onnx.graph @cache_goes_outside_and_shifts_the_diagonal(
 // CHECK-LABEL: @layers_share_one_folded_mask
 // CHECK:       %[[MASK:.*]] = onnx.And
 // CHECK-NEXT:  "trt::Attention" %q, %k, %v, %[[MASK]]
+// CHECK:       %a = onnx.Where %[[SEES_A_KEY:[0-9]+]],
 // CHECK-NEXT:  "trt::Attention" %a, %k, %v, %[[MASK]]
+// CHECK-NEXT:  %b = onnx.Where %[[SEES_A_KEY]],
 onnx.graph @layers_share_one_folded_mask(
     %q: f32[B, 4, S, 8], %k: f32[B, 2, S, 8], %v: f32[B, 2, S, 8], %m: bool[B, 1, S, S]) {
   %a = onnx.Attention %q, %k, %v, %m {is_causal = 1} : f32[B, 4, S, 8]

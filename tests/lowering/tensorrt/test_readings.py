@@ -56,6 +56,27 @@ def test_negative_indices_are_wrapped(tmp_path, node, expected):
     assert ReferenceEvaluator(model).run([indices], feeds)[0].tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("dtype", "kind", "remark"),
+    [
+        ("f16", "Attention", "needs SM 100 or later"),
+        ("bf16", "Attention", "needs SM 100 or later"),
+        ("f32", "DistCollective", "takes f16 and bf16 only"),
+    ],
+)
+def test_multi_device_attention_is_written_only_as_documented(tmp_path, dtype, kind, remark):
+    heads = f"{dtype}[1, 2, 4, 16]"
+    text = f"""
+    onnx.graph @g(%q: {heads}, %k: {heads}, %v: {heads}) attributes {{mesh = {{cp = 2}}}} {{
+      %y = onnx.custom "trt::Attention" %q, %k, %v {{nb_rank = 2}} : {heads}
+      onnx.return %y
+    }}"""
+    status, _, err = opt_tool("--target=tensorrt", "-o", tmp_path / "m.onnx", stdin=text)
+    assert (status, remark in err) == (0, True)
+    nodes = onnx.load(tmp_path / "m_cp2_rank0.onnx").graph.node
+    assert {n.op_type for n in nodes if any(a.name == "nb_rank" for a in n.attribute)} == {kind}
+
+
 def test_an_embedding_is_left_alone(tmp_path):
     text = "(int64[N] i) => (float[N, 4] y) { y = Gather(w, i) }"
     assert written(text, tmp_path, w=(8, 4)).count("Where") == 0

@@ -1,0 +1,49 @@
+"""If, Loop and Scan, of which TensorRT takes fewer forms than ONNX has."""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from ...base.dtypes import DType
+from ...ir.builder import Builder
+from ...ir.op import Op
+from ...ir.query import origin_of, producer
+from ...ir.types import dtype_of
+from ...rewrite.rules.builtins import rank, scalar
+from .sizes import has_scan_outputs
+
+
+def _yielded(op: Op, name: str) -> list[SSAValue]:
+    end = op.named_regions[name].block.last_op
+    return [] if end is None else list(end.operands)
+
+
+def state_condition(op: Op) -> None:
+    """Give a Loop a condition that is the result of an op.
+
+    TensorRT's parser renames that tensor after the body's argument, even if it is an input of the
+    network. With no condition, it leaves the argument undefined.
+    """
+    if op.kind == "Loop" and producer(first := op.input("cond")) is None:
+        b = Builder(op)
+        op.set_input(1, b.op("And", first, first) if first else b.constant(True, DType.BOOL))
+
+
+def control_fault(op: Op) -> str | None:
+    if op.regions and DType.U8 in map(dtype_of, (*op.reads(), *op.results)):
+        return "TensorRT has u8 for inputs and outputs only"
+    if op.kind == "If":
+        for pair in zip(_yielded(op, "then_branch"), _yielded(op, "else_branch"), strict=True):
+            if len(set(map(rank, pair)) - {None}) > 1:
+                return "TensorRT needs both branches to give the same number of dims"
+    if op.kind == "Loop" and has_scan_outputs(op) and _may_end_early(op):
+        return "TensorRT pads the scan outputs of a loop that its condition ends"
+    if op.kind == "Scan" and (outer := op.parent_op()) is not None and outer.name == op.name:
+        return "TensorRT has no Scan inside a Scan, nor the batch axis of opset 8"
+    return None
+
+
+def _may_end_early(loop: Op) -> bool:
+    first, again = loop.input("cond"), origin_of(_yielded(loop, "body")[0], "Identity")
+    is_kept = again is loop.named_regions["body"].block.args[1]
+    return not ((first is None or scalar(first)) and (is_kept or scalar(again)))
