@@ -60,8 +60,8 @@ def compare(flags: argparse.Namespace, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--requests", type=int, nargs="+", default=[2, 16, 32, 64])
-    parser.add_argument("--prompt", type=int, default=8, help="tokens in each prompt")
+    parser.add_argument("--requests", type=int, nargs="+", default=[16, 32, 64, 128])
+    parser.add_argument("--prompt", type=int, default=16, help="tokens in each prompt")
     parser.add_argument("--output", type=int, default=24, help="new tokens for each")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--run", type=Path, help=argparse.SUPPRESS)

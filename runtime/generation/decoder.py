@@ -25,6 +25,9 @@ DEFAULT_CHUNK: Final = 512
 """Attention scores take memory in proportion to the chunk, and larger ones are no faster."""
 _LEAST_ROOM: Final = 1024
 _LEAST_CHUNK: Final = 128
+_PROMPT_PIECES: Final = 8
+_WORTH_A_RUN: Final = 128
+"""Tokens, over all rows."""
 
 
 class Decoder(Runner):
@@ -114,8 +117,20 @@ class Decoder(Runner):
             for name, value in fixed.items()
         ):
             return 1
-        at_once = len(self.plan.stages) if len(self.ranks) < len(self.plan.ranks) else 1
-        return min(asked or at_once, rows)
+        return min(asked or self._stages_at_once, rows)
+
+    def chunk_for_stages(self, chunk: int, longest: int, rows: int) -> int:
+        """A smaller chunk for micro-batches of `rows`, since later stages wait for the first one.
+
+        Each run reads all the weights, so it keeps enough tokens to be worth that.
+        """
+        if self._stages_at_once == 1 or self.generation.step is not None:
+            return chunk
+        return min(chunk, max(-(-longest // _PROMPT_PIECES), -(-_WORTH_A_RUN // rows)))
+
+    @property
+    def _stages_at_once(self) -> int:
+        return len(self.plan.stages) if len(self.ranks) < len(self.plan.ranks) else 1
 
     def check_sizes(self, batch: int, chunk: int, total: int, fixed: Values) -> list[Diagnostic]:
         """Compare with the memory budget a request that feeds `total` tokens in each row."""

@@ -96,7 +96,11 @@ class Generator:
         batch, longest = len(request.prompts), max(map(len, request.prompts))
         if decoder.fixed_batch not in (None, batch):
             raise decoder.plan.error(f"its batch is fixed at {decoder.fixed_batch}, not {batch}")
+        parts = decoder.micro_batches(batch, request.fixed, micro_batches)
+        is_free = chunk is None and request.features is None  # An image is best read at once.
         count, chunk = self._new_tokens(longest, max_new_tokens), decoder.chunk_size(chunk)
+        if is_free:
+            chunk = decoder.chunk_for_stages(chunk, longest, batch // parts)
         oversize = decoder.check_sizes(
             batch, min(chunk, longest), longest + count - 1, request.fixed
         )
@@ -106,7 +110,6 @@ class Generator:
         placeholder = decoder.generation.placeholder
         policy = RowPolicy(count, sampling, vocabulary.rules, stop_tokens, placeholder, keeps)
         rows = [Row(prompt, policy, vocabulary.stream(prompt, stops)) for prompt in request.prompts]
-        parts = decoder.micro_batches(batch, request.fixed, micro_batches)
         edges = (batch * index // parts for index in range(parts + 1))
         try:
             batches = [

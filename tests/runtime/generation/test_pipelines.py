@@ -105,7 +105,8 @@ def in_company(rank, feeds):
     return execute(rank, feeds)
 
 Rank.execute = in_company
-rows = Generator("m.plan.json").generate([1, 2], [3, 4], max_new_tokens=3)
+# Each of two micro-batches reads its prompts in two chunks, and then runs once more.
+Generator("m.plan.json").generate(*[[1, 2, 3, 4]] * 128, max_new_tokens=2)
 pathlib.Path(f"runs.{len(runs)}").touch()
 """
 
