@@ -128,7 +128,9 @@ class OrtSession:
         kinds = self._types.items()
         return {name: _parse_type(t) for name, t in kinds if t.startswith(("seq", "optional"))}
 
-    def run(self, feeds: Mapping[str, Any], into: Mapping[str, Any]) -> dict[str, Any]:
+    def run(
+        self, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
         try:
             return self._run_bound(feeds, into) if into else self._run(feeds)
         except Exception as error:
