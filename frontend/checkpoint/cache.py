@@ -12,7 +12,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Final
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, UnknownLoc
 
 from ...base.files import cache_folder
 from ...ir.text import parse_module, print_module
@@ -40,7 +40,15 @@ def cached(key: object, make: Callable[[], UnboundIR]) -> UnboundIR:
         return [print_module(traced.module), traced.remarks, traced.ties]
 
     text, remarks, ties = cached_json(key, as_json)
-    return made[0] if made else UnboundIR(parse_module(text), remarks, ties)
+    return made[0] if made else UnboundIR(_without_positions(parse_module(text)), remarks, ties)
+
+
+def _without_positions(module: ModuleOp) -> ModuleOp:
+    """Messages then name the checkpoint and the node, and not a line of a text that nobody sees."""
+    for op in module.walk():
+        at = op.location
+        op.location = NameLoc(at.desc, NoneAttr()) if isinstance(at, NameLoc) else UnknownLoc()
+    return module
 
 
 def cached_json(key: object, make: Callable[[], Any]) -> Any:

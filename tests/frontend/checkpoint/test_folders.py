@@ -210,6 +210,12 @@ def test_a_cached_trace_needs_no_torch_and_gives_the_same_text(sharded, tmp_path
     assert load(sharded).text() == text
 
 
+def test_remarks_on_a_cached_trace_name_the_folder_and_the_node(single):
+    for _ in range(2):
+        report = load(single).run("tp-shard", ranks=7)
+    assert f"{single}: remark: model.layers.0.self_attn" in str(report)
+
+
 def test_another_configuration_is_traced_again(single):
     before = load(single).text()
     edit_json(single / "config.json", rms_norm_eps=0.25)
