@@ -138,6 +138,8 @@ def hard_cases():
     torch.einsum("...ik,...j->ij", x, edges[:4]), torch.einsum("...i,...i->...", x, x[0])
     torch.arange(2.1, -2.9, -1.0, dtype=torch.int64), torch.linspace(4.3, -3, 50, dtype=torch.int64)
     n.byte().eq(-1), edges[:0].bfloat16().sort()
+    (n * 31).char() // 100
+    F.grid_sample(x, (n[1:] / 2).view(1, 2, 2, 2), "nearest", "reflection", False)
     n.addmv(n.expand(9, 9), n, beta=2.5, alpha=0.6)
     n.pow(n[:, None] * 9), n.pow(0), (n * 7).pow(13), 2 ** (n * 20)
     x.half().index_add(1, twice, x.half()), (n > 0).scatter_reduce(0, twice, n > -4, "amax")

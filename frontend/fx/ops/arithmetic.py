@@ -60,6 +60,8 @@ def trunc(c: Call, x: Value) -> Value:
 
 @aten("floor_divide")
 def floor_divide(c: Call, a: Operand, b: Operand) -> Value:
+    if (dtype := c.promote(a, b)).is_integer and dtype.bits < 64:  # The difference may overflow.
+        a, b = (c.cast(c.tensor(x, dtype), DType.I64) for x in (a, b))
     quotient = c.arithmetic("Div", c.sub(a, remainder(c, a, b)), b)
     return c.op("Round", quotient) if dtype_of(quotient).is_float else quotient
 

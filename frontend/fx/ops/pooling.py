@@ -10,7 +10,7 @@ import numpy as np
 
 from ....base.dims import Dim, as_symbol, exact_div, product
 from ....base.dtypes import DType
-from ....ir.types import tensor
+from ....ir.types import dtype_of, tensor
 from ..call import Call, Value, rank, replaced, shape
 from ..registry import aten
 from .convolution import Sizes, per_axis
@@ -222,9 +222,13 @@ aten("_upsample_bicubic2d_aa")(partial(_smooth, "cubic", 1))
 
 @aten("grid_sampler", "grid_sampler_2d")
 def grid_sample(c: Call, x: Value, grid: Value, mode: int, padding: int, corners: bool) -> Value:
+    if (mode, padding) == (1, 2):
+        # torch reflects a position before it rounds it, and onnxruntime after, which moves a tie.
+        phase = c.apply("Mod", c.op("Abs", c.add(c.wide(grid), 1)), 4, fmod=1)
+        x, grid, padding = c.wide(x), c.sub(1, c.op("Abs", c.sub(phase, 2))), 1
     options = {
         "mode": ("linear", "nearest", "cubic")[mode],
         "padding_mode": ("zeros", "border", "reflection")[padding],
         "align_corners": int(corners),
     }
-    return c.typed("GridSample", [x, grid], c.dtype, c.shape, **options)
+    return c.typed("GridSample", [x, grid], dtype_of(x), c.shape, **options)
