@@ -32,8 +32,19 @@ _SOURCE_POSITION: Final = re.compile(r"(/[\w.+-]+)+\.(cc|h|cpp):\d+ (.*?\)( cons
 _UNCHANGED: Final = frozenset(
     {"Cast", "CastLike", "Constant", "Gather", "Identity", "Shape", "Size", "TensorScatter"}
 )
-_INEXACT: Final = ("AttentionFusion", "EmbedLayerNormFusion", "Pad_Fusion")
-"""These take any mask for one of zeros and ones, and padding with zeros for that of a MaxPool."""
+_INEXACT: Final = {
+    "AttentionFusion": "takes any mask for one of zeros and ones",
+    "EmbedLayerNormFusion": "takes any mask for one of zeros and ones",
+    "Pad_Fusion": "takes padding with zeros for that of a MaxPool",
+    "DivMulFusion": "takes (1 / a) * b for b / a with integers too, and drops the shape of the 1",
+    "GatherToSliceFusion": "takes a Range of indices for a Slice, even if it crosses 0",
+    "LayerNormFusionL1": "ignores the exponent, and keepdims",
+    "LayerNormFusionL2": "ignores the exponent, and keepdims",
+    "SimplifiedLayerNormFusion": "ignores keepdims",
+    "SkipLayerNormFusion": "ignores the norm's axis",
+    "MatmulTransposeFusion": "gives a wrong product of a transposed matrix and a vector",
+}
+"""The optimisers of onnxruntime that change some results, and how."""
 _TYPE_ATTRIBUTES: Final = frozenset({"dtype", "output_dtype", "softmax_precision"})
 
 
