@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import TracebackType
 from typing import Any, Final
@@ -97,7 +97,7 @@ class MpiWire:
         request = self._job.Isend([data.data, self._mpi.BYTE], target, lane)
         if lane is Lane.POSTED:
             self._posted = [*(each for each in self._posted if not each.Test()), request]
-        return request.Wait
+        return partial(_poll, request.Test)
 
     def receive(self, source: int, lane: Lane) -> Array:
         if self._departed is None:
@@ -113,7 +113,8 @@ class MpiWire:
         _in_pieces(members.Allgather if len(sent) == 1 else members.Alltoall, sent, received)
 
     def hand(self, value: object, target: int) -> None:
-        self._large.send(value, target, _PARCEL)
+        request = self._large.isend(value, target, _PARCEL)
+        _poll(lambda: request.test()[0])
 
     def take(self, source: int) -> Any:
         return self._large.recv(None, source, _PARCEL)
@@ -135,10 +136,21 @@ class MpiWire:
         return None
 
     def _next(self, source: int, tag: int) -> Array:
-        message = self._job.Mprobe(source, tag, self._status)
+        message = _poll(partial(self._job.Improbe, source, tag, self._status))
         data = np.empty(self._status.count, np.uint8)
         message.Recv([data.data, self._mpi.BYTE])
         return data
+
+
+def _poll(attempt: Callable[[], Any]) -> Any:
+    """Wait for a true result. Inside MPI's own waits, which spin too, no signal would be handled.
+
+    A launcher interrupts the other ranks when one is killed, and they then end the job in error.
+    """
+    while not (result := attempt()):
+        if sys.platform != "win32":
+            os.sched_yield()
+    return result
 
 
 def _in_pieces(exchange: Callable[[Array, Array], None], sent: Array, received: Array) -> None:
