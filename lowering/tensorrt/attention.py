@@ -57,7 +57,18 @@ def needs_plain_ops(op: AttentionOp) -> bool:
         or dtype_of(v) != dtype_of(q)
         or dtype_of(q) not in _KERNEL_TYPES
         or any(scores.first_use for scores in op.results[_SCORES:])
+        or _breaks_the_builder(op)
     )
+
+
+def _breaks_the_builder(op: AttentionOp) -> bool:
+    """It fails on operands that are widened to f32, and on one query beside transposed keys."""
+    sources = (origin_of(x, "Identity", "Reshape", "Transpose") for x in op.operands[:3])
+    casts = filter(None, (producer(x, "Cast") for x in sources))
+    if dtype_of(op.query) is DType.F32 and any(dtype_of(c.operands[0]).bits < 32 for c in casts):
+        return True
+    is_alone = dim(op.query, 0) == 1 and dim(op.query, 2) == 1
+    return is_alone and any(producer(x, "Transpose") for x in (op.key, op.value))
 
 
 @RULES.builder

@@ -39,6 +39,12 @@ ATTENTION = {
         "y = Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v)", 1),
     "mask of another type": (f"{QKV}, float16[S, S] m", Y, "y = Attention(q, k, v, m)", 1),
     "one tensor thrice": ("float[B, 4, S, 8] q", Y, "y = Attention(q, q, q)", 1),
+    "widened operands": (
+        "float16[B, 4, S, 8] h, float[B, 2, S, 8] k, float[B, 2, S, 8] v", Y,
+        "q = Cast<to = 1>(h) y = Attention(q, k, v)", 0),
+    "a single query": (
+        "float[1, 1, 16] q, float[1, T, 16] k, float[1, T, 16] v", "float[1, 1, 16] y",
+        "y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, v)", 0),
     "soft cap": (
         f"{QKV}, bool[B, 1, S, S] m", Y,
         "y = Attention<softcap = 0.5, is_causal = 1>(q, k, v, m)", 0),
