@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -21,7 +20,7 @@ from ..sharding.annotations import ShardingPlan, annotation_of
 from ..sharding.axis_facts import AxisFacts
 from ..sharding.pipeline import ShardingPass
 from ..sharding.shard_propagate import Policy
-from .balance import imbalance
+from .balance import gist, imbalance
 from .experts import RULES
 from .region import Region, matmuls_behind
 from .search import UNPAIRED
@@ -136,11 +135,11 @@ def explain(
 
 
 def _remarks(blocks: list[WholeBlock]) -> Iterator[tuple[Op, str]]:
-    """One remark for each kind of block. Layers repeat themselves, but for the numbers in names."""
+    """One remark for each kind of block."""
     alike: dict[Hashable, list[WholeBlock]] = {}
     for block in blocks:
         types = tuple(value.type for op in block.matmuls for value in op.operands)
-        alike.setdefault((types, re.sub(r"[\d_]", "", block.reason)), []).append(block)
+        alike.setdefault((types, gist(block.reason)), []).append(block)
     for (op, members, reason), *rest in alike.values():
         others = [member.label for member in members if member is not op]
         company = f" (with {', '.join(others)})" if others else ""

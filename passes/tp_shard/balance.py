@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Final
@@ -21,6 +22,11 @@ _WELL_OVER: Final = 1.25
 _MOST_NAMED: Final = 4
 
 
+def gist(reason: str) -> str:
+    """What equal layers' reasons have in common: all but the numbers in the names of their ops."""
+    return re.sub(r"[\d_]", "", reason)
+
+
 def imbalance(graph: GraphOp, mesh_axis: str, reasons: Mapping[Weight, str]) -> str | None:
     """The warning's text, for a graph whose types have shardings. Alike weights share a line."""
     ranks = graph.axes[mesh_axis]
@@ -33,14 +39,14 @@ def imbalance(graph: GraphOp, mesh_axis: str, reasons: Mapping[Weight, str]) -> 
     heaviest = sum(weight.nbytes * _part(cuts) for weight, cuts in held) + max(experts)
     if heaviest <= _WELL_OVER * total / ranks:
         return None
-    groups: dict[tuple[int, float, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[int, float, str], list[tuple[str, str]]] = defaultdict(list)
     for (weight, cuts), name in held.items():
         part = _part(cuts)
         if cuts:
             reason = f"a rank holds {part:.0%}, since no head, group or block is cut"
         else:
             reason = f"whole: {reasons.get(weight, 'no divided op reads it')}"
-        groups[weight.nbytes, part, reason].append(name)
+        groups[weight.nbytes, part, gist(reason)].append((name, reason))
     excess = {key: len(names) * key[0] * (key[1] - 1 / ranks) for key, names in groups.items()}
     lines = [
         f"the heaviest rank holds {heaviest / total:.0%} of the weights, "
@@ -53,7 +59,7 @@ def imbalance(graph: GraphOp, mesh_axis: str, reasons: Mapping[Weight, str]) -> 
         )
     for key in sorted(groups, key=excess.__getitem__, reverse=True)[:_MOST_NAMED]:
         if excess[key] > 0:
-            (size, _, reason), (first, *alike) = key, groups[key]
+            size, ((first, reason), *alike) = key[0], groups[key]
             more = f" and {len(alike)} like it" if alike else ""
             lines.append(f"{first}{more} ({format_bytes(size * len(groups[key]))}), {reason}")
     return "\n  ".join(lines)

@@ -2,6 +2,7 @@
 
 from meshwright.api import parse
 from meshwright.base.dtypes import DType
+from meshwright.ir.names import set_name
 from meshwright.passes.sharding.pipeline import weight_bytes
 from support import compile_model
 from support.blocks import B, Net, S, collectives, stored
@@ -83,6 +84,17 @@ def test_a_heavy_rank_gets_a_warning_that_names_the_weights():
     report, part = plan(net.text(y=mlp(net, net.op("Add", net.x, mixed), 256)), 4)
     assert f"the heaviest rank holds {part:.0%} of the weights, where its share is 25%" in report
     assert "mixed and 1 like it (256 KiB), whole: Softmax needs all 512 elements" in report
+
+
+def test_equal_layers_share_a_line_of_the_warning():
+    net = Net(x=[B, 64])
+    x = net.x
+    for layer in range(6):
+        mixed = net.op("Softmax", net.linear(x, 512, f"mixed_{layer}"))
+        set_name(mixed, f"odds_{layer}")
+        x = net.op("Add", x, net.linear(mixed, 64))
+    report, _ = plan(net.text(y=mlp(net, x, 256)), 4)
+    assert "mixed_0 and 11 like it (1.5 MiB), whole: Softmax odds_0 needs all" in report
 
 
 def test_an_even_division_gets_no_warning():
