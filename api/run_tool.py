@@ -7,9 +7,11 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import NoReturn
 
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
+from ..base.files import read_bytes
 from ..base.wording import counted
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.gpu.triton import write_triton_model
@@ -123,6 +125,18 @@ def _processes_to_start(args: argparse.Namespace) -> int:
     return 0
 
 
+def _launch(arguments: Sequence[str], feeds: Path | None, ranks: int) -> int:
+    """Feeds from a pipe, or from a descriptor of this process, reach the ranks as a copy."""
+    command = [sys.executable, "-P", "-m", __spec__.name, *arguments]
+    if feeds is None or (feeds.is_file() and str(feeds.parent) not in ("/dev", "/dev/fd")):
+        return launcher.launch(command, ranks)
+    with NamedTemporaryFile(prefix="meshwright-feeds-", suffix=".npz") as copy:
+        Path(copy.name).write_bytes(read_bytes(feeds, "the feeds"))
+        # The last --inputs counts, and everything after a "--" would be taken for the plan.
+        end = command.index("--") if "--" in command else len(command)
+        return launcher.launch([*command[:end], "--inputs", copy.name, *command[end:]], ranks)
+
+
 def _write_triton(args: argparse.Namespace) -> int:
     plan = Plan.read(args.plan)
     for warning in write_triton_model(plan, args.triton, args.sizes or {}, triton_outputs(args)):
@@ -149,7 +163,7 @@ def run_tool(arguments: Sequence[str]) -> int:
             return _write_triton(args)
         check_runner_output(args)
         if ranks := _processes_to_start(args):
-            return launcher.launch([sys.executable, "-P", "-m", __spec__.name, *arguments], ranks)
+            return _launch(arguments, args.inputs, ranks)
         try:
             return generate(args) if generates else _run(args)
         except Departed as error:

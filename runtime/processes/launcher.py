@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import Final
 
 from ...base.errors import MeshwrightError
+from ...base.staging import TERMINATING_SIGNALS
 from . import sockets
 from .cores import shares_of_cores
 from .wire import Lane
@@ -28,7 +29,10 @@ def launch(command: Sequence[str], ranks: int) -> int:
     """
     with ThreadPoolExecutor(ranks) as waiters, ExitStack() as running:
         processes: list[subprocess.Popen[bytes]] = []
-        for process in _start(command, ranks):
+        lifeline = os.pipe()
+        for end in lifeline:
+            running.callback(os.close, end)
+        for process in _start(command, ranks, lifeline[0]):
             running.callback(_stop, process)
             processes.append(process)
         ends = [waiters.submit(process.communicate) for process in processes]
@@ -40,13 +44,15 @@ def launch(command: Sequence[str], ranks: int) -> int:
                     break
     print(ends[speaker].result()[1].decode(errors="replace"), end="", file=sys.stderr)
     status = processes[speaker].returncode
+    if status - 128 in (signal.SIGINT, *TERMINATING_SIGNALS):  # It has unwound, in silence.
+        status = 128 - status
     if status < 0:
         hint = "; the system does that when memory runs out" * (status == -signal.SIGKILL)
         raise MeshwrightError(f"rank {speaker} was ended by {signal.Signals(-status).name}{hint}")
     return 1 if status == FOLLOWED else status
 
 
-def _start(command: Sequence[str], ranks: int) -> Iterator[subprocess.Popen[bytes]]:
+def _start(command: Sequence[str], ranks: int, lifeline: int) -> Iterator[subprocess.Popen[bytes]]:
     ends: list[list[list[socket.socket]]] = [[[] for _ in range(ranks)] for _ in range(ranks)]
     for rank, cores in enumerate(shares_of_cores(ranks)):
         for other in range(rank + 1, ranks):
@@ -59,8 +65,8 @@ def _start(command: Sequence[str], ranks: int) -> Iterator[subprocess.Popen[byte
             command,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            pass_fds=[each for lanes in descriptors for each in lanes],
-            env={**os.environ, **sockets.environment(descriptors)},
+            pass_fds=[lifeline, *(each for lanes in descriptors for each in lanes)],
+            env={**os.environ, **sockets.environment(descriptors, lifeline)},
         )
         for end in (end for lanes in ends[rank] for end in lanes):
             end.close()
@@ -74,6 +80,6 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     """Termination lets it remove its staged files, but is not noticed inside a library."""
     process.terminate()
     try:
-        process.wait(2)
+        process.wait(sockets.GRACE)
     except subprocess.TimeoutExpired:
         process.kill()

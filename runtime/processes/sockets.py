@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +20,20 @@ from ...base.dtypes import Array
 from .wire import Departed, Finish, Lane
 
 _VARIABLE: Final = "MESHWRIGHT_SOCKETS"
+_LIFELINE: Final = "MESHWRIGHT_LIFELINE"
+GRACE: Final = 2
+"""The seconds that a process has to remove its staged files, once it is told to end."""
 _FITS_A_BUFFER: Final = 4 << 10
 """So much can be written to a socket that nobody is reading yet, on every system."""
 
 
-def environment(descriptors: Sequence[Sequence[int]]) -> Mapping[str, str]:
-    """What tells a process its sockets: for each other rank, one for each lane."""
-    return {_VARIABLE: ";".join(",".join(map(str, lanes)) for lanes in descriptors)}
+def environment(descriptors: Sequence[Sequence[int]], lifeline: int) -> Mapping[str, str]:
+    """What tells a process its sockets: for each other rank, one for each lane.
+
+    `lifeline` is a pipe whose other end only the launcher holds.
+    """
+    listed = ";".join(",".join(map(str, lanes)) for lanes in descriptors)
+    return {_VARIABLE: listed, _LIFELINE: str(lifeline)}
 
 
 def launched() -> bool:
@@ -32,8 +42,17 @@ def launched() -> bool:
 
 @cache
 def join() -> SocketWire:
+    threading.Thread(target=_end_with_launcher, name="meshwright-lifeline", daemon=True).start()
     ranks = os.environ[_VARIABLE].split(";")
     return SocketWire([[Connection(int(fd)) for fd in each.split(",") if fd] for each in ranks])
+
+
+def _end_with_launcher() -> None:
+    """A launcher that is killed cannot end its ranks, which would keep their cores and GPUs."""
+    os.read(int(os.environ[_LIFELINE]), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(GRACE)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 class SocketWire:

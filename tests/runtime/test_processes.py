@@ -1,6 +1,7 @@
 """One rank in each process, under MPI and under our own launcher."""
 
 import os
+import subprocess
 import sys
 
 import ml_dtypes
@@ -111,15 +112,41 @@ def test_ranks_that_bring_different_shapes_are_an_error(tmp_path):
     assert "rank 0 runs all_reduce of float32[200000] at y, but rank 1 runs" in done.stderr
 
 
-def test_a_killed_rank_is_named_and_the_others_are_ended():
-    script = """
+@pytest.mark.parametrize(
+    ("fate", "name"), [("os.kill(os.getpid(), 9)", "SIGKILL"), ("os._exit(143)", "SIGTERM")]
+)
+def test_a_killed_rank_is_named_and_the_others_are_ended(fate, name):
+    script = f"""
 import os, time
 if os.environ["MESHWRIGHT_SOCKETS"].endswith(";"):
-    os.kill(os.getpid(), 9)
+    {fate}
 time.sleep(600)
 """
-    with pytest.raises(MeshwrightError, match="rank 2 was ended by SIGKILL"):
+    with pytest.raises(MeshwrightError, match=f"rank 2 was ended by {name}"):
         launcher.launch([sys.executable, "-c", script], 3)
+
+
+def test_ranks_end_when_their_launcher_is_killed():
+    rank = """
+import os, time
+from meshwright.runtime.processes import sockets
+sockets.join()
+os.kill(os.getppid(), 9)
+time.sleep(100)
+print("still here")
+"""
+    script = "import sys; from meshwright.runtime.processes import launcher; "
+    script += "launcher.launch(sys.argv[1:], 1)"
+    command = [sys.executable, "-c", script, sys.executable, "-c", rank]
+    done = subprocess.run(command, capture_output=True)  # It reads until the rank has gone too.
+    assert (done.returncode, done.stdout) == (-9, b"")
+
+
+def test_feeds_from_a_pipe_reach_every_rank(lookup):
+    np.savez(feeds := lookup / "in.npz", i=np.array([0, 1]))
+    command = [sys.executable, *TOOL, "--processes", "--inputs", "/dev/stdin"]
+    subprocess.run(command, cwd=lookup, input=feeds.read_bytes(), check=True, timeout=120)
+    assert np.load(lookup / "out.npz")["y"].tolist() == [3]
 
 
 def test_cores_are_shared_out(monkeypatch):
