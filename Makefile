@@ -30,7 +30,7 @@ test-long: $(VENV)/.dev
 test-gpu: $(VENV)/.dev
 	$(PIP) --editable '.[gpu]'
 	$(BIN)/python -m pip uninstall --quiet --yes onnxruntime onnxruntime-gpu
-	$(PIP) onnxruntime-gpu
+	$(PIP) 'onnxruntime-gpu[cuda,cudnn]'
 	$(BIN)/pytest --quiet -rs --gpu tests/runtime/gpu
 
 # `make test` forks lit's commands from one process, to be quick. This starts the installed ones.

@@ -37,7 +37,8 @@ def open_ranks(
     """`use_mpi` is None to go by how this process was started."""
     if backend not in BACKENDS:
         raise UsageError(f"there is no back end {backend}; choose {' or '.join(BACKENDS)}")
-    settings = replace(settings, provider=find_provider(settings.provider))
+    if backend == "onnxruntime":
+        settings = replace(settings, provider=find_provider(settings.provider))
     transport: Transport = InProcess(range(len(plan.ranks)))
     if (wire := _join(plan, use_mpi)) is not None:
         transport = BetweenProcesses(wire, plan.stages)

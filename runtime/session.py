@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import re
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -24,7 +26,9 @@ from .model import is_foreign, set_nodes, subgraphs
 
 CPU: Final = "CPUExecutionProvider"
 CUDA: Final = "CUDAExecutionProvider"
-GPU_INSTALL: Final = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+GPU_INSTALL: Final = (
+    "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
+)
 
 _FOREIGN_TYPE: Final = re.compile(r"tensor\((bfloat16|float[468]e.*|u?int[24])\)")
 _STATUS_PREFIX: Final = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
@@ -51,6 +55,13 @@ _TYPE_ATTRIBUTES: Final = frozenset({"dtype", "output_dtype", "softmax_precision
 @cache
 def _ort() -> Any:
     return import_module("onnxruntime")
+
+
+@cache
+def _load_cuda() -> None:
+    """The provider does not by itself find the cuBLAS and cuDNN that pip has installed."""
+    with redirect_stdout(sys.stderr):  # Standard output is for the generated text.
+        _ort().preload_dlls()
 
 
 @dataclass(frozen=True)
@@ -122,6 +133,8 @@ class OrtSession:
         providers = list(({settings.provider: dict(provider_options or {})} | {CPU: {}}).items())
         skipped = _INEXACT if settings.optimize is None else ()
         options = _options(settings, None if isinstance(model, Path) else folder)
+        if settings.provider == CUDA:
+            _load_cuda()
         try:
             self._session = _ort().InferenceSession(
                 source, options, providers, enable_fallback=0, disabled_optimizers=set(skipped)
@@ -157,11 +170,13 @@ class OrtSession:
         return dict(zip(names, results, strict=True))
 
     def _run_bound(self, feeds: Mapping[str, Any], into: Mapping[str, Any]) -> dict[str, Any]:
-        binding, names = self._session.io_binding(), [n for n in self._types if n not in into]
+        # For an output that is also an input, onnxruntime returns memory that it does not own.
+        given = {**{name: feeds[name] for name in self._types if name in feeds}, **into}
+        binding, names = self._session.io_binding(), [n for n in self._types if n not in given]
         bound = [self._bind_input(binding, name, value) for name, value in feeds.items()]
         bound += [self._bind_output(binding, name, into.get(name)) for name in (*names, *into)]
         self._session.run_with_iobinding(binding)
-        return {**dict(zip(names, map(self._result, binding.get_outputs()), strict=False)), **into}
+        return dict(zip(names, map(self._result, binding.get_outputs()), strict=False)) | given
 
     def _bind_input(self, binding: Any, name: str, value: Any) -> object:
         """Return what must stay alive during the run."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Final
@@ -39,12 +39,17 @@ def summary(faults: Sequence[str]) -> str:
     return " ".join("; ".join(faults).split())[:_MESSAGE_LENGTH]
 
 
-def logger(trt: Any, faults: list[str]) -> Any:
+def input_name(name: str, known: Container[str]) -> str:
+    """The model's name for an input of TensorRT's, which renames one that is also an output."""
+    return name if name in known else name.removeprefix("__")
+
+
+def logger(trt: Any, faults: list[str], has_gpu: bool = False) -> Any:
     """It adds errors to `faults`."""
 
     def log(_: object, severity: Any, message: str) -> None:
         # Without a driver, every call to CUDA is logged as an error, and does no harm.
-        if int(severity) <= int(trt.ILogger.ERROR) and "catchCudaError" not in message:
+        if int(severity) <= int(trt.ILogger.ERROR) and (has_gpu or "catchCudaError" not in message):
             faults.append(message)
 
     return type("Logger", (trt.ILogger,), {"log": log})()
@@ -60,7 +65,7 @@ def build(request: dict[str, Any]) -> list[str]:
         import_module("cuda.bindings.runtime").cudaSetDevice(request["device"])
     trt: Any = import_module(request.get("package", PACKAGE))
     faults: list[str] = []
-    builder = trt.Builder(messages := logger(trt, faults))
+    builder = trt.Builder(messages := logger(trt, faults, "device" in request))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, messages)
     if not parser.parse_from_file(request["model"]):
@@ -72,12 +77,13 @@ def build(request: dict[str, Any]) -> list[str]:
         guard_collectives(trt, network)
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
-        if tensor.is_shape_tensor and tensor.name in request["values"]:
-            profile.set_shape_input(tensor.name, *request["values"][tensor.name])
+        name = input_name(tensor.name, {*request["shapes"], *request["values"]})
+        if tensor.is_shape_tensor and name in request["values"]:
+            profile.set_shape_input(tensor.name, *request["values"][name])
         elif tensor.is_shape_tensor and "engine" in request:
-            faults.append(SIZE_INPUT + tensor.name)
-        elif -1 in tuple(tensor.shape) and tensor.name in request["shapes"]:
-            profile.set_shape(tensor.name, *request["shapes"][tensor.name])
+            faults.append(SIZE_INPUT + name)
+        elif -1 in tuple(tensor.shape) and name in request["shapes"]:
+            profile.set_shape(tensor.name, *request["shapes"][name])
     if any(fault.startswith(SIZE_INPUT) for fault in faults):
         return faults
     config = _configuration(trt, builder, request)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Final
 
@@ -39,6 +40,16 @@ def capsule(communicator: int) -> object:
     return signature(("PyCapsule_New", ctypes.pythonapi))(communicator, _CAPSULE_NAME, None)
 
 
+@cache
+def _logger() -> tuple[Any, list[str]]:
+    """The process's logger, and its faults. TensorRT keeps the first that it gets, and no other."""
+    trt, faults = tensorrt(), list[str]()
+    logger = tensorrt_builder.logger(trt, faults, has_gpu=True)
+    # The parser registers the plugins that some ops become, but it has run in another process.
+    trt.init_libnvinfer_plugins(logger, "")
+    return logger, faults
+
+
 class Context:
     """With a `communicator`, all of its ranks must make their contexts together, and run them so.
 
@@ -49,9 +60,9 @@ class Context:
         self, path: Path, gpu: Gpu, communicator: int | None, budget: int | None = None
     ) -> None:
         trt, self._gpu, self._path = tensorrt(), gpu, path
-        self._faults: list[str] = []
-        self._logger = tensorrt_builder.logger(trt, self._faults)
-        self._runtime = trt.Runtime(self._logger)
+        logger, self._faults = _logger()
+        self._faults.clear()
+        self._runtime = trt.Runtime(logger)
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             engine = self._engine = self._runtime.deserialize_cuda_engine(data)
         self._check(engine, "load the engine")
@@ -67,25 +78,35 @@ class Context:
         self._inputs = [n for n in names if engine.get_tensor_mode(n).name == "INPUT"]
         self._results = _Results(gpu, self._dtypes, self._on_host)
         self._allocator = self._results.allocator(trt)
-        for name in (name for name in names if name not in self._inputs):
+        outputs = [name for name in names if name not in self._inputs]
+        self._overwritten = {s: n for n in outputs if (s := engine.get_aliased_input_tensor(n))}
+        """The output that is written over an input, as a TensorScatter's is, by that input."""
+        for name in (name for name in outputs if name not in self._overwritten.values()):
             self._check(context.set_output_allocator(name, self._allocator), f"bind {name}")
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Tensor]:
         context, bound = self._context, list[Tensor]()
+        updated: dict[str, Tensor] = {}
         for name in self._inputs:
-            value = feeds[name]
+            value = feeds[tensorrt_builder.input_name(name, feeds)]
             if value.dtype != self._dtypes[name]:  # TensorRT takes f64 as f32.
                 value = on_host(value).astype(self._dtypes[name])
             value = np.array(on_host(value)) if name in self._on_host else self._gpu.upload(value)
             if isinstance(value, GpuBuffer) and not value.address:
                 value = self._gpu.empty(value.shape, value.dtype)
+            if (output := self._overwritten.get(name)) is not None:
+                # The old value may be held for later runs, so the engine gets a copy.
+                old, value = value, self._gpu.empty(value.shape, value.dtype)
+                self._gpu.copy(value.address, _address(old), value.nbytes)
+                self._check(context.set_tensor_address(output, value.address), f"bind {output}")
+                updated[output] = value
             bound.append(value)
             self._check(context.set_input_shape(name, value.shape), f"take the shape of {name}")
             self._check(context.set_tensor_address(name, _address(value)), f"bind {name}")
         self._check(context.execute_async_v3(self._gpu.stream), "run the engine")
         if self._on_host:
             self._gpu.wait()
-        return self._results.take()
+        return self._results.take() | updated
 
     def _dtype(self, name: str) -> np.dtype[Any]:
         if (kind := self._engine.get_tensor_dtype(name).name) not in _TYPES:

@@ -49,6 +49,15 @@ def count_gpus() -> int:
     return count
 
 
+def name_of_gpu(index: int) -> str:
+    return _call("cudaGetDeviceProperties", index).name.decode()
+
+
+def visible_gpus() -> tuple[bytes, ...]:
+    """Their UUIDs. Numbers would not do: Slurm may show each task its own GPU as number 0."""
+    return tuple(_call("cudaGetDeviceProperties", i).uuid.bytes for i in range(count_gpus()))
+
+
 class GpuBuffer(Buffer):
     """A tensor in row-major order at `address`, which is valid while `owner` lives."""
 
@@ -80,15 +89,20 @@ class Gpu:
 
     def __init__(self, index: int | None) -> None:
         """Without an `index`, it is the GPU that this process has chosen already, or the first."""
-        self.index = index = _call("cudaGetDevice") if index is None else index
-        _call("cudaSetDevice", index)
-        self.name: str = _call("cudaGetDeviceProperties", index).name.decode()
+        self.index: int = _call("cudaGetDevice") if index is None else index
+        self.select()
+        self.name = name_of_gpu(self.index)
+        # A blocking stream, since onnxruntime copies bound inputs on the default one.
         self.stream = int(_call("cudaStreamCreate"))
         # By default the pool gives its memory back at every wait, and asks for it again.
         limit = _runtime().cudaMemPoolAttr.cudaMemPoolAttrReleaseThreshold
         unlimited = library("cuda.bindings.driver", "cuda-bindings").cuuint64_t(2**64 - 1)
-        pool = _call("cudaDeviceGetDefaultMemPool", index)
+        pool = _call("cudaDeviceGetDefaultMemPool", self.index)
         _call("cudaMemPoolSetAttribute", pool, limit, unlimited)
+
+    def select(self) -> None:
+        """Make this the GPU of the calling thread. Each thread has its own, at first number 0."""
+        _call("cudaSetDevice", self.index)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuBuffer:
         memory = _Allocation(math.prod(shape) * dtype.itemsize, self.stream)

@@ -80,6 +80,9 @@ class EngineRank(Rank):
     def execute(self, feeds: Mapping[str, Any]) -> Execution:
         yield from ()
         try:
+            for name in self.file.overridable.intersection(feeds):
+                raise MeshwrightError(f"{name} cannot be fed: TensorRT builds its default in")
+            self._gpu.select()
             self._profile.cover(feeds)
             # This also finds a rank that has gone, for which the engine would wait for ever.
             if any(self._of_stage(self._profile.request() != self._built_for)):

@@ -14,7 +14,7 @@ from ...base.errors import MeshwrightError, Place
 from ...base.files import cache_folder
 from ...base.staging import staged
 from .. import tensorrt_builder
-from ..model import read_model, side_file
+from ..model import all_nodes, read_model, side_file, subgraphs
 from ..plan import Plan
 from .device import MissingLibrary
 
@@ -34,7 +34,10 @@ class BuildError(MeshwrightError):
 def tensorrt() -> Any:
     """TensorRT, or else TensorRT-RTX."""
     for package in filter(find_spec, PACKAGES):
-        return import_module(package)
+        try:
+            return import_module(package)
+        except (ImportError, OSError) as error:
+            raise MissingLibrary(f"the package {package} cannot be loaded: {error}") from None
     raise MissingLibrary("TensorRT is missing; install tensorrt, or meshwright[tensorrt] for RTX")
 
 
@@ -80,8 +83,17 @@ def engines_for(
 
 def _cached(model: Path, request: dict[str, Any]) -> Path:
     proto, library = read_model(model), tensorrt()
-    weights = {side_file(tensor, model) for tensor in proto.graph.initializer}
-    stamps = sorted((s.st_size, s.st_mtime_ns) for file in weights if file and (s := file.stat()))
+    nodes = [*all_nodes(proto.graph)]
+    graphs = [proto.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [attribute.t for node in nodes for attribute in node.attribute]
+    stamps = sorted(map(_stamp, filter(None, {side_file(tensor, model) for tensor in tensors})))
     key = json.dumps([request, stamps, library.__name__, library.__version__], sort_keys=True)
     digest = hashlib.sha256(key.encode() + proto.SerializeToString()).hexdigest()
     return cache_folder() / "engines" / f"{digest[:32]}.engine"
+
+
+def _stamp(weights: Path) -> tuple[str, int, int, int]:
+    """Two tunings of a model have one size, and archives and images give files one mtime."""
+    status = weights.stat()
+    return str(weights.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns

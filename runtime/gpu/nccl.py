@@ -15,6 +15,7 @@ from ..processes.transport import BetweenProcesses
 from ..processes.wire import Wire
 from .device import INSTALL, Gpu, GpuBuffer, MissingLibrary, library
 
+_OLDEST: Final = 22800
 _TYPES: Final = {
     DType.F16.numpy: "Float16",
     DType.BF16.numpy: "Bfloat16",
@@ -27,10 +28,12 @@ _TYPES: Final = {
 def load_nccl() -> Any:
     nccl = library("nccl.bindings.nccl", "nccl4py")
     try:
-        nccl.get_version()
+        version = nccl.get_version()
     except RuntimeError as error:
         reason = str(error).splitlines()[0]
         raise MissingLibrary(f"NCCL cannot be loaded ({reason}); {INSTALL}") from None
+    if version < _OLDEST:
+        raise MissingLibrary(f"NCCL is older than 2.28, the first with all collectives; {INSTALL}")
     return nccl
 
 

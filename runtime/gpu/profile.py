@@ -23,13 +23,19 @@ class Profile:
     """The inputs whose elements TensorRT takes for sizes, and how many each has."""
 
     def expect(self, spans: Mapping[str, Span]) -> None:
+        """If one span widens, all take their new usual sizes, which must fit each other."""
+        if all(self._holds(name, span.least, span.most) for name, span in spans.items()):
+            return
         for name, new in spans.items():
             old = self.spans.get(name, new)
-            if name not in self.spans or new.least < old.least or new.most > old.most:
-                least, most = min(old.least, new.least), max(old.most, new.most)
-                self.spans[name] = Span(least, new.usual, most)
+            self.spans[name] = Span(min(old.least, new.least), new.usual, max(old.most, new.most))
+
+    def _holds(self, name: str, least: int, most: int) -> bool:
+        span = self.spans.get(name)
+        return span is not None and span.least <= least and most <= span.most
 
     def cover(self, feeds: Mapping[str, Any]) -> None:
+        spans: dict[str, Span] = {}
         for port in self.ports:
             sizes = dict(zip(self._names(port), feeds[port.name].shape, strict=True))
             if port.name in self.size_inputs:
@@ -38,10 +44,11 @@ class Profile:
             for name, size in sizes.items():
                 if isinstance(name, int) or self._formula(name) is not None:
                     continue
-                if name not in self.spans:
-                    self.spans[name] = Span(size, size, size)
-                elif not self.spans[name].least <= size <= self.spans[name].most:
-                    self.expect({name: Span(min(size, 1), size, round_up(size))})
+                if name not in self.spans or self._holds(name, size, size):
+                    spans[name] = Span(size, size, size)
+                else:
+                    spans[name] = Span(min(size, 1), size, round_up(size))
+        self.expect(spans)
 
     def request(self) -> dict[str, Any]:
         """The least, usual and greatest of each input, as the builder takes them."""

@@ -16,6 +16,7 @@ from ...base.wording import some
 from ..interface import Port, Span
 from ..model import read_rank
 from ..plan import Plan
+from .device import count_gpus, name_of_gpu
 from .engine_rank import communicator_order, fed_ports, groups_of
 from .engines import PACKAGES, check_target, engines_for, tensorrt
 from .profile import Profile
@@ -39,14 +40,16 @@ def write_triton_model(
     check_target(plan)
     graphs = [read_rank(plan, index).graph for index in range(len(plan.ranks))]
     inputs, outputs = fed_ports(graphs[0]), [*map(Port.of, graphs[0].output)]
-    for reason in _misfits(plan, [*inputs, *outputs]):
+    for reason in _misfits(plan, inputs, outputs):
         raise plan.error(f"Triton's TensorRT backend cannot serve it: {reason}")
     profile = Profile(inputs)
     profile.expect(_spans(plan, inputs, sizes))
     order = communicator_order(plan, 0)
-    engines = engines_for(
-        [(plan.ranks[rank], profile.request()) for rank in order], lambda own: [own]
-    )
+    request, is_rtx = profile.request(), tensorrt().__name__ != PACKAGES[0]
+    if not is_rtx:  # It builds for the first GPU, so the cache must tell kinds of GPU apart.
+        count_gpus()
+        request["gpu"] = name_of_gpu(0)
+    engines = engines_for([(plan.ranks[rank], request) for rank in order], lambda own: [own])
     first = folder / "1" / "model.plan"
     with staged(first, files, "--triton") as stage:
         for number, engine in enumerate(engines):
@@ -58,7 +61,7 @@ def write_triton_model(
         text = "".join(f"{line}\n" for line in _config(inputs, outputs, len(order)))
         stage.add(config.name).write_text(text, "utf-8")
     warnings: list[str] = []
-    if tensorrt().__name__ != PACKAGES[0]:
+    if is_rtx:
         warnings.append(
             "these engines are TensorRT-RTX's; Triton needs its own release of tensorrt"
         )
@@ -70,7 +73,7 @@ def write_triton_model(
     return warnings
 
 
-def _misfits(plan: Plan, ports: list[Port]) -> Iterator[str]:
+def _misfits(plan: Plan, inputs: list[Port], outputs: list[Port]) -> Iterator[str]:
     if len(plan.stages) > 1:
         yield "it has pipeline stages, and Triton passes nothing from rank to rank"
     if plan.split:
@@ -82,7 +85,9 @@ def _misfits(plan: Plan, ports: list[Port]) -> Iterator[str]:
         yield f"it needs its {some(list(plan.graphs))} graph too, and a model of Triton's has one"
     if plan.memory is not None:
         yield "it has a memory schedule, whose budget Triton does not apply"
-    for port in ports:
+    for name in {port.name for port in inputs} & {port.name for port in outputs}:
+        yield f"{name} is both an input and an output, so TensorRT would rename it"
+    for port in (*inputs, *outputs):
         if port.dtype not in _TYPES or not port.shape:
             yield f"Triton has no such tensor as {port}"
 

@@ -2,7 +2,8 @@
 
 Each call of CUDA or NCCL first goes to the real bindings, which check its arguments and then find
 no driver. Run as a program, this is `meshwright-run` on the stand-ins, set up by variables:
-`GPUS` is their number, and `IGNORES_GROUPS` makes the engines sum over all ranks.
+`GPUS` is their number, `OWN_GPUS` shows each process other ones, and
+ `IGNORES_GROUPS` makes the engines sum over all ranks.
 """
 
 import ctypes
@@ -22,7 +23,7 @@ from cuda.bindings import runtime
 from meshwright.runtime import opening, session, tensorrt_builder
 from meshwright.runtime.backend import HostBackend
 from meshwright.runtime.collectives import Collective
-from meshwright.runtime.gpu import context, device, engines, nccl
+from meshwright.runtime.gpu import context, device, engines, nccl, triton
 from meshwright.runtime.interface import Port
 from meshwright.runtime.plan import Plan
 from meshwright.runtime.rank import Rank
@@ -60,13 +61,16 @@ class Cuda:
         results = {
             "cudaGetDeviceCount": int(os.environ.get("GPUS", 8)),
             "cudaGetDevice": 0,
-            "cudaGetDeviceProperties": SimpleNamespace(name=b"none"),
             "cudaStreamCreate": 1,
             "cudaDeviceGetDefaultMemPool": 1,
         } | dict.fromkeys(["cudaSetDevice", "cudaMemPoolSetAttribute", "cudaStreamSynchronize"])
         if name not in results:
             raise AttributeError(name)
         return lambda *_: (0, results[name])
+
+    def cudaGetDeviceProperties(self, index):
+        uuid = SimpleNamespace(bytes=b"%d %d" % (index, os.getpid() * ("OWN_GPUS" in os.environ)))
+        return 0, SimpleNamespace(name=os.environ.get("GPU_NAME", "none").encode(), uuid=uuid)
 
     def cudaMallocAsync(self, size, _):
         block = np.full(size, 0xFF, np.uint8)  # NaN, so that memory which is not cleared shows.
@@ -154,6 +158,8 @@ class Engine:
             (path := Path(tempfile.mkdtemp(dir="."), "m.onnx")).write_bytes(model)
             self.path = path
         self.rank = None
+        self.aliases = {n.output[0]: n.input[0] for n in graph.node if n.op_type == "TensorScatter"}
+        self.get_aliased_input_tensor = self.aliases.get
 
     def create_execution_context(self):
         return self
@@ -211,6 +217,11 @@ class Engine:
                 answer = self.members.run(collective, value)
         except StopIteration as end:
             for name, value in end.value.items():
+                if name in self.aliases:
+                    if (address := self.addresses.get(name)) != self.addresses[self.aliases[name]]:
+                        return False
+                    memory(address, value.size, value.dtype)[:] = value.reshape(-1)
+                    continue
                 address = self.allocator.reallocate_output_async(name, 0, value.nbytes, 256, stream)
                 memory(address, value.size, value.dtype)[:] = value.reshape(-1)
                 self.allocator.notify_shape(name, value.shape)
@@ -230,7 +241,9 @@ TENSORRT = SimpleNamespace(
     __version__="0",
     ILogger=object,
     IOutputAllocator=object,
-    Runtime=lambda _: SimpleNamespace(deserialize_cuda_engine=Engine),
+    init_libnvinfer_plugins=lambda *_: setattr(TENSORRT, "load", Engine),
+    load=lambda _: None,  # An engine may hold plugins, which must have been registered.
+    Runtime=lambda _: SimpleNamespace(deserialize_cuda_engine=TENSORRT.load),
 )
 
 
@@ -246,7 +259,7 @@ def install(patch=setattr):
     patch(opening, "find_provider", lambda name: choose(name) or find_provider(name))
     on_cpu = session.SessionSettings(threads=1)
     patch(opening.CudaBackend, "open", lambda *arguments: open_cuda(*arguments[:-1], on_cpu))
-    for module in (engines, context, opening):
+    for module in (engines, context, opening, triton):
         patch(module, "tensorrt", lambda: TENSORRT)
     patch(tensorrt_builder, "run", build)
 

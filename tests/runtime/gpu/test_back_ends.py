@@ -4,7 +4,8 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from meshwright.api import Generator, Runner, load
+from meshwright.api import Generator, MeshwrightError, Runner, load
+from meshwright.api.run_tool import run_tool
 from support import run
 from support.checkpoints import greedy, save
 from support.plans import collective, rows, write_model, write_plan
@@ -122,6 +123,45 @@ def test_too_few_gpus(stand_in, pairs):
     done = stand_in.run(4, "--provider cuda --inputs in.npz", GPUS="3")
     assert "warning: tensors go by the host" in done.stderr
     assert np.load("out.npz")["y"].tolist() == [3, 3, 12, 12]
+
+
+def test_ranks_that_each_see_only_their_own_gpu(stand_in, pairs):
+    done = stand_in.run(4, "--backend tensorrt --inputs in.npz", GPUS="1", OWN_GPUS="1")
+    assert done.returncode == 0, done.stderr
+
+
+def test_an_input_that_is_returned_stays_valid(machine):
+    machine.need()
+    text = "g (float[2] x) => (float[2] x, float[2] y) { y = Neg(x) }"
+    with Runner(write_model(Path("m.onnx"), text), provider="cuda", carry={"x": "x"}) as runner:
+        runner.hold({"x": np.float32([1, 2])})
+        assert [runner.run({})["y"].tolist() for _ in range(3)] == [[-1, -2]] * 3
+
+
+def test_an_engine_updates_a_cache_in_place_and_what_is_held_stays(machine):
+    machine.need(1, "tensorrt")
+    text = """g (float[1, 1, 3, 1] old, float[1, 1, 1, 1] x, int64[1] at) => (float[1, 1, 3, 1] y) {
+        y = TensorScatter(old, x, at)
+    }"""
+    with Runner(write_model(Path("m.onnx"), text), backend="tensorrt") as runner:
+        runner.hold({"old": np.zeros((1, 1, 3, 1), "f4"), "x": np.ones((1, 1, 1, 1), "f4")})
+        for at in range(3):
+            assert runner.run({"at": np.array([at])})["y"].ravel().tolist() == [*np.eye(3)[at]]
+
+
+def test_an_engine_does_not_ignore_a_feed_for_its_default(stand_in):
+    text = "g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {2}> { y = Mul(x, w) }"
+    runner = Runner(write_model(Path("m.onnx"), text), backend="tensorrt")
+    with runner, pytest.raises(MeshwrightError, match="w cannot be fed"):
+        runner.run({"x": np.float32([1]), "w": np.float32([3])})
+
+
+def test_triton_gets_no_engine_that_was_built_for_another_gpu(stand_in, monkeypatch):
+    write_model(Path("m.onnx"), "g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    for name in ("A100", "H100", "A100"):
+        monkeypatch.setenv("GPU_NAME", name)
+        assert run_tool(["m.onnx", "--triton", "models/m"]) == 0
+    assert len(Path("builds.txt").read_text().splitlines()) == 2
 
 
 def test_feeds_that_outgrow_the_profile_get_a_wider_engine(stand_in):

@@ -1,5 +1,6 @@
 """The real libraries, as far as they go without a GPU."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -80,6 +81,38 @@ def test_the_check_of_groups_builds_and_is_kept(monkeypatch):
     assert engines.engine_for(path, request) == engine
     with pytest.raises(engines.BuildError, match="built again"):
         engines.engine_for(path, request | {"gpu": "another"})
+
+
+@needs_tensorrt
+def test_other_weights_of_the_same_size_and_age_get_their_own_engine(monkeypatch):
+    monkeypatch.setattr(tensorrt_builder, "run", lambda r: Path(r["engine"]).touch())
+    found = set()
+    for name in "ab":
+        model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], []))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(999, ord(name)), "w"))
+        Path(name).mkdir()
+        onnx.save(model, path := Path(name, "m.onnx"), save_as_external_data=True, location="w")
+        os.utime(Path(name, "w"), (0, 0))
+        found.add(engines.engine_for(path, {}))
+    assert len(found) == 2
+
+
+@needs_tensorrt
+def test_an_input_that_is_also_an_output(capsys):
+    path = write_model(Path("m.onnx"), "g (float[N] x) => (float[N] x, float[N] y) { y = Neg(x) }")
+    request = {"shapes": {"x": [[1], [2], [4]]}, "values": {}} | FOR_ONE_GPU
+    assert engines.engine_for(path, request).stat().st_size
+    assert run_tool(["m.onnx", "--triton", "models/m", "--sizes", "N=4"]) == 1
+    assert "x is both an input and an output" in capsys.readouterr().err
+
+
+def test_the_usual_sizes_of_a_profile_are_those_of_one_run():
+    text = "g (float[P] a, float[S] b, float[T] c) => (float[T] y) { y = Neg(c) }"
+    profile = Profile(engine_rank.fed_ports(read_model(write_model(Path("m.onnx"), text)).graph))
+    for past, new in ((0, 3), (3, 1), (4, 1), (5, 1)):
+        profile.cover({"a": np.ones(past), "b": np.ones(new), "c": np.ones(past + new)})
+        usual = {name: span.usual for name, span in profile.spans.items()}
+        assert usual["P"] + usual["S"] == usual["T"]
 
 
 @needs_tensorrt
