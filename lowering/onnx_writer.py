@@ -99,12 +99,13 @@ class OnnxWriter:
         model, side_file = ModelProto(), layout.side_file
         model.CopyFrom(shared)
         self.program.write(model.graph, layout.position)
-        # A rank with fewer experts than others names its last one several times.
+        # A rank with fewer experts than others names its last one several times. A memory
+        # schedule, which is the same for all ranks, loads it by each of those names.
         firsts, inputs = dict[Weight, str](), {value.name for value in model.graph.input}
         aliases = {
             name: first
             for name, weight in layout.constants.items()
-            if name in self._varying and name not in inputs
+            if name in self._varying and name not in inputs and self.graph.memory is None
             if (first := firsts.setdefault(weight, name)) != name
         }
         if aliases:

@@ -172,7 +172,7 @@ def _quantizes(nodes: Sequence[onnx.NodeProto], model: onnx.ModelProto) -> bool:
     """onnxruntime's optimisers would change how such nodes round, by percents with 4 bits."""
     called = (node for function in model.functions for node in function.node)
     graph = onnx.GraphProto(node=[*nodes, *called])
-    return any(node.op_type.lower().endswith("quantizelinear") for node in all_nodes(graph))
+    return any(str(node.op_type).lower().endswith("quantizelinear") for node in all_nodes(graph))
 
 
 def _state_widths(segment: onnx.GraphProto, whole: onnx.GraphProto) -> None:

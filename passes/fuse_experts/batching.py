@@ -14,7 +14,7 @@ from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.op import Op
-from ...ir.query import ints_of, known_dims, producer
+from ...ir.query import ints_of, known_dims, origin_of, producer
 from ...ir.traits import Elementwise, is_repeatable
 from ...ir.types import dtype_of, tensor
 from .trial import is_stored, weight_index
@@ -73,7 +73,7 @@ class Batcher:
         if op not in self._concats:
             shape, whole = known_dims(op.results[0]), self.batched(op.operands)
             axis = op.attr("axis") % len(shape)
-            if producer(whole, "Concat"):
+            if producer(origin_of(whole, *REGROUPINGS), "Concat"):
                 raise Declined("the items are not computed alike")
             self._concats[op] = self.b.reshape(_moved(self.b, whole, 0, axis), shape)
         return self._concats[op]

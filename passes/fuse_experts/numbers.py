@@ -26,6 +26,8 @@ _KEEP_ZERO: Final = frozenset(
 
 def small_array(value: SSAValue) -> Array | None:
     """The elements of a constant or a static Range that may have one for each expert."""
+    if (cast := producer(value, "Cast")) is not None:
+        return None if (array := small_array(cast.operands[0])) is None else computed(cast, [array])
     if (steps := producer(value, "Range")) is None:
         return array_of(value, _LIMIT)
     bounds = [bound for each in map(dims_of, steps.operands) for bound in each or ()]

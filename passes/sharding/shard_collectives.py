@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import reduce
 from typing import Final
@@ -10,6 +10,7 @@ from typing import Final
 from xdsl.ir import SSAValue
 
 from ...base.dims import symbols
+from ...base.dtypes import DType
 from ...dialects.collective.ops import (
     AllGatherOp,
     AllReduceOp,
@@ -35,6 +36,7 @@ from .annotations import annotations_in
 from .differences import expert_ops
 from .stage import ShardingStage, cuts_of, held_as, mark_partial
 
+_SUMMABLE: Final = (DType.F16, DType.BF16, DType.F32)
 _LATENCY: Final = 1 << 12
 """What starting an all-reduce costs, in elements."""
 _UNBOUNDED: Final = 1 << 60
@@ -178,14 +180,22 @@ def _may_give_infinity(op: Op, group: tuple[int, ...]) -> bool:
     return any(value is not None and may_be_infinite(value) for value in others)
 
 
+def _linear_groups(op: Op) -> Sequence[tuple[int, ...]]:
+    """A cast among floats counts too, but for rounding, unless a part could overflow in it."""
+    if op.kind == "Cast":
+        source, target = dtype_of(op.operands[0]), dtype_of(op.results[0])
+        return [(0,)] if source in _SUMMABLE and target in (DType.F32, DType.BF16) else []
+    factors = factors_of(op)
+    return factors.linear if factors else ()
+
+
 def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
     """Note that the op's result could be partial, if it is linear in operands that could be."""
     inputs = op.inputs
     free = {
         i: v for i, v in enumerate(inputs) if v is not None and v in pending and v.has_one_use()
     }
-    factors = factors_of(op) if free and len(op.results) == 1 and _is_whole(op) else None
-    for group in factors.linear if factors else ():
+    for group in _linear_groups(op) if free and len(op.results) == 1 and _is_whole(op) else ():
         is_partial = free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group)
         if is_partial and not _may_give_infinity(op, group):
             terms = [pending.pop(free[i]) for i in group if i in free]

@@ -31,3 +31,19 @@ onnx.graph @a_light_block_beside_a_heavy_one_stays_whole(%x: f32[B, 8]) {
   %y = onnx.Add %o, %r : f32[B, 8]
   onnx.return %y
 }
+
+// -----
+
+// CHECK-LABEL: @an_all_reduce_passes_a_cast_that_cannot_overflow
+// CHECK:       onnx.ReduceSum
+// CHECK-NEXT:  collective.all_reduce {{.*}} : f32[B, 1, 8]
+onnx.graph @an_all_reduce_passes_a_cast_that_cannot_overflow(%x: f16[B, 4, 8]) {
+  %up = onnx.Constant random(1) : f16[8, 64]
+  %down = onnx.Constant random(2) : f16[64, 8]
+  %one = onnx.Constant [1] : i64[1]
+  %h = onnx.MatMul %x, %up : f16[B, 4, 64]
+  %m = onnx.MatMul %h, %down : f16[B, 4, 8]
+  %wide = onnx.Cast %m {to = f32} : f32[B, 4, 8]
+  %y = onnx.ReduceSum %wide, %one : f32[B, 1, 8]
+  onnx.return %y
+}

@@ -157,3 +157,7 @@ def test_the_summary_and_the_report_show_the_experts(tmp_path):
     outcome = opt_tool(source, "--pass=ep-shard", "--ranks=3", "--report", page)
     assert "1 block of 5 experts, 1 or 2 on each rank, with an all-reduce" in outcome.err
     assert "0 to 1, 2 to 3, 4" in page.read_text()
+
+
+def test_unequal_counts_keep_to_a_memory_schedule(tmp_path):
+    checked(mixture("gathered"), tmp_path, "ep-shard,stream-memory{budget=1MiB}", 2)

@@ -87,3 +87,26 @@ def test_gathered_weights_keep_negative_indices(tmp_path):
     assert kinds(compiled.model)[ROUTED] == 1
     x = np.random.default_rng(0).standard_normal((4, 1, 8), np.float32)
     compiled.check({"x": x, "chosen": np.array([-1, 0, -3, 2])})
+
+
+def test_stacked_experts_that_are_not_alike_stay(tmp_path):
+    text = """onnx.graph @main(%x: f32[T, 8], %scores: f32[T, 2]) {
+      %w = onnx.Constant random(1) : f32[8, 8]
+      %one = onnx.Constant [1] : i64[1]
+      %zero = onnx.Constant 0.0 : f32[]
+      %sizes = onnx.Shape %scores : i64[2]
+      %best, %chosen = onnx.TopK %scores, %one : f32[T, 1], i64[T, 1]
+      %zeros = onnx.Expand %zero, %sizes : f32[T, 2]
+      %gates = onnx.ScatterElements %zeros, %chosen, %best {axis = 1} : f32[T, 2]
+      %first = onnx.MatMul %x, %w : f32[T, 8]
+      %a = onnx.Unsqueeze %first, %one : f32[T, 1, 8]
+      %b = onnx.Unsqueeze %x, %one : f32[T, 1, 8]
+      %both = onnx.Concat %a, %b {axis = 1} : f32[T, 2, 8]
+      %shares = onnx.Reshape %gates : f32[T, 2, 1]
+      %terms = onnx.Mul %both, %shares : f32[T, 2, 8]
+      %y = onnx.ReduceSum %terms, %one {keepdims = 0} : f32[T, 8]
+      onnx.return %y
+    }"""
+    compiled = compile_model(text, tmp_path, "fuse-experts")
+    compiled.check(T=5)
+    assert ROUTED not in kinds(compiled.model)

@@ -1,5 +1,8 @@
 """What tp-shard chooses at the sizes of real models. Weights that are never read cost nothing."""
 
+from pathlib import Path
+
+import pytest
 from meshwright.api import parse
 from meshwright.base.dtypes import DType
 from meshwright.ir.names import set_name
@@ -111,3 +114,12 @@ def test_layers_that_stay_whole_for_one_reason_share_a_remark():
         x = mlp(net, x, 4096)
     [remark] = [line for line in plan(net.text(y=x), 2)[0].splitlines() if "remark" in line]
     assert remark.endswith("so it is with 2 more, up to unmixed2.out")
+
+
+@pytest.mark.parametrize(("source", "target"), [("f16", "f32"), ("f32", "f16")])
+def test_parts_are_cast_only_where_they_cannot_overflow(tmp_path, source, target):
+    text = (Path(__file__).parents[2] / "lit/tp-shard/costs.mlir").read_text().split("// -----")[-1]
+    text = text.replace("f16", "FROM").replace("f32", target).replace("FROM", source)
+    compiled = compile_model(text, tmp_path, "tp-shard", ranks=2)
+    compiled.check(B=3, tolerance=4e-3)
+    assert ("%y = collective.all_reduce" in compiled.model.text()) == (target == "f32")

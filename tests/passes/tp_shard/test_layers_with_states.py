@@ -44,3 +44,12 @@ def test_latent_attention_divides_by_head_after_its_narrow_projections(tmp_path)
     assert "2 blocks of 2 column-parallel + 1 row-parallel matmuls, in parts of 16:" in report
     assert "collectives: 1 all_gather, 5 all_reduce" in report
     assert not plan.get("split")  # Every head reads all of the latent cache.
+
+
+def test_many_experts_in_bf16_share_one_all_reduce_and_need_no_sort(tmp_path):
+    sizes = {"n_routed_experts": 72, "moe_intermediate_size": 32, "first_k_dense_replace": 0}
+    save("latent", tmp_path, num_hidden_layers=1, **sizes)
+    model = load(tmp_path, dtype="bf16")
+    model.run("tp-shard", ranks=2)
+    assert model.text().count("collective.all_reduce") == 3  # Table, attention and experts.
+    assert model.text().count("onnx.TopK") == 3  # The router's own.
