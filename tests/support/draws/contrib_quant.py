@@ -16,15 +16,15 @@ def _matmul_nbits(d):
     def per_column(count):
         return str(columns * count) if flat else f"{columns} {count}"
 
-    # With groups, the kernel ignores packed zero points, or reads beyond them.
-    has_groups = zeros != "packed" and d.pick(False, False, True)
+    # With groups, the kernel ignores packed zero points, and reads 4 bits whatever `bits` says.
+    has_groups = bits == 4 and zeros != "packed" and d.pick(False, False, True)
     if zeros == "float":
         zeros = d.stored(*d.integers(per_column(blocks), 0, 1 << bits, d.float))
     elif zeros:
         zeros = d.stored(*d.integers(per_column(-(-blocks * bits // 8)), 0, 256, np.uint8))
     groups = d.numbers.permutation(np.arange(inner, dtype=np.int32) // block)
     return d.node(
-        d.fed(d.pick(f"B S {inner}", f"S {inner}", str(inner))),
+        d.fed(d.pick(f"B S {inner}", f"S {inner}", str(inner)) if columns > 1 else f"7 {inner}"),
         d.stored(*d.integers(f"{columns} {blocks} {block * bits // 8}", 0, 256, np.uint8)),
         d.stored(*d.scales(per_column(blocks))),
         zeros,
