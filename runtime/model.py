@@ -28,7 +28,8 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise MeshwrightError("this is not an ONNX model, or it is cut short", Place(str(path)))
     # protobuf gives bytes for a name that is not UTF-8, and onnxruntime's binding fails on those.
-    for name in (os.fsdecode(port.name) for port in (*model.graph.input, *model.graph.output)):
+    ports = [port.name for port in (*model.graph.input, *model.graph.output)]
+    for name in map(os.fsdecode, (*ports, *{node.op_type for node in model.graph.node})):
         if name != writable(name):
             message = f"the name {quote(name)} is not valid UTF-8, as ONNX requires"
             raise MeshwrightError(message, Place(str(path)))

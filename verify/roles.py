@@ -76,7 +76,7 @@ class Roles:
             if node.op_type == "Constant":
                 self._shapes[node.output[0]] = list(node.attribute[0].t.dims)
                 self._stored.add(node.output[0])
-            elif node.op_type in ("Cast", "Identity") or "DequantizeLinear" in str(node.op_type):
+            elif node.op_type in ("Cast", "Identity") or "DequantizeLinear" in node.op_type:
                 self._shapes.setdefault(node.output[0], self._shapes.get(node.input[0], []))
 
     def of(self, value: onnx.ValueInfoProto) -> InputRole:
