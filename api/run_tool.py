@@ -153,8 +153,9 @@ def run_tool(arguments: Sequence[str]) -> int:
     generates = any(getattr(args, name) is not None for name in generation_flags)
     if generates and (misuse := generation_misuse(args)):
         parser.error(misuse)
-    if args.triton and (generates or args.inputs or args.output):
-        parser.error("--triton only writes a folder, so it takes no prompt, feeds or results")
+    runs = args.inputs or args.output or args.processes or args.carry or args.steps != 1
+    if args.triton and (generates or runs):
+        parser.error("--triton only writes a folder, so it takes none of the flags of a run")
     if args.sizes and not args.triton:
         parser.error("--sizes needs --triton")
 

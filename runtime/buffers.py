@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ _Block: TypeAlias = mmap.mmap | bytearray
 _OWN_MAPPING: Final = 64 << 10
 """From this size a block is mapped by itself, so that freeing it returns it to the system."""
 _SLACK: Final = 40 << 20
+_CONTAINER_LIMIT: Final = Path("/sys/fs/cgroup/memory.max")
 _STATISTICS: Final = Path("/proc/self/statm")
 
 
@@ -70,6 +72,14 @@ class Pool:
     def _take(self, size: int) -> _Block | None:
         index = next((i for i, block in enumerate(self._idle) if len(block) == size), None)
         return None if index is None else self._idle.pop(index)
+
+
+def usable_memory() -> int:
+    """The machine's bytes, or fewer if a container has a limit."""
+    memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    with contextlib.suppress(OSError, ValueError):  # Without a limit, the file says "max".
+        return min(memory, int(_CONTAINER_LIMIT.read_bytes()))
+    return memory
 
 
 def _resident() -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Final
@@ -14,6 +13,7 @@ from onnx.helper import make_node
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .backend import Backend
+from .buffers import usable_memory
 from .caches import Cache, Caches, keep_in_place
 from .collectives import Collective, CollectiveCall, Execution
 from .interface import Span
@@ -160,8 +160,7 @@ class Rank:
 def _can_fold(graph: onnx.GraphProto, settings: SessionSettings, ranks: int) -> bool:
     """Whether the optimisers may copy the weights, which on a CPU they widen to 32 bits."""
     widened = 4 * ranks * sum(math.prod(tensor.dims) for tensor in graph.initializer)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return settings.prepack and (settings.provider != CPU or widened <= _ROOM * memory)
+    return settings.prepack and (settings.provider != CPU or widened <= _ROOM * usable_memory())
 
 
 def _is_stored(node: onnx.NodeProto) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import Runner
-from meshwright.runtime import rank
+from meshwright.runtime import buffers, rank
 from meshwright.runtime.backend import HostBackend
 from support import compile_model, run
 from support.compiling import assert_close
@@ -45,6 +45,13 @@ def test_quantized_models_round_as_written(tmp_path, form):
     feeds = {"x": np.random.default_rng(0).standard_normal((4, 128), np.float32)}
     with Runner(path, threads=1) as runner:
         np.testing.assert_array_equal(runner.run(feeds)["y"], run(path, feeds)["y"])
+
+
+@pytest.mark.parametrize(("text", "is_limited"), [("1000\n", True), ("max\n", False)])
+def test_a_containers_limit_counts(tmp_path, monkeypatch, text, is_limited):
+    (tmp_path / "memory.max").write_text(text)
+    monkeypatch.setattr(buffers, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    assert (buffers.usable_memory() == 1000) == is_limited
 
 
 def test_zeros_that_pad_a_pool_count(tmp_path):
