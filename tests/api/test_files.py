@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -259,7 +260,7 @@ def test_text_of_a_model_in_the_hub_cache_is_read(location):
 
 
 def test_the_missing_gpu_provider_comes_with_its_install():
-    with pytest.raises(MeshwrightError, match=GPU_INSTALL):
+    with pytest.raises(MeshwrightError, match=re.escape(GPU_INSTALL)):
         Runner(parse(mlp()).save("m.onnx"), provider="cuda")
     assert GPU_INSTALL in (Path(__file__).parents[2] / "docs" / "gpu.md").read_text()
 
