@@ -72,10 +72,10 @@ class Collective:
     def combine(self, parts: Sequence[Array]) -> Array:
         """Reduce in rank order. Narrow floats are summed as f32 and rounded once."""
         dtype = parts[0].dtype
-        narrow = DType.of(dtype).is_float and dtype.itemsize < 4
+        if dtype.itemsize < 4 and DType.of(dtype).is_float:
+            parts = [part.astype(np.float32) for part in parts]
         with np.errstate(all="ignore"):
-            wide = (part.astype(np.float32) if narrow else part for part in parts)
-            total = reduce(_REDUCERS[self.reduction], wide)
+            total = reduce(_REDUCERS[self.reduction], parts)
             return np.asarray(total / len(parts) if self.reduction == "avg" else total, dtype)
 
     def results(self, parts: Sequence[Array]) -> list[Array]:

@@ -6,23 +6,20 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, Final
 
-import numpy as np
-
-from ...base.dtypes import Array
 from ...base.errors import MeshwrightError
-from .wire import Finish, Lane, Wire
+from .wire import Finish, Lane, Message, Wire
 
 _ALIGNMENT: Final = 16
 
 
-def letter(*values: object) -> Array:
+def letter(*values: object) -> bytes:
     """The values as bytes. Data may follow them: it will be aligned, and `read` ignores it."""
     text = pickle.dumps(values, pickle.HIGHEST_PROTOCOL)
-    return np.frombuffer(text + bytes(-len(text) % _ALIGNMENT), np.uint8)
+    return text + bytes(-len(text) % _ALIGNMENT)
 
 
-def read(message: Array) -> tuple[Any, ...]:
-    return pickle.loads(message.data)
+def read(message: Message) -> tuple[Any, ...]:
+    return pickle.loads(message)
 
 
 class Mail:
@@ -31,7 +28,7 @@ class Mail:
         self._others = [rank for rank in range(wire.size) if rank != wire.rank]
         self._posts = 0
 
-    def swap(self, group: Sequence[int], message: Array) -> list[Array]:
+    def swap(self, group: Sequence[int], message: Message) -> list[Message]:
         """Each member's message, once all have come."""
         wire, own, lane = self.wire, self.wire.rank, Lane.IN_TURN
         sends: list[Finish] = [wire.send(message, rank, lane) for rank in group if rank != own]

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...base.dtypes import Array
 from ...base.errors import MeshwrightError
-from .wire import Departed, Finish, Lane
+from .wire import Departed, Finish, Lane, Message
 
 _PARCEL: Final = len(Lane)
 """The tag of what is handed over."""
@@ -93,15 +93,15 @@ class MpiWire:
         self._posted: list[Any] = []
         self._departed: int | None = None
 
-    def send(self, data: Array, target: int, lane: Lane) -> Finish:
-        request = self._job.Isend([data.data, self._mpi.BYTE], target, lane)
+    def send(self, data: Message, target: int, lane: Lane) -> Finish:
+        request = self._job.Isend(data, target, lane)
         if lane is Lane.POSTED:
             self._posted = [*(each for each in self._posted if not each.Test()), request]
         return partial(_poll, request.Test)
 
-    def receive(self, source: int, lane: Lane) -> Array:
+    def receive(self, source: int, lane: Lane) -> Message:
         if self._departed is None:
-            if (data := self._next(source, lane)).size:
+            if data := self._next(source, lane):
                 return data
             self._departed = source
         raise Departed.of(self._departed)
@@ -123,11 +123,11 @@ class MpiWire:
         """Wait for the others to leave too. If they cannot all, return the rank that left early."""
         if self._departed is not None:
             return self._departed
-        nothing, others = np.empty(0, np.uint8), set(range(self.size)) - {self.rank}
-        sends = [self.send(nothing, rank, lane) for rank in others for lane in Lane]
+        others = set(range(self.size)) - {self.rank}
+        sends = [self.send(b"", rank, lane) for rank in others for lane in Lane]
         awaited = len(sends)
         while awaited:
-            if not self._next(self._mpi.ANY_SOURCE, self._mpi.ANY_TAG).size:
+            if not self._next(self._mpi.ANY_SOURCE, self._mpi.ANY_TAG):
                 awaited -= 1
             elif self._status.tag == Lane.IN_TURN:
                 return self.rank
@@ -135,10 +135,9 @@ class MpiWire:
             finish()
         return None
 
-    def _next(self, source: int, tag: int) -> Array:
+    def _next(self, source: int, tag: int) -> Message:
         message = _poll(partial(self._job.Improbe, source, tag, self._status))
-        data = np.empty(self._status.count, np.uint8)
-        message.Recv([data.data, self._mpi.BYTE])
+        message.Recv(data := bytearray(self._status.count))
         return data
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, Final, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,13 +14,12 @@ from ...base.errors import MeshwrightError
 from ..backend import on_host
 from ..collectives import Collective, CollectiveCall, Execution, Offer, check_agreement, check_shape
 from .mail import Mail, letter, read
-from .wire import Wire
+from .wire import Message, Wire
 
 T = TypeVar("T")
 
 AT_ONCE = 1 << 20
 """A rank that sends no more than this for a collective sends all of its value to each member."""
-_NOTHING: Final = np.empty(0, np.uint8)
 
 
 @cache
@@ -79,9 +78,11 @@ class BetweenProcesses:
         collective, value = call.collective, on_host(call.value)
         group, position = collective.group, collective.group.index(self._wire.rank)
         if value.nbytes * (len(group) - 1) <= AT_ONCE:
-            parts = self.agree(call, _bytes(value))
-            typed = [part.view(value.dtype).reshape(value.shape) for part in parts]
-            return collective.results(typed)[position]
+            messages, size = self.agree(call, value.tobytes()), value.nbytes
+            parts = [np.ndarray(value.shape, value.dtype, m, len(m) - size) for m in messages]
+            if collective.kind == "all_reduce":
+                return collective.combine(parts)
+            return collective.results(parts)[position]
         self.agree(call)
         if collective.kind == "all_reduce":
             return self._all_reduce(collective, value)
@@ -94,22 +95,22 @@ class BetweenProcesses:
             return gathered.reshape(len(group) * len(value), *value.shape[1:])
         return collective.results([gathered[i, ...] for i in range(len(group))])[position]
 
-    def agree(self, call: CollectiveCall, data: Array = _NOTHING) -> list[Array]:
-        """Each member's `data`, once all are known to run the same collective.
+    def agree(self, call: CollectiveCall, data: bytes = b"") -> list[Message]:
+        """Each member's message, which ends in its `data`, once all agree on the collective.
 
         The data travel with the offers, so that a small collective takes one message.
         """
         collective, value = call
-        offer, text = _offer(collective, collective.name, value.dtype, value.shape)
-        messages = self._mail.swap(collective.group, np.concatenate([offer, data]))
-        if any(message[: len(text)].tobytes() != text for message in messages):
+        offer = _offer(collective, collective.name, value.dtype, value.shape)
+        messages = self._mail.swap(collective.group, offer + data)
+        if not all(message.startswith(offer) for message in messages):
             answers = [next(iter(read(message)), None) for message in messages]
             if len(offers := [each for each in answers if isinstance(each, Offer)]) < len(answers):
                 raise MeshwrightError(f"another rank has finished while this one runs {call.offer}")
             check_agreement(offers)  # They may differ in the node's name alone.
-        else:
+        elif collective.kind != "all_reduce":
             check_shape(collective, value)
-        return [message[len(message) - len(data) :] for message in messages]
+        return messages
 
     def _all_gather(self, group: tuple[int, ...], value: Array) -> Array:
         stacked = np.empty((len(group), *value.shape), value.dtype)
@@ -133,10 +134,9 @@ class BetweenProcesses:
 @lru_cache(maxsize=1 << 12)
 def _offer(
     collective: Collective, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]
-) -> tuple[Array, bytes]:
+) -> bytes:
     """An offer's letter. `name` is an argument since collectives are equal whatever theirs."""
-    message = letter(Offer(collective, str(dtype), shape))
-    return message, message.tobytes()
+    return letter(Offer(collective, str(dtype), shape))
 
 
 def _bytes(array: Array) -> Array:

@@ -27,6 +27,7 @@ class Departed(MeshwrightError):
         return Departed(f"rank {rank} has exited")
 
 
+Message: TypeAlias = bytes | bytearray
 Finish: TypeAlias = Callable[[], object]
 """Waits until a message has left."""
 
@@ -35,11 +36,11 @@ class Wire(Protocol):
     rank: int
     size: int
 
-    def send(self, data: Array, target: int, lane: Lane) -> Finish:
+    def send(self, data: Message, target: int, lane: Lane) -> Finish:
         """Start to send a few megabytes at most, and at least one byte."""
         ...
 
-    def receive(self, source: int, lane: Lane) -> Array:
+    def receive(self, source: int, lane: Lane) -> Message:
         """The next message's bytes. It raises `Departed` in place of waiting for ever."""
         ...
 
