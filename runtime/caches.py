@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 import onnx
@@ -19,12 +19,16 @@ from onnx.helper import make_node
 from ..base.dtypes import Array, DType
 from .backend import Backend, Buffer, Tensor, on_host
 from .model import attributes, reads, set_nodes
+from .replay import Replay
 
 _SCATTER_OPSET: Final = 24
 _SMALLEST_BLOCK: Final = 64
 _PLAIN: Final = frozenset({"scale", "softcap", "softmax_precision"})
 """The attributes that mean the same over a longer buffer."""
 _START, _PADS, _LAST_AXIS = "in_place/start", "in_place/pads", "in_place/last_axis"
+
+Replays: TypeAlias = dict[int, Replay | None]
+"""By the number of a rank's step. None is for a step that cannot be replayed."""
 
 
 def capacity(length: int) -> int:
@@ -40,8 +44,10 @@ def capacity(length: int) -> int:
 class Cache(Buffer):
     """The first `length` places of a buffer. Later steps write only beyond them."""
 
-    def __init__(self, buffer: Tensor, length: int) -> None:
+    def __init__(self, buffer: Tensor, length: int, replays: Replays) -> None:
         batch, heads, _, width = buffer.shape
+        self.replays = replays
+        """Those that are bound to the buffers of this sequence. They are freed with it."""
         self.buffer, self.shape, self.dtype = buffer, (batch, heads, length, width), buffer.dtype
 
     def array(self) -> Array:
@@ -60,6 +66,15 @@ class Caches:
     """What hides a place in each mask."""
     coming: int = 0
     """The number of tokens in the next run."""
+
+    def replays(self, values: Mapping[str, Any]) -> Replays:
+        """Those of the last run, if the next adds one token to the same buffers."""
+        cache = values[next(iter(self.inputs.values()))]
+        if not isinstance(cache, Cache):
+            return {}
+        if self.coming != 1 or cache.buffer.shape[2] != capacity(cache.shape[2] + 1):
+            cache.replays.clear()
+        return cache.replays
 
     def unwrap(self, values: dict[str, Any], backend: Backend) -> int:
         """Turn the caches among `values` into what the changed graph takes. Return their length."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Final
 
+import numpy as np
 import onnx
 from onnx.helper import make_node
 
@@ -14,7 +15,7 @@ from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .backend import Backend
 from .buffers import usable_memory
-from .caches import Cache, Caches, keep_in_place
+from .caches import Cache, Caches, Replays, keep_in_place
 from .collectives import Collective, CollectiveCall, Execution
 from .interface import Span
 from .model import all_nodes, attributes, label, read_rank, reads, set_nodes, subgraphs
@@ -77,22 +78,49 @@ class Rank:
         """Run on this rank's part of the feeds."""
         values, caches = dict(feeds), self.caches
         try:
-            length = caches.unwrap(values, self.file.backend) if caches.inputs else 0
-            for step in self.steps:
+            if not caches.inputs:
+                return (yield from self._run_steps(values))
+            replays = caches.replays(values)
+            length = caches.unwrap(values, self.file.backend)
+            is_token = caches.coming == 1
+            results = (
+                yield from self._replay(values, replays) if is_token else self._run_steps(values)
+            )
+            return results | {n: Cache(results[n], length, replays) for n in caches.inputs}
+        except MeshwrightError as error:
+            raise self.located(error) from None
+
+    def _run_steps(self, values: Values) -> Execution:
+        for step in self.steps:
+            yield from self.run_step(step, values)
+            for name in step.frees:
+                values.pop(name, None)
+        return {name: self.file.value(name, values) for name in self.outputs}
+
+    def _replay(self, values: Values, replays: Replays) -> Execution:
+        """As `_run_steps`, with each session left bound to its tensors for the next token."""
+        for number, step in enumerate(self.steps):
+            if (replay := replays.get(number)) and (results := replay.run(values)):
+                values.update(results)
+            elif number not in replays and isinstance(step, Segment) and step.writes:
+                replays[number], results = step.record(self.file, values)
+                values.update(results)
+            else:
+                replays[number] = None
                 yield from self.run_step(step, values)
                 for name in step.frees:
                     values.pop(name, None)
-            values |= {name: Cache(values[name], length) for name in caches.inputs}
-            return {name: self.file.value(name, values) for name in self.outputs}
-        except MeshwrightError as error:
-            raise self.located(error) from None
+        results = {name: self.file.value(name, values) for name in self.outputs}
+        for name in results.keys() - self.caches.inputs.keys():
+            if isinstance(results[name], np.ndarray):  # The next token may overwrite it.
+                results[name] = results[name].copy()
+        return results
 
     def run_step(self, step: RankStep, values: Values) -> Execution:
         """Add the results of one step to `values`."""
         if isinstance(step, Exchange):
-            [node] = step.nodes
-            operand = self.file.value(node.input[0], values)
-            values[node.output[0]] = yield CollectiveCall(step.collective, operand)
+            operand = self.file.value(step.operand, values)
+            values[step.result] = yield CollectiveCall(step.collective, operand)
         else:
             values.update(step.run(self.file, values))
         return values

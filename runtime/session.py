@@ -136,15 +136,16 @@ class OrtSession:
         if settings.provider == CUDA:
             _load_cuda()
         try:
-            self._session = _ort().InferenceSession(
+            self.session = _ort().InferenceSession(
                 source, options, providers, enable_fallback=0, disabled_optimizers=set(skipped)
             )
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             kind = MissingKernel if "NOT_IMPLEMENTED" in str(error) else LoadError
             raise kind(f"onnxruntime cannot load the model: {_reason(error)}") from None
-        if settings.provider not in self._session.get_providers():
+        self.provider = settings.provider
+        if settings.provider not in self.session.get_providers():
             raise MeshwrightError(f"{settings.provider} did not start; check its libraries")
-        self._types: dict[str, str] = {out.name: out.type for out in self._session.get_outputs()}
+        self._types: dict[str, str] = {out.name: out.type for out in self.session.get_outputs()}
         self._foreign = any(map(_FOREIGN_TYPE.fullmatch, self._types.values()))
 
     def container_types(self) -> dict[str, onnx.TypeProto]:
@@ -162,32 +163,32 @@ class OrtSession:
 
     def _run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         names = list(self._types)
-        values = {name: _feed(v, self._foreign) for name, v in feeds.items() if v is not None}
+        values = {name: to_value(v, self._foreign) for name, v in feeds.items() if v is not None}
         if self._foreign:
-            results = map(to_array, self._session.run_with_ort_values(names, values))
+            results = map(to_array, self.session.run_with_ort_values(names, values))
         else:
-            results = self._session.run(names, values)
+            results = self.session.run(names, values)
         return dict(zip(names, results, strict=True))
 
     def _run_bound(self, feeds: Mapping[str, Any], into: Mapping[str, Any]) -> dict[str, Any]:
         # For an output that is also an input, onnxruntime returns memory that it does not own.
         given = {**{name: feeds[name] for name in self._types if name in feeds}, **into}
-        binding, names = self._session.io_binding(), [n for n in self._types if n not in given]
+        binding, names = self.session.io_binding(), [n for n in self._types if n not in given]
         bound = [self._bind_input(binding, name, value) for name, value in feeds.items()]
         bound += [self._bind_output(binding, name, into.get(name)) for name in (*names, *into)]
-        self._session.run_with_iobinding(binding)
+        self.session.run_with_iobinding(binding)
         return dict(zip(names, map(self._result, binding.get_outputs()), strict=False)) | given
 
     def _bind_input(self, binding: Any, name: str, value: Any) -> object:
         """Return what must stay alive during the run."""
-        binding.bind_ortvalue_input(name, wrapped := _feed(value, True))
+        binding.bind_ortvalue_input(name, wrapped := to_value(value))
         return wrapped
 
     def _bind_output(self, binding: Any, name: str, value: Any) -> object:
         """Without a `value` to write to, onnxruntime makes one."""
         if value is None:
             return binding.bind_output(name)
-        binding.bind_ortvalue_output(name, wrapped := _feed(value, True))
+        binding.bind_ortvalue_output(name, wrapped := to_value(value))
         return wrapped
 
     def _result(self, value: Any) -> Any:
@@ -230,7 +231,8 @@ def _parse_type(text: str) -> onnx.TypeProto:
     return onnx.TypeProto()
 
 
-def _feed(value: Any, wrap: bool) -> Any:
+def to_value(value: Any, wrap: bool = True) -> Any:
+    """What onnxruntime takes for `value`. Unless told to `wrap`, that may be an array."""
     if isinstance(value, Packed):
         # onnxruntime takes only the address and the shape from this view, and reads it as packed.
         view = np.lib.stride_tricks.as_strided(value.data, value.shape, row_strides(value.shape))
@@ -242,7 +244,7 @@ def _feed(value: Any, wrap: bool) -> Any:
         return _ort().OrtValue.ortvalue_from_numpy(array) if wrap else array
     dtype = DType.of(array.dtype)
     if dtype.bits < 8:
-        return _feed(Packed(dtype, array.shape, pack(array)), wrap)
+        return to_value(Packed(dtype, array.shape, pack(array)), wrap)
     bits = array.view(f"u{array.itemsize}")
     return _ort().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, int(dtype))
 

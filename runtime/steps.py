@@ -19,6 +19,7 @@ from .backend import Backend, Program, on_host
 from .collectives import Collective
 from .model import all_nodes, attributes, label, read_tensor, side_file, subgraphs
 from .references import Kernel
+from .replay import Replay
 from .session import MissingKernel, SessionSettings, widen
 
 Values: TypeAlias = dict[str, Any]
@@ -84,6 +85,11 @@ class Exchange(RankStep):
 
     collective: Collective
 
+    def __post_init__(self) -> None:
+        [node] = self.nodes
+        self.operand: str = node.input[0]
+        self.result: str = node.output[0]
+
 
 @dataclass(kw_only=True)
 class HostOp(RankStep):
@@ -118,9 +124,17 @@ class Segment(RankStep):
     sessions: dict[object, Program] = field(default_factory=dict[object, Program])
 
     def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
-        if not self.writes:
-            return {}
-        feeds = {name: values[name] for name in self.reads if name in values}
+        return self._run_on(file, self._feeds(values))[1] if self.writes else {}
+
+    def record(self, file: ModelFile, values: Mapping[str, Any]) -> tuple[Replay | None, Values]:
+        """Run, and return with the results what runs it again, if anything can."""
+        session, results = self._run_on(file, feeds := self._feeds(values))
+        return Replay.of(session, feeds, results), results
+
+    def _feeds(self, values: Mapping[str, Any]) -> Values:
+        return {name: values[name] for name in self.reads if name in values}
+
+    def _run_on(self, file: ModelFile, feeds: Values) -> tuple[Program, Values]:
         key = tuple(
             (name, getattr(value, "dtype", None), getattr(value, "ndim", None))
             for name, value in feeds.items()
@@ -128,7 +142,7 @@ class Segment(RankStep):
         if (session := self.sessions.get(key)) is None:
             session = self.sessions[key] = self._open(file, feeds)
             file.containers.update(session.container_types())
-        return session.run(feeds, {new: feeds[old] for new, old in self.in_place.items()})
+        return session, session.run(feeds, {new: feeds[old] for new, old in self.in_place.items()})
 
     def _open(self, file: ModelFile, feeds: Mapping[str, Any]) -> Program:
         folder, settings = file.path.parent, file.settings

@@ -56,7 +56,7 @@ class _CudaSession(OrtSession):
         super().__init__(model, folder, settings, options)
 
     def _run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        kinds = (*self._types.values(), *(port.type for port in self._session.get_inputs()))
+        kinds = (*self._types.values(), *(port.type for port in self.session.get_inputs()))
         if all(kind.startswith("tensor(") and kind != "tensor(string)" for kind in kinds):
             return self._run_bound(feeds, {})
         return super()._run({name: on_host(value) for name, value in feeds.items()})

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from meshwright.api import Generator, Runner, load
 from meshwright.runtime.caches import Cache, capacity
+from meshwright.runtime.steps import Segment
 from support.checkpoints import greedy, save
 
 PROMPTS = [list(range(3, 63)), [7, 8, 9]]
@@ -61,3 +62,20 @@ def test_buffers_have_little_to_spare_and_seldom_move():
     sizes = [capacity(length) for length in range(1, 1 << 17)]
     assert all(0 <= size - n <= max(63, n // 16) for n, size in enumerate(sizes, 1))
     assert sum(set(sizes)) < 25 * sizes[-1]
+
+
+def test_tokens_replay_every_session_and_keep_their_own_logits(tmp_path):
+    _, plan = compiled("llama", tmp_path, "tp-shard")
+    with Generator(plan) as generator:
+        decoder, logits, copies = generator.runner, [], []
+        held = decoder.start(1, {})
+        for place in range(4):
+            mask = [[1] * (place + 1)]
+            feeds = {"input_ids": [[5 + place]], "attention_mask": mask, "position_ids": [[place]]}
+            logits.append(decoder.run(feeds)["logits"])
+            copies.append(logits[-1].copy())
+        replays = held.parts[0]["past_key_values.1.key"].replays
+        kinds = [isinstance(step, Segment) for step in decoder.ranks[0].steps]
+    assert [replay is not None for replay in replays.values()] == kinds
+    np.testing.assert_array_equal(logits, copies)
+    assert len({each.tobytes() for each in logits}) == 4
