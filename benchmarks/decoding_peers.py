@@ -157,5 +157,8 @@ def llama_cpp(model, threads, short, long, count):
         )
         return result["avg_ns"] / 1e6 / (new or 1)
 
-    jobs = (short, 0, 0), (0, count, short), (0, count, long)
-    return lambda: {"ms": [milliseconds(*job) for job in jobs]}
+    def turn(late):
+        early = [milliseconds(short, 0, 0), milliseconds(0, count, short)]
+        return {"ms": [*early, milliseconds(0, count, long) if late else np.nan]}
+
+    return turn
