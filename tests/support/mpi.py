@@ -12,6 +12,9 @@ import pytest
 # This launcher, with these transports, opens no network port.
 LAUNCHER = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)
 ENVIRONMENT = os.environ | {"UCX_TLS": "self,sm", "OMP_NUM_THREADS": "1"}
+# A job that aborts leaves MPICH's queues in /dev/shm, named after the launcher's process id. A
+# later job that got that id would read the old messages, so ranks talk through UCX's memory.
+ENVIRONMENT["MPIR_CVAR_NOLOCAL"] = "1"
 TOOL = ["-m", "meshwright.api.run_tool", "m.plan.json", "--inputs", "in.npz", "-o", "out.npz"]
 
 needs_mpi = pytest.mark.skipif(
