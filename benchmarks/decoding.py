@@ -1,6 +1,6 @@
 """Times generation beside onnxruntime, onnxruntime-genai, llama.cpp and transformers.
 
-    python benchmarks/decoding.py [--model OWNER/NAME] [--rounds 25] [--only TEXT...]
+    python benchmarks/decoding.py [--model OWNER/NAME] [--rounds 20] [--only TEXT...]
 
 The model is of Llama's family, in f32. Each contender stays loaded in processes of its own. In a
 turn it reads a prompt of 128 tokens and generates 32, and in every fifth round it does so again
@@ -178,7 +178,7 @@ if __name__ == "__main__":
         sys.exit(launch(sys.argv[2:], 2))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--only", nargs="+", help="run the rows whose names have one of these")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as workers:
         compare(parser.parse_args(), Path(folder), workers)
