@@ -112,6 +112,12 @@ class Builder:
     def transpose(self, x: SSAValue, perm: Sequence[int]) -> SSAValue:
         return x if list(perm) == sorted(perm) else self.op("Transpose", x, perm=perm)
 
+    def move(self, x: SSAValue, source: int, destination: int) -> SSAValue:
+        """`x` with one axis moved, and the others in their order."""
+        perm = list(range(len(known_shape(x))))
+        perm.insert(destination % len(perm), perm.pop(source))
+        return self.transpose(x, perm)
+
     def cast(self, x: SSAValue, to: DType) -> SSAValue:
         return x if dtype_of(x) == to else self.op("Cast", x, to=to)
 

@@ -259,6 +259,12 @@ def walk(block: Block) -> Iterator[Op]:
                 yield from walk(inner)
 
 
+def nested_ops(op: Op) -> Iterator[Op]:
+    """Every op in the regions of `op`, at any depth."""
+    for region in op.regions:
+        yield from walk(region.block)
+
+
 def ops_of(graph: GraphOp, *classes: type[OpT]) -> list[OpT]:
     """The ops of these classes, in the order of `walk`."""
     return [op for op in walk(graph.block) if isinstance(op, classes)]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..base.plan import Split
 from ..base.wording import some
 from .graph import GraphOp, Stage, graphs
 from .names import name_of
@@ -48,13 +49,18 @@ def output_types(graph: GraphOp) -> dict[str, ValueType]:
     return dict(zip(graph.terminator.names, graph.terminator.types, strict=True))
 
 
+def splits_of(stages: Iterable[GraphOp]) -> dict[str, Split]:
+    """How the ports of all stages are divided."""
+    return {name: split for graph in stages for name, split in graph.split.items()}
+
+
 def check_pipeline(stages: Sequence[GraphOp]) -> None:
     """Check that the stages fit together, and that they have the ports of their model."""
     first, model = stages[0], cast("Stage", stages[0].stage)
     if model.over in first.axes:
         raise first.error(f'"{model.over}" cannot be the axis of the stages and in their mesh')
     taken, returned = dict[str, ValueType](), dict[str, ValueType]()
-    splits = {name: split for graph in stages for name, split in graph.split.items()}
+    splits = splits_of(stages)
     for graph in stages:
         if [*graph.axes.items()] != [*first.axes.items()] or graph.devices != first.devices:
             raise graph.error(f"its mesh is not that of the first stage, @{first.sym_name}")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import structs, to_builtins
 
-from ..base.plan import FORMAT, STAGED_FORMAT, Generation, PlanFile, RankSplit, Role, Split
+from ..base.plan import FORMAT, STAGED_FORMAT, Generation, PlanFile, RankSplit, Role
 from ..base.port_names import recognise_decoder
 from ..ir.graph import GraphOp
-from ..ir.stages import output_types, whole_mesh
+from ..ir.stages import output_types, splits_of, whole_mesh
 from ..ir.types import TensorType, ValueType, value_type
 from .program import OnnxProgram
 from .schedule import memory_section, staged_section
@@ -63,7 +63,7 @@ def make_plan(programs: Programs, ranks: Sequence[str], links: Links) -> dict[st
 
 def describe(programs: Programs) -> tuple[dict[str, Role] | None, Generation | None]:
     """The graph's own roles and generation, or else those that the ports of a cache suggest."""
-    graph, splits = next(iter(programs)), _splits(programs)
+    graph, splits = next(iter(programs)), splits_of(programs)
     if graph.roles is not None or graph.generation is not None:
         return dict(graph.roles or {}), graph.generation
 
@@ -89,10 +89,6 @@ def describe(programs: Programs) -> tuple[dict[str, Role] | None, Generation | N
     return ports if ports is not None and ports.generation.states else (None, None)
 
 
-def _splits(programs: Programs) -> dict[str, Split]:
-    return {name: split for graph in programs for name, split in graph.split.items()}
-
-
 def _split(programs: Programs) -> dict[str, RankSplit]:
     for graph, program in programs.items():
         ports = {*map(program.names.get, graph.block.args), *graph.terminator.names}
@@ -100,7 +96,7 @@ def _split(programs: Programs) -> dict[str, RankSplit]:
             raise graph.error(f'split names "{name}", which is neither an input nor an output')
     ranks = [(g.split, g.mesh.position(rank)) for g in programs for rank in range(g.mesh.ranks)]
     entries: dict[str, RankSplit] = {}
-    for name, split in _splits(programs).items():
+    for name, split in splits_of(programs).items():
         ranges = tuple(own[name].ranges[at[split.over]] if name in own else () for own, at in ranks)
         entries[name] = RankSplit(axis=split.axis, over=split.over, ranges=ranges)
     return entries

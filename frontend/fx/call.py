@@ -186,11 +186,6 @@ class Call(Builder):
     def unsqueeze(self, x: Value, *axes: int) -> Value:
         return self.op("Unsqueeze", x, list(axes)) if axes else x
 
-    def move(self, x: Value, source: int, destination: int) -> Value:
-        perm = list(range(rank(x)))
-        perm.insert(destination % rank(x), perm.pop(source))
-        return self.transpose(x, perm)
-
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
         """Reduce over `axes`; with none, over nothing."""
         if not axes:

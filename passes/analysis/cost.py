@@ -13,7 +13,7 @@ from ...base.weights import Weight
 from ...dialects.collective.ops import AllReduceOp, MeshOp, communicates
 from ...ir.core_ops import ConstantOp
 from ...ir.factors import Role, axes_with, factors_of
-from ...ir.graph import walk
+from ...ir.graph import nested_ops
 from ...ir.op import Op
 from ...ir.query import producer
 from ...ir.traits import Hook, MovesData
@@ -126,15 +126,13 @@ class Costs:
         found = set[Weight]()
         for op in ops:
             found.update(*map(self.weights_behind, filter(self.facts.is_stored, op.reads())))
-            inner = (each for region in op.regions for each in walk(region.block))
-            found.update(each.weight for each in inner if isinstance(each, ConstantOp))
+            found.update(each.weight for each in nested_ops(op) if isinstance(each, ConstantOp))
         return found
 
     def work(self, op: Op) -> int:
         """Multiply-adds. Computing from constants alone is free, and a loop counts one turn."""
         if op.regions:
-            inner = (each for region in op.regions for each in walk(region.block))
-            return sum(self.work(each) for each in inner if not each.regions)
+            return sum(self.work(each) for each in nested_ops(op) if not each.regions)
         if not op.results or op.results[0] in self.facts.static or op.has_trait(MovesData):
             return 0
         if (hook := op.get_trait(HasWork)) is not None:

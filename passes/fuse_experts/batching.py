@@ -75,7 +75,7 @@ class Batcher:
             axis = op.attr("axis") % len(shape)
             if producer(origin_of(whole, *REGROUPINGS), "Concat"):
                 raise Declined("the items are not computed alike")
-            self._concats[op] = self.b.reshape(_moved(self.b, whole, 0, axis), shape)
+            self._concats[op] = self.b.reshape(self.b.move(whole, 0, axis), shape)
         return self._concats[op]
 
     def _batch(self, values: Values, depth: int) -> SSAValue | None:
@@ -98,9 +98,7 @@ class Batcher:
         if (found := source_of_items(values)) is None:
             return None
         source, axis = found
-        return self.b.reshape(
-            _moved(self.b, source, axis, 0), [len(values), *known_dims(values[0])]
-        )
+        return self.b.reshape(self.b.move(source, axis, 0), [len(values), *known_dims(values[0])])
 
     def _of_ops(self, ops: list[Op], values: Values, depth: int) -> SSAValue | None:
         b, op = self.b, ops[0]
@@ -152,15 +150,9 @@ class Batcher:
         sides = [old if new is None else _padded(b, new, rank) for old, new in pairs]
         for index, flag in enumerate(("transA", "transB")):
             if op.attr(flag):
-                sides[index] = _moved(b, sides[index], -1, len(known_dims(sides[index])) - 2)
+                sides[index] = b.move(sides[index], -1, len(known_dims(sides[index])) - 2)
         y = b.times(b.op("MatMul", *sides[:2]), op.attr("alpha", 1))
         return b.op("Add", y, b.times(sides[2], op.attr("beta"))) if sides[2:] else y
-
-
-def _moved(b: Builder, x: SSAValue, source: int, destination: int) -> SSAValue:
-    order = list(range(len(known_dims(x))))
-    order.insert(destination, order.pop(source))
-    return b.transpose(x, order)
 
 
 def _padded(b: Builder, x: SSAValue, rank: int) -> SSAValue:

@@ -12,7 +12,7 @@ from ...base.port_names import recognise_decoder
 from ...base.weights import Weight
 from ...dialects.memory.ops import PlaceOp
 from ...ir.core_ops import ConstantOp
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, nested_ops
 from ...ir.op import Op
 from ...ir.stages import input_types, output_types
 from ...ir.traits import is_repeatable
@@ -60,9 +60,7 @@ class Backbone:
 
     def _is_product(self, op: Op) -> bool:
         if op.regions:
-            return any(
-                self._is_product(each) for region in op.regions for each in walk(region.block)
-            )
+            return any(map(self._is_product, nested_ops(op)))
         # The outer product of positions and frequencies has one term for each result.
         return bool(op.results) and self.costs.work(op) > self.costs.sizes.elements(op.results[0])
 
@@ -95,8 +93,7 @@ class Backbone:
         found: set[Source] = {value for value in self.reads[op] if value not in self.maker}
         for maker in (*self._makers(op), *self.sizes.makers_for(op)):
             found.update([maker] if maker in members else self.sources[maker])
-        inner = (each for region in op.regions for each in walk(region.block))
-        found.update(each.weight for each in (op, *inner) if isinstance(each, ConstantOp))
+        found.update(each.weight for each in (op, *nested_ops(op)) if isinstance(each, ConstantOp))
         return frozenset(found)
 
     def _in_order(self, ops: list[Op]) -> list[Op]:
@@ -125,8 +122,9 @@ class Backbone:
 
 def _can_repeat(op: Op) -> bool:
     if op.regions:
-        inner = (each for region in op.regions for each in walk(region.block))
-        return "::" not in op.kind and all(e.kind == "return" or _can_repeat(e) for e in inner)
+        return "::" not in op.kind and all(
+            e.kind == "return" or _can_repeat(e) for e in nested_ops(op)
+        )
     return is_repeatable(op) or isinstance(op, PlaceOp)
 
 

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, ReturnOp, Stage, graphs
 from ...ir.names import name_of
-from ...ir.stages import input_types, models, output_types
+from ...ir.stages import input_types, models, output_types, splits_of
 from ...rewrite.passes import Pass, Session
 from . import PpShard
 
@@ -44,7 +44,7 @@ def _joined(stages: Sequence[GraphOp], model: Stage) -> GraphOp:
     whole.block.add_op(ReturnOp.of(returned, model.outputs, types))
     whole.location, whole.attributes = stages[0].location, stages[0].attributes | whole.attributes
     whole.stage = None
-    whole.split = {name: split for graph in stages for name, split in graph.split.items()}
+    whole.split = splits_of(stages)
     merge_duplicates(whole.block)
     remove_dead(whole)
     return whole

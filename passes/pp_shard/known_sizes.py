@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Atom, Polynomial, symbol, symbols
 from ...ir.edit import used_symbols
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, nested_ops
 from ...ir.op import Op
 from ...ir.types import stated_dims
 
@@ -53,8 +53,9 @@ class SizeSources:
         self.used: dict[Op, set[str]] = {}
         """For each op, the symbols that it mentions and that are known before it."""
         for op in graph.ops:
-            inner = (each for region in op.regions for each in walk(region.block))
-            self.used[op] = {n for each in (op, *inner) for n in used_symbols(each)} & known.names
+            self.used[op] = {
+                n for each in (op, *nested_ops(op)) for n in used_symbols(each)
+            } & known.names
             self.maker |= dict.fromkeys(known.add(op.results), op)
 
     def makers_for(self, op: Op) -> list[Op]:

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import AllGatherOp, AllReduceOp, BroadcastOp, MeshOp
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, nested_ops
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.per_rank import depends_on_rank, for_rank
@@ -28,8 +28,7 @@ def differing_values(graph: GraphOp, mesh_axis: str) -> set[SSAValue]:
             unites = isinstance(op, AllReduceOp | AllGatherOp | BroadcastOp)
             differs = not unites or op.ranks != graph.axes[mesh_axis]
         else:
-            inner = (each for region in op.regions for each in walk(region.block))
-            said = (_says_so(each, mesh_axis) for each in (op, *inner))
+            said = (_says_so(each, mesh_axis) for each in (op, *nested_ops(op)))
             differs = not values.isdisjoint(op.reads()) or any(said)
         if differs:
             values.update(op.results)

@@ -16,7 +16,7 @@ from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import insert_after, merge_duplicates, remove_dead, replace
 from ...ir.factors import FactorMap, factors_of
-from ...ir.graph import GraphOp, sharded_axes, values_of, walk
+from ...ir.graph import GraphOp, nested_ops, sharded_axes, values_of
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape, users
@@ -160,7 +160,7 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
 def share_random_values(graph: GraphOp, mesh_axis: str) -> None:
     """Make the ranks agree on random values, which each would otherwise draw for itself."""
     for op in graph.ops:
-        inner = (each for region in op.regions for each in walk(region.block))
+        inner = nested_ops(op)
         # A Dropout that is switched off has a factor map.
         if any(each.has_trait(Stochastic) and factors_of(each) is None for each in (op, *inner)):
             for result in (result for result in op.results if result.first_use):

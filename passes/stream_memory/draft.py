@@ -18,7 +18,7 @@ from ...dialects.quant.ops import DequantizeOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import erase, insert_after, remove_dead, replace
-from ...ir.graph import MAX_RANKS, GraphOp, input_symbols, walk
+from ...ir.graph import MAX_RANKS, GraphOp, input_symbols, nested_ops
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import SMALL_CONSTANT_BYTES, producer, users
@@ -179,7 +179,7 @@ class Annotations:
 def prepare(graph: GraphOp) -> None:
     """Leave one top-level op for each weight, and an op of its own for each output."""
     for op in graph.ops:
-        for inner in (inner for region in op.regions for inner in walk(region.block)):
+        for inner in nested_ops(op):
             if isinstance(inner, ConstantOp) and inner.weight.nbytes > SMALL_CONSTANT_BYTES:
                 inner.detach()
                 graph.block.insert_op_before(inner, op)

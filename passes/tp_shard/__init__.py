@@ -10,7 +10,7 @@ from ...base.dims import on_rank
 from ...base.wording import counted
 from ...dialects.tensor.grouped import RoutedMatMulOp
 from ...ir.factors import factors_of
-from ...ir.graph import GraphOp, walk
+from ...ir.graph import GraphOp, nested_ops
 from ...ir.op import Op
 from ...ir.types import stated_dims
 from ...rewrite.passes import Session
@@ -167,8 +167,7 @@ def _whole_blocks(
             blocks.append((op, members, reasons.get(op, UNPAIRED)))
             settled.update(members)
     for op in facts.ops:
-        inner = (each for region in op.regions for each in walk(region.block))
-        if any((factors := factors_of(each)) and factors.is_matmul for each in inner):
+        if any((factors := factors_of(each)) and factors.is_matmul for each in nested_ops(op)):
             blocks.append((op, [op], f"the matmuls inside {op.kind} cannot be divided"))
         elif (
             op not in facts.experts
