@@ -20,7 +20,8 @@ from .collectives import Collective
 from .model import all_nodes, attributes, label, read_tensor, side_file, subgraphs
 from .references import Kernel
 from .replay import Replay
-from .session import MissingKernel, SessionSettings, widen
+from .session import MissingKernel, SessionSettings
+from .widening import widen
 
 Values: TypeAlias = dict[str, Any]
 

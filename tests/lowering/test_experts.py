@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from meshwright.base.dtypes import DType
 from meshwright.runtime.model import all_nodes
-from meshwright.runtime.session import widen
+from meshwright.runtime.widening import widen
 from meshwright.verify.tensorrt import build
 from support import assert_close, compile_model
 from support.blocks import Net
