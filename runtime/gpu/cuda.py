@@ -54,10 +54,11 @@ class _CudaSession(OrtSession):
             "arena_extend_strategy": "kSameAsRequested",  # Every piece has an arena.
         }
         super().__init__(model, folder, settings, options)
+        kinds = (*self._types.values(), *(port.type for port in self.session.get_inputs()))
+        self._can_bind = all(k.startswith("tensor(") and k != "tensor(string)" for k in kinds)
 
     def _run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        kinds = (*self._types.values(), *(port.type for port in self.session.get_inputs()))
-        if all(kind.startswith("tensor(") and kind != "tensor(string)" for kind in kinds):
+        if self._can_bind:
             return self._run_bound(feeds, {})
         return super()._run({name: on_host(value) for name, value in feeds.items()})
 

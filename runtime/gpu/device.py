@@ -11,7 +11,7 @@ import numpy as np
 
 from ...base.dtypes import Array
 from ...base.errors import MeshwrightError
-from ..backend import Buffer, Tensor
+from ..backend import Buffer, Tensor, on_host
 
 INSTALL: Final = "install meshwright[gpu]"
 
@@ -116,7 +116,7 @@ class Gpu:
     def upload(self, tensor: Tensor) -> GpuBuffer:
         if isinstance(tensor, GpuBuffer):
             return tensor
-        array = np.asarray(tensor.array() if isinstance(tensor, Buffer) else tensor, order="C")
+        array = np.asarray(on_host(tensor), order="C")
         buffer = self.empty(array.shape, array.dtype)
         # CUDA has read memory that is not pinned by the time that this returns.
         self.copy(buffer.address, array.ctypes.data, array.nbytes)

@@ -59,6 +59,7 @@ class EngineRank(Rank):
         self._gpu, self._transport = gpu, transport
         self._stage = communicator_order(plan, index)
         self._profile = Profile(fed_ports(self.graph))
+        self._dtypes = {value.name: Port.of(value).dtype for value in self.graph.output}
         memory = plan.memory_of(index)
         self._budget: int | None = memory.tensorrt_weight_streaming_budget if memory else None
         self._communicator: int | None = None
@@ -91,10 +92,9 @@ class EngineRank(Rank):
             results = self._context.run(feeds)
         except MeshwrightError as error:
             raise self.located(error) from None
-        for value in self.graph.output:
-            dtype = Port.of(value).dtype
-            if dtype is not None and results[value.name].dtype != dtype.numpy:
-                results[value.name] = on_host(results[value.name]).astype(dtype.numpy)
+        for name, dtype in self._dtypes.items():
+            if dtype is not None and results[name].dtype != dtype.numpy:
+                results[name] = on_host(results[name]).astype(dtype.numpy)
         return results
 
     def close(self) -> None:

@@ -37,7 +37,7 @@ class Profile:
     def cover(self, feeds: Mapping[str, Any]) -> None:
         spans: dict[str, Span] = {}
         for port in self.ports:
-            sizes = dict(zip(self._names(port), feeds[port.name].shape, strict=True))
+            sizes = dict(zip(dims_of(port), feeds[port.name].shape, strict=True))
             if port.name in self.size_inputs:
                 elements: list[int] = on_host(feeds[port.name]).reshape(-1).tolist()
                 sizes |= {f"{port.name}[{i}]": size for i, size in enumerate(elements)}
@@ -54,7 +54,7 @@ class Profile:
         """The least, usual and greatest of each input, as the builder takes them."""
         elements = {n: [f"{n}[{i}]" for i in range(count)] for n, count in self.size_inputs.items()}
         return {
-            "shapes": {port.name: self._bounds(self._names(port)) for port in self.ports},
+            "shapes": {port.name: self._bounds(dims_of(port)) for port in self.ports},
             "values": {name: self._bounds(names) for name, names in elements.items()},
         }
 
@@ -81,8 +81,9 @@ class Profile:
         plain = {dim for port in self.ports for dim in port.shape or () if isinstance(dim, str)}
         return read_formula(name, plain - {name})
 
-    @staticmethod
-    def _names(port: Port) -> list[int | str]:
-        if port.shape is None or port.dtype is None:
-            raise MeshwrightError(f"TensorRT takes only tensors of a known rank, and not {port}")
-        return [f"{port.name}:{axis}" if d is None else d for axis, d in enumerate(port.shape)]
+
+def dims_of(port: Port) -> list[int | str]:
+    """A dim without a name is named by its place."""
+    if port.shape is None or port.dtype is None:
+        raise MeshwrightError(f"TensorRT takes only tensors of a known rank, and not {port}")
+    return [f"{port.name}:{axis}" if d is None else d for axis, d in enumerate(port.shape)]

@@ -19,7 +19,7 @@ from ..plan import Plan
 from .device import count_gpus, name_of_gpu
 from .engine_rank import communicator_order, fed_ports, groups_of
 from .engines import PACKAGES, check_target, engines_for, tensorrt
-from .profile import Profile
+from .profile import Profile, dims_of
 
 _TYPES: Final = {
     DType.F32: "FP32",
@@ -94,8 +94,7 @@ def _misfits(plan: Plan, inputs: list[Port], outputs: list[Port]) -> Iterator[st
 
 def _spans(plan: Plan, inputs: list[Port], sizes: Mapping[str, int]) -> dict[str, Span]:
     shapes = {port.name: port.shape or () for port in inputs}
-    named = {dim for shape in shapes.values() for dim in shape if isinstance(dim, str)}
-    named |= {f"{n}:{i}" for n, shape in shapes.items() for i, d in enumerate(shape) if d is None}
+    named = {dim for port in inputs for dim in dims_of(port) if isinstance(dim, str)}
     if unknown := [name for name in sizes if name not in named]:
         raise UsageError(f"--sizes names {some(unknown)}, but the dims are {some(sorted(named))}")
     states = plan.generation.states if plan.generation else ()

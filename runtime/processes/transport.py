@@ -80,8 +80,6 @@ class BetweenProcesses:
         if value.nbytes * (len(group) - 1) <= AT_ONCE:
             messages, size = self.agree(call, value.tobytes()), value.nbytes
             parts = [np.ndarray(value.shape, value.dtype, m, len(m) - size) for m in messages]
-            if collective.kind == "all_reduce":
-                return collective.combine(parts)
             return collective.results(parts)[position]
         self.agree(call)
         if collective.kind == "all_reduce":
@@ -108,7 +106,7 @@ class BetweenProcesses:
             if len(offers := [each for each in answers if isinstance(each, Offer)]) < len(answers):
                 raise MeshwrightError(f"another rank has finished while this one runs {call.offer}")
             check_agreement(offers)  # They may differ in the node's name alone.
-        elif collective.kind != "all_reduce":
+        else:
             check_shape(collective, value)
         return messages
 
