@@ -7,16 +7,23 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from ..base.companions import TokenRules
 from ..base.dtypes import Array
+from ..base.errors import MeshwrightError, Place
+from ..base.windows import DEFAULT_WINDOW, read_text
 from ..base.wording import counted
 from ..runtime.archive import read_arrays, write_arrays
 from ..runtime.generation.generator import DEFAULT_NEW_TOKENS, Generator, Prompt
 from ..runtime.generation.row import Completion
+
+_WHILE_GENERATING: Final = (
+    *("prompts", "max_new_tokens", "temperature", "top_k", "top_p", "seed", "stop"),
+    *("micro_batches", "output"),
+)
 
 
 class Message(NamedTuple):
@@ -54,6 +61,14 @@ def add_generation_flags(parser: argparse.ArgumentParser, count: Callable[[str],
         add("--micro-batches", type=count, metavar="N", help="run the rows as N batches in turn"),
         add("--tokenizer", type=Path, metavar="PATH", help="a tokenizer.json, or its folder"),
     ]
+    add = parser.add_argument_group(
+        "perplexity", "How well the model predicts a text."
+    ).add_argument
+    flags += [
+        add("--perplexity", type=Path, metavar="FILE", help="text, or an .npz with input_ids"),
+        add("--window", type=count, metavar="N", help=f"tokens in a window ({DEFAULT_WINDOW})"),
+        add("--windows", type=count, metavar="N", help="use only N, from all over the text"),
+    ]
     return [flag.dest for flag in flags]
 
 
@@ -61,6 +76,10 @@ def generation_misuse(args: argparse.Namespace) -> str | None:
     chats = sum(isinstance(prompt, Message) for prompt in args.prompts or ())
     if args.carry or args.steps != 1:
         return "--steps and --carry do not go with generation, which carries the states itself"
+    if args.perplexity is None and (args.window or args.windows):
+        return "--window and --windows need --perplexity"
+    if args.perplexity and any(getattr(args, name) is not None for name in _WHILE_GENERATING):
+        return "--perplexity only reads a text, so it takes no prompt, no sampling flags and no -o"
     if args.system and not (chats and len(args.system) in (1, chats)):
         return "--system needs --chat; give it once, or once for each"
     return None
@@ -71,6 +90,8 @@ def runner_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def generate(args: argparse.Namespace) -> int:
+    if args.perplexity:
+        return _perplexity(args)
     with Generator(args.plan, tokenizer=args.tokenizer, **runner_options(args)) as generator:
         prompts, runner = _prompts(generator, args), generator.runner
         inputs = read_arrays(args.inputs) if args.inputs else None
@@ -104,6 +125,26 @@ def generate(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     return 0
+
+
+def _perplexity(args: argparse.Namespace) -> int:
+    path: Path = args.perplexity
+    text = _token_file(path) if path.suffix.lower() == ".npz" else read_text(path)
+    with Generator(args.plan, tokenizer=args.tokenizer, **runner_options(args)) as generator:
+        inputs = read_arrays(args.inputs) if args.inputs else None
+        found = generator.perplexity(
+            text, window=args.window, windows=args.windows, chunk=args.chunk, inputs=inputs
+        )
+        if 0 in generator.runner.ranks:
+            print(f"perplexity {found.value:.3f} on {counted(found.tokens, 'token')}")
+    return 0
+
+
+def _token_file(path: Path) -> list[int]:
+    ids = read_arrays(path).get("input_ids")
+    if ids is None or ids.dtype.kind not in "iu":
+        raise MeshwrightError("needs integers under the name input_ids", Place(str(path)))
+    return ids.reshape(-1).tolist()
 
 
 def _prompts(generator: Generator, args: argparse.Namespace) -> list[Prompt]:

@@ -182,7 +182,12 @@ class Decoder(Runner):
         self._step(feeds_by_role(self, self.roles, arrays))
 
     def scores(self, states: Held, arrays: Mapping[Role, Array]) -> Array | None:
-        """Run once, and return each row's scores for its next token, in f32.
+        """As `logits`, with each row's scores for its next token only, in f32."""
+        logits = self.logits(states, arrays)
+        return None if logits is None else logits[:, -1].astype(np.float32)
+
+    def logits(self, states: Held, arrays: Mapping[Role, Array]) -> Array | None:
+        """Run once, and return the scores after each token, or after the last.
 
         Only the processes of the stage that computes them get them, so that the others need not
         wait.
@@ -194,7 +199,7 @@ class Decoder(Runner):
         logits = self._assemble(own, [name], stage)[name]
         if logits.ndim != 3:
             raise self.plan.error(f"{name} must have the shape [batch, length, vocabulary]")
-        return logits[:, -1].astype(np.float32)
+        return logits
 
     def announce(self, choice: T) -> Callable[[], T]:
         """Send all processes the small `choice` of the first rank with scores. The result waits.

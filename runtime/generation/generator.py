@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, Final, Self, TypeAlias
 
 from ...base.errors import Diagnostic, MeshwrightError, UsageError
+from ...base.windows import DEFAULT_WINDOW, token_windows
 from ...base.wording import counted
 from ..plan import Plan
 from .batch import Batch, run_in_turns
 from .decoder import Decoder
 from .encoder import Encoder
+from .perplexity import Perplexity, measure
 from .request import prepare
 from .row import Completion, Row, RowPolicy
 from .sampling import Sampling
@@ -79,10 +81,7 @@ class Generator:
         """
         sampling = Sampling(temperature, top_k, top_p, seed)
         stops = [stop] if isinstance(stop, str) else list(stop)
-        counts = {"max_new_tokens": max_new_tokens, "chunk": chunk, "micro_batches": micro_batches}
-        for name, count in counts.items():
-            if count is not None and operator.index(count) < 1:
-                raise UsageError(f"{name} must be 1 or more, not {count}")
+        _check_counts(max_new_tokens=max_new_tokens, chunk=chunk, micro_batches=micro_batches)
         if "" in stops:
             raise UsageError("a stop string cannot be empty")
         decoder, vocabulary = self.runner, self.vocabulary
@@ -127,6 +126,31 @@ class Generator:
                 row.logits = scores if logits else []
         return [row.completion() for row in rows]
 
+    def perplexity(
+        self,
+        text: Prompt,
+        *,
+        window: int | None = None,
+        windows: int | None = None,
+        chunk: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> Perplexity:
+        """How well the model predicts a text or its token ids. Lower is better.
+
+        The text is cut into pieces of `window` tokens, of which at most `windows` are used.
+        """
+        _check_counts(windows=windows, chunk=chunk)
+        if window is not None and operator.index(window) < 2:
+            raise UsageError(f"window must be 2 or more, not {window}")
+        decoder, vocabulary = self.runner, self.vocabulary
+        length = window or min(DEFAULT_WINDOW, decoder.generation.max_length or DEFAULT_WINDOW)
+        if isinstance(text, str):
+            rows = vocabulary.windows(text, length, windows)
+        else:
+            rows = token_windows(_as_ids(text), length, windows)
+        self._token_ids(rows.tolist())  # Refuses tokens outside the vocabulary.
+        return measure(decoder, self._encoder, vocabulary.rules, rows, chunk, dict(inputs or {}))
+
     def close(self) -> None:
         """Free the sessions. The generator cannot be used afterwards."""
         self.runner.close()
@@ -170,6 +194,12 @@ class Generator:
                 + way_out
             )
         return asked or min(room, DEFAULT_NEW_TOKENS)
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and operator.index(count) < 1:
+            raise UsageError(f"{name} must be 1 or more, not {count}")
 
 
 def _as_ids(prompt: Iterable[int]) -> list[int]:

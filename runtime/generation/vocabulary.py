@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Final
 
@@ -18,9 +17,11 @@ from ...base.companions import (
     read_settings,
     rules_of_model,
 )
+from ...base.dtypes import Array
 from ...base.errors import Diagnostic, MeshwrightError, Place
-from ...base.files import decode, read_bytes
+from ...base.files import read_bytes
 from ...base.typed_json import typed
+from ...base.windows import parse_tokenizer, text_windows
 from ..plan import Plan
 from .text import TextStream, spell_ids
 
@@ -81,15 +82,10 @@ class Vocabulary:
                 f"text needs a tokenizer, and the model has no {TOKENIZER}; "
                 "name one with --tokenizer, or work with token ids"
             )
-        content, library = read_bytes(path, "the tokenizer"), import_module("tokenizers")
-        try:
-            tokenizer = library.Tokenizer.from_str(decode(content))
-        except Exception as error:  # The library raises nothing more specific.
-            raise MeshwrightError(f"this is not a tokenizer: {error}", Place(str(path))) from None
-        # A file keeps the settings of its last use, which would cut or pad a prompt.
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
+        return parse_tokenizer(read_bytes(path, "the tokenizer"), path)
+
+    def windows(self, text: str, length: int, count: int | None) -> Array:
+        return text_windows(self._tokenizer, text, length, count)
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         try:
