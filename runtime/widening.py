@@ -11,7 +11,7 @@ from onnx.helper import make_node
 from .model import set_nodes, subgraphs
 
 _UNCHANGED: Final = frozenset(
-    {"Cast", "CastLike", "Constant", "Gather", "Identity", "Shape", "Size", "TensorScatter"}
+    {"Cast", "CastLike", "Constant", "Gather", "Identity", "Shape", "TensorScatter"}
 )
 _TYPE_ATTRIBUTES: Final = frozenset({"dtype", "output_dtype", "softmax_precision"})
 
