@@ -74,6 +74,8 @@ class Stage(Struct, frozen=True, omit_defaults=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     """The model's ports, on the first stage."""
+    shares: tuple[float, ...] = ()
+    """The stages' parts of the model, if they were asked to be unequal; on the first stage."""
 
 
 _STAGE: Final = Kind.of(Stage, 'as in {model = "main", over = "pp", index = 1, count = 2}')

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ...base import dims
 from ...base.dims import Dim, Polynomial
 from ...base.dtypes import Array
+from ...base.shares import Shares, apportion
 from ...ir.sharding import Cut
 
 Cuts: TypeAlias = tuple[tuple[int, Cut], ...]
@@ -197,8 +198,14 @@ def is_even(cut: Cut) -> bool:
     return cut.parts is None or (cut.extent == cut.ranks and cut.parts == in_order)
 
 
-def balanced(size: int, ranks: int, unit: int = 1) -> list[tuple[int, int]]:
-    """Consecutive ranges of whole units, larger ones first. The last unit may be short."""
+def balanced(size: int, ranks: int, unit: int = 1, shares: Shares = ()) -> list[tuple[int, int]]:
+    """Consecutive ranges of whole units: by `shares`, or else even, with the larger ones first.
+
+    The last unit may be short.
+    """
+    if shares:
+        counts = accumulate(apportion(-(-size // unit), shares), initial=0)
+        return list(pairwise(min(count * unit, size) for count in counts))
     each, extra = divmod(-(-size // unit), ranks)
     edges = [min((r * each + min(r, extra)) * unit, size) for r in range(ranks + 1)]
     return list(pairwise(edges))

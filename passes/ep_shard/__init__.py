@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import symbols
 from ...base.errors import MeshwrightError
+from ...base.shares import Shares, ranks_for
 from ...ir.declined import Declined
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.gaps import missing_shapes
@@ -42,12 +43,18 @@ class EpShard(MeshPass):
     over: the mesh axis.
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
     exchange: where ranks hold different tokens, gather them all, or send each to its experts only.
+    shares: a number for each rank, as in 2,1,1, in proportion to which it gets experts.
     """
 
     name = "ep-shard"
 
     over: str = "ep"
     exchange: Literal["gather", "all-to-all"] = "gather"
+    shares: Shares = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
 
     def run(self, graph: GraphOp, session: Session) -> None:
         axis, ranks = self.over, self.axis_size(graph, session)
@@ -69,7 +76,8 @@ class EpShard(MeshPass):
     def _divide(self, graph: GraphOp, session: Session, is_divided: bool) -> None:
         axis, facts, before = self.over, GraphFacts(graph), max(weight_bytes(graph))
         differing = differing_values(graph, axis) if is_divided else set[SSAValue]()
-        placer, blocks = Placer(Costs(facts), axis, graph.axes[axis]), find_blocks(facts, differing)
+        placer = Placer(Costs(facts), axis, self.shares or (1,) * graph.axes[axis])
+        blocks = find_blocks(facts, differing)
         work: list[tuple[Form, dict[SSAValue, SSAValue]]] = []
         for block in blocks:
             try:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim
+from ...base.shares import Shares, apportion
 from ...base.weights import Weight
 from ...base.weights.views import Take
 from ...dialects.tensor.grouped import RoutedMatMulOp
@@ -25,17 +26,18 @@ from .forms import Form, Owners
 class Placer:
     """Where the experts do not divide evenly, the spare ones go to the ranks that hold least."""
 
-    def __init__(self, costs: Costs, mesh_axis: str, ranks: int) -> None:
-        self.costs, self.mesh_axis, self.loads = costs, mesh_axis, [0.0] * ranks
+    def __init__(self, costs: Costs, mesh_axis: str, shares: Shares) -> None:
+        self.costs, self.mesh_axis, self.shares = costs, mesh_axis, shares
+        self.loads = [0.0] * len(shares)
         self._placed: dict[object, Owners] = {}
 
     def owners(self, block: ExpertBlock, count: int) -> Owners:
         weights: set[Weight] = self.costs.weights(block.matmuls)
         key, ranks = (count, frozenset(weights)), range(len(self.loads))
         if key not in self._placed:  # Layers that share their experts must agree.
-            each, spare = divmod(count, len(ranks))
-            lightest = sorted(ranks, key=self.loads.__getitem__)[:spare]
-            counts = [each + (rank in lightest) for rank in ranks]
+            order = sorted(ranks, key=lambda rank: self.loads[rank] / self.shares[rank])
+            parts = apportion(count, [self.shares[rank] for rank in order])
+            counts = [part for _, part in sorted(zip(order, parts, strict=True))]
             size = sum(weight.nbytes for weight in weights) / count
             self.loads = [load + size * n for load, n in zip(self.loads, counts, strict=True)]
             self._placed[key] = Owners(self.mesh_axis, tuple(accumulate(counts, initial=0)))

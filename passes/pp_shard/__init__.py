@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from ...base.errors import MeshwrightError
+from ...base.shares import Shares, ranks_for
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory.ops import LossOp, OrderedOp, PlaceOp, UpdateOp, VariableOp
 from ...ir.graph import MAX_RANKS, GraphOp, ops_of
@@ -28,6 +31,7 @@ class PpShard(Pass):
 
     over: the mesh axis.
     ranks: the number of stages; by default --ranks, else the module's mesh, else 2.
+    shares: a number for each stage, as in 2,1,1; its weights and time are in proportion.
     """
 
     name = "pp-shard"
@@ -35,8 +39,10 @@ class PpShard(Pass):
 
     over: str = "pp"
     ranks: int | None = None
+    shares: Shares = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
         if not (self.over.isascii() and self.over.isidentifier()):
             raise MeshwrightError(f'pp-shard: over must be a name, such as pp, not "{self.over}"')
         if self.ranks is not None and not 1 <= self.ranks <= MAX_RANKS:
@@ -66,10 +72,12 @@ class PpShard(Pass):
         FuseExperts(keep=("kernels", "fixed-groups"), quiet=True).run(graph, session)
         backbone = Backbone(graph)
         profile = Profile(backbone, session.sizes)
-        edges = [0, *choose_cuts(profile, count), len(backbone.ops)]
+        edges = [0, *choose_cuts(profile, self.shares or (1,) * count), len(backbone.ops)]
         stages = cut_into_stages(backbone, edges, self.over)
+        if self.shares and (first := stages[0].stage) is not None:
+            stages[0].stage = structs.replace(first, shares=self.shares)
         report = StagesReport.of(profile, edges, stages)
-        report.tell(session)
+        report.tell(session, self.shares or (1,) * count)
         module = graph.parent
         assert module is not None
         module.insert_ops_before(stages, graph)

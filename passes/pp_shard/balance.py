@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import numpy as np
 
 from ...base.dtypes import Array
+from ...base.shares import Shares, fractions
 from ...base.wording import counted
 from .profile import Profile
 
@@ -19,9 +20,9 @@ _SLACK: Final = 1.3
 """No saving of bytes is worth more. The narrowest places of most models are at their very ends."""
 
 
-def choose_cuts(profile: Profile, count: int) -> list[int]:
-    """The places at which the stages after the first begin."""
-    places = _candidates(profile)
+def choose_cuts(profile: Profile, wanted: Shares) -> list[int]:
+    """The places at which the stages after the first begin. `wanted` has a share for each stage."""
+    places, count = _candidates(profile), len(wanted)
     if (most := len(places) - 1) < count:
         obstacle = profile.worst_obstacle()
         raise profile.backbone.graph.error(
@@ -32,10 +33,12 @@ def choose_cuts(profile: Profile, count: int) -> list[int]:
         )
     shares, widths = profile.shares(places), profile.widths[places]
     shares[np.tril_indices(len(places))] = np.inf
+    scaled = {part: shares / (part * count) for part in set(fractions(wanted))}
+    loads = [scaled[part] for part in fractions(wanted)]
 
     def heaviest(width: float) -> float:
         usable = np.flatnonzero(widths <= width)
-        return _best_path(shares[np.ix_(usable, usable)], count, np.maximum)[0]
+        return _best_path([each[np.ix_(usable, usable)] for each in loads], np.maximum)[0]
 
     least, options = heaviest(np.inf), list[tuple[float, float, float]]()
     for width in np.unique(widths[1:-1]).tolist():
@@ -45,9 +48,12 @@ def choose_cuts(profile: Profile, count: int) -> list[int]:
             break
     _, load, width = min(options)
     # Within those bounds: the fewest bytes in all, and then the most even stages.
-    is_allowed = (shares <= load) & (widths <= width)
-    prices = np.where(is_allowed, widths + shares**2 / (2 * count * load**2 or 1), np.inf)
-    return places[_best_path(prices, count, np.add)[1]].tolist()
+    evenness = 2 * count * load**2 or 1
+    prices = [
+        np.where((each <= load) & (widths <= width), widths + each**2 / evenness, np.inf)
+        for each in loads
+    ]
+    return places[_best_path(prices, np.add)[1]].tolist()
 
 
 def _candidates(profile: Profile) -> Array:
@@ -62,15 +68,15 @@ def _candidates(profile: Profile) -> Array:
 
 
 def _best_path(
-    prices: Array, count: int, combine: Callable[[Array, Array], Array]
+    prices: Sequence[Array], combine: Callable[[Array, Array], Array]
 ) -> tuple[float, list[int]]:
-    """The cheapest way from the first index to the last in `count` hops, and its stops."""
-    best, origins = prices[0], list[Array]()
-    for _ in range(count - 1):
-        totals = combine(best[:, None], prices)
+    """The price and stops of the cheapest way from first index to last, a hop by each table."""
+    best, origins = prices[0][0], list[Array]()
+    for hop in prices[1:]:
+        totals = combine(best[:, None], hop)
         origins.append(totals.argmin(0))
         best = totals.min(0)
-    stops = [len(prices) - 1]
+    stops = [len(best) - 1]
     for origin in reversed(origins):
         stops.append(int(origin[stops[-1]]))
     return float(best[-1]), stops[:0:-1]

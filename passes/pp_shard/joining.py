@@ -20,7 +20,7 @@ def apply_to_whole(instance: Pass, module: ModuleOp, session: Session) -> None:
     cuts: dict[str, PpShard] = {}
     for stages in models(module):
         if (stage := stages[0].stage) is not None:
-            cuts[stage.model] = PpShard(stage.over, stage.count)
+            cuts[stage.model] = PpShard(stage.over, stage.count, stage.shares)
             module.body.block.insert_op_before(_joined(stages, stage), stages[0])
             for graph in stages:
                 module.body.block.erase_op(graph)

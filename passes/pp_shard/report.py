@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Final
 
 from ...base.amounts import format_bytes
+from ...base.shares import Shares, fractions
 from ...base.wording import counted, some
 from ...ir.graph import GraphOp
 from ...ir.stages import output_types
@@ -16,7 +17,7 @@ from ..sharding.pipeline import weight_bytes
 from .profile import Profile
 
 _UNEVEN: Final = 1.5
-"""How many even shares of the weights or of the time a stage may have without a warning."""
+"""How many times its share of the weights or of the time a stage may have without a warning."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class StagesReport:
         whole = backbone.graph
         return StagesReport(whole.sym_name, notes, max(weight_bytes(whole)), shared)
 
-    def tell(self, session: Session) -> None:
+    def tell(self, session: Session, shares: Shares) -> None:
         count, before = len(self.stages), max(self.weights_before, 1)
         is_further = any(each.model != self.model for each in session.results_of(StagesReport))
         lines = [f"pp-shard into {counted(count, 'stage')}{f' of {self.model}' * is_further}:"]
@@ -71,8 +72,9 @@ class StagesReport:
             lines += [f"  passes on {some(note.sends)}"] if note.sends else []
         session.results.append(self)
         session.summaries.append("\n  ".join(lines))
-        loads = [max(note.weights / before, note.time) for note in self.stages]
-        if max(loads) * count > _UNEVEN:
+        parts = zip(self.stages, fractions(shares), strict=True)
+        loads = [max(note.weights / before, note.time) / part for note, part in parts]
+        if max(loads) > _UNEVEN:
             note = self.stages[index := loads.index(max(loads))]
             session.warn(
                 None,

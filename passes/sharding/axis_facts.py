@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 
 from ...base.errors import MeshwrightError
+from ...base.shares import Shares
 from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.graph import GraphOp
@@ -19,6 +20,9 @@ from .local_ops import HasLocalForm
 
 class AxisFacts(GraphFacts):
     """A graph about to be divided over one mesh axis. Ops of one form share their divisions."""
+
+    shares: Shares = ()
+    """The ranks' parts of what is divided, if they are not to be even."""
 
     def __init__(self, graph: GraphOp, mesh_axis: str) -> None:
         super().__init__(graph)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ...base.dims import on_rank
+from ...base.shares import Shares, ranks_for
 from ...base.wording import counted
 from ...dialects.tensor.grouped import RoutedMatMulOp
 from ...ir.factors import factors_of
@@ -37,6 +38,7 @@ class TpShard(ShardingPass):
     replicate: tensors to keep whole, by name.
     hints: a Polygraphy hints file to obey.
     vocabulary: also divide the embedding and the output head.
+    shares: a number for each rank, as in 2,1,1; its parts are in proportion, in whole heads.
     """
 
     name = "tp-shard"
@@ -44,6 +46,11 @@ class TpShard(ShardingPass):
 
     over: str = "tp"
     vocabulary: bool = True
+    shares: Shares = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
 
     def prepare(self, graph: GraphOp, session: Session) -> None:
         super().prepare(graph, session)
@@ -51,6 +58,7 @@ class TpShard(ShardingPass):
             RULES.apply(graph, session.rules)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
+        facts.shares = self.shares
         regions, reasons = choose_regions(facts, vocabulary=self.vocabulary)
         plan = ShardingPlan(facts.mesh_axis)
         for region in regions:
@@ -59,7 +67,8 @@ class TpShard(ShardingPass):
         return plan
 
     def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
-        if plan.summary and (text := imbalance(graph, self.over, plan.left_whole)):
+        is_even = plan.summary and len(set(self.shares)) < 2
+        if is_even and (text := imbalance(graph, self.over, plan.left_whole)):
             session.warn(None, f"{self.name}: {text}")
 
 

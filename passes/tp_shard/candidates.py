@@ -11,6 +11,7 @@ from functools import cache
 from itertools import accumulate, islice, product
 from typing import Final
 
+from ...base.shares import Shares
 from ...ir.sharding import Cut, divisors
 from ..analysis.cuts import balanced
 
@@ -20,31 +21,33 @@ _MOST_CANDIDATES: Final = 96
 _Split = tuple[tuple[int, int], ...]
 
 
-def _splits(size: int, ranks: int) -> Iterator[_Split]:
+def _splits(size: int, ranks: int, shares: Shares) -> Iterator[_Split]:
     for unit in (*divisors(size), *_BLOCK_SIZES):
-        yield tuple(balanced(size, ranks, unit))
+        yield tuple(balanced(size, ranks, unit, shares))
     # Fewer groups (KV heads) than ranks: share out the ranks, then divide each group among its own.
     for groups in (n for n in divisors(size) if 1 < n < ranks):
-        width, teams = size // groups, [b - a for a, b in balanced(ranks, groups)]
+        width, teams = size // groups, balanced(ranks, groups)
         for unit in divisors(width):
             yield tuple(
                 (group * width + start, group * width + stop)
-                for group, team in enumerate(teams)
-                for start, stop in balanced(width, team, unit)
+                for group, (first, last) in enumerate(teams)
+                for start, stop in balanced(width, last - first, unit, shares[first:last])
             )
 
 
 @cache
-def _ranked(size: int, ranks: int) -> list[_Split]:
-    splits = (
-        split for split in dict.fromkeys(_splits(size, ranks)) if all(a < b for a, b in split)
-    )
-    return sorted(splits, key=lambda split: max(b - a for a, b in split))
+def _ranked(size: int, ranks: int, shares: Shares) -> list[_Split]:
+    def heaviest(split: _Split) -> float:
+        return max((b - a) / (shares[rank] if shares else 1) for rank, (a, b) in enumerate(split))
+
+    splits = dict.fromkeys(_splits(size, ranks, shares))
+    return sorted((split for split in splits if all(a < b for a, b in split)), key=heaviest)
 
 
-def candidates(segments: tuple[int, ...], ranks: int) -> Iterator[Cut]:
+def candidates(segments: tuple[int, ...], ranks: int, shares: Shares = ()) -> Iterator[Cut]:
     """Cuts of a dim made of these segments, each of which is divided over all the ranks."""
-    for splits in islice(product(*(_ranked(size, ranks) for size in segments)), _MOST_CANDIDATES):
+    ranked = (_ranked(size, ranks, shares) for size in segments)
+    for splits in islice(product(*ranked), _MOST_CANDIDATES):
         yield _cut(segments, splits)
 
 

@@ -101,7 +101,8 @@ class Search:
             size = known_shape(value)[axis]
             if isinstance(size, int):
                 segments = self.segments(op, index, axis) or (size,)
-                yield from (((axis, cut),) for cut in candidates(segments, facts.ranks))
+                cuts = candidates(segments, facts.ranks, facts.shares)
+                yield from (((axis, cut),) for cut in cuts)
 
     def segments(self, op: Op, index: int, axis: int) -> tuple[int, ...] | None:
         """The sizes of the pieces, if a contraction runs over a concatenation."""

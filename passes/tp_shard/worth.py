@@ -47,7 +47,9 @@ def price(region: Region, costs: Costs) -> Offer:
     work, facts = 0.0, region.facts
     for op in region.matmuls or [region.seed.op]:
         division, index = region.divisions[op], facts.weight_index.get(op, 0)
-        rest = 1 - math.prod(largest_part(cut) for _, cut in division.needs[index])
+        cuts = (cut for _, cut in division.needs[index])
+        # Parts that are unequal by request are worth what even ones would be.
+        rest = 1 - math.prod(c.mask.mean() if facts.shares else largest_part(c) for c in cuts)
         spared |= {w: w.nbytes * rest for w in costs.weights_behind(op.operands[index])}
         work += costs.work(op) * rest
     paid = sum((_exchange(division, costs) for division in region.anchors), Cost())
