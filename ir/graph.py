@@ -228,7 +228,13 @@ class GraphOp(DialectOp):
 
 
 def values_of(graph: GraphOp) -> list[SSAValue]:
-    return [*graph.block.args, *[result for op in graph.ops for result in op.results]]
+    """All inputs and results, those in regions too."""
+    values: list[SSAValue] = [*graph.block.args]
+    for op in walk(graph.block):
+        for region in op.regions:
+            values += region.block.args
+        values += op.results
+    return values
 
 
 def input_symbols(graph: GraphOp) -> list[str]:

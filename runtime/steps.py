@@ -16,7 +16,7 @@ from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from ..base.files import check_unchanged, version_of
 from .backend import Backend, Program, on_host
-from .collectives import Collective
+from .collectives import Collective, CollectiveCall, Execution
 from .model import all_nodes, attributes, label, read_tensor, side_file, subgraphs
 from .references import Kernel
 from .replay import Replay
@@ -38,6 +38,8 @@ class ModelFile:
     """Initializers and Constant nodes, by name."""
     containers: dict[str, onnx.TypeProto]
     """The types of values that are not tensors."""
+    own: frozenset[str] = frozenset()
+    """In a subgraph, its own stored tensors, which hide outer values of the same names."""
 
     def __post_init__(self) -> None:
         # Files are opened on first use, by when another compilation may have replaced them.
@@ -62,6 +64,17 @@ class ModelFile:
         return read_tensor(self.stored[name], self.path.parent)
 
 
+def is_stored(node: onnx.NodeProto) -> bool:
+    constant = node.op_type == "Constant" and not node.domain and len(node.output) == 1
+    return constant and [attribute.name for attribute in node.attribute] == ["value"]
+
+
+def stored_in(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The graph's initializers and Constant nodes, by name."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    return stored | {n.output[0]: n.attribute[0].t for n in graph.node if is_stored(n)}
+
+
 @dataclass
 class RankStep:
     """Consecutive nodes that run as one."""
@@ -79,6 +92,20 @@ class RankStep:
     def run(self, file: ModelFile, values: Mapping[str, Any]) -> Values:
         raise NotImplementedError
 
+    def execute(self, file: ModelFile, values: Values) -> Execution:
+        """Add the results to `values`, with a pause at each collective."""
+        values.update(self.run(file, values))
+        yield from ()
+        return values
+
+
+def run_steps(steps: Sequence[RankStep], file: ModelFile, values: Values) -> Execution:
+    for step in steps:
+        yield from step.execute(file, values)
+        for name in step.frees:
+            values.pop(name, None)
+    return values
+
 
 @dataclass(kw_only=True)
 class Exchange(RankStep):
@@ -90,6 +117,11 @@ class Exchange(RankStep):
         [node] = self.nodes
         self.operand: str = node.input[0]
         self.result: str = node.output[0]
+
+    def execute(self, file: ModelFile, values: Values) -> Execution:
+        operand = file.value(self.operand, values)
+        values[self.result] = yield CollectiveCall(self.collective, operand)
+        return values
 
 
 @dataclass(kw_only=True)

@@ -230,7 +230,7 @@ class StreamedRank(Rank):
         local = self._gather(step.reads)
         if not isinstance(step, Segment):
             local = {n: v.array() if isinstance(v, Packed) else v for n, v in local.items()}
-        yield from self.run_step(step, local)
+        yield from step.execute(self.file, local)
         self._measure(sum(_bytes_of(local[name]) for name in step.writes))
         for name in step.writes:
             tensor = self._tracked.tensor_of.get(name, name)

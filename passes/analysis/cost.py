@@ -15,7 +15,6 @@ from ...ir.core_ops import ConstantOp
 from ...ir.factors import Role, axes_with, factors_of
 from ...ir.graph import nested_ops
 from ...ir.op import Op
-from ...ir.query import producer
 from ...ir.traits import Hook, MovesData
 from ...ir.types import stated_dims
 from .graph_facts import GraphFacts
@@ -111,7 +110,7 @@ class Costs:
         if value not in self._behind:
             found, todo, seen = set[Weight](), [value], {value}
             while todo:
-                op = producer(todo.pop())
+                op = self.facts.top_producer(todo.pop())
                 if isinstance(op, ConstantOp):
                     found.add(op.weight)
                 elif op is not None:

@@ -21,16 +21,16 @@ from ...ir.types import stated_dims, type_of
 class GraphFacts:
     """The order, factor maps and weights of a graph's top-level ops, until it is edited."""
 
-    def __init__(self, graph: GraphOp) -> None:
+    def __init__(self, graph: GraphOp, ops: list[Op] | None = None) -> None:
         self.graph = graph
-        self.ops = graph.ops
-        self.order = {op: index for index, op in enumerate(self.ops)}
+        self.ops = graph.ops if ops is None else ops
+        self.order = {op: index for index, op in enumerate(dict.fromkeys(self.ops))}
         self._factors: dict[Op, FactorMap | None] = {}
         # Layers repeat themselves, so ops of one form share their factor map.
         self._forms: dict[Hashable, FactorMap | None] = {}
 
     def factors(self, op: Op) -> FactorMap | None:
-        """The op's factor map. Ops inside regions have none: they run whole."""
+        """The op's factor map. One that is not among `ops` has none: it runs whole."""
         if op not in self._factors:
             form = form_of(op) if op in self.order and op.has_trait(HasFactors) else None
             if (factors := self._forms.get(form)) is None and form not in self._forms:
@@ -38,8 +38,7 @@ class GraphFacts:
             self._factors[op] = factors
         return self._factors[op]
 
-    @staticmethod
-    def reads(value: SSAValue) -> list[tuple[Op, int]]:
+    def reads(self, value: SSAValue) -> list[tuple[Op, int]]:
         """Each use of `value`, as an op and an index into its `inputs`."""
         return [(op, i) for op in users(value) for i, read in enumerate(op.inputs) if read is value]
 

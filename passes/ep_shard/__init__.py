@@ -22,10 +22,10 @@ from ..analysis.cost import Costs
 from ..analysis.graph_facts import GraphFacts
 from ..canonicalize import Canonicalize
 from ..fuse_experts import FuseExperts
+from ..sharding.agreement import share_random_values
 from ..sharding.differences import differing_values, differs_over, expert_ops
 from ..sharding.pipeline import MeshPass, totals, weight_bytes
 from ..sharding.shard_collectives import place_reductions
-from ..sharding.shard_localise import share_random_values
 from ..sharding.stage import held_as, is_finished
 from .blocks import ExpertBlock, find_blocks
 from .forms import AllToAllForm, Form, GatherForm

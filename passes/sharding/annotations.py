@@ -14,10 +14,11 @@ from ...base.weights import Weight
 from ...dialects.collective.ops import ShardOp
 from ...ir.builder import Builder
 from ...ir.edit import insert_after, redirect
-from ...ir.graph import GraphOp, ReturnOp, values_of
+from ...ir.graph import GraphOp, ReturnOp
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape, producer, users
+from ...ir.regions import open_ops, open_values, slot_of
 from ...ir.sharding import Cut, Sharding
 from ...ir.types import stated_dims, type_of
 from ..analysis.cuts import Cuts, balanced, can_gather
@@ -33,12 +34,12 @@ def annotation_of(value: SSAValue | None, mesh_axis: str) -> ShardOp | None:
 
 
 def annotations_in(graph: GraphOp, mesh_axis: str) -> list[ShardOp]:
-    return [op for op in graph.ops if is_annotation(op, mesh_axis)]
+    return [op for op in open_ops(graph.block) if is_annotation(op, mesh_axis)]
 
 
 def annotate(op: Op, index: int, mesh_axis: str, cuts: Cuts) -> None:
     """Ask for one operand of `op` to be held so."""
-    sharding = Sharding(mesh_axis, cuts)
+    sharding, (op, index) = Sharding(mesh_axis, cuts), slot_of(op, index)
     op.set_input(index, _wrap(Builder(op), op.input(index), mesh_axis, sharding=sharding))
 
 
@@ -111,7 +112,7 @@ def annotate_by_name(
         requests.append((f"divide={entry}", pattern, int(axis)))
     if not requests:
         return
-    named = [(name, value) for value in values_of(graph) if (name := name_of(value))]
+    named = [(name, value) for value in open_values(graph.block) if (name := name_of(value))]
     for option, pattern, axis in requests:
         matches = [value for name, value in named if name == pattern]
         matches = matches or [value for name, value in named if fnmatchcase(name, pattern)]

@@ -12,13 +12,13 @@ from ...ir.graph import GraphOp
 from ...ir.op import Op
 from ..analysis.cuts import Cuts
 from ..analysis.division import Division, layout_at
-from ..analysis.graph_facts import GraphFacts
+from ..analysis.region_facts import RegionFacts
 from .annotations import describe, is_annotation
 from .differences import expert_ops
 from .local_ops import HasLocalForm
 
 
-class AxisFacts(GraphFacts):
+class AxisFacts(RegionFacts):
     """A graph about to be divided over one mesh axis. Ops of one form share their divisions."""
 
     shares: Shares = ()
@@ -28,7 +28,8 @@ class AxisFacts(GraphFacts):
         super().__init__(graph)
         self.mesh_axis, self.ranks = mesh_axis, graph.axes.get(mesh_axis, 1)
         self._divisions: dict[Hashable, Division | Declined] = {}
-        self.experts = expert_ops(graph, mesh_axis)
+        placed = expert_ops(graph, mesh_axis)
+        self.experts = {*placed, *(edge for edge in self.edges if edge.owner in placed)}
         for op in self.experts:
             if is_annotation(op, mesh_axis):
                 message = f"{describe(op)}: ep-shard has placed it over {mesh_axis} already"

@@ -46,4 +46,5 @@ def expert_ops(graph: GraphOp, mesh_axis: str) -> Set[Op]:
     if mesh_axis not in graph.experts:
         return frozenset()
     values = differing_values(graph, mesh_axis)
-    return {op for op in graph.ops[:-1] if not values.isdisjoint((*op.reads(), *op.results))}
+    ops = [op for op in graph.ops[:-1] if not values.isdisjoint((*op.reads(), *op.results))]
+    return {each for op in ops for each in (op, *nested_ops(op))}

@@ -166,7 +166,7 @@ def weight_bytes(graph: GraphOp) -> list[int]:
 def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> list[str]:
     """The closing lines of a summary."""
     sizes = weight_bytes(graph)
-    calls = [op for op in graph.ops if communicates(op) and op.attr("over") == mesh_axis]
+    calls = [op for op in walk(graph.block) if communicates(op) and op.attr("over") == mesh_axis]
     counts = Counter(op.name.removeprefix("collective.") for op in calls)
     low, high = format_bytes(min(sizes)), format_bytes(max(sizes))
     share = "none before"

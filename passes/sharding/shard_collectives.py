@@ -22,10 +22,11 @@ from ...dialects.collective.ops import (
 from ...ir.builder import Builder
 from ...ir.edit import erase, insert_after, merge_duplicates, replace
 from ...ir.factors import factors_of
-from ...ir.graph import GraphOp, graph_of, sharded_axes
+from ...ir.graph import GraphOp, block_ops, graph_of, sharded_axes
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import array_of, producer, users
+from ...ir.regions import open_blocks
 from ...ir.sharding import Sharding
 from ...ir.types import dtype_of, type_of
 from ...rewrite.passes import Session
@@ -117,8 +118,13 @@ def place_reductions(graph: GraphOp, mesh_axis: str, fixed: Set[Op] = frozenset(
 
     None passes the `fixed` ops, whose other operands differ between the ranks.
     """
+    for block in open_blocks(graph.block):
+        _place_among(block_ops(block), mesh_axis, fixed)
+
+
+def _place_among(ops: Sequence[Op], mesh_axis: str, fixed: Set[Op]) -> None:
     pending: dict[SSAValue, _Pending] = {}
-    for op in graph.ops:
+    for op in ops:
         if isinstance(op, AllReduceOp) and op.over == mesh_axis:
             if op.reduce == "sum":
                 pending[op.results[0]] = _Pending(op, [], _cost(op), True)

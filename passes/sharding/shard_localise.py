@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Final
+from typing import Final, cast
 
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
 from ...base.plan import Split
 from ...base.weights.views import Take
-from ...dialects.collective.ops import AllGatherOp, AllReduceOp, AllToAllOp, BroadcastOp, SliceOp
+from ...dialects.collective.ops import AllGatherOp, AllReduceOp, AllToAllOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
-from ...ir.edit import insert_after, merge_duplicates, remove_dead, replace
-from ...ir.factors import FactorMap, factors_of
-from ...ir.graph import GraphOp, nested_ops, sharded_axes, values_of
+from ...ir.declined import Declined
+from ...ir.edit import merge_duplicates, remove_dead, replace
+from ...ir.factors import FactorMap
+from ...ir.graph import GraphOp, ReturnOp, sharded_axes, values_of
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape, users
+from ...ir.regions import Edge, open_blocks
 from ...ir.sharding import Sharding
-from ...ir.traits import Stochastic
 from ...ir.types import TensorType, dtype_of, tensor, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
 from ..analysis.cuts import Cuts
-from ..analysis.division import Division, layout_at
-from ..analysis.graph_facts import GraphFacts
+from ..analysis.division import LOCAL_ROLES, Division, layout_at
+from ..analysis.region_facts import RegionFacts
+from .agreement import divided_regions, share_conditions, share_random_values
 from .annotations import annotations_in
 from .local_ops import HasLocalForm, Site, fuse_gathers
 from .stage import ShardingStage, cuts_of
@@ -53,9 +55,11 @@ class ShardLocalise(ShardingStage):
             missing = "" if axis in sharded_axes(graph) else "shard-propagate and "
             raise op.error(f"this annotation is still open; run {missing}shard-collectives first")
         divides = any(map(cuts_of, values_of(graph)))
+        regions = divided_regions(graph)
         _localise(graph, axis)
         if divides:
-            share_random_values(graph, axis)
+            share_random_values(graph, axis, regions)
+            share_conditions(graph, axis, regions)
             graph.divided = (*graph.divided, axis)
         if self.fuse_gathers:
             fuse_gathers(graph, axis)
@@ -64,8 +68,10 @@ class ShardLocalise(ShardingStage):
 
 
 def _localise(graph: GraphOp, mesh_axis: str) -> None:
-    facts = GraphFacts(graph)
+    facts = RegionFacts(graph)
     _record_interface(graph, mesh_axis)
+    for block in open_blocks(graph.block):
+        _declare_local(cast("ReturnOp", block.last_op))
     # Everything that depends on global types is read before any type changes.
     work: list[tuple[Op, Cuts, Cuts, Division | None]] = []
     for op in facts.ops[:-1]:
@@ -76,7 +82,9 @@ def _localise(graph: GraphOp, mesh_axis: str) -> None:
             factors = None if own else facts.factors(op)
             if factors is None and not own:
                 raise op.error("has no rule for dividing it, but its types have a sharding")
-            if factors is None or factors.counts or op.has_trait(HasLocalForm):
+            if factors is not None and isinstance(op, Edge):
+                _check_edge(op, factors, graph.axes[mesh_axis])
+            elif factors is None or factors.counts or op.has_trait(HasLocalForm):
                 division = factors and _division(op, factors, graph.axes[mesh_axis])
                 work.append((op, cuts_of(op.input(0)), cuts_of(op.results[0]), division))
     for value in values_of(graph):
@@ -98,6 +106,19 @@ def _localise(graph: GraphOp, mesh_axis: str) -> None:
                 op.set_attr(name, division.local_size(axis, mesh_axis))
             if form := op.get_trait(HasLocalForm):
                 form.function(Site(op, division, held, mesh_axis, Builder(op)))
+
+
+def _check_edge(edge: Edge, factors: FactorMap, ranks: int) -> None:
+    """Nothing moves on an edge, so all its ends must be held alike."""
+    try:
+        division = _division(edge, factors, ranks).finish(LOCAL_ROLES)
+        expected = [*division.needs, *division.gives]
+    except Declined:
+        expected = None
+    ends = [*edge.operands, *edge.results]
+    if expected != [*map(cuts_of, ends)]:
+        kinds = " and ".join(dict.fromkeys(str(value.type) for value in ends))
+        raise edge.error(f"hands on a value whose shardings do not fit each other: {kinds}")
 
 
 def _check_reduced(partial: SSAValue) -> None:
@@ -147,6 +168,10 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
     for name, value in (*named, *zip(returned.names, returned.operands, strict=True)):
         for axis, cut in cuts_of(value):
             split[name] = Split(axis, mesh_axis, cut.element_ranges() or ())
+    graph.split = split
+
+
+def _declare_local(returned: ReturnOp) -> None:
     types = list(returned.types)
     for index, (declared, value) in enumerate(zip(types, returned.operands, strict=True)):
         kind = type_of(value)
@@ -154,16 +179,3 @@ def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
             fits = declared.shape is not None and len(declared.shape) == len(known_shape(value))
             types[index] = _local(declared if fits else kind, kind.sharding)
     returned.set_attr("types", types)
-    graph.split = split
-
-
-def share_random_values(graph: GraphOp, mesh_axis: str) -> None:
-    """Make the ranks agree on random values, which each would otherwise draw for itself."""
-    for op in graph.ops:
-        inner = nested_ops(op)
-        # A Dropout that is switched off has a factor map.
-        if any(each.has_trait(Stochastic) and factors_of(each) is None for each in (op, *inner)):
-            for result in (result for result in op.results if result.first_use):
-                if not isinstance(result.type, TensorType):
-                    raise op.error("gives random values that the ranks cannot share: not a tensor")
-                insert_after(result, lambda b, x=result: b.op(BroadcastOp.name, x, over=mesh_axis))

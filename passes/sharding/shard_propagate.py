@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from typing import Self
 
 from xdsl.ir import SSAValue
 
@@ -18,13 +19,14 @@ from ...ir.edit import redirect, replace
 from ...ir.graph import GraphOp, ReturnOp, sharded_axes, values_of
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
-from ...ir.query import known_shape, producer, users
+from ...ir.query import known_shape, users
+from ...ir.regions import Edge
 from ...ir.sharding import Sharding
 from ...ir.traits import MovesData, Unary
 from ...ir.types import NONE, type_of
 from ...ir.xdsl_internals import set_type
 from ...rewrite.passes import Session
-from ..analysis.cuts import Cuts, contains, differs_by_rank, union
+from ..analysis.cuts import Cuts, can_gather, contains, differs_by_rank, union
 from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
 from ..analysis.graph_facts import elements
 from ..analysis.worklist import Worklist
@@ -53,6 +55,10 @@ class ShardPropagate(ShardingStage):
     that are still undecided. Wherever a reader's need differs from what is held, a
     `collective.shard` op is left for `shard-collectives`.
 
+    Divisions pass into and out of If, Loop and Scan. What a loop carries is first assumed to stay
+    in parts. If it would then be sent on every turn it is made whole, and propagation starts
+    again, until nothing changes.
+
     over: the mesh axis; by default that of the annotations.
     policy: spread as tp-shard does (weights) or as cp-shard does (sequence); by default sequence
         over the axis `cp`, and weights over any other.
@@ -67,13 +73,9 @@ class ShardPropagate(ShardingStage):
         if axis in sharded_axes(graph):
             return
         policy = self.policy or (Policy.SEQUENCE if axis == "cp" else Policy.WEIGHTS)
-        state = _Propagation(AxisFacts(graph, axis), policy)
-        state.anchor()
-        if policy is Policy.WEIGHTS:
-            state.backward()
-        state.run(backward=False)
-        state.gather_early()
-        state.backward()
+        facts, whole = AxisFacts(graph, axis), set[Op]()
+        while costly := (state := _Propagation(facts, policy, whole).spread()).costly_edges():
+            whole.update(costly)
         state.report(session)
         state.write()
 
@@ -94,19 +96,50 @@ def _takes_extreme(op: Op) -> bool:
 class _Propagation(Worklist[Op]):
     """Visits ops in the graph's order, or against it, so that each is decided by all neighbours."""
 
-    def __init__(self, facts: AxisFacts, policy: Policy) -> None:
+    def __init__(self, facts: AxisFacts, policy: Policy, whole: Set[Op] = frozenset()) -> None:
         super().__init__({})
+        self.whole = whole
+        """The edges of loops that are known not to stay in parts."""
         self.facts, self.axis, self.ranks = facts, facts.mesh_axis, facts.ranks
         self.by_weights = policy is Policy.WEIGHTS
         self.cuts: dict[SSAValue, Cuts] = {}
         self.blocked: dict[Op, str] = {}
         self.anchored: set[Op] = set()
         self.annotations: dict[Op, Cuts] = {}
+        self.asked: set[SSAValue] = set()
+        """The results of annotations, and what regions hand on of them."""
         for op in annotations_in(facts.graph, self.axis):
             cuts = self.annotations[op] = requested(op, self.ranks)
+            self.asked.add(op.y)
             if cuts:
                 self.needed(op.x, cuts, op)
                 self.held(op.y, cuts)
+
+    def spread(self) -> Self:
+        self.anchor()
+        if self.by_weights:
+            self.backward()
+        self.run(backward=False)
+        self.gather_early()
+        self.backward()
+        return self
+
+    def costly_edges(self) -> list[Edge]:
+        """The values that loops carry in vain: they would be sent on every turn all the same."""
+        costly: list[Edge] = []
+        for edge in self.facts.edges:
+            if edge.is_carried and edge not in self.whole and edge not in self.anchored:
+                argument, result = edge.results
+                held = self.cuts.get(argument, ())
+                is_kept = all(contains(self.cuts.get(v, ()), held) for v in edge.operands[1:])
+                is_kept &= self.serves(argument) and (self.serves(result) or can_gather(held))
+                costly += [] if is_kept else [edge]
+        return costly
+
+    def serves(self, value: SSAValue) -> bool:
+        """Whether all readers find what they need of `value` on their own rank."""
+        held, reads = self.cuts.get(value, ()), self.facts.reads(value)
+        return all(contains(held, self.final_need(*read, value)) for read in reads)
 
     def needed(self, value: SSAValue, cuts: Cuts, reader: Op) -> None:
         if (op := self.facts.top_producer(value)) is not None:
@@ -114,16 +147,23 @@ class _Propagation(Worklist[Op]):
 
     def held(self, value: SSAValue, cuts: Cuts) -> None:
         self.cuts[value] = cuts
-        for op in users(value):
+        for op in self.facts.users(value):
             if op in self.facts.order and self.undecided(op):
                 self.ahead.put(op, self.facts.order[op])
 
     def add(self, division: Division) -> None:
         super().add(division)
-        self.blocked.pop(division.op, None)
+        self.blocked.pop(op := division.op, None)
+        if isinstance(op, Edge) and not self.asked.isdisjoint(op.operands):
+            self.asked.update(op.results)
 
     def undecided(self, op: Op) -> bool:
-        return op not in self.divisions and op not in self.annotations and bool(op.results)
+        decided = op in self.divisions or op in self.annotations or op in self.whole
+        return not decided and bool(op.results)
+
+    def is_hoped(self, op: Op, index: int) -> bool:
+        """Whether this is where a turn of a loop ends, and the next may yet take parts."""
+        return index == 1 and isinstance(op, Edge) and op.is_carried and self.undecided(op)
 
     def need(self, op: Op, index: int, value: SSAValue) -> Cuts:
         if op in self.divisions:
@@ -131,14 +171,14 @@ class _Propagation(Worklist[Op]):
         if op in self.annotations:
             return self.annotations[op]
         if op is self.facts.graph.terminator and isinstance(op, ReturnOp):
-            cuts = self.cuts.get(value, ()) if annotation_of(value, self.axis) else ()
+            cuts = self.cuts.get(value, ()) if value in self.asked else ()
             free = op.names[index] not in self.facts.graph.split
             return cuts if self.by_weights and free and can_leave_divided(cuts) else ()
         return ()
 
     def demand(self, value: SSAValue) -> Cuts:
         """What each rank must hold of `value` for its readers."""
-        reads = self.facts.reads(value)
+        reads = [read for read in self.facts.reads(value) if not self.is_hoped(*read)]
         needs = [self.need(op, index, value) for op, index in reads]
         axes = {axis for need in needs for axis, _ in need}
         if not axes:
@@ -190,7 +230,7 @@ class _Propagation(Worklist[Op]):
                 need = self.divisions[op].needs[index]
                 # The pieces of a Concat do not bind each other, and no annotation binds itself.
                 gathered = not need and (not self.by_weights or op.has_trait(MovesData))
-                is_free = gathered or note is divided[chosen]
+                is_free = gathered or note is divided[chosen] or isinstance(op, Edge)
                 if not is_free and not contains(self.annotations[note], need):
                     sides = f"{describe(divided[chosen])}, but {describe(note)}"
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
@@ -203,6 +243,9 @@ class _Propagation(Worklist[Op]):
         if not self.undecided(op):
             return
         wanted = {i: self.demand(r) for i, r in enumerate(op.results) if r.first_use}
+        if isinstance(op, Edge) and op.is_carried:
+            # What each turn needs comes first. The last turn's result can be gathered once.
+            wanted = dict([pair for pair in wanted.items() if pair[1]][:1])
         if any(wanted.values()) and isinstance(op, ConstantOp):
             self.store(op.y, wanted[0])
         elif any(wanted.values()):
@@ -238,7 +281,7 @@ class _Propagation(Worklist[Op]):
             for value, need in zip(division.op.inputs, division.needs, strict=False):
                 if value is None or not need:
                     continue
-                if (op := producer(value)) is None:
+                if (op := self.facts.top_producer(value)) is None:
                     inputs.append(value)
                 elif op not in seen and (earlier := self.divisions.get(op)):
                     if earlier.factors.is_matmul:
@@ -259,7 +302,9 @@ class _Propagation(Worklist[Op]):
             division = self.divisions.get(op)
             if division is None or op in self.anchored or len(op.results) != 1:
                 continue
-            rearranges = division.factors.linear and not division.factors.is_matmul
+            rearranges = bool(division.factors.linear) and not division.factors.is_matmul
+            # After an If, what only one branch holds in parts is gathered in that branch.
+            rearranges |= isinstance(op, Edge) and len(op.operands) > 1
             if not rearranges or not division.roles <= LOCAL_ROLES:
                 continue
             [result], sources = op.results, [v for v in op.operands if v in self.cuts]
@@ -273,7 +318,7 @@ class _Propagation(Worklist[Op]):
             moves = op.get_trait(MovesData)
             moved = op.operands[: moves.operands] if moves else ()
             # Where inputs stay whole, it is no news that what joins one is gathered.
-            if self.by_weights or all(map(producer, moved)):
+            if self.by_weights or all(map(self.facts.top_producer, moved)):
                 session.remark(op, f"its input is gathered: {op.kind} {reason}")
 
     def write(self) -> None:

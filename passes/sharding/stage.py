@@ -39,7 +39,7 @@ class ShardingStage(Pass):
         raise NotImplementedError
 
     def _default_axis(self, graph: GraphOp) -> str:
-        annotated = {op.over for op in graph.ops if isinstance(op, ShardOp)}
+        annotated = {op.over for op in walk(graph.block) if isinstance(op, ShardOp)}
         axes = sorted(begun_axes(graph) or annotated or list(graph.axes)[-1:])
         if len(axes) != 1:
             cause = f"has annotations over {' and '.join(axes)}" if axes else "has no mesh"
@@ -93,7 +93,7 @@ def without_shardings(module: ModuleOp) -> ModuleOp:
     """Undo propagation and collectives in place. Shapes are global, so the whole model is left."""
     for graph in filter(sharded_axes, graphs(module)):
         begun = sharded_axes(graph)
-        for op in graph.ops:
+        for op in walk(graph.block):
             if isinstance(op, MeshOp | ShardOp) and op.over in begun:
                 replace(op, op.operands)
         for value in values_of(graph):

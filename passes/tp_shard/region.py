@@ -13,7 +13,6 @@ from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.op import Op
-from ...ir.query import users
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
 from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
 from ..analysis.worklist import VisitQueue, Worklist
@@ -48,7 +47,8 @@ class Region:
     divisions: dict[Op, Division] = field(default_factory=dict[Op, Division])
     anchors: list[Division] = field(default_factory=list[Division])
     """The ops that communicate, and so need an annotation."""
-    outputs: dict[int, Cuts] = field(default_factory=dict[int, Cuts])
+    outputs: dict[tuple[Op, int], Cuts] = field(default_factory=dict[tuple[Op, int], Cuts])
+    """What leaves the graph, a branch or a turn of a loop in parts."""
     refined: dict[ShardOp, Cuts] = field(default_factory=dict[ShardOp, Cuts])
     """The exact parts for annotations that name only an axis."""
     stops: list[Declined] = field(default_factory=list[Declined])
@@ -65,10 +65,9 @@ class Region:
         return [op for op in self.matmuls if not self.divisions[op].partial]
 
     def add_to(self, plan: ShardingPlan) -> None:
-        returned = self.facts.graph.terminator
         plan.refined |= self.refined
         plan.operands += [(d.op, d.first_divided, d.needs[d.first_divided]) for d in self.anchors]
-        plan.operands += [(returned, index, cuts) for index, cuts in self.outputs.items()]
+        plan.operands += [(*read, cuts) for read, cuts in self.outputs.items()]
         if self.kind == "single":
             plan.results[self.seed.op.results[0]] = ()
 
@@ -78,7 +77,7 @@ class _Side:
     """The readers of one op's results that do not lead to the seed."""
 
     divisions: dict[Op, Division] = field(default_factory=dict[Op, Division])
-    outputs: dict[int, SSAValue] = field(default_factory=dict[int, SSAValue])
+    outputs: dict[tuple[Op, int], SSAValue] = field(default_factory=dict[tuple[Op, int], SSAValue])
 
 
 class Trial(Worklist[Op]):
@@ -155,7 +154,7 @@ class Trial(Worklist[Op]):
         given: dict[SSAValue, Cuts] = {}
         for each in (division, *side.divisions.values()):
             given.update(zip(each.op.results, each.gives, strict=True))
-        outputs = {index: given[value] for index, value in side.outputs.items() if given[value]}
+        outputs = {read: given[value] for read, value in side.outputs.items() if given[value]}
         if not all(map(can_leave_divided, outputs.values())):
             raise Declined("gives an output that cannot be left in such parts", op)
         self.region.outputs.update(outputs)
@@ -172,8 +171,8 @@ class Trial(Worklist[Op]):
         for user, index in facts.reads(value):
             if user in divisions:
                 inside.append(divisions[user].needs[index])
-            elif user is facts.graph.terminator:
-                side.outputs[index] = value
+            elif facts.is_exit(user):
+                side.outputs[user, index] = value
             else:
                 outside.append((user, index))
         if not any(inside):
@@ -214,8 +213,8 @@ class Trial(Worklist[Op]):
             return False
         for result, cuts in zip(op.results, division.gives, strict=True):
             for user, at in facts.reads(result) if cuts else ():
-                if user is facts.graph.terminator:
-                    side.outputs[at] = result
+                if facts.is_exit(user):
+                    side.outputs[user, at] = result
                 elif not self.branch(user, at, cuts, side, depth - 1, computed):
                     return False
         return True
@@ -223,11 +222,12 @@ class Trial(Worklist[Op]):
 
 def matmuls_behind(facts: AxisFacts, last: Op) -> list[Op]:
     """The nearest weight matmuls whose results serve only `last`: the rest of its block."""
-    inside, matmuls, queue = {last, facts.graph.terminator}, list[Op](), VisitQueue[Op]()
+    inside = {last, facts.graph.terminator, *facts.edges}
+    matmuls, queue = list[Op](), VisitQueue[Op]()
     queue.put(last)
     while queue.waiting:
         op = queue.pop()
-        if op is not last and not all(inside.issuperset(users(result)) for result in op.results):
+        if op is not last and not all(inside.issuperset(facts.users(y)) for y in op.results):
             continue
         inside.add(op)
         if op is not last and op in facts.weight_index:

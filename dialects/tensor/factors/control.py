@@ -1,4 +1,4 @@
-"""Result types of If, Loop and Scan, from what their regions return."""
+"""If, Loop and Scan: their result types, from what their regions return, and their edges."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ....ir.factors import axis_of
 from ....ir.graph import ReturnOp, walk
 from ....ir.inference import HasResultTypes
 from ....ir.op import Op
+from ....ir.regions import Edge, HasEdges, Slot
 from ....ir.signature import INTS
 from ....ir.types import (
     UNKNOWN,
@@ -90,6 +91,8 @@ def _loop(op: Op) -> list[ValueType]:
     initial = [UNKNOWN if value is None else value_type(value) for value in op.inputs[2:]]
     if len(_body(op, "body").args) != len(initial) + 2:
         raise op.error(f"its body needs {len(initial) + 2} arguments")
+    if len(op.results) < len(initial):
+        raise op.error(f"needs a result for each of its {len(initial)} carried values")
     returned = _returned(op, "body", len(op.results) + 1)[1:]
     carried = map(_carried, initial, returned)
     return [*carried, *(_stacked(op, kind, 0, None) for kind in returned[len(initial) :])]
@@ -103,6 +106,8 @@ def _scan(op: Op) -> list[ValueType]:
     axes, states = op.attr("scan_input_axes", (0,) * count), len(op.operands) - count
     if not INTS.accepts(axes) or len(axes) != count:
         raise op.error(f"needs {count} scan_input_axes")
+    if len(_body(op, "body").args) != len(op.operands) or len(op.results) < states:
+        raise op.error(f"needs {len(op.operands)} arguments in its body, and {states} results")
     returned, shape = _returned(op, "body", len(op.results)), shape_of(op.operands[states])
     steps = None if shape is None else shape[axis_of(op, axes[0], len(shape))]
     stacked = zip(returned[states:], op.attr("scan_output_axes", [0] * len(returned)), strict=False)
@@ -110,3 +115,43 @@ def _scan(op: Op) -> list[ValueType]:
         *map(either, map(value_type, op.operands[:states]), returned),
         *(_stacked(op, kind, axis, steps) for kind, axis in stacked),
     ]
+
+
+def _end(op: Op, name: str) -> Op:
+    return cast("Op", _body(op, name).last_op)
+
+
+@HasEdges.on("If")
+def _if_edges(op: Op) -> list[Edge]:
+    ends = [_end(op, "then_branch"), _end(op, "else_branch")]
+    joins = (Edge(op, [Slot(end, y.index) for end in ends], [y]) for y in op.results)
+    return [Edge(op, [Slot(op, 0)]), *joins]
+
+
+@HasEdges.on("Loop")
+def _loop_edges(op: Op) -> list[Edge]:
+    end, states = _end(op, "body"), _body(op, "body").args[2:]
+    controls = [Slot(op, 0), Slot(op, 1), Slot(end, 0)]
+    edges = [Edge(op, [slot]) for slot in controls if slot.op.input(slot.position) is not None]
+    for i, y in enumerate(op.results):
+        if i >= len(states):
+            edges.append(Edge(op, [Slot(end, i + 1)], [y], stack=0))
+        elif op.input(i + 2) is not None:
+            edges.append(Edge(op, [Slot(op, i + 2), Slot(end, i + 1)], [states[i], y]))
+    return edges
+
+
+@HasEdges.on("Scan")
+def _scan_edges(op: Op) -> list[Edge]:
+    end, arguments = _end(op, "body"), _body(op, "body").args
+    states = len(op.operands) - op.attr("num_scan_inputs")
+    sliced = op.attr("scan_input_axes") or [0] * len(arguments)
+    stacked = op.attr("scan_output_axes") or [0] * len(op.results)
+    edges = [
+        Edge(op, [Slot(op, i), Slot(end, i)], [arguments[i], op.results[i]]) for i in range(states)
+    ]
+    for x, axis in zip(arguments[states:], sliced, strict=False):
+        edges.append(Edge(op, [Slot(op, x.index)], [x], unstack=axis))
+    for y, axis in zip(op.results[states:], stacked, strict=False):
+        edges.append(Edge(op, [Slot(end, y.index)], [y], stack=axis))
+    return edges

@@ -8,6 +8,7 @@ from meshwright.api import MeshwrightError, parse
 from support import compile_model
 from support.blocks import collectives
 from support.random_layers import Layers, random_sharding
+from support.regions import NestedLayers, collectives_by_depth
 
 SEEDS = range(int(os.environ.get("MESHWRIGHT_SEEDS", 120)))
 
@@ -15,7 +16,16 @@ SEEDS = range(int(os.environ.get("MESHWRIGHT_SEEDS", 120)))
 @pytest.mark.parametrize("seed", SEEDS)
 def test_results_are_unchanged(tmp_path, seed):
     generator = Layers(seed)
-    text, pipeline = generator.build(), random_sharding(generator.random)
+    check(tmp_path, generator.build(), random_sharding(generator.random))
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+def test_results_are_unchanged_with_regions(tmp_path, seed):
+    generator = NestedLayers(seed)
+    check(tmp_path, generator.build((4, 7)), random_sharding(generator.random))
+
+
+def check(tmp_path, text, pipeline):
     try:
         compiled = compile_model(text, tmp_path, pipeline)
     except MeshwrightError as error:
@@ -29,3 +39,8 @@ def test_results_are_unchanged(tmp_path, seed):
 def test_most_random_graphs_are_divided(tmp_path):
     texts = [Layers(seed).build() for seed in range(10)]
     assert sum(bool(collectives(compile_model(t, tmp_path, "tp-shard"))) for t in texts) >= 8
+
+
+def test_most_random_regions_are_divided(tmp_path):
+    models = [compile_model(NestedLayers(n).build((4, 7)), tmp_path, "tp-shard") for n in range(6)]
+    assert sum(any(">" in kind for kind in collectives_by_depth(m)) for m in models) >= 4
