@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
@@ -20,6 +21,17 @@ from .tokens import Tokens, format_key
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 
+class Order(StrEnum):
+    """How ranks share an extent that may be symbolic."""
+
+    CHUNKS = "chunks"
+    """Each has `ceil(extent / ranks)` consecutive positions."""
+    ZIGZAG = "zigzag"
+    """Each has as many, in two pieces: rank r has piece r from the front, and from the back."""
+    TURNS = "turns"
+    """Position t is on rank `(start + t) % ranks`, and stays there as the extent grows."""
+
+
 @dataclass(frozen=True)
 class Cut:
     """A division of one dim, seen as `outer * extent * inner`, along its middle factor.
@@ -27,9 +39,9 @@ class Cut:
     With `parts`, rank r holds the half-open ranges `parts[r]` of the extent. Parts may be unequal,
     may overlap (shared KV heads) and may have several ranges (fused `[q|k|v]` weights).
 
-    Without `parts` the extent may be symbolic. Each rank then holds `ceil(extent / ranks)`
-    consecutive positions, and positions past the end repeat the last one. No rank is ever empty and
-    all have one shape, but such a cut cannot be summed over.
+    Without `parts` the extent may be symbolic, and `order` says who holds what. In chunks and in a
+    zigzag, positions past the end repeat the last one. No rank is ever empty and all have one
+    shape, but such a cut cannot be summed over. Turns have no padding, so a part may be empty.
     """
 
     ranks: int
@@ -37,10 +49,13 @@ class Cut:
     extent: Dim
     inner: Dim
     parts: tuple[Ranges, ...] | None = None
+    order: Order = Order.CHUNKS
+    start: Dim = 0
+    """For turns, how many positions were dealt out before the first of these."""
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.outer, self.extent, self.inner, self.parts))
+        return hash((self.outer, self.extent, self.inner, self.parts, self.order, self.start))
 
     def __hash__(self) -> int:
         return self._hash
@@ -79,6 +94,27 @@ class Cut:
             return Cut(ranks, outer, ranks, inner * (extent // ranks), parts)
         return Cut(ranks, outer, extent, inner)
 
+    @staticmethod
+    def zigzag(ranks: int, extent: Dim, outer: Dim = 1, inner: Dim = 1) -> Cut:
+        """Equal parts in which late positions make up for early ones, padded as `even` is."""
+        pieces = 2 * ranks
+        if isinstance(extent, int) and extent % pieces == 0:
+            parts = [[(r, r + 1), (pieces - 1 - r, pieces - r)] for r in range(ranks)]
+            if cut := Cut.from_ranges(parts, pieces, outer, inner * (extent // pieces)):
+                return cut
+        return Cut(ranks, outer, extent, inner, order=Order.ZIGZAG)
+
+    @property
+    def in_turns(self) -> bool:
+        return self.order is Order.TURNS
+
+    def turns_before(self, position: Dim, rank: int) -> Dim:
+        """How many of the positions before this one `rank` holds."""
+        before, through = (
+            ceil_div(n - rank, self.ranks) for n in (self.start, self.start + position)
+        )
+        return through - before
+
     @property
     def size(self) -> Dim:
         return self.outer * self.extent * self.inner
@@ -96,9 +132,13 @@ class Cut:
     @cached_property
     def is_partition(self) -> bool:
         """Whether exactly one rank holds each position."""
-        return self.parts is not None and bool((self.mask.sum(axis=0) == 1).all())
+        return self.in_turns if self.parts is None else bool((self.mask.sum(axis=0) == 1).all())
 
     def local_extent(self, mesh_axis: str) -> Dim:
+        if self.in_turns:
+            return per_rank(
+                mesh_axis, [self.turns_before(self.extent, r) for r in range(self.ranks)]
+            )
         if self.parts is None:
             return ceil_div(self.extent, self.ranks)
         return per_rank(mesh_axis, [sum(b - a for a, b in ranges) for ranges in self.parts])
@@ -153,7 +193,7 @@ def format_sharding(sharding: Sharding) -> str:
 
 
 def _format_cut(cut: Cut) -> str:
-    parts = f"{cut.ranks} chunks"
+    parts = f"{cut.ranks} {cut.order}" + ("" if cut.start == 0 else f" from {cut.start}")
     if cut.parts is not None:
         parts = " | ".join(", ".join(f"{a}:{b}" for a, b in ranges) for ranges in cut.parts)
     outer = "" if cut.outer == 1 else f"{cut.outer} x "
@@ -185,9 +225,10 @@ def _read_cut(tokens: Tokens) -> Cut | None:
         tokens.expect("x")
     tokens.expect("[")
     start = tokens.integer()
-    chunks = start if tokens.accept("chunks") else None
+    order = next((order for order in Order if tokens.accept(order.value)), None)
+    dealt = tokens.dim() if order is Order.TURNS and tokens.accept("from") else 0
     parts: list[list[tuple[int, int]]] = [[]]
-    while chunks is None:
+    while order is None:
         tokens.expect(":")
         parts[-1].append((start, tokens.integer()))
         if tokens.accept("|"):
@@ -199,9 +240,11 @@ def _read_cut(tokens: Tokens) -> Cut | None:
     tokens.expect("of")
     extent = tokens.dim()
     inner = tokens.dim() if tokens.accept("x") else 1
-    if chunks is not None and 1 < chunks <= 1 << 16:
-        return Cut.even(chunks, extent, outer, inner)
-    if chunks is not None or not isinstance(extent, int) or extent > 1 << 24:
+    if order is not None and 1 < start <= 1 << 16:
+        if order is Order.TURNS:
+            return Cut(start, outer, extent, inner, None, order, dealt)
+        return (Cut.even if order is Order.CHUNKS else Cut.zigzag)(start, extent, outer, inner)
+    if order is not None or not isinstance(extent, int) or extent > 1 << 24:
         tokens.fail("expected several chunks, or ranges of a static extent", token)
     if not all(a < b <= extent for ranges in parts for a, b in ranges):
         tokens.fail(f"a range is empty or lies outside 0:{extent}", token)

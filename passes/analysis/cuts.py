@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import accumulate, pairwise
 from typing import TypeAlias
@@ -14,7 +15,7 @@ from ...base import dims
 from ...base.dims import Dim, Polynomial
 from ...base.dtypes import Array
 from ...base.shares import Shares, apportion
-from ...ir.sharding import Cut
+from ...ir.sharding import Cut, Order
 
 Cuts: TypeAlias = tuple[tuple[int, Cut], ...]
 """The divided axes of a value, in order. Empty means whole."""
@@ -48,7 +49,7 @@ def factorise(cut: Cut, sizes: Sizes) -> tuple[Cut | None, ...] | None:
     assert outer is not None and inner is not None
     parts: list[Cut | None] = [None] * count
     if first == last:
-        parts[first] = Cut(cut.ranks, outer, cut.extent, inner, cut.parts)
+        parts[first] = replace(cut, outer=outer, inner=inner)
         return tuple(parts)
     spanned = [size for size in sizes[first : last + 1] if isinstance(size, int)]
     if cut.parts is None or first > last or len(spanned) != last + 1 - first:
@@ -73,7 +74,7 @@ def multiply(parts: tuple[Cut | None, ...], sizes: Sizes) -> Cut | None:
     if outer is None or inner is None or only is None:
         return None
     if len(cut_at) == 1:
-        return Cut(only.ranks, outer * only.outer, only.extent, only.inner * inner, only.parts)
+        return replace(only, outer=outer * only.outer, inner=only.inner * inner)
     span = slice(cut_at[0], cut_at[-1] + 1)
     masks = _masks(parts[span], sizes[span], only.ranks)
     return None if masks is None else Cut.from_mask(_boxes(masks), outer, inner)
@@ -159,6 +160,16 @@ def align(a: Cut, b: Cut) -> tuple[Array, Array, Dim, Dim] | None:
     return first, second, outer * repeats, inner * step
 
 
+def handed_over(have: Array, want: Array) -> Array:
+    """Which positions each rank gives each rank, as booleans of shape [from, to, extent].
+
+    A rank takes what it can from itself, and the rest from the first that has it.
+    """
+    ranks = np.arange(len(have))
+    givers = np.where(have, ranks[:, None], have.argmax(axis=0))
+    return (givers == ranks[:, None, None]) & want
+
+
 @lru_cache(maxsize=1 << 12)
 def _unite(a: Cut, b: Cut) -> Cut | None:
     if a == b:
@@ -194,8 +205,9 @@ def can_gather(cuts: Cuts) -> bool:
 
 def is_even(cut: Cut) -> bool:
     """Whether rank r holds the r-th of equal consecutive pieces of the extent."""
-    in_order = tuple(((r, r + 1),) for r in range(cut.ranks))
-    return cut.parts is None or (cut.extent == cut.ranks and cut.parts == in_order)
+    if cut.parts is None:
+        return cut.order is Order.CHUNKS
+    return cut.extent == cut.ranks and cut.parts == tuple(((r, r + 1),) for r in range(cut.ranks))
 
 
 def balanced(size: int, ranks: int, unit: int = 1, shares: Shares = ()) -> list[tuple[int, int]]:

@@ -14,11 +14,11 @@ from ...ir.graph import GraphOp
 from ...ir.sharding import Cut
 from ...rewrite.passes import Session, find_pass
 from ..analysis.division import LOCAL_ROLES, Division
-from ..sharding.annotations import ShardingPlan, annotation_of, requested
+from ..sharding.annotations import ShardingPlan, annotation_of, annotations_in, requested
 from ..sharding.axis_facts import AxisFacts
 from ..sharding.local_ops import fusion_obstacle
 from ..sharding.pipeline import ShardingPass
-from ..sharding.sequence import find_sequence, is_arranged
+from ..sharding.sequence import find_sequence, is_arranged, zigzag_for
 from ..sharding.shard_propagate import Policy
 
 
@@ -32,6 +32,7 @@ class CpShard(ShardingPass):
     replicate: tensors to keep whole, by name.
     hints: a Polygraphy hints file to obey.
     strategy: gather (K and V), ulysses (all-to-all over heads) or tensorrt (its nb_rank Attention).
+    balance: give each rank an early and a late piece of the sequence, so that causal work is even.
     """
 
     name = "cp-shard"
@@ -39,6 +40,7 @@ class CpShard(ShardingPass):
 
     over: str = "cp"
     strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
+    balance: bool = False
 
     @property
     def fuses_communication(self) -> bool:
@@ -53,7 +55,7 @@ class CpShard(ShardingPass):
             find_pass("fuse-attention")().run(graph, session)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
-        return choose_sequence(facts, self.strategy)
+        return choose_sequence(facts, self.strategy, zigzag=self.balance)
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,11 @@ class SequenceReport:
     matmuls: frozenset[str]
 
 
-def choose_sequence(facts: AxisFacts, strategy: str) -> ShardingPlan:
+def choose_sequence(facts: AxisFacts, strategy: str, *, zigzag: bool = False) -> ShardingPlan:
     """Seed the matmuls and attentions. Propagation divides what lies between them."""
-    divisions, plan = find_sequence(facts), ShardingPlan(facts.mesh_axis)
+    divisions, plan = find_sequence(facts, zigzag=zigzag), ShardingPlan(facts.mesh_axis)
+    for note in annotations_in(facts.graph, plan.mesh_axis) if zigzag else ():
+        plan.refined[note] = zigzag_for(note, facts.ranks)
     method = {"ulysses": _by_heads, "tensorrt": _inside_attention}.get(strategy)
     used, matmuls = Counter[str](), 0
     for op in sorted(divisions, key=facts.order.__getitem__):
@@ -99,7 +103,8 @@ def choose_sequence(facts: AxisFacts, strategy: str) -> ShardingPlan:
     sizes = {str(c.extent * c.inner): None for op in divided for c in divisions[op].parts.values()}
     if sizes:
         share = f"{matmuls} of {len(facts.weight_index)} weight matmuls"
-        plan.summary.append(f"{share} work on a part of the dim {', '.join(sizes)}")
+        part = "an early and a late part" if zigzag else "a part"
+        plan.summary.append(f"{share} work on {part} of the dim {', '.join(sizes)}")
     plan.summary += [f"{counted(n, 'attention')} {how[name]}" for name, n in used.items() if n]
     plan.report = SequenceReport(frozenset(op.label for op in divided))
     return plan

@@ -86,6 +86,10 @@ class ShardingPass(MeshPass):
     def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
         """Judge what came of the plan, while types have shardings and shapes are global."""
 
+    def collectives(self) -> ShardCollectives:
+        """The stage that turns the changes of sharding into collectives."""
+        return ShardCollectives(self.over)
+
     @property
     def fuses_communication(self) -> bool:
         """Whether attention does its own communication, which hints call `replace`."""
@@ -127,7 +131,7 @@ class ShardingPass(MeshPass):
         axis, plan = self.over, ShardingPlan(self.over) if resumes else self._seed(graph, session)
         before = max(weight_bytes(graph))
         localise = ShardLocalise(axis, self.fuses_communication)
-        for stage in (ShardPropagate(axis, self.policy), ShardCollectives(axis), localise):
+        for stage in (ShardPropagate(axis, self.policy), self.collectives(), localise):
             stage.run_over(graph, axis, session)  # `run` would scan the graph for its state again.
             session.end_stage(stage.name, graph)
             if isinstance(stage, ShardCollectives):

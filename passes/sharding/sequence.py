@@ -18,17 +18,17 @@ from ...ir.types import shape_of, stated_dims
 from ..analysis.cuts import Cuts, can_gather
 from ..analysis.division import LOCAL_ROLES, Division
 from ..analysis.worklist import Worklist
-from .annotations import annotation_of, annotations_in, is_annotation, requested
+from .annotations import annotation_of, annotations_in, is_annotation, open_axis, requested
 from .axis_facts import AxisFacts
 
 
-def even_cuts(value: SSAValue, axis: int, ranks: int) -> Cuts:
+def even_cuts(value: SSAValue, axis: int, ranks: int, *, zigzag: bool = False) -> Cuts:
     """Equal parts along an axis of `value`; whole if it is too short or its size is unknown."""
     shape = known_shape(value)
     size = shape[axis]
     if size is None or (isinstance(size, int) and size < ranks):
         return ()
-    return ((axis % len(shape), Cut.even(ranks, size)),)
+    return ((axis % len(shape), (Cut.zigzag if zigzag else Cut.even)(ranks, size)),)
 
 
 def _has_queries(facts: AxisFacts, op: Op) -> bool:
@@ -49,28 +49,44 @@ def is_arranged(op: Op, mesh_axis: str) -> bool:
     return isinstance(op, AttentionOp) and all(note and note.sharding for note in notes)
 
 
-def find_sequence(facts: AxisFacts) -> dict[Op, Division]:
-    """The ops that can work on a part of the sequence, each with its division."""
-    flood, axis = _Flood(facts), facts.mesh_axis
+def zigzag_for(note: ShardOp, ranks: int) -> Cuts:
+    """The zigzag for an annotation that names only an axis, or else what it asks for."""
+    cuts, axis = requested(note, ranks), open_axis(note)
+    return cuts if axis is None else even_cuts(note.x, axis, ranks, zigzag=True)
+
+
+def find_sequence(
+    facts: AxisFacts, *, zigzag: bool = False, annotated: bool = True
+) -> dict[Op, Division]:
+    """The ops that can work on a part of the sequence, each with its division.
+
+    Unless `annotated`, the graph's annotations are about something else, and are passed through.
+    """
+    axis = facts.mesh_axis if annotated else ""
+    flood = _Flood(facts, axis)
+
+    def enter(op: Op, index: int) -> None:
+        flood.enter(op, index, even_cuts(op.operands[index], -2, facts.ranks, zigzag=zigzag))
+
     for note in annotations_in(facts.graph, axis):
         # An attention's own arrangement may be by heads, which says nothing about the sequence.
         leads = not any(is_arranged(op, axis) for op in users(note.y))
-        if (cuts := requested(note, facts.ranks)) and leads:
+        if (cuts := (zigzag_for if zigzag else requested)(note, facts.ranks)) and leads:
             flood.held(note.y, cuts)
             flood.behind.put((note.x, cuts))
     flood.run()
     for op in (op for op in facts.ops if _has_queries(facts, op)):
-        flood.enter(op, 0, even_cuts(op.operands[0], -2, facts.ranks))
+        enter(op, 0)
     flood.run()
     # What is left has a sequence of its own (cross-attention's keys), or no attention at all.
     least_rank = 3 if flood.divisions else 2
     for op, index in facts.weight_index.items():
         rows = op.operands[1 - index]
         if (router := _router_of(op)) is not None:  # A token's choices must stay together.
-            flood.enter(router, 0, even_cuts(router.operands[0], -2, facts.ranks))
+            enter(router, 0)
             flood.run()
         if len(known_shape(rows)) >= least_rank:
-            flood.enter(op, 1 - index, even_cuts(rows, -2, facts.ranks))
+            enter(op, 1 - index)
             flood.run()
     return flood.divisions
 
@@ -96,16 +112,16 @@ def held_cuts(value: SSAValue, divisions: dict[Op, Division]) -> Cuts:
 class _Flood(Worklist[tuple[SSAValue, Cuts]]):
     """Carries a cut both ways through the activations. Each op keeps the first that reaches it."""
 
-    def __init__(self, facts: AxisFacts) -> None:
+    def __init__(self, facts: AxisFacts, annotated_axis: str) -> None:
         super().__init__({})
-        self.facts = facts
+        self.facts, self.annotated_axis = facts, annotated_axis
 
     def is_free(self, op: Op) -> bool:
-        return op not in self.divisions and not is_annotation(op, self.facts.mesh_axis)
+        return op not in self.divisions and not is_annotation(op, self.annotated_axis)
 
     def enter(self, op: Op, index: int, cuts: Cuts) -> None:
         facts = self.facts
-        note = annotation_of(op.input(index), facts.mesh_axis)
+        note = annotation_of(op.input(index), self.annotated_axis)
         if not cuts or not self.is_free(op) or (note and not requested(note, facts.ranks)):
             return
         # A mask or a table of positions follows the activations that it meets, and never leads.

@@ -11,16 +11,9 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import symbols
 from ...base.dtypes import DType
-from ...dialects.collective.ops import (
-    AllGatherOp,
-    AllReduceOp,
-    AllToAllOp,
-    MeshOp,
-    ShardOp,
-    SliceOp,
-)
+from ...dialects.collective.ops import AllReduceOp
 from ...ir.builder import Builder
-from ...ir.edit import erase, insert_after, merge_duplicates, replace
+from ...ir.edit import erase, insert_after, replace
 from ...ir.factors import factors_of
 from ...ir.graph import GraphOp, block_ops, graph_of, sharded_axes
 from ...ir.names import name_of, set_name
@@ -30,12 +23,14 @@ from ...ir.regions import open_blocks
 from ...ir.sharding import Sharding
 from ...ir.types import dtype_of, type_of
 from ...rewrite.passes import Session
-from ..analysis.cuts import Cuts, can_gather, contains, is_even
 from ..analysis.graph_facts import elements
 from ..analysis.infinities import may_be_infinite, may_be_zero
 from .annotations import annotations_in
 from .differences import expert_ops
-from .stage import ShardingStage, cuts_of, held_as, mark_partial
+from .imposing import is_whole
+from .reshard import reshard
+from .scattering import scatter_tokens
+from .stage import ShardingStage, cuts_of, mark_partial
 
 _SUMMABLE: Final = (DType.F16, DType.BF16, DType.F32)
 _LATENCY: Final = 1 << 12
@@ -45,14 +40,17 @@ _UNBOUNDED: Final = 1 << 60
 
 @dataclass(frozen=True)
 class ShardCollectives(ShardingStage):
-    """Turns each change of sharding into collectives. Shapes are still global.
+    """Turns each change of sharding into the cheapest collectives. Shapes are still global.
 
-    All-reduces then move past linear ops, to where partial sums have met and are smallest.
+    Reductions first move past linear ops, to where partial sums have met and are smallest.
 
     over: the mesh axis; by default that of the sharded types.
+    sequence: divide the tokens after each reduction, as tp-shard{sequence} does.
     """
 
     name = "shard-collectives"
+
+    sequence: bool = False
 
     def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
         changes = annotations_in(graph, axis)
@@ -63,43 +61,13 @@ class ShardCollectives(ShardingStage):
                     "add it before types have shardings" if late else "run shard-propagate first"
                 )
                 raise op.error(f"the types do not follow this annotation; {advice}")
-        experts = expert_ops(graph, axis)
-        for op in changes:
-            replace(op, [_communicate(op, axis)])
         if changes:
-            merge_duplicates(graph.block, only=lambda op: isinstance(op, MeshOp | ShardOp))
+            experts = expert_ops(graph, axis)
+            reshard(graph, axis, only_reductions=True)
             place_reductions(graph, axis, experts)
-
-
-def _communicate(op: ShardOp, mesh_axis: str) -> SSAValue:
-    value, need, builder = op.x, cuts_of(op.y), Builder(op)
-    kind, held = type_of(value), cuts_of(value)
-
-    def step(x: SSAValue, collective: type[Op], cuts: Cuts, **attributes: object) -> SSAValue:
-        attributes["over"] = mesh_axis
-        types = [held_as(x, mesh_axis, cuts)]
-        return builder.create(collective.name, [x], attributes, types).results[0]
-
-    if kind.sharding and (reduction := kind.sharding.partial):
-        value = step(value, AllReduceOp, (), reduce=None if reduction == "sum" else reduction)
-    if _is_exchange(held, need):
-        return step(value, AllToAllOp, need, split_axis=need[0][0], concat_axis=held[0][0])
-    if not contains(held, need):
-        if not can_gather(held):
-            raise op.error(f"cannot gather {kind}: its parts must cover one axis")
-        value, held = step(value, AllGatherOp, (), axis=min(dict(held))), ()
-    for axis, cut in need:
-        if dict(held).get(axis) != cut:
-            held = tuple(sorted({**dict(held), axis: cut}.items()))
-            value = step(value, SliceOp, held, axis=axis)
-    return value
-
-
-def _is_exchange(held: Cuts, need: Cuts) -> bool:
-    """Whether the division only moves from one axis to another, in equal consecutive parts."""
-    if len(held) != 1 or len(need) != 1 or held[0][0] == need[0][0]:
-        return False
-    return all(is_even(cut) and cut.outer == 1 for _, cut in (*held, *need))
+            if self.sequence:
+                scatter_tokens(graph, axis, session)
+            reshard(graph, axis)
 
 
 @dataclass
@@ -155,12 +123,8 @@ def _cost(op: Op) -> int:
     return _UNBOUNDED if unnamed else elements(op.results[0]) + _LATENCY
 
 
-def _is_whole(op: Op) -> bool:
-    return not any(type_of(value).sharding for value in (*op.operands, *op.results))
-
-
 def _is_addition(op: Op | None) -> bool:
-    return op is not None and op.kind == "Add" and _is_whole(op)
+    return op is not None and op.kind == "Add" and is_whole(op)
 
 
 def _feeds_addition(op: Op) -> bool:
@@ -201,7 +165,7 @@ def _extend(op: Op, pending: dict[SSAValue, _Pending]) -> bool:
     free = {
         i: v for i, v in enumerate(inputs) if v is not None and v in pending and v.has_one_use()
     }
-    for group in _linear_groups(op) if free and len(op.results) == 1 and _is_whole(op) else ():
+    for group in _linear_groups(op) if free and len(op.results) == 1 and is_whole(op) else ():
         is_partial = free.keys() & group and all(i in free or _is_zero(inputs[i]) for i in group)
         if is_partial and not _may_give_infinity(op, group):
             terms = [pending.pop(free[i]) for i in group if i in free]

@@ -11,7 +11,13 @@ from xdsl.ir import SSAValue
 from ...base.dtypes import DType
 from ...base.plan import Split
 from ...base.weights.views import Take
-from ...dialects.collective.ops import AllGatherOp, AllReduceOp, AllToAllOp, SliceOp
+from ...dialects.collective.ops import (
+    AllGatherOp,
+    AllReduceOp,
+    AllToAllOp,
+    ReduceScatterOp,
+    SliceOp,
+)
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
@@ -35,7 +41,7 @@ from .local_ops import HasLocalForm, Site, fuse_gathers
 from .stage import ShardingStage, cuts_of
 from .transfers import Transfers, rank_ranges
 
-_TRANSFERS: Final = (AllGatherOp, AllToAllOp, SliceOp)
+_TRANSFERS: Final = (AllGatherOp, AllToAllOp, ReduceScatterOp, SliceOp)
 
 
 @dataclass(frozen=True)
@@ -124,7 +130,7 @@ def _check_edge(edge: Edge, factors: FactorMap, ranks: int) -> None:
 def _check_reduced(partial: SSAValue) -> None:
     for op in users(partial):
         stays_partial = any((each := type_of(r).sharding) and each.partial for r in op.results)
-        if not (stays_partial or isinstance(op, AllReduceOp)):
+        if not (stays_partial or isinstance(op, AllReduceOp | ReduceScatterOp)):
             raise op.error("reads a partial value; give it to collective.all_reduce first")
 
 
@@ -155,6 +161,8 @@ def _transfer(op: Op, x: SSAValue, held: Cuts, need: Cuts, mesh_axis: str) -> SS
     transfers = Transfers(Builder(op), mesh_axis)
     if isinstance(op, AllGatherOp):
         return transfers.gather(x, op.axis, held[0][1])
+    if isinstance(op, ReduceScatterOp):
+        return transfers.scatter(x, op.axis, need[0][1], op.attrs.get("reduce"))
     if isinstance(op, SliceOp):
         return transfers.take(x, op.axis, dict(held).get(op.axis), dict(need)[op.axis])
     return transfers.exchange(x, held[0], need[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -21,7 +21,6 @@ from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import known_shape, users
 from ...ir.regions import Edge
-from ...ir.sharding import Sharding
 from ...ir.traits import MovesData, Unary
 from ...ir.types import NONE, type_of
 from ...ir.xdsl_internals import set_type
@@ -32,6 +31,7 @@ from ..analysis.graph_facts import elements
 from ..analysis.worklist import Worklist
 from .annotations import annotation_of, annotations_in, can_leave_divided, describe, requested
 from .axis_facts import AxisFacts
+from .imposing import change
 from .stage import ShardingStage, held_as, mark_partial
 
 
@@ -222,6 +222,8 @@ class _Propagation(Worklist[Op]):
         for op in sorted(self.ahead.seen, key=self.facts.order.__getitem__):
             notes = {i: annotation_of(value, self.axis) for i, value in enumerate(op.inputs)}
             divided = {i: note for i, note in notes.items() if note and self.annotations[note]}
+            if self.by_weights and self.meets_divided_weight(op, divided):
+                del divided[1 - self.facts.weight_index[op]]
             chosen = self.follow(op, list(divided)) if divided else None
             if chosen is None:
                 continue
@@ -234,6 +236,16 @@ class _Propagation(Worklist[Op]):
                 if not is_free and not contains(self.annotations[note], need):
                     sides = f"{describe(divided[chosen])}, but {describe(note)}"
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)
+
+    def meets_divided_weight(self, op: Op, divided: Mapping[int, ShardOp]) -> bool:
+        """Whether a matmul's rows and weight are both divided. The rows then give way."""
+        weight = self.facts.weight_index.get(op)
+        if weight is None or not divided.keys() >= {0, 1}:
+            return False
+        with suppress(Declined):
+            rows = self.annotations[divided[1 - weight]]
+            return not self.facts.push(op, 1 - weight, rows, LOCAL_ROLES).needs[weight]
+        return False
 
     def visit_ahead(self, op: Op) -> None:
         if self.undecided(op):
@@ -333,7 +345,7 @@ class _Propagation(Worklist[Op]):
         moved: dict[tuple[SSAValue, Cuts], SSAValue] = {}
         for op, index, value, need in edits:
             if (value, need) not in moved:
-                moved[value, need] = self.move(Builder.after(value), value, need)
+                moved[value, need] = change(Builder.after(value), value, self.axis, need)
             op.set_input(index, moved[value, need])
         for division in self.divisions.values():
             if division.partial:
@@ -346,17 +358,12 @@ class _Propagation(Worklist[Op]):
         tight = self.tighten(op, index, need, [axis for axis, _ in held])
         return tight if contains(held, tight) else need
 
-    def move(self, builder: Builder, value: SSAValue, need: Cuts) -> SSAValue:
-        attributes = {"over": self.axis, "sharding": Sharding(self.axis, need)}
-        kind = held_as(value, self.axis, need)
-        return builder.create(ShardOp.name, [value], attributes, [kind]).results[0]
-
     def complete(self, division: Division) -> None:
         """Follow a partial result with its reduction, and only then with the op's bias."""
         op, factors = division.op, division.factors
         for result in (result for result in op.results if result.type != NONE):
             uses, builder = list(result.uses), Builder.after(result)
-            total = self.move(builder, result, ())
+            total = change(builder, result, self.axis, ())
             if factors.bias is not None and (bias := op.input(factors.bias)) is not None:
                 op.set_input(factors.bias, None)
                 bias = builder.times(bias, factors.bias_scale)

@@ -1,4 +1,4 @@
-"""What gathers, slices and exchanges become on one rank, where parts may be unequal or padded."""
+"""What a change of sharding becomes on one rank, where parts may be unequal or padded."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...base.dims import Dim, estimate, per_rank
-from ...dialects.collective.ops import AllGatherOp, AllToAllOp, SliceOp
+from ...base.dims import Dim, estimate, per_rank, product
+from ...base.dtypes import Array
+from ...dialects.collective.ops import AllGatherOp, AllToAllOp, ReduceScatterOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.query import known_shape
 from ...ir.sharding import Cut, Ranges, runs
 from ...ir.types import dtype_of, tensor
-from ..analysis.cuts import align, is_even
+from ..analysis.cuts import align, handed_over, is_even
+from .slots import Slots, slot_length
 
 
 def rank_ranges(mesh_axis: str, parts: Sequence[Ranges]) -> tuple[tuple[Dim, Dim], ...]:
@@ -27,51 +29,21 @@ def rank_ranges(mesh_axis: str, parts: Sequence[Ranges]) -> tuple[tuple[Dim, Dim
 
 
 class Transfers:
+    """NCCL needs one shape on all ranks, so parts travel in slots as long as the longest."""
+
     def __init__(self, builder: Builder, mesh_axis: str) -> None:
         self.builder, self.mesh_axis = builder, mesh_axis
+        self._slots = Slots(builder, mesh_axis)
 
     def positions(self, cut: Cut) -> SSAValue:
         """The positions in the whole dim that this rank holds, as an i64 vector."""
         return self.take(self.builder.range(0, cut.size), 0, None, cut)
 
-    def _padded(self, x: SSAValue, axis: int, cut: Cut, start: Dim, count: Dim) -> SSAValue:
-        """Some positions of the cut's extent. Those past its end repeat the last."""
-        b, sizes = self.builder, (cut.outer, cut.extent, cut.inner)
-        indices = b.op("Min", b.range(start, start + count), b.dims(cut.extent - 1))
-        return self._on_factor(x, axis, sizes, lambda v, a: b.op("Gather", v, indices, axis=a))
-
-    def _on_factor(
-        self,
-        x: SSAValue,
-        axis: int,
-        sizes: tuple[Dim, Dim, Dim],
-        action: Callable[[SSAValue, int], SSAValue],
-    ) -> SSAValue:
-        """Apply `action` along the middle factor of an axis whose size is the product `sizes`."""
-        shape, (outer, extent, inner) = known_shape(x), sizes
-        before, after = shape[:axis], shape[axis + 1 :]
-        if outer == inner == 1:
-            return action(x, axis)
-        leading, trailing = [outer] * (outer != 1), [inner] * (inner != 1)
-        exposed = self.builder.reshape(x, [*before, *leading, extent, *trailing, *after])
-        y = action(exposed, axis + len(leading))
-        size = known_shape(y)[axis + len(leading)]
-        assert size is not None
-        return self.builder.reshape(y, [*before, outer * size * inner, *after])
-
-    def _select(
-        self, x: SSAValue, axis: int, ranges: Sequence[tuple[Dim, Dim]], unit: Dim
-    ) -> SSAValue:
-        pieces = [self.builder.slice(x, axis, a * unit, b * unit) for a, b in ranges]
-        return self.builder.concat(pieces, axis)
-
     def take(self, x: SSAValue, axis: int, held: Cut | None, need: Cut) -> SSAValue:
         """Keep a part of what this rank already holds."""
         b, over = self.builder, self.mesh_axis
         if need.parts is None:
-            count = need.local_extent(over)
-            start = per_rank(over, [count * r for r in range(need.ranks)])
-            return self._padded(x, axis, need, start, count)
+            return self._look_up(x, axis, need.outer, need.inner, self._slots.own(need))
         common = (np.ones_like(need.mask), need.mask, need.outer, need.inner)
         if held is not None:
             common = align(held, need)
@@ -84,41 +56,140 @@ class Transfers:
                 return b.op(SliceOp.name, value, over=over, axis=at)
             return self._select(value, at, ranges, unit)
 
-        length = per_rank(over, have.sum(axis=1).tolist())
-        return self._on_factor(x, axis, (outer, length * unit, 1), keep)
+        return self._on_factor(x, axis, outer, 1, keep)
 
     def gather(self, x: SSAValue, axis: int, held: Cut) -> SSAValue:
-        b, over, unit = self.builder, self.mesh_axis, held.inner
-        length = held.local_extent(over)
-        longest = length if held.parts is None else estimate(length)
-
         def collect(value: SSAValue, at: int) -> SSAValue:
-            if longest != length:
-                # NCCL needs one shape on all ranks.
-                shape = list(known_shape(value))
-                pads: list[Dim] = [0] * (2 * len(shape))
-                pads[len(shape) + at], shape[at] = (longest - length) * unit, longest * unit
-                kind = tensor(dtype_of(value), shape)
-                value = b.create("Pad", [value, pads], results=[kind]).results[0]
-            value = b.op(AllGatherOp.name, value, over=over, axis=at)
-            ranges = [(0, held.extent)] if held.parts is None else _first_copies(held)
-            return self._select(value, at, ranges, unit)
+            value = self._padded(value, at, slot_length(held) * held.inner)
+            value = self.builder.op(AllGatherOp.name, value, over=self.mesh_axis, axis=at)
+            return self._from_slots(value, at, held)
 
-        return self._on_factor(x, axis, (held.outer, length * unit, 1), collect)
+        return self._on_factor(x, axis, held.outer, 1, collect)
+
+    def scatter(self, x: SSAValue, axis: int, need: Cut, reduction: str | None) -> SSAValue:
+        """This rank's part of the reduction of all ranks' `x`."""
+
+        def reduce(value: SSAValue, at: int) -> SSAValue:
+            how = {"over": self.mesh_axis, "axis": at, "reduce": reduction}
+            value = self.builder.op(ReduceScatterOp.name, self._to_slots(value, at, need), **how)
+            return self._trimmed(value, at, need)
+
+        return self._on_factor(x, axis, need.outer, 1, reduce)
 
     def exchange(self, x: SSAValue, held: tuple[int, Cut], need: tuple[int, Cut]) -> SSAValue:
-        b, over = self.builder, self.mesh_axis
         (joined, old), (divided, new) = held, need
-        if new.parts is None:
-            x = self._padded(x, divided, new, 0, new.local_extent(over) * new.ranks)
-        x = b.op(AllToAllOp.name, x, over=over, split_axis=divided, concat_axis=joined)
-        return b.slice(x, joined, 0, old.size)
+        if joined == divided:
+            return self._hand_over(x, joined, old, new)
+
+        def send(value: SSAValue, source: int, target: int) -> SSAValue:
+            value = self._padded(value, source, slot_length(old) * old.inner)
+            value = self._all_to_all(self._to_slots(value, target, new), target, source)
+            return self._from_slots(self._trimmed(value, target, new), source, old)
+
+        def along_old(value: SSAValue, source: int) -> SSAValue:
+            axis = divided + (source - joined) * (divided > joined)
+
+            def along_new(value: SSAValue, target: int) -> SSAValue:
+                return send(value, source + (target - axis) * (source > axis), target)
+
+            return self._on_factor(value, axis, new.outer, 1, along_new)
+
+        return self._on_factor(x, joined, old.outer, 1, along_old)
+
+    def _hand_over(self, x: SSAValue, axis: int, old: Cut, new: Cut) -> SSAValue:
+        """Change the parts of one dim. Each rank sends each other just what that needs of it."""
+        over, common = self.mesh_axis, align(old, new)
+        assert common is not None
+        have, want, outer, unit = common
+        sent = handed_over(have, want)
+        length = int(sent.sum(axis=2).max())
+
+        def send(value: SSAValue, at: int) -> SSAValue:
+            slots: list[SSAValue] = []
+            for column in sent.swapaxes(0, 1):
+                ranges = rank_ranges(over, [runs(s[h]) for s, h in zip(column, have, strict=True)])
+                slots.append(self._padded(self._select(value, at, ranges, unit), at, length * unit))
+            value = self._all_to_all(self.builder.concat(slots, at), at, at)
+            arrived = [_first_copies(column, length) for column in sent.swapaxes(0, 1)]
+            return self._select(value, at, rank_ranges(over, arrived), unit)
+
+        return self._on_factor(x, axis, outer, 1, send)
+
+    def _all_to_all(self, x: SSAValue, divided: int, joined: int) -> SSAValue:
+        how = {"over": self.mesh_axis, "split_axis": divided, "concat_axis": joined}
+        return self.builder.op(AllToAllOp.name, x, **how)
+
+    def _to_slots(self, x: SSAValue, axis: int, cut: Cut) -> SSAValue:
+        """A whole dim rearranged so that each rank's part has a slot, in the ranks' order."""
+        if cut.parts is None:
+            return self._look_up(x, axis, 1, cut.inner, self._slots.contents(cut))
+        if is_even(cut):
+            return x
+        parts = (self._select(x, axis, ranges, cut.inner) for ranges in cut.parts)
+        length = slot_length(cut) * cut.inner
+        return self.builder.concat([self._padded(part, axis, length) for part in parts], axis)
+
+    def _from_slots(self, x: SSAValue, axis: int, cut: Cut) -> SSAValue:
+        """The inverse of `_to_slots`."""
+        if is_even(cut):
+            return self._select(x, axis, [(0, cut.extent)], cut.inner)
+        if cut.parts is None:
+            return self._look_up(x, axis, 1, cut.inner, self._slots.places(cut))
+        return self._select(x, axis, _first_copies(cut.mask, estimate(slot_length(cut))), cut.inner)
+
+    def _padded(self, x: SSAValue, axis: int, length: Dim) -> SSAValue:
+        shape = list(known_shape(x))
+        if (size := shape[axis]) == length:
+            return x
+        assert size is not None
+        pads: list[Dim] = [0] * (2 * len(shape))
+        pads[len(shape) + axis], shape[axis] = length - size, length
+        return self.builder.create("Pad", [x, pads], results=[tensor(dtype_of(x), shape)]).results[
+            0
+        ]
+
+    def _trimmed(self, slot: SSAValue, axis: int, cut: Cut) -> SSAValue:
+        return self._select(slot, axis, [(0, cut.local_extent(self.mesh_axis))], cut.inner)
+
+    def _look_up(
+        self, x: SSAValue, axis: int, outer: Dim, inner: Dim, indices: SSAValue
+    ) -> SSAValue:
+        def look_up(value: SSAValue, at: int) -> SSAValue:
+            return self.builder.op("Gather", value, indices, axis=at)
+
+        return self._on_factor(x, axis, outer, inner, look_up)
+
+    def _on_factor(
+        self,
+        x: SSAValue,
+        axis: int,
+        outer: Dim,
+        inner: Dim,
+        action: Callable[[SSAValue, int], SSAValue],
+    ) -> SSAValue:
+        """Apply `action` along the middle factor of an axis of `outer * extent * inner`."""
+        if outer == inner == 1:
+            return action(x, axis)
+        shape = known_shape(x)
+        size = shape[axis]
+        assert size is not None
+        leading, trailing = [outer] * (outer != 1), [inner] * (inner != 1)
+        factors = [*leading, size // (outer * inner), *trailing]
+        exposed = self.builder.reshape(x, [*shape[:axis], *factors, *shape[axis + 1 :]])
+        y = action(exposed, axis + len(leading))
+        shape, stop = known_shape(y), axis + len(factors)
+        return self.builder.reshape(y, [*shape[:axis], product(shape[axis:stop]), *shape[stop:]])
+
+    def _select(
+        self, x: SSAValue, axis: int, ranges: Sequence[tuple[Dim, Dim]], unit: Dim
+    ) -> SSAValue:
+        pieces = [self.builder.slice(x, axis, a * unit, b * unit) for a, b in ranges or [(0, 0)]]
+        return self.builder.concat(pieces, axis)
 
 
-def _first_copies(cut: Cut) -> list[tuple[int, int]]:
-    """Where each position first appears once the parts are padded and joined, as ranges."""
-    mask = cut.mask
-    slots = np.cumsum(mask, axis=1) - 1 + mask.sum(axis=1).max() * np.arange(cut.ranks)[:, None]
-    order = slots[mask.argmax(axis=0), np.arange(mask.shape[1])]
+def _first_copies(mask: Array, length: int) -> Ranges:
+    """Where each position first appears once the rows of `mask` fill slots of `length`."""
+    slots = np.cumsum(mask, axis=1) - 1 + length * np.arange(len(mask))[:, None]
+    order = slots[mask.argmax(axis=0), np.arange(mask.shape[1])][mask.any(axis=0)]
     pieces = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
-    return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces]
+    return tuple((int(piece[0]), int(piece[-1]) + 1) for piece in pieces if piece.size)

@@ -20,6 +20,7 @@ from ..analysis.division import LOCAL_ROLES
 from ..sharding.annotations import ShardingPlan, annotation_of
 from ..sharding.axis_facts import AxisFacts
 from ..sharding.pipeline import ShardingPass
+from ..sharding.shard_collectives import ShardCollectives
 from ..sharding.shard_propagate import Policy
 from .balance import gist, imbalance
 from .experts import RULES
@@ -39,6 +40,8 @@ class TpShard(ShardingPass):
     hints: a Polygraphy hints file to obey.
     vocabulary: also divide the embedding and the output head.
     shares: a number for each rank, as in 2,1,1; its parts are in proportion, in whole heads.
+    sequence: also divide the tokens between blocks: a reduce-scatter and an all-gather take the
+        place of each all-reduce.
     """
 
     name = "tp-shard"
@@ -47,10 +50,14 @@ class TpShard(ShardingPass):
     over: str = "tp"
     vocabulary: bool = True
     shares: Shares = ()
+    sequence: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
+
+    def collectives(self) -> ShardCollectives:
+        return ShardCollectives(self.over, self.sequence)
 
     def prepare(self, graph: GraphOp, session: Session) -> None:
         super().prepare(graph, session)

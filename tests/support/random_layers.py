@@ -112,5 +112,7 @@ def random_sharding(draw, meshes=MESHES):
             options.append(f"divide=v{draw.randrange(4)}:{draw.randrange(3)}")
         if axis == "cp" and draw.random() < 0.3:
             options.append("strategy=ulysses")
+        if draw.random() < 0.4:
+            options.append({"tp": "sequence", "cp": "balance"}[axis])
         passes.append(f"{axis}-shard{{{' '.join(options)}}}")
     return ",".join(passes)

@@ -13,7 +13,9 @@ NEGATION = "onnx.graph @g(%x: f32[N]) { %y = onnx.Neg %x : f32[N] onnx.return %y
 
 
 @needs_tensorrt
-@pytest.mark.parametrize("pipeline", ["fuse-attention,fuse-gqa,tp-shard", "cp-shard"])
+@pytest.mark.parametrize(
+    "pipeline", ["fuse-attention,fuse-gqa,tp-shard{sequence}", "cp-shard{balance}"]
+)
 def test_a_sharded_decoder_builds(pipeline):
     model = load(export("llama", cache=True).path)
     model.run(pipeline, ranks=2)
