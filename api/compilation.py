@@ -113,9 +113,11 @@ class Compilation:
         for instance in passes:
             recording = record.running(instance.name) if record else nullcontext()
             try:
-                with self._step(instance.name), recording:
+                with self._step(instance.name, logs=True) as progress, recording:
+                    self.session.progress = progress
                     model.apply(instance, self.session)
             finally:
+                self.session.progress = None
                 self._flush_session()
             self._dump(instance.name)
         lowers = self.flags.output.endswith(".onnx") or self.flags.dry_run or self.flags.lower
@@ -212,9 +214,9 @@ class Compilation:
             _say(str(outcome))
 
     @contextmanager
-    def _step(self, name: str) -> Generator[Progress | None]:
+    def _step(self, name: str, *, logs: bool = False) -> Generator[Progress | None]:
         quiet = self.session.on_stage is None  # A bar would tangle with dumps of the IR.
-        with self.timings.measure(name), progress_bar(name, enabled=quiet) as progress:
+        with self.timings.measure(name), progress_bar(name, enabled=quiet, logs=logs) as progress:
             yield progress
 
     def _dump(self, name: str, graph: GraphOp | None = None) -> None:

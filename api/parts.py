@@ -16,6 +16,7 @@ _DIALECTS: Final = {
 
 _PASSES: Final = {
     "assign-phases": "passes.stream_memory.assign_phases:AssignPhases",
+    "calibrate": "passes.calibrate:Calibrate",
     "canonicalize": "passes.canonicalize:Canonicalize",
     "cp-shard": "passes.cp_shard:CpShard",
     "cut-ops": "passes.stream_memory.cut_ops:CutOps",
@@ -56,6 +57,7 @@ _WEIGHTS: Final = {
         "unpack_rows",
     ),
     "weights.quantized": ("extreme", "quantized", "scales"),
+    "weights.scaled": ("scaled",),
     "weights.varints": ("varints",),
     "weights.views": ("cast", "concat", "fill", "reshape", "strided", "take", "transpose"),
 }

@@ -1,9 +1,10 @@
-"""A progress bar for long steps, on a terminal only."""
+"""A progress bar for long steps on a terminal, and lines for a log elsewhere."""
 
 from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Final
@@ -12,13 +13,19 @@ from ..lowering.side_file import Progress
 
 PATIENCE_SECONDS: Final = 0.5
 """A step that ends sooner shows nothing, and does not pay for importing rich."""
+LOG_SECONDS: Final = 10.0
 
 
 @contextmanager
-def progress_bar(label: str, *, enabled: bool = True) -> Generator[Progress | None]:
-    """The bar pulses until it is told of bytes written. It leaves nothing on the screen."""
+def progress_bar(
+    label: str, *, enabled: bool = True, logs: bool = False
+) -> Generator[Progress | None]:
+    """The bar pulses until it is told of bytes done. It leaves nothing on the screen.
+
+    With `logs`, a line is printed now and then where there can be no bar.
+    """
     if not enabled or not sys.stderr.isatty():
-        yield None
+        yield _lines(label) if logs else None
         return
     finished, counts = threading.Event(), [0, 0]
 
@@ -32,6 +39,19 @@ def progress_bar(label: str, *, enabled: bool = True) -> Generator[Progress | No
     finally:
         finished.set()
         painter.join()
+
+
+def _lines(label: str) -> Progress:
+    last = time.monotonic()
+
+    def update(done: int, total: int) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= LOG_SECONDS:
+            last = now
+            share = f"{done / max(total, 1):.0%} of {total / 1e6:,.0f} MB"
+            print(f"{label}: {share}", file=sys.stderr, flush=True)
+
+    return update
 
 
 def _paint(label: str, counts: list[int], finished: threading.Event) -> None:

@@ -11,7 +11,7 @@ from .plan import Generation, Role, StatePair
 Shapes: TypeAlias = Mapping[str, Sequence[object] | None]
 """The whole shape of each port, if it is known. Any dim that is not an integer may vary."""
 
-_ROLES: Final[Mapping[str, Role]] = {
+ROLES: Final[Mapping[str, Role]] = {
     "input_ids": "tokens",
     "attention_mask": "mask",
     "position_ids": "positions",
@@ -31,7 +31,7 @@ def recognise_decoder(inputs: Shapes, outputs: Shapes) -> DecoderPorts | None:
 
     Padding is never allowed: ports do not show whether a model honours a mask on the left.
     """
-    roles: dict[str, Role] = {name: _ROLES[name] for name in inputs if name in _ROLES}
+    roles: dict[str, Role] = {name: ROLES[name] for name in inputs if name in ROLES}
     tokens, logits = inputs.get("input_ids"), outputs.get(_LOGITS, ())
     if tokens is None or (logits is not None and len(logits) != 3):
         return None

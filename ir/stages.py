@@ -8,10 +8,11 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.plan import Split
+from ..base.port_names import DecoderPorts, recognise_decoder
 from ..base.wording import some
 from .graph import GraphOp, Stage, graphs
 from .names import name_of
-from .types import ValueType, value_type
+from .types import TensorType, ValueType, value_type
 
 
 def models(module: ModuleOp) -> list[list[GraphOp]]:
@@ -47,6 +48,19 @@ def input_types(graph: GraphOp) -> dict[str, ValueType]:
 
 def output_types(graph: GraphOp) -> dict[str, ValueType]:
     return dict(zip(graph.terminator.names, graph.terminator.types, strict=True))
+
+
+def decoder_ports(graph: GraphOp) -> DecoderPorts | None:
+    """How the plan will generate: as the graph says, or else as the names of its ports suggest."""
+
+    def shapes(ports: dict[str, ValueType]) -> dict[str, tuple[object, ...] | None]:
+        return {
+            n: kind.shape if isinstance(kind, TensorType) else None for n, kind in ports.items()
+        }
+
+    if graph.generation is not None:
+        return DecoderPorts(dict(graph.roles or {}), graph.generation)
+    return recognise_decoder(shapes(input_types(graph)), shapes(output_types(graph)))
 
 
 def splits_of(stages: Iterable[GraphOp]) -> dict[str, Split]:

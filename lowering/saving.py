@@ -14,6 +14,7 @@ from ..base.outputs import Outputs
 from ..base.staging import staged
 from ..base.strings import writable
 from ..base.weights import Dense, File, Leaf
+from ..base.weights.scratch import Temporary
 from ..frontend.sources import Source
 from ..ir.graph import GraphOp
 from ..ir.stages import model_name, models
@@ -110,7 +111,7 @@ def save_text(
     flush: bool = True,
     **style: bool,
 ) -> Path:
-    """Large weights that are held in memory go to a side file, so the text stays small."""
+    """Large weights that are held in memory or in temporary files go to a side file."""
     folder, destination = output.absolute().parent, Destination(output, files, source, outputs)
     fingerprints = files.fingerprints(stored_paths(module))
     with staged(output, destination.outputs, flush=flush) as stage:
@@ -119,20 +120,28 @@ def save_text(
             write_side_files({(path := stage.add(side_file.name)): side_file})
             fingerprints[folder / side_file.name] = fingerprint(path)
             module = _refer_to(side_file, folder, module.clone())
+            fingerprints = {path: fingerprints[path] for path in stored_paths(module)}
         text = print_module(module, folder=folder, **style) + format_stamps(fingerprints, folder)
         stage.add(output.name).write_text(text, "utf-8", newline="\n")
     return output
 
 
 def stamps_of(module: ModuleOp, files: WeightFiles, source: Source) -> str:
-    """What follows the printed module. Text that came without stamps prints as it came."""
+    """What follows the printed module. Text that came without stamps prints as it came.
+
+    The temporary files that the text names are kept from now on, for whoever reads it.
+    """
+    for _, leaf in module_leaves(module):
+        if isinstance(leaf, Temporary):
+            leaf.scratch.keep()
     if source.text is not None and not has_stamps(source.text):
         return ""
     return format_stamps(files.fingerprints(stored_paths(module)), None)
 
 
 def _spills(leaf: Leaf) -> bool:
-    return isinstance(leaf, Dense) and not stays_inline(leaf) and leaf.nbytes > _SPILL_BYTES
+    is_large = isinstance(leaf, Dense) and not stays_inline(leaf) and leaf.nbytes > _SPILL_BYTES
+    return is_large or isinstance(leaf, Temporary)
 
 
 def _refer_to(side_file: SideFileLayout, folder: Path, module: ModuleOp) -> ModuleOp:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,6 +14,7 @@ from ..base.errors import Diagnostic, Place
 from ..base.registry import registry
 from ..ir.graph import GraphOp, graphs, sharded_axes
 from ..ir.op import Op
+from .host import Host
 from .rules import RuleLog
 
 T = TypeVar("T")
@@ -39,12 +39,9 @@ class Session(Context):
     """The sizes that sample inputs give to the symbols."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
-
-    evaluator: Callable[[GraphOp, Sequence[Path]], list[dict[str, Any]]] | None = None
-    """Runs a graph for the passes, which cannot import lowering or the runtime.
-
-    It gives each rank's outputs on each .npz file in turn. The graph, in no module, is used up.
-    """
+    progress: Callable[[int, int], None] | None = None
+    """Is told by a slow pass how many bytes of weights it has done, and their total."""
+    host: Host | None = None
 
     def run_stage(self, stage: Pass, graph: GraphOp) -> None:
         """Run a pass as one stage of another."""
@@ -79,6 +76,8 @@ class Pass(ModulePass):
     """Whether a pipeline holds the pass back until the others have run."""
     makes_stages: ClassVar[bool] = False
     """Whether the pass cuts a model into stages, which waits for all passes but the last ones."""
+    divides: ClassVar[bool] = False
+    """Whether the pass shards a model, which waits for the passes that want it undivided."""
     is_local: ClassVar[bool] = False
     """Whether the pass only makes small rewrites, which a memory schedule survives."""
     lowers: ClassVar[bool] = False
@@ -104,6 +103,11 @@ class Pass(ModulePass):
         else:
             advice = "finish the sharding first"
             session.warn(None, f"{self.name} did nothing: the model is half divided; {advice}")
+
+    @property
+    def wants_undivided(self) -> bool:
+        """Whether the pass measures the model, so that even rounding after sharding would show."""
+        return False
 
     @property
     def needs_whole_model(self) -> bool:

@@ -41,7 +41,12 @@ def parse_pipeline(text: str) -> list[Pass]:
         passes.append(_make_pass(match[1].replace("_", "-"), (match[2] or "").strip()))
         position = match.end()
     runs = (run for _, run in groupby(passes, lambda each: each.lowers))
-    return [each for run in runs for each in sorted(run, key=_lateness)]
+    return [each for run in runs for each in sorted(_measuring_first([*run]), key=_lateness)]
+
+
+def _measuring_first(passes: list[Pass]) -> list[Pass]:
+    end = max((index + 1 for index, each in enumerate(passes) if each.wants_undivided), default=0)
+    return [*sorted(passes[:end], key=lambda each: each.divides), *passes[end:]]
 
 
 def _lateness(instance: Pass) -> tuple[bool, bool]:

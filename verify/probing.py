@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Final
+from typing import Final
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.dims import as_symbol
-from ..base.errors import MeshwrightError, Place
 from ..frontend.sources import Source
-from ..ir.graph import GraphOp, graphs
+from ..ir.graph import graphs
 from ..ir.names import name_of
 from ..ir.types import stated_dims
 from ..ir.weight_files import WeightFiles
@@ -37,20 +36,6 @@ def temporary_plan(
 
 open_runner: Final = partial(Runner, prepack=False, optimize=False, use_mpi=False)
 """All ranks in this process, with no second copy of the weights."""
-
-
-def run_graph(files: WeightFiles, graph: GraphOp, feeds: Sequence[Path]) -> list[dict[str, Any]]:
-    """The outputs of every rank, on each .npz file in turn. The graph is used up."""
-    for path in feeds:
-        read_arrays(path)  # A bad file is reported before the weights are copied.
-    results: list[dict[str, Any]] = []
-    with temporary_plan(ModuleOp([graph]), files) as plan, open_runner(plan) as runner:
-        for path in feeds:
-            try:
-                results += runner.run_ranks(read_arrays(path)).values()
-            except MeshwrightError as error:
-                raise MeshwrightError(error.message, Place(str(path))) from None
-    return results
 
 
 def sample_sizes(module: ModuleOp, feeds: Path) -> dict[str, int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,7 +14,7 @@ from ..ir.graph import graphs
 from ..ir.verifier import verify
 from ..ir.weight_files import WeightFiles
 from ..rewrite.passes import Pass, Session
-from .probing import run_graph
+from .host import ModelHost
 
 
 class TrackedModule:
@@ -34,7 +33,7 @@ class TrackedModule:
         """Run one pass, and check what it leaves."""
         self.check_usable()
         self.history.append((instance, session))
-        session.evaluator = partial(run_graph, self.files)
+        session.host = ModelHost(self.source, self.files)
         self._unfinished = instance.name
         with self.placing_errors():
             if instance.needs_whole_model and _has_unscheduled_stages(self.module):

@@ -87,12 +87,17 @@ class Extreme(View):
                 values = _reduce_from(values, axis, start, n, combine)
             target = result[box_index(_moved(_groups_in(piece, self.group), box, -1))]
             combine(target, values, out=target)
-        if math.prod(box_shape(covered)) and not (np.abs(result) < _TOO_LARGE).all():
-            raise MeshwrightError(
-                f"a weight of shape {list(self.source.shape)} holds NaN or infinity, or a number "
-                "above 1e38, which no scale can represent; leave it out with quantize{exclude=...}"
-            )
+        if math.prod(box_shape(covered)):
+            check_representable(result, self.source)
         return result
+
+
+def check_representable(extremes: Array, weight: Weight) -> None:
+    if not (np.abs(extremes) < _TOO_LARGE).all():
+        raise MeshwrightError(
+            f"a weight of shape {list(weight.shape)} holds NaN or infinity, or a number "
+            "above 1e38, which no scale can represent; leave it out with quantize{exclude=...}"
+        )
 
 
 def _reduce_from(values: Array, axis: int, start: int, size: int, combine: np.ufunc) -> Array:
@@ -180,11 +185,15 @@ class Quantized(Converted):
         result = np.empty(box_shape(box), self.to.numpy)
         for part in boxes(result.shape, _PIECE):
             piece = _moved(part, box)
-            scale = self._spread(self.scales, piece)
-            zero = self._spread(self.zeros, piece) if self.zeros else None
-            values = reference.quantize(self.source.read(piece), scale, zero, to=self.to)
+            values = reference.quantize(
+                self.source.read(piece), *self.parameters(piece), to=self.to
+            )
             result.view(f"V{result.itemsize}")[box_index(part)] = values.view(f"V{values.itemsize}")
         return result
+
+    def parameters(self, box: Box) -> tuple[Array, Array | None]:
+        """The scales and zero points in f32, to broadcast against the elements in `box`."""
+        return self._spread(self.scales, box), self._spread(self.zeros, box) if self.zeros else None
 
     def _spread(self, factors: tuple[Weight, ...], box: Box) -> Array:
         """The product of `factors`, in a shape that broadcasts against the elements in `box`."""

@@ -7,16 +7,14 @@ from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ...base.plan import StatePair
-from ...base.port_names import recognise_decoder
 from ...base.weights import Weight
 from ...dialects.memory.ops import PlaceOp
 from ...ir.core_ops import ConstantOp
 from ...ir.graph import GraphOp, nested_ops
 from ...ir.op import Op
-from ...ir.stages import input_types, output_types
+from ...ir.stages import decoder_ports
 from ...ir.traits import is_repeatable
-from ...ir.types import TensorType, ValueType, stated_dims
+from ...ir.types import stated_dims
 from ..analysis.cost import Costs
 from ..analysis.graph_facts import GraphFacts
 from .known_sizes import SizeSources
@@ -52,7 +50,7 @@ class Backbone:
             self.sources[op] = self._sources(op, members)
         self.ops = self._in_order([op for op in body if op in members])
         self.position = {op: index for index, op in enumerate(self.ops)}
-        self.states = _states(graph)
+        self.states = ports.generation.states if (ports := decoder_ports(graph)) else ()
 
     def _outer_reads(self, op: Op) -> list[SSAValue]:
         block = self.graph.block
@@ -130,17 +128,3 @@ def _can_repeat(op: Op) -> bool:
 
 def _is_table(value: SSAValue) -> bool:
     return sum(dim != 1 for dim in stated_dims(value)) > 1
-
-
-def _states(graph: GraphOp) -> tuple[StatePair, ...]:
-    """The inputs and outputs that the plan will pair."""
-
-    def shapes(ports: dict[str, ValueType]) -> dict[str, tuple[object, ...] | None]:
-        return {
-            n: kind.shape if isinstance(kind, TensorType) else None for n, kind in ports.items()
-        }
-
-    if graph.generation is not None:
-        return graph.generation.states
-    ports = recognise_decoder(shapes(input_types(graph)), shapes(output_types(graph)))
-    return ports.generation.states if ports else ()

@@ -13,9 +13,9 @@ from ...dialects.quant.ops import MAX_BLOCK
 from ...ir.edit import remove_dead
 from ...ir.graph import GraphOp
 from ...rewrite.passes import Pass, Session
-from .activations import calibrate, quantize_activations
+from ..calibrate.samples import DEFAULT_SAMPLES, Data
+from .recipe import Recipe
 from .selection import select
-from .weights import quantize_weight
 
 
 class QuantizeResult(NamedTuple):
@@ -37,7 +37,15 @@ class Quantize(Pass):
     or `scales=tensor` is given. `symmetric=false` gives integer weights zero points.
 
     `activations=dynamic` takes their scales from each run's data (`per-token`: from each row).
-    `calibration` names .npz files of feeds, from which fixed scales are taken instead.
+    `static` takes fixed ones from `calibration`, and is the default with that, unless the method
+    is for weights only.
+
+    `calibration` names text files or .npz files of feeds, on which the model is then run, or a
+    file from `calibrate`, which also explains `samples` and `window`. `method` needs it, and lists
+    `smooth` (SmoothQuant) or `awq`, which rescale channels, and `gptq`, which makes up for each
+    rounding with the later ones. `strength` fixes the exponent of the rescaling, which is otherwise
+    searched for. `clip` searches for the ranges with the least error, of weights and of static
+    int8 activations; it is the default for four bits with a method.
 
     `exclude` lists names of matmuls, their weights or their results; `*` matches anything, and
     `layers.1` matches `model.layers.1.mlp`. A weight that other ops read too, such as a tied
@@ -51,10 +59,15 @@ class Quantize(Pass):
     block: int | None = None
     scales: Literal["channel", "tensor"] = "channel"
     symmetric: bool = True
-    activations: Literal["none", "dynamic", "per-token", "static"] = "none"
+    activations: Literal["none", "dynamic", "per-token", "static", "auto"] = "auto"
     calibration: tuple[Path, ...] = ()
     exclude: tuple[str, ...] = ()
     tied: bool = False
+    method: tuple[Literal["nearest", "gptq", "awq", "smooth"], ...] = ()
+    strength: float | None = None
+    clip: bool | None = None
+    samples: int = DEFAULT_SAMPLES
+    window: int | None = None
 
     def __post_init__(self) -> None:
         if (fault := self._conflict()) is not None:
@@ -74,13 +87,44 @@ class Quantize(Pass):
             return f"{self.format} has no zero points; symmetric=false is for int8 and int4"
         if self.activations == "static" and not self.calibration:
             return "activations=static needs feeds, as in calibration=feeds.npz"
-        if self.calibration and self.activations not in ("none", "static"):
-            return f"calibration gives fixed scales, so it cannot go with {self.activations} ones"
-        if self.calibration and form.scheme is Scheme.POWER_OF_TWO:
+        if self._methods and not self.calibration:
+            return f"method={self.method[-1]} needs data, as in calibration=text.txt"
+        if self._methods >= {"awq", "smooth"}:
+            return "awq and smooth both rescale the channels; choose one"
+        if self.strength is not None and not (self._rescaling and 0 <= self.strength <= 1):
+            return "strength is a number from 0 to 1, for method=smooth or method=awq"
+        if self.calibration and not (self._methods or self.clip or self._inputs == "static"):
+            return f"calibration gives fixed scales, so it cannot go with {self._inputs} ones"
+        if self._inputs == "static" and form.scheme is Scheme.POWER_OF_TWO:
             return f"{self.format} has no scale to calibrate; use activations=dynamic"
         if self.activations == "per-token" and form.scale_type:
             return f"{self.format} scales each block of a token already; use activations=dynamic"
-        return None
+        return self._data.fault()
+
+    @property
+    def _methods(self) -> set[str]:
+        return {*self.method} - {"nearest"}
+
+    @property
+    def _rescaling(self) -> str | None:
+        return next(iter(self._methods & {"awq", "smooth"}), None)
+
+    @property
+    def _inputs(self) -> str:
+        """What `activations` comes to."""
+        is_plain = not (self._methods or self.clip)
+        if self.activations != "auto" and not (self.activations == "none" and is_plain):
+            return self.activations
+        is_for_weights = self._methods and "smooth" not in self._methods
+        return "static" if self.calibration and not is_for_weights else "none"
+
+    @property
+    def _data(self) -> Data:
+        return Data(self.calibration, self.samples, self.window)
+
+    @property
+    def wants_undivided(self) -> bool:
+        return bool(self._methods or self.clip)
 
     @property
     def _weight_format(self) -> Format:
@@ -92,21 +136,26 @@ class Quantize(Pass):
         if not chosen:
             session.warn(None, "quantize found no float matmul weight to quantize")
             return
-        matmuls = [use for weight in chosen for use in weight.uses]
-        # Ranges are measured on the float model.
-        ranges = calibrate(graph, session, matmuls, self.calibration) if self.calibration else {}
-        per_tensor = self.scales == "tensor"
+        form = FORMATS[self.format]
+        # Four-bit integers are too coarse for activations.
+        narrow = FORMATS["int8"] if self.format == "int4" else form
+        recipe = Recipe(
+            self._weight_format,
+            per_tensor=self.scales == "tensor",
+            activations=None if self._inputs == "none" else narrow,
+            scales=self._inputs,
+            rescaling=self._rescaling,
+            strength=self.strength,
+            gptq="gptq" in self._methods,
+            clip=bool(self._methods) and form.element.bits < 8 if self.clip is None else self.clip,
+        )
         before = sum(op.weight.nbytes for weight in chosen for op in weight.constants)
-        after = sum(quantize_weight(weight, self._weight_format, per_tensor) for weight in chosen)
-        rounded = 0
-        if self.calibration or self.activations != "none":
-            # Four-bit integers are too coarse for activations.
-            form = FORMATS["int8" if self.format == "int4" else self.format]
-            rounded = quantize_activations(matmuls, form, ranges, self.activations == "per-token")
+        after, rounded = recipe.apply(graph, chosen, self._data, session)
         remove_dead(graph)
         session.results.append(QuantizeResult(self.format, len(chosen), rounded, before, after))
+        by = f" by {' and '.join(sorted(self._methods))}" if self._methods else ""
         session.summaries.append(
-            f"quantize: {counted(len(chosen), 'weight')} to {self.format}, "
+            f"quantize: {counted(len(chosen), 'weight')} to {self.format}{by}, "
             f"{before:,} bytes to {after:,} ({after / before:.0%})"
             + (f"; {counted(rounded, 'activation')}" if rounded else "")
         )

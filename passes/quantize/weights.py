@@ -7,17 +7,22 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, ceil_div, exact_div
-from ...base.dtypes import DType
-from ...base.quant_formats import Format, Scheme
+from ...base.dtypes import Array
+from ...base.quant_formats import Format
 from ...base.weights import Weight
-from ...base.weights.quantized import Extreme, Quantized, Scales
+from ...base.weights.quantized import Extreme, Quantized
+from ...base.weights.scratch import Scratch
 from ...base.weights.views import Reshape, Take
 from ...dialects.quant.build import dequantize_to
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import replace
 from ...ir.names import name_of
-from .selection import Chosen
+from ...rewrite.passes import Session
+from ..analysis.weight_uses import MatmulWeight
+from .clipping import best_ends
+from .gptq import Compensation
+from .grid import Grid
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,23 @@ class _Parts:
     upper: Weight | None
 
 
+@dataclass(frozen=True)
+class Fit:
+    """What is done to a whole weight beyond rounding it to nearest. Results go to `scratch`."""
+
+    scratch: Scratch
+    importance: Array | None = None
+    """If it is given, ranges are clipped for the least error, with this weight on each channel."""
+    compensation: Compensation | None = None
+
+
 class _Quantizer:
     """Quantizes the parts of one weight, so that they share its statistics."""
 
-    def __init__(self, form: Format, per_tensor: bool, rank: int, axis: int) -> None:
-        self.format, block = form, form.block
+    def __init__(self, weight: MatmulWeight, form: Format, per_tensor: bool, fit: Fit) -> None:
+        self.format, block, self._fit = form, form.block, fit
+        self._whole, self._contracted = weight.whole, weight.axis
+        rank, axis = len(weight.whole.shape), weight.axis
         channel = rank - 1 if axis != rank - 1 else rank - 2
         self.axis = axis if block else None if per_tensor else channel
         if block:
@@ -42,6 +59,8 @@ class _Quantizer:
         else:
             self.group = tuple(int(i == self.axis) for i in range(rank))
         self._made: dict[Weight, _Parts] = {}
+        self.cuts_blocks = False
+        """Whether some part had to start blocks of its own."""
 
     def stored(self, weight: Weight) -> _Parts:
         """A part that is made of whole groups is a part of the whole weight's quantized form.
@@ -70,20 +89,20 @@ class _Quantizer:
         return _Parts(Take(whole.data, take.axis, take.ranges), scales, tuple(zeros), whole.upper)
 
     def _quantize(self, weight: Weight) -> _Parts:
-        form, group = self.format, self.group
-        to, scale_type = form.element, form.scale_type or weight.dtype
-        amax, upper, zeros = Extreme(weight, "amax", group), None, ()
-        if form.scheme is Scheme.TWO_LEVELS:
-            upper = Scales("tensor", (Extreme(weight, "amax", (0,) * len(group)),), to, DType.F32)
-            scales = Scales("relative", (amax, upper), to, scale_type)
-        elif form.scheme is Scheme.RANGE:
-            ends = (Extreme(weight, "max", group), Extreme(weight, "min", group))
-            scales = Scales("range", ends, to, scale_type)
-            zeros = (Scales("zero", ends, to, scale_type),)
-        else:
-            scales = Scales("symmetric", (amax,), to, scale_type)
-        factors = (scales,) if upper is None else (scales, upper)
-        return _Parts(Quantized(weight, to, group, factors, zeros), scales, zeros, upper)
+        group, fit, axis = self.group, self._fit, self._contracted
+        is_whole = weight == self._whole
+        self.cuts_blocks |= not is_whole
+        grid = Grid.of(self.format, weight)
+        ends: tuple[Weight, ...] = tuple(Extreme(weight, end, group) for end in grid.ends)
+        spans_columns = any(size != 1 for i, size in enumerate(group) if i != axis)
+        if is_whole and fit.importance is not None and not spans_columns:
+            ends = best_ends(weight, axis, grid, fit.importance, fit.scratch)
+        scales, zeros = grid.parameters(ends)
+        factors = (scales,) if grid.upper is None else (scales, grid.upper)
+        data: Weight = Quantized(weight, self.format.element, group, factors, zeros)
+        if is_whole and fit.compensation is not None:
+            data = fit.compensation.codes(data, axis, fit.scratch)
+        return _Parts(data, scales, zeros, grid.upper)
 
     def rewrite(self, op: ConstantOp) -> int:
         """Dequantize in place of the constant, and return the bytes that are then stored."""
@@ -108,7 +127,13 @@ class _Quantizer:
         return sum(sizes)
 
 
-def quantize_weight(weight: Chosen, form: Format, per_tensor: bool) -> int:
+def quantize_weight(
+    weight: MatmulWeight, form: Format, per_tensor: bool, fit: Fit, session: Session
+) -> int:
     """Returns the bytes that are stored for it afterwards."""
-    rank, axis = len(weight.constants[0].weight.shape), weight.uses[0].axis
-    return sum(map(_Quantizer(form, per_tensor, rank, axis).rewrite, weight.constants))
+    quantizer, label = _Quantizer(weight, form, per_tensor, fit), weight.constants[0].label
+    size = sum(map(quantizer.rewrite, weight.constants))
+    if quantizer.cuts_blocks and (fit.importance is not None or fit.compensation is not None):
+        message = f"{label} is only rounded to nearest, since its parts are not whole blocks"
+        session.warn(weight.uses[0].matmul, f"{message}; quantize the undivided model")
+    return size

@@ -33,6 +33,8 @@ from .stage import begun_axes, is_finished
 class MeshPass(Pass):
     """Divides a model over one axis of the mesh."""
 
+    divides = True
+
     over: str
     ranks: int | None = None
 

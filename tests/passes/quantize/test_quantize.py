@@ -8,6 +8,7 @@ from meshwright.base.dtypes import DType
 from meshwright.base.quant_formats import FORMATS, Scheme
 from meshwright.passes.quantize import QuantizeResult
 from onnx import numpy_helper
+from support.calibration import stored
 from support.compiling import assert_close, compile_model, run
 from support.onnx_models import onnx_model, saved
 from support.tool import opt_tool
@@ -27,10 +28,6 @@ def mlp():
       ["/layers.10/down"] y = MatMul(a, down)
     }"""
     return onnx_model(graph, up=(32, 64), down=(64, 32))
-
-
-def stored(compiled, rank=0):
-    return {t.name: numpy_helper.to_array(t) for t in compiled.ranks[rank].graph.initializer}
 
 
 def rounded(name):
