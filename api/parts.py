@@ -49,17 +49,30 @@ _WEIGHTS: Final = {
     "weights": ("dense", "file", "random"),
     "weights.named": ("named",),
     "weights.packing": (
+        "bytes",
         "copy",
         "group_rows",
+        "offset",
         "pack_rows",
         "recentre",
         "reinterpret",
+        "unpack_fields",
         "unpack_rows",
     ),
     "weights.quantized": ("extreme", "quantized", "scales"),
     "weights.scaled": ("scaled",),
     "weights.varints": ("varints",),
-    "weights.views": ("cast", "concat", "fill", "reshape", "strided", "take", "transpose"),
+    "weights.views": (
+        "cast",
+        "concat",
+        "fill",
+        "reciprocal",
+        "repeat",
+        "reshape",
+        "strided",
+        "take",
+        "transpose",
+    ),
 }
 """The kinds in each module. The class of `pack_rows` is `PackRows`."""
 

@@ -11,6 +11,7 @@ from ..base.dims import Dim, Shape
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
 from ..base.weights import Weight
+from ..base.weights.named import has_values
 from .core_ops import ConstantOp, DimsOp
 from .declined import Declined
 from .op import Op
@@ -67,7 +68,7 @@ def array_of(value: SSAValue | None, limit: int = SMALL_CONSTANT_BYTES) -> Array
         return weight.array()
     except MeshwrightError:
         # A dry run may lack the weights' file. It can do without values, but not without sizes.
-        if weight.dtype.is_integer:
+        if weight.dtype.is_integer and has_values(weight):
             raise
         return None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..dtypes import Array
 from ..errors import MeshwrightError
-from . import Box, Leaf
+from . import Box, Leaf, Weight
 
 
 @dataclass(frozen=True)
@@ -18,3 +18,7 @@ class Named(Leaf):
 
     def read(self, box: Box) -> Array:
         raise MeshwrightError(f"{self.name} has no values, since a dry run opens no weights")
+
+
+def has_values(weight: Weight) -> bool:
+    return not any(isinstance(leaf, Named) for leaf in weight.leaves())

@@ -92,6 +92,72 @@ class UnpackRows(Converted):
 
 
 @dataclass(frozen=True)
+class UnpackFields(UnpackRows):
+    """As `UnpackRows`, for elements of only `bits` bits, which may span two bytes."""
+
+    kind = "unpack_fields"
+    bits: int
+
+    def __post_init__(self) -> None:
+        source = self.source
+        packed = source.dtype is DType.U8 and source.shape and self.to in SIGNED
+        fits = packed and is_nonnegative(source.shape[-1] * 8 - self.length * self.bits)
+        if not fits or not 0 < self.bits <= self.to.bits:
+            message = f"the rows do not hold {self.length} x {self.bits} bits as {self.to}"
+            raise MeshwrightError(f"unpack_fields: {message}")
+
+    def read(self, box: Box) -> Array:
+        first, end = (position * self.bits for position in box[-1])
+        data = self.source.read((*box[:-1], (first // 8, -(-end // 8))))
+        stream = np.unpackbits(data, axis=-1, bitorder="little")[..., first % 8 :]
+        fields = stream[..., : end - first].reshape(*box_shape(box), self.bits)
+        return np.packbits(fields, axis=-1, bitorder="little")[..., 0].view(self.to.numpy)
+
+
+@dataclass(frozen=True)
+class Bytes(View):
+    """Each row as its little-endian bytes."""
+
+    kind = "bytes"
+
+    def __post_init__(self) -> None:
+        if not self.source.shape or not self.source.dtype.is_integer or self.source.dtype.is_narrow:
+            raise MeshwrightError("bytes: needs rows of integers of 8 bits or more")
+
+    @property
+    def dtype(self) -> DType:
+        return DType.U8
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        *outer, length = self.source.shape
+        return (*outer, length * (self.source.dtype.bits // 8))
+
+    def read(self, box: Box) -> Array:
+        (start, stop), width = box[-1], self.source.dtype.bits // 8
+        words = self.source.read((*box[:-1], (start // width, -(-stop // width))))
+        return np.ascontiguousarray(words).view(np.uint8)[..., start % width :][..., : stop - start]
+
+
+@dataclass(frozen=True)
+class Offset(View):
+    """The low `bits` bits of each integer plus `amount`."""
+
+    kind = "offset"
+    amount: int
+    bits: int
+
+    def __post_init__(self) -> None:
+        is_integer = self.dtype.is_integer and 0 < self.bits <= self.dtype.bits
+        if not is_integer or not 0 <= self.amount < 1 << self.bits:
+            raise MeshwrightError(f"offset: cannot add {self.amount} to {self.bits} bits of that")
+
+    def read(self, box: Box) -> Array:
+        values = self.source.read(box).view(f"u{self.dtype.numpy.itemsize}")
+        return np.asarray((values + self.amount) & ((1 << self.bits) - 1)).view(self.dtype.numpy)
+
+
+@dataclass(frozen=True)
 class GroupRows(View):
     """The rows in the order of their numbers in `groups`. Rows of one group keep their order."""
 

@@ -200,6 +200,45 @@ class Cast(Converted):
 
 
 @dataclass(frozen=True)
+class Reciprocal(View):
+    kind = "reciprocal"
+
+    def __post_init__(self) -> None:
+        if self.dtype is not DType.F32:
+            raise MeshwrightError(f"reciprocal: needs f32, not {self.dtype}")
+
+    def read(self, box: Box) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.reciprocal(self.source.read(box)))
+
+
+@dataclass(frozen=True)
+class Repeat(View):
+    """Each element `times` in a row along `axis`, up to a total of `length`."""
+
+    kind = "repeat"
+    axis: int
+    times: int
+    length: Dim
+
+    def __post_init__(self) -> None:
+        shape = self.source.shape
+        is_valid = 0 <= self.axis < len(shape) and self.times > 0 and is_nonnegative(self.length)
+        if not is_valid or not is_nonnegative(shape[self.axis] * self.times - self.length):
+            raise MeshwrightError(f"repeat: {list(shape)} does not fill a length of {self.length}")
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        shape = self.source.shape
+        return (*shape[: self.axis], self.length, *shape[self.axis + 1 :])
+
+    def read(self, box: Box) -> Array:
+        (start, stop), times = box[self.axis], self.times
+        values = self.source.read(with_range(box, self.axis, start // times, -(-stop // times)))
+        return values.take(np.arange(start, stop) // times - start // times, self.axis)
+
+
+@dataclass(frozen=True)
 class Fill(Leaf):
     """One value everywhere."""
 

@@ -1,4 +1,4 @@
-"""The quant dialect: four ops that spell every format and every kind of scale."""
+"""The quant dialect: the ops that spell every format and every kind of scale."""
 
 # These give the ops their traits.
 from . import factors as factors

@@ -93,6 +93,21 @@ def _same_shape(op: Op) -> list[ValueType]:
     return [tensor(_result_dtype(op), shape_of(op.operands[0]))]
 
 
+@factors_for("quant.dequantize_groups")
+def _scattered_groups(op: Op) -> FactorMap:
+    """Any part of the axis may have elements of every group, so it needs all their scales."""
+    shape, scale, groups, *zero = map(ranked, op.operands)
+    data, axis = fresh(shape), axis_of(op, op.attr("axis"), len(shape))
+    scales: list[Axis] = [*data]
+    scales[axis] = Factor(scale[axis] if len(scale) == len(shape) else None, Role.WHOLE)
+    if len(groups) != len(shape) or dims.differ(groups[axis], shape[axis]):
+        raise op.error(f"needs a group for each position along axis {axis}, and {len(shape)} axes")
+    broadcast_shapes(op, [shape, groups])
+    scale_layout, *zero_layout = (_fit(op, each, scales) for each in (scale, *zero))
+    operands = [data, scale_layout, aligned(groups, data), *zero_layout]
+    return FactorMap(operands, [data], [op.attr("to")])
+
+
 @factors_for("quant.scale")
 def _scale(op: Op) -> FactorMap:
     factors = elementwise(op)

@@ -1,4 +1,4 @@
-"""The quant dialect: four ops that spell every format and every kind of scale.
+"""The quant dialect: the ops that spell every format and every kind of scale.
 
 `quantize` and `dequantize` apply scales; `scale` and `quantize_blocks` compute them from data.
 Narrow tensors have their logical type and shape (`u4[96, 8]`): packing belongs to files.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from xdsl.ir import Dialect
+from xdsl.ir import Dialect, SSAValue
 from xdsl.irdl import operand_def, opt_operand_def, opt_result_def, result_def
 
 from ...base.dtypes import DType
@@ -38,6 +38,16 @@ class QuantOp(DialectOp):
     def check_target(self, to: DType) -> None:
         if to not in LIMITS:
             raise self.error(f"cannot quantize to {to}; use one of {list(LIMITS)}")
+
+    def check_dequantize(self, q: SSAValue, zero: SSAValue | None, to: DType | None) -> None:
+        stored = dtype_of(q)
+        if stored not in (*LIMITS, DType.I32, DType.UNKNOWN):
+            raise self.error(f"{stored} is not a quantized type")
+        if to not in (None, *COMPUTE_TYPES):
+            raise self.error(f"to must be one of {list(COMPUTE_TYPES)}")
+        allowed = (stored, DType.UNKNOWN, *COMPUTE_TYPES)
+        if stored and zero is not None and dtype_of(zero) not in allowed:
+            raise self.error(f"the zero point is {dtype_of(zero)}, but the data is {stored}")
 
 
 class ScalingOp(QuantOp):
@@ -94,14 +104,36 @@ class DequantizeOp(ScalingOp):
 
     def check(self) -> None:
         self.check_blocks(self.axis, self.block)
-        stored, zero = dtype_of(self.q), self.zero
-        if stored not in (*LIMITS, DType.I32, DType.UNKNOWN):
-            raise self.error(f"{stored} is not a quantized type")
-        if self.to not in (None, *COMPUTE_TYPES):
-            raise self.error(f"to must be one of {list(COMPUTE_TYPES)}")
-        allowed = (stored, DType.UNKNOWN, *COMPUTE_TYPES)
-        if stored and zero is not None and dtype_of(zero) not in allowed:
-            raise self.error(f"the zero point is {dtype_of(zero)}, but the data is {stored}")
+        self.check_dequantize(self.q, self.zero, self.to)
+
+
+@op_definition
+class DequantizeGroupsOp(QuantOp):
+    """Dequantizes blocks whose elements are scattered along `axis`, as GPTQ's `g_idx` has them.
+
+        %w = quant.dequantize_groups %q, %scale, %groups {to = f32, axis = 1, block = 32} : f32[8, 96]
+
+    The scale and the zero point have the shape of `q`, but one element for each group along the
+    axis. `groups` broadcasts against `q`, and numbers each element's group. `block` is the usual
+    size of a group: lowering sorts a matrix that has all of each group into plain blocks.
+    """  # noqa: E501
+
+    name = "mw_quant.dequantize_groups"
+    q = operand_def()
+    scale = operand_def()
+    groups = operand_def()
+    zero = opt_operand_def()
+    y = result_def()
+    to = required(_DTYPE)
+    axis = required(INT)
+    block = required(INT)
+    accuracy_level = optional(INT)
+
+    def check(self) -> None:
+        self.check_blocks(self.axis, self.block)
+        self.check_dequantize(self.q, self.zero, self.to)
+        if dtype_of(self.groups) not in (DType.I32, DType.I64):
+            raise self.error(f"groups must be i32 or i64, not {dtype_of(self.groups)}")
 
 
 @op_definition
@@ -170,4 +202,6 @@ class QuantizeBlocksOp(QuantOp):
             raise self.error(f"is symmetric, so it cannot give {self.to}")
 
 
-QUANT: Final = Dialect("mw_quant", [QuantizeOp, DequantizeOp, ScaleOp, QuantizeBlocksOp])
+QUANT: Final = Dialect(
+    "mw_quant", [QuantizeOp, DequantizeOp, DequantizeGroupsOp, ScaleOp, QuantizeBlocksOp]
+)

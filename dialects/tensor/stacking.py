@@ -23,16 +23,17 @@ from .factors.indexing import slice_spans
 from .factors.layout import permutation
 
 _WRAPPERS: Final = ("quant.dequantize", "Transpose", "Cast")
+_SCATTERED: Final = "quant.dequantize_groups"
 
 
 def stored_source(value: SSAValue) -> SSAValue:
     """The value that holds the data which `value` dequantizes, transposes or casts."""
-    return origin_of(value, *_WRAPPERS)
+    return origin_of(value, *_WRAPPERS, _SCATTERED)
 
 
 def dequantize_of(value: SSAValue) -> Op | None:
     """The dequantize that gives `value`, perhaps through transposes and casts."""
-    return producer(origin_of(value, "Transpose", "Cast"), "quant.dequantize")
+    return producer(origin_of(value, "Transpose", "Cast"), "quant.dequantize", _SCATTERED)
 
 
 def _reshaped(weight: Weight, shape: Shape) -> Weight:
@@ -150,6 +151,11 @@ def _unstack_operands(builder: Builder, op: Op, index: Dim) -> SSAValue | None:
     if op.kind == "Transpose" and (perm := permutation(op))[0] == 0:
         item = unstack(builder, op.operands[0], index)
         return builder.transpose(item, [axis - 1 for axis in perm[1:]])
+    if op.kind == _SCATTERED and (axis := op.attr("axis") % rank):
+        is_shared = [known_shape(value)[0] == 1 for value in op.operands]
+        pairs = zip(op.operands, is_shared, strict=True)
+        items = [unstack(builder, value, 0 if shared else index) for value, shared in pairs]
+        return builder.op(op.kind, *items, **op.attrs | {"axis": axis - 1})
     return _unstack_dequantize(builder, op, index) if op.kind == "quant.dequantize" else None
 
 

@@ -8,7 +8,7 @@ only they import torch and transformers.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
@@ -16,16 +16,21 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.dtypes import DType
 from ...base.errors import Diagnostic, MeshwrightError, Place
-from ...base.weights import File, Leaf, Weight
+from ...base.weights import Leaf, Weight
 from ...base.weights.named import Named
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import merge_duplicates
-from ...ir.graph import graphs, walk
+from ...ir.graph import graphs, ops_of
 from ...ir.query import weight_of
 from ...ir.weight_files import replace_leaves
-from .cache import UnboundIR, cached
+from .cache import UnboundIR, cached, cached_json
 from .folder import Checkpoint, require
+from .quantized.configuration import quantization_of
+from .quantized.expansion import set_weight
+from .quantized.prediction import predictor
+from .quantized.schemes import Module
 from .shards import stored_tensors
+from .stored_weights import StoredWeights
 
 FLOAT_TYPES: Final = {"float32": DType.F32, "float16": DType.F16, "bfloat16": DType.BF16}
 """The types in which a model can be compiled, by torch's names."""
@@ -36,10 +41,12 @@ def import_checkpoint(
 ) -> ModuleOp:
     """A module with the model's graphs, of which the first gives its results."""
     config = checkpoint.config
-    _check_not_quantized(checkpoint)
+    quantization = quantization_of(checkpoint)
     require("torch", "transformers")
-    stored = stored_tensors(checkpoint.folder) if with_weights else None
     dtype = element_type(checkpoint)
+    # The files say more exactly than the configuration how a checkpoint is quantized.
+    with_weights = with_weights or (quantization is not None and _has_files(checkpoint))
+    stored = StoredWeights.of(checkpoint, dtype) if with_weights else None
     # Binding goes first because it is quick, and finds most that can be wrong with a folder.
     bound = None if stored is None else _binding(checkpoint, dtype, stored)
 
@@ -52,8 +59,11 @@ def import_checkpoint(
     traced = trace() if _has_users_converters() else cached(key, trace)
     if stored is None or bound is None:
         _substitute(traced.module, lambda w: replace(w, name=traced.ties.get(w.name, w.name)))
+        if quantization is not None:
+            own_dtype = element_type(replace(checkpoint, dtype=None))
+            modules = _matrix_modules(checkpoint, dtype)
+            _substitute(traced.module, predictor(quantization, modules, traced.module, own_dtype))
     else:
-        _substitute(bound.module, lambda weight: replace(stored[weight.name], dims=weight.dims))
         outputs = graphs(bound.module)[0].terminator
         weights = dict(zip(outputs.names, map(weight_of, outputs.operands), strict=True))
 
@@ -61,11 +71,13 @@ def import_checkpoint(
             if (found := weights.get(weight.name)) is None:
                 message = f"no stored tensor gives the model's {weight.name}"
                 raise MeshwrightError(message, Place(str(checkpoint.folder)))
-            return found
+            return replace_leaves(found, _only_named(stored.bound))
 
         _substitute(traced.module, parameter)
     if warnings is not None:
         remarks = [*(bound.remarks if bound else ()), *traced.remarks]
+        if quantization is not None and quantization.scheme.rounds_activations:
+            remarks.append("the checkpoint's scheme also rounds activations; here they stay float")
         warnings += (Diagnostic("remark", text, Place(str(checkpoint.folder))) for text in remarks)
     for graph in graphs(traced.module):
         graph.unfused = 1
@@ -94,33 +106,39 @@ def _has_users_converters() -> bool:
     return not all(owner.startswith("meshwright.") for owner in owners)
 
 
-def _check_not_quantized(checkpoint: Checkpoint) -> None:
-    has_side_file = (checkpoint.folder / "hf_quant_config.json").exists()
-    if checkpoint.config.get("quantization_config") or has_side_file:
-        raise checkpoint.config_error(
-            "the checkpoint is already quantized, and such weights cannot be read; "
-            "give the original checkpoint, with --pass=quantize"
-        )
+def _has_files(checkpoint: Checkpoint) -> bool:
+    try:
+        return bool(stored_tensors(checkpoint.folder))
+    except MeshwrightError:
+        return False
 
 
-def _binding(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, File]) -> UnboundIR:
+def _binding(checkpoint: Checkpoint, dtype: DType, stored: StoredWeights) -> UnboundIR:
     def bind() -> UnboundIR:
         from .binding import bind_parameters
 
         return bind_parameters(checkpoint, dtype, stored)
 
-    layout = {key: [str(tensor.dtype), tensor.dims] for key, tensor in stored.items()}
-    return cached(["binding", checkpoint.config, str(dtype), layout], bind)
+    return cached(["binding", checkpoint.config, str(dtype), stored.layout], bind)
+
+
+def _matrix_modules(checkpoint: Checkpoint, dtype: DType) -> dict[str, Module]:
+    def find() -> dict[str, Module]:
+        from .quantized.modules import matrix_modules
+
+        return matrix_modules(checkpoint, dtype)
+
+    found = cached_json(["modules", checkpoint.config], find)
+    return {name: Module(*fields) for name, fields in found.items()}
+
+
+def _only_named(bind: Callable[[Named], Weight]) -> Callable[[Leaf], Weight]:
+    return lambda leaf: bind(leaf) if isinstance(leaf, Named) else leaf
 
 
 def _substitute(module: ModuleOp, bind: Callable[[Named], Weight]) -> None:
     """Replace each named weight. Tied parameters then become one constant."""
-
-    def bound(leaf: Leaf) -> Weight:
-        return bind(leaf) if isinstance(leaf, Named) else leaf
-
     for graph in graphs(module):
-        for op in walk(graph.block):
-            if isinstance(op, ConstantOp):
-                op.weight = replace_leaves(op.weight, bound)
+        for op in ops_of(graph, ConstantOp):
+            set_weight(op, replace_leaves(op.weight, _only_named(bind)))
         merge_duplicates(graph.block)

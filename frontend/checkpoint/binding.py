@@ -16,21 +16,22 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.dtypes import DType
 from ...base.errors import MeshwrightError, Place
-from ...base.weights import File, Weight
+from ...base.weights import Weight
 from ...base.weights.named import Named
 from ...base.wording import counted, some
 from ...ir.builder import Builder
 from ...ir.graph import GraphOp, ReturnOp
 from ..fx.capture import borrow
 from .cache import UnboundIR
-from .empty_model import explained, loader, meta_model, put_tensor, quiet, torch_dtype
+from .empty_model import conv1d_keys, explained, loader, meta_model, put_tensor, quiet, torch_dtype
 from .folder import Checkpoint
 from .lazy_tensor import LazyTensor
+from .stored_weights import StoredWeights
 
 _NAMES_SHOWN: Final = 3
 
 
-def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, File]) -> UnboundIR:
+def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: StoredWeights) -> UnboundIR:
     """A graph that returns each parameter under its name, as a view of named stored tensors."""
     with quiet():
         model = meta_model(checkpoint, dtype)
@@ -55,13 +56,14 @@ def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: Mapping[str, F
     return UnboundIR(_as_module(weights), [remark] if unused else [])
 
 
-def _load(model: Any, dtype: DType, stored: Mapping[str, File]) -> Any:
+def _load(model: Any, dtype: DType, stored: StoredWeights) -> Any:
     settings = LoadStateDictConfig(
         dtype=torch_dtype(dtype),
         dtype_plan=model._get_dtype_plan(torch_dtype(dtype)),
         weight_mapping=cast("Any", get_model_conversion_mapping(model)),
     )
-    tensors = {key: LazyTensor(Named(file.dtype, file.dims, key)) for key, file in stored.items()}
+    named = {key: Named(w.dtype, w.static_shape, key) for key, w in stored.weights.items()}
+    tensors = {key: LazyTensor(w) for key, w in stored.oriented(named, conv1d_keys(model)).items()}
     outcome, _ = loader.convert_and_load_state_dict_in_model(model, tensors, settings)
     model._adjust_missing_and_unexpected_keys(outcome)
     return outcome
@@ -86,7 +88,7 @@ def _computed(model: Any, names: list[str]) -> dict[str, Weight]:
     return {n: borrow(tries[0][n]) for n in names if torch.equal(tries[0][n], tries[1][n])}
 
 
-def _check_outcome(outcome: Any, stored: Mapping[str, File], place: Place) -> None:
+def _check_outcome(outcome: Any, stored: StoredWeights, place: Place) -> None:
     for name, report in sorted(outcome.conversion_errors.items()):
         reason = report.rpartition("\nError")[0].splitlines()[-1]
         raise MeshwrightError(f"cannot make {name} from the stored tensors: {reason}", place)
@@ -95,8 +97,9 @@ def _check_outcome(outcome: Any, stored: Mapping[str, File], place: Place) -> No
         raise MeshwrightError(
             f"{name} is stored with shape {list(found)}, but config.json makes it {list(expected)}"
             + f" ({counted(others, 'other tensor')} also misfit)" * bool(others),
-            Place(str(stored[name].path)) if name in stored else place,
+            stored.place_of(name) or place,
         )
+    stored.check_unused(outcome.unexpected_keys)
 
 
 def _as_module(weights: Mapping[str, Weight]) -> ModuleOp:

@@ -93,6 +93,8 @@ def model_class(checkpoint: Checkpoint) -> tuple[Any, Any]:
 def _reset_run_options(config: Any) -> None:
     """A saved configuration also says how its last user ran the model: outputs, and GPU kernels."""
     config.return_dict, config.output_attentions, config.output_hidden_states = True, False, False
+    if hasattr(config, "quantization_config"):
+        del config.quantization_config  # transformers sees only float weights.
     if config._attn_implementation not in (None, "eager", "sdpa"):
         config._attn_implementation = None
     for name in config.sub_configs:
@@ -147,6 +149,14 @@ def traceable_model(checkpoint: Checkpoint, dtype: DType) -> tuple[Any, dict[str
             element = torch.float32 if name in planned else tensor.dtype
             put_tensor(model, name, torch.empty(tensor.shape, dtype=element))
     return model, {name: first for name, first in ties.items() if name != first}
+
+
+def conv1d_keys(model: Any) -> set[str]:
+    """The keys under which the files may have a Conv1D's weight, which is `[inputs, outputs]`."""
+    modules = model.named_modules()
+    names = {f"{name}.weight" for name, m in modules if isinstance(m, hf.pytorch_utils.Conv1D)}
+    prefix = f"{model.base_model_prefix}."
+    return {*names, *(name.removeprefix(prefix) for name in names), *(prefix + n for n in names)}
 
 
 def kept_in_f32(model: Any, dtype: DType) -> set[str]:

@@ -18,6 +18,8 @@ Logits: TypeAlias = Literal["last", "all"]
 CONFIG: Final = "config.json"
 INDEX: Final = "model.safetensors.index.json"
 SINGLE_FILE: Final = "model.safetensors"
+SCHEME_FILES: Final = {"hf_quant_config.json": "modelopt", "quantize_config.json": "gptq"}
+"""Where some libraries describe their quantization, with the method that each implies."""
 
 _DTYPES: Final = ("f32", "f16", "bf16")
 _LOGITS: Final = ("last", "all")
@@ -77,7 +79,9 @@ def _download(name: str, with_weights: bool) -> Path:
         folder = snapshot_download(
             repository,
             revision=revision or None,
-            allow_patterns=[*_SMALL_FILES, *_WEIGHT_FILES] if with_weights else [CONFIG],
+            allow_patterns=[*_SMALL_FILES, *_WEIGHT_FILES]
+            if with_weights
+            else [CONFIG, *SCHEME_FILES],
             ignore_patterns="*/*",
         )
     except Exception as error:  # The library passes on the errors of its HTTP client.

@@ -9,8 +9,26 @@ import torch
 from ...base.dtypes import Array
 from ..fx.eager import to_numpy, to_torch
 from . import element_type
-from .empty_model import accepts, explained, model_class, quiet, torch_dtype
+from .empty_model import (
+    accepts,
+    conv1d_keys,
+    explained,
+    meta_model,
+    model_class,
+    quiet,
+    torch_dtype,
+)
 from .folder import Checkpoint
+from .quantized.configuration import quantization_of
+from .stored_weights import StoredWeights
+
+
+def _dequantized(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    """transformers needs a library for each format, and most of those a GPU."""
+    dtype = element_type(checkpoint)
+    stored = StoredWeights.of(checkpoint, dtype)
+    weights = stored.oriented(stored.weights, conv1d_keys(meta_model(checkpoint, dtype)))
+    return {key: to_torch(weight.array()).contiguous() for key, weight in weights.items()}
 
 
 class TransformersReference:
@@ -21,9 +39,11 @@ class TransformersReference:
         dtype = torch_dtype(element_type(checkpoint))
         with quiet(), explained(checkpoint, "load the model in transformers"):
             cls, config = model_class(checkpoint)
-            loaded = cls.from_pretrained(
-                checkpoint.folder, config=config, dtype=dtype, use_safetensors=True
-            )
+            if quantization_of(checkpoint) is None:
+                folder, options = checkpoint.folder, {"use_safetensors": True}
+            else:
+                folder, options = None, {"state_dict": _dequantized(checkpoint)}
+            loaded = cls.from_pretrained(folder, config=config, dtype=dtype, **options)
             self._model = loaded.float().eval()
 
     @property

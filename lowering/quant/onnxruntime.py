@@ -20,6 +20,7 @@ from ...ir.types import dtype_of
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from .arithmetic import Arithmetic
+from .groups import lower_groups
 from .standard import compute_unsupported, expand_scales, spell_standard
 from .support import ONNXRUNTIME
 
@@ -27,6 +28,7 @@ RULES: Final = RuleSet(Path(__file__).with_name("onnxruntime.rules"))
 
 
 def lower(graph: GraphOp, session: Session) -> None:
+    lower_groups(graph, Arithmetic(ONNXRUNTIME), session)
     RULES.apply(graph, session.rules)
     arithmetic = Arithmetic(ONNXRUNTIME)
     expand_scales(graph, arithmetic)

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import exact_div, is_nonnegative, product, symbols
-from ...base.dtypes import Array, DType
+from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS
-from ...base.weights import CHUNK_BYTES, Weight, boxes
-from ...base.weights.quantized import Scales
-from ...base.weights.views import Reshape, Take, Transpose
+from ...base.weights import Weight
 from ...dialects.quant.ops import QuantizeBlocksOp, QuantizeOp, ScalingOp
 from ...ir.op import Op
-from ...ir.per_rank import first_per_rank, for_rank
-from ...ir.query import known_shape, origin_of, producer, weight_of
+from ...ir.query import known_shape, producer, weight_of
 from ...ir.traits import MovesData
 from ...ir.types import dtype_of, shape_of, stated_dims
 from ...rewrite.rules.builtins import dim
+from .contents import bare_parameter, positive
 
 
 def moved_operands(op: Op | None) -> Sequence[SSAValue]:
@@ -62,7 +59,7 @@ class Support:
             return False
         if op.axis is not None and symbols(dim(data, op.axis)):  # Its scales are counted at build.
             return False
-        scale = _bare_parameter(op.scale)
+        scale = bare_parameter(op.scale)
         usable = (weight_of(scale) is None or positive(scale)) and self.packs(element, data)
         return usable and has_full_blocks(op) and (op.block is None or _builds_in_blocks(op))
 
@@ -79,11 +76,6 @@ class Support:
             return self.runs(source)
         is_moved = moved_operands(source) or producer(q, "BitCast")
         return not is_moved or dtype_of(q) in self.movable
-
-
-def _bare_parameter(parameter: SSAValue) -> SSAValue:
-    """A scale or zero point before the casts and changes of shape that exporters leave on it."""
-    return origin_of(parameter, "Cast", "Expand", "Reshape", "Unsqueeze")
 
 
 def precision_of(op: QuantizeOp) -> DType:
@@ -138,40 +130,3 @@ TENSORRT: Final = Support(
     scales=COMPUTE_TYPES,
     strict=True,
 )
-
-
-def _on_each_rank(weight: Weight) -> Iterator[Weight]:
-    dim = first_per_rank(weight)
-    if dim is None:
-        yield weight
-        return
-    for index in range(len(dim.values)):
-        yield from _on_each_rank(for_rank(weight, {dim.axis: index}))
-
-
-def _holds_everywhere(weight: Weight, test: Callable[[Array], Array]) -> bool:
-    """Whether every element passes `test` on every rank. The weight is read piece by piece."""
-    return all(
-        test(part.read(box).astype(np.float32)).all()
-        for part in _on_each_rank(weight)
-        for box in boxes(part.static_shape, CHUNK_BYTES // 4)
-    )
-
-
-def all_zero(value: SSAValue) -> bool:
-    value = _bare_parameter(value)
-    fill = producer(value, "ConstantOfShape")
-    if (weight := fill.attr("value") if fill else weight_of(value)) is None:
-        return fill is not None  # Its default value is 0.
-    return _holds_everywhere(weight, lambda values: values == 0)
-
-
-def positive(value: SSAValue) -> bool:
-    if (weight := weight_of(value)) is None:
-        return False
-    origin = weight
-    while isinstance(origin, Reshape | Take | Transpose):
-        origin = origin.source
-    if weight.dtype is DType.F8E8M0 or (isinstance(origin, Scales) and origin.formula != "zero"):
-        return True
-    return _holds_everywhere(weight, lambda values: values > 0)

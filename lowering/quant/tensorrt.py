@@ -26,8 +26,10 @@ from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim, rank
 from .arithmetic import Arithmetic
+from .contents import all_zero, positive
+from .groups import lower_groups
 from .standard import compute_unsupported, expand_scales, spell, spell_standard
-from .support import TENSORRT, all_zero, has_full_blocks, is_blocks_wide, moved_operands, positive
+from .support import TENSORRT, has_full_blocks, is_blocks_wide, moved_operands
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 RULES.function(all_zero)
@@ -39,6 +41,7 @@ _CARRIERS: Final = ("Cast", "Reshape", "Transpose")
 
 
 def lower(graph: GraphOp, session: Session) -> None:
+    lower_groups(graph, Arithmetic(TENSORRT), session)
     _separate_shared_weights(graph)
     RULES.apply(graph, session.rules)
     arithmetic = Arithmetic(TENSORRT)

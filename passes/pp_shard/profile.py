@@ -16,7 +16,6 @@ from ...base.dims import as_symbol
 from ...base.dtypes import Array, DType
 from ...base.plan import StatePair
 from ...base.weights import Weight
-from ...dialects.quant.ops import DequantizeOp
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import producer
@@ -146,7 +145,7 @@ def _obstacle(value: SSAValue) -> str | None:
     while op is not None and op.has_trait(MovesData) and op.operands:
         op = producer(op.operands[0])
     # Targets fuse a product with the dequantization of its operands.
-    is_rounded = op is not None and (isinstance(op, DequantizeOp) or "DequantizeLinear" in op.kind)
+    is_rounded = op is not None and "dequantize" in op.kind.lower()
     if is_rounded or dtype_of(value) not in _SENDABLE:
         return f"{name} is {'quantized' if is_rounded else value.type}"
     return None

@@ -14,7 +14,7 @@ from ...base.errors import MeshwrightError
 from ...base.weights import Weight
 from ...dialects.memory.ops import BufferOp, LossOp, MarkerOp, PlaceOp, UpdateOp, VariableOp
 from ...dialects.memory.slots import slot_of_ops
-from ...dialects.quant.ops import DequantizeOp
+from ...dialects.quant.ops import DequantizeGroupsOp, DequantizeOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import erase, insert_after, remove_dead, replace
@@ -92,7 +92,9 @@ def _obstacle_to_sharding(tensor: Tensor, replicas: int) -> str | None:
         raise tensor.op.error(f"{tensor.name} differs between replicas, so it cannot be sharded")
     if replicas == 1:
         return "there is one replica"
-    is_dequantized = any(isinstance(user, DequantizeOp) for user in users(tensor.value))
+    is_dequantized = any(
+        isinstance(user, DequantizeOp | DequantizeGroupsOp) for user in users(tensor.value)
+    )
     is_quantized = isinstance(tensor.op, ConstantOp) and is_dequantized
     if tensor.op.attr("sharded") is None and (is_quantized or dtype_of(tensor.value).bits < 8):
         return "targets need quantized weights as constants"

@@ -49,6 +49,10 @@ KINDS = {
     "llama": ("LlamaForCausalLM", TEXT | {"tie_word_embeddings": True}),
     "window": ("MistralForCausalLM", TEXT | {"sliding_window": 4}),
     "experts": ("MixtralForCausalLM", TEXT | {"num_local_experts": 12}),
+    "fused_experts": (
+        "GptOssForCausalLM",
+        TEXT | {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 4},
+    ),
     "long_rope": (
         "Phi3ForCausalLM",
         TEXT | {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 32},

@@ -103,7 +103,7 @@ def test_remote_code(single, kind):
         ({"num_hidden_layers": 3}, "no stored tensor gives the model's model.layers.2."),
         ({"is_causal": False}, "attend to later ones"),
         ({"hidden_size": "wide"}, "hidden_size"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "already quantized"),
+        ({"quantization_config": {"quant_method": "hqq"}}, 'quantized with "hqq"'),
     ],
 )
 def test_a_configuration_that_does_not_fit(single, changes, phrase):
