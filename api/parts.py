@@ -35,6 +35,7 @@ _PASSES: Final = {
     "lower-quant": "lowering.quant:LowerQuant",
     "pp-shard": "passes.pp_shard:PpShard",
     "quantize": "passes.quantize:Quantize",
+    "quantize-cache": "passes.quantize_cache:QuantizeCache",
     "recompute": "passes.stream_memory.recompute:Recompute",
     "shard-collectives": "passes.sharding.shard_collectives:ShardCollectives",
     "shard-localise": "passes.sharding.shard_localise:ShardLocalise",

@@ -9,7 +9,9 @@ from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
 from ...ir.builder import Builder
+from ...ir.factors import ranked
 from ...ir.types import dtype_of
+from .standard import AttentionOp
 
 
 def position_tests(
@@ -48,3 +50,18 @@ def restricted(b: Builder, mask: SSAValue | None, allowed: SSAValue) -> SSAValue
     if dtype_of(mask) is DType.BOOL:
         return b.op("And", mask, allowed)
     return b.op("Where", allowed, mask, b.like(-math.inf, mask))
+
+
+def write_out_positions(b: Builder, op: AttentionOp, queries: SSAValue) -> None:
+    """Move the op's causal and window masks into its mask, for queries at these new positions."""
+    past = 0 if op.past_key is None else ranked(op.past_key)[2]
+    new = ranked(op.key)[-2]
+    assert past is not None and new is not None
+    column = b.op("Unsqueeze", queries, [1])
+    ahead = b.op("Sub", b.range(-past, new), column)
+    windows = op.attr("left_window_size"), op.attr("right_window_size")
+    first, *rest = position_tests(b, ahead, 0, op.attr("is_causal"), *windows)
+    allowed = restricted(b, op.mask, b.op("And", first, *rest) if rest else first)
+    op.set_inputs([*op.inputs[:3], allowed, *op.inputs[4:]])
+    for name in ("is_causal", "left_window_size", "right_window_size"):
+        op.set_attr(name, None)

@@ -14,7 +14,7 @@ from ...dialects.collective.ops import AllGatherOp, AllReduceOp
 from ...dialects.tensor.factors.attention import has_positions
 from ...dialects.tensor.factors.contraction import reduced_axes
 from ...dialects.tensor.factors.indexing import FAR
-from ...dialects.tensor.masks import position_tests, restricted
+from ...dialects.tensor.masks import write_out_positions
 from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
 from ...ir.edit import replace
@@ -168,17 +168,7 @@ def _attention(site: Site) -> None:
     if not rows:
         return
     assert isinstance(op, AttentionOp)
-    past = 0 if op.past_key is None else ranked(op.past_key)[2]
-    new = ranked(op.key)[-2]
-    assert past is not None and new is not None
-    queries = b.op("Unsqueeze", Transfers(b, site.mesh_axis).positions(rows[0]), [1])
-    ahead = b.op("Sub", b.range(-past, new), queries)
-    windows = op.attr("left_window_size"), op.attr("right_window_size")
-    first, *rest = position_tests(b, ahead, 0, op.attr("is_causal"), *windows)
-    allowed = restricted(b, op.mask, b.op("And", first, *rest) if rest else first)
-    op.set_inputs([*op.inputs[:3], allowed, *op.inputs[4:]])
-    for name in ("is_causal", "left_window_size", "right_window_size"):
-        op.set_attr(name, None)
+    write_out_positions(b, op, Transfers(b, site.mesh_axis).positions(rows[0]))
 
 
 def fusion_obstacle(op: Op) -> str | None:
