@@ -39,6 +39,9 @@ class Condition:
     """The integers in it, near which it is likely to start holding."""
     _formula: _Formula
 
+    def value(self, shapes: Shapes) -> Any:
+        return self._formula(shapes)
+
     def holds(self, shapes: Shapes) -> bool:
         try:
             return bool(self._formula(shapes))
@@ -46,9 +49,18 @@ class Condition:
             return False
 
 
-@lru_cache(maxsize=1 << 10)
 def read_condition(text: str) -> Condition | None:
     """None if the text is not a condition."""
+    return _read(text, as_test=True)
+
+
+def read_size(text: str) -> Condition | None:
+    """One side of a condition, whose `value` is a size. None if the text is not that."""
+    return _read(text, as_test=False)
+
+
+@lru_cache(maxsize=1 << 10)
+def _read(text: str, *, as_test: bool) -> Condition | None:
     axes: dict[tuple[str, int], None] = {}
     numbers: list[int] = []
 
@@ -82,7 +94,7 @@ def read_condition(text: str) -> Condition | None:
     except (SyntaxError, ValueError, KeyError, RecursionError, MemoryError):
         return None
     is_test = isinstance(tree, ast.Compare | ast.BoolOp)
-    return Condition(text, tuple(axes), tuple(numbers), whole) if is_test else None
+    return Condition(text, tuple(axes), tuple(numbers), whole) if is_test == as_test else None
 
 
 def condition_fault(text: str, ranks: Mapping[str, int]) -> str | None:

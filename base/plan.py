@@ -36,6 +36,31 @@ class Split(Struct, frozen=True):
     """Half-open ranges for each position on the mesh axis."""
 
 
+class Interleave(Struct, frozen=True, omit_defaults=True):
+    """An input or output whose positions along `axis` the ranks hold in turns, in the IR."""
+
+    axis: int
+    over: str
+    dim: str
+    """The name of the whole axis's size."""
+    length: str | None = None
+    """For an input, that size from other inputs' shapes, as in `mask.shape[1] - ids.shape[1]`."""
+
+
+class RankInterleave(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An `Interleave` in a plan: rank r holds `whole[starts[r]::step]` along `axis`."""
+
+    axis: int
+    over: Unchecked[str] = None
+    step: Positive
+    starts: tuple[Count, ...]
+    dim: str | None = None
+    length: str | None = None
+
+    def positions(self, rank: int, length: int) -> range:
+        return range(self.starts[rank], length, self.step)
+
+
 class MemoryFigures(Struct, frozen=True, omit_defaults=True):
     """The bytes that a memory schedule was made for, with the symbols at the sizes in `shapes`."""
 
@@ -174,6 +199,7 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     devices: tuple[int, ...] | None = None
     """Each rank's number in its communicator, where that is not its position there."""
     split: dict[str, RankSplit] | None = None
+    interleaved: dict[str, RankInterleave] | None = None
     memory: MemorySection | None = None
     roles: dict[str, Role] | None = None
     """What each input holds, apart from states and the encoder's results."""

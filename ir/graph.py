@@ -15,7 +15,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..base.conditions import condition_fault
 from ..base.dims import symbols
-from ..base.plan import Count, Generation, MemoryFigures, Positive, Role, Split
+from ..base.plan import Count, Generation, Interleave, MemoryFigures, Positive, Role, Split
 from ..base.wording import did_you_mean
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
@@ -81,6 +81,7 @@ class Stage(Struct, frozen=True, omit_defaults=True):
 _STAGE: Final = Kind.of(Stage, 'as in {model = "main", over = "pp", index = 1, count = 2}')
 _MESH: Final = Kind.of(Mapping[str, Positive], "a positive size for each axis, as in {tp = 2}")
 _SPLIT: Final = Kind.of(Mapping[str, Split], "a map from names to {axis, over, ranges}")
+_INTERLEAVED: Final = Kind.of(Mapping[str, Interleave], "a map from names to {axis, over, dim}")
 _ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-batches, 1 or more")
 _MEMORY: Final = Kind.of(MemoryFigures, "numbers of bytes, as in {budget = 1024}")
 _ROLES: Final = Kind.of(Mapping[str, Role], 'a role for each input, as in {ids = "tokens"}')
@@ -132,6 +133,7 @@ class GraphOp(DialectOp):
 
     `mesh` gives each axis its size. `split` maps the name of each input or output that is divided
     to its `axis`, the mesh axis it is divided `over`, and the `ranges` of each position on that.
+    `interleaved` has those whose positions along `axis` the ranks hold in turns.
     `divided` lists the mesh axes on which the shapes are one rank's, and `seeded` is one whose
     seeds are chosen but not yet propagated. `devices` gives each rank its number in the
     communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
@@ -151,6 +153,7 @@ class GraphOp(DialectOp):
     axes = optional(_MESH, {}, name="mesh")
     stage = optional(_STAGE)
     split = optional(_SPLIT, {})
+    interleaved = optional(_INTERLEAVED, {})
     divided = optional(STRINGS, ())
     experts = optional(STRINGS, ())
     seeded = optional(STRING)
@@ -186,6 +189,11 @@ class GraphOp(DialectOp):
         """The ops at the top level, in order, as a list that stays valid during edits."""
         return block_ops(self.block)
 
+    def ports_over(self, mesh_axis: str) -> list[str]:
+        """The inputs and outputs of which the ranks along this axis hold parts."""
+        ports = (*self.split.items(), *self.interleaved.items())
+        return [name for name, how in ports if how.over == mesh_axis]
+
     @property
     def terminator(self) -> ReturnOp:
         return cast("ReturnOp", self.block.last_op)
@@ -208,7 +216,8 @@ class GraphOp(DialectOp):
             if name not in known and "." not in name:
                 hint = did_you_mean(name, known, f'; give your own a prefix, as in "my.{name}"')
                 raise self.error(f'no attribute "{name}"{hint}')
-        for axis in (*self.divided, *self.experts, *filter(None, [self.seeded])):
+        in_turns = (how.over for how in self.interleaved.values())
+        for axis in (*self.divided, *self.experts, *filter(None, [self.seeded]), *in_turns):
             if axis not in self.axes:
                 raise self.error(f'is divided over "{axis}", but the mesh has no such axis')
         if self.conditions and self.stage is None:  # A stage has only some of the inputs.

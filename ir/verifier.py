@@ -69,7 +69,7 @@ def _check_split(graph: GraphOp) -> None:
     end = graph.terminator
     values: dict[str | None, SSAValue] = {name_of(value): value for value in graph.block.args}
     values.update(zip(end.names, end.operands, strict=True))
-    for name, split in graph.split.items():
+    for name, split in (*graph.split.items(), *graph.interleaved.items()):
         if name not in values:
             raise graph.error(f'the split names "{name}", which is no input or output')
         shape = shape_of(values[name])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import structs, to_builtins
 
-from ..base.plan import FORMAT, STAGED_FORMAT, Generation, PlanFile, RankSplit, Role
+from ..base.plan import FORMAT, STAGED_FORMAT, Generation, PlanFile, RankInterleave, RankSplit, Role
 from ..base.port_names import recognise_decoder
 from ..ir.graph import GraphOp
 from ..ir.stages import output_types, splits_of, whole_mesh
@@ -41,6 +41,7 @@ def make_plan(programs: Programs, ranks: Sequence[str], links: Links) -> dict[st
         mesh=whole_mesh(graph),
         devices=graph.devices and graph.devices * len(programs),
         split=_split(programs),
+        interleaved=_interleaved(programs) or None,
         memory=memory_section(graph, programs[graph]),
         roles=roles,
         generation=generation,
@@ -87,6 +88,19 @@ def describe(programs: Programs) -> tuple[dict[str, Role] | None, Generation | N
         {name: whole(name, kind) for name, kind in outputs.items()},
     )
     return ports if ports is not None and ports.generation.states else (None, None)
+
+
+def _interleaved(programs: Programs) -> dict[str, RankInterleave]:
+    places = [graph.mesh.position(rank) for graph in programs for rank in range(graph.mesh.ranks)]
+    return {
+        name: RankInterleave(
+            **structs.asdict(how),
+            step=graph.axes[how.over],
+            starts=tuple(place[how.over] for place in places),
+        )
+        for graph in programs
+        for name, how in graph.interleaved.items()
+    }
 
 
 def _split(programs: Programs) -> dict[str, RankSplit]:

@@ -94,7 +94,18 @@ class Interface:
     def of_rank(plan: Plan, rank: int, graph: onnx.GraphProto) -> Interface:
         defaults = {tensor.name for tensor in graph.initializer}
 
+        def all_turns(port: Port) -> Port:
+            if (turns := plan.interleaved.get(port.name)) is None:
+                return port
+            if not -len(dims := list(port.shape or ())) <= turns.axis < len(dims):
+                raise plan.error(
+                    f'"interleaved" divides axis {turns.axis} of {port}, which lacks it'
+                )
+            dims[turns.axis] = turns.dim
+            return replace(port, shape=tuple(dims))
+
         def whole(port: Port) -> Port:
+            port = all_turns(port)
             split, shape = plan.split.get(port.name), port.shape
             if split is None:
                 return port

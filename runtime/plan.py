@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,11 +24,13 @@ from ..base.plan import (
     Marks,
     MemorySection,
     PlanFile,
+    RankInterleave,
     RankSplit,
     Role,
 )
 from ..base.staging import recover
 from ..base.typed_json import read_json, typed
+from .interleaving import joined_turns, turns_of
 
 _MAX_SIZE: Final = 1 << 62
 _NOT_A_PLAN: Final = "this is not a plan; give a .plan.json or an .onnx file"
@@ -59,6 +61,7 @@ class Plan:
     inputs: Sequence[str] | None = None
     outputs: Sequence[str] | None = None
     """The whole model's ports, where a plan with stages lists them."""
+    interleaved: Mapping[str, RankInterleave] = field(default_factory=dict[str, RankInterleave])
 
     @staticmethod
     def read(path: Path) -> Plan:
@@ -115,13 +118,29 @@ class Plan:
         memory = self.memory
         return memory.stages[self.stage_of[rank]] if memory and memory.stages else memory
 
+    @cached_property
+    def divided(self) -> Set[str]:
+        """The inputs and outputs of which a rank holds a part."""
+        return self.split.keys() | self.interleaved.keys()
+
     def part(self, name: str, whole: Any, rank: int) -> Any:
         """What `rank` holds of an input or output."""
+        if (turns := self.interleaved.get(name)) is not None:
+            whole = turns_of(turns, whole, rank)
         split = self.split.get(name)
         return whole if split is None else np.take(whole, _indices(split, rank), split.axis)
 
     def join(self, name: str, parts: Mapping[int, Any]) -> Any:
         """The whole of an output, from its ranks. Where they overlap, the lowest's copy is kept."""
+        if (turns := self.interleaved.get(name)) is None:
+            return self._join_ranges(name, parts)
+        ranks = ([r for r in parts if turns.starts[r] == start] for start in range(turns.step))
+        shares = [self._join_ranges(name, {r: parts[r] for r in each}) for each in ranks if each]
+        if (whole := joined_turns(turns, shares)) is None:
+            raise self.error(f'the ranks\' parts of {name} are not those that "interleaved" gives')
+        return whole
+
+    def _join_ranges(self, name: str, parts: Mapping[int, Any]) -> Any:
         first = parts[min(parts)]
         if (split := self.split.get(name)) is None:
             return first
@@ -144,7 +163,10 @@ class Plan:
 
     def divides_alike(self, *names: str) -> bool:
         splits = map(self.split.get, names)
-        return len({split and (split.axis, split.ranges) for split in splits}) == 1
+        turns = {
+            how and (how.axis, how.step, how.starts) for how in map(self.interleaved.get, names)
+        }
+        return len({split and (split.axis, split.ranges) for split in splits}) == len(turns) == 1
 
     def error(self, message: str) -> MeshwrightError:
         return MeshwrightError(message, Place(str(self.path)))
@@ -186,6 +208,7 @@ def _read_file(path: Path) -> Plan:
         conditions=file.conditions,
         inputs=file.inputs,
         outputs=file.outputs,
+        interleaved=file.interleaved or {},
     )
     for fault in _faults(plan, file.ranks):
         raise plan.error(fault)
@@ -237,6 +260,11 @@ def _faults(plan: Plan, models: Sequence[str]) -> Iterator[str]:
             if start > covered:
                 yield f"{what} gives index {covered} to no rank"
             covered = max(covered, stop)
+    for name, turns in plan.interleaved.items():
+        if len(turns.starts) != ranks:
+            yield f'"{name}" has starts for {len(turns.starts)} ranks, but the plan has {ranks}'
+        if len({*turns.starts}) != turns.step or max(turns.starts) >= turns.step:
+            yield f'the starts of "{name}" must be all the numbers below its step, {turns.step}'
     for memory in [plan.memory, *plan.memory.stages] if plan.memory else ():
         order = [CONTEXTS.index(entry.context) for entry in memory.schedule]
         if order != sorted(order):

@@ -12,6 +12,7 @@ from ..base.errors import Diagnostic, MeshwrightError
 from ..base.wording import some
 from .backend import on_host
 from .interface import Interface
+from .interleaving import check_length, stated_length
 from .opening import open_ranks
 from .plan import Plan
 from .session import SessionSettings
@@ -103,7 +104,7 @@ class Runner:
         """As `run_ranks`, with the results left where they are."""
         if self._closed:
             raise MeshwrightError("this runner has been closed")
-        whole = self.interface.check(feeds, self._held_shapes())
+        whole = self.interface.check(feeds, self._held_shapes(feeds))
         results: dict[int, Values] = {}
         for stage in sorted({self.plan.stage_of[index] for index in self.ranks}):
             results |= self._run_stage(stage, whole)
@@ -187,12 +188,35 @@ class Runner:
         if far:
             self.hold({self._carry[n]: v for n, v in self._assemble(results, far).items()})
 
-    def _held_shapes(self) -> dict[str, list[int] | None]:
+    def _held_shapes(self, feeds: Mapping[str, Any]) -> dict[str, list[int] | None]:
         held = {name: a for part in self._held.parts.values() for name, a in part.items()}
         shapes = {name: list(a.shape) for name, a in held.items() if self.inputs[name].dtype}
         for name in shapes.keys() & self.plan.split.keys():
             shapes[name][self.plan.split[name].axis] = self.plan.split[name].size
+        if self.plan.interleaved:
+            shapes |= self._interleaved_shapes(feeds, shapes)
         return {name: shapes.get(name) for name in self._held.names}
+
+    def _interleaved_shapes(
+        self, feeds: Mapping[str, Any], held: Mapping[str, list[int]]
+    ) -> dict[str, list[int]]:
+        """The whole shapes of held caches. The ranks take their lengths from other inputs."""
+        fed = self.interface.check(feeds, partial=True)
+        shapes = {**held, **{n: a.shape for n, a in fed.items() if self.inputs[n].dtype}}
+        whole: dict[str, list[int]] = {}
+        for name, turns in self.plan.interleaved.items():
+            if name not in shapes or (length := stated_length(turns, shapes)) is None:
+                continue
+            if name in fed:
+                check_length(name, turns, length, shapes[name][turns.axis], length)
+                continue
+            for rank, parts in self._held.parts.items():
+                if name in parts:
+                    own = len(turns.positions(rank, length))
+                    check_length(name, turns, length, parts[name].shape[turns.axis], own)
+            whole[name] = list(held[name])
+            whole[name][turns.axis] = length
+        return whole
 
     def _assemble(
         self, results: Mapping[int, Values], names: Sequence[str], stage: int | None = None
@@ -208,11 +232,11 @@ class Runner:
             rank: {
                 name: value
                 for name, value in values.items()
-                if name in plan.split or (name in copied and rank in firsts)
+                if name in plan.divided or (name in copied and rank in firsts)
             }
             for rank, values in local.items()
         }
-        if copied or not plan.split.keys().isdisjoint(names):
+        if copied or not plan.divided.isdisjoint(names):
             for rank, values in zip(group, self._transport.share(offered, group), strict=True):
                 local[rank] = values | local.get(rank, {})
         return {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..base.conditions import condition_fault, read_condition
+from ..base.conditions import condition_fault, read_condition, read_size
 from ..base.wording import some
 from .interface import Interface, Port
 from .plan import Plan
@@ -56,8 +56,12 @@ class Routes:
         ranks = {name: len(port.shape or ()) for name, port in interface.inputs.items()}
         for fault in filter(None, (condition_fault(text, ranks) for text in plan.conditions)):
             raise plan.error(f'in "conditions", {fault}')
-        for name in plan.split.keys() - interface.inputs.keys() - interface.outputs.keys():
-            raise plan.error(f'"split" names {name}, which is neither an input nor an output')
+        for name in plan.divided - interface.inputs.keys() - interface.outputs.keys():
+            key = "split" if name in plan.split else "interleaved"
+            raise plan.error(f'"{key}" names {name}, which is neither an input nor an output')
+        for length in {turns.length for turns in plan.interleaved.values() if turns.length}:
+            if read_size(length) is None or condition_fault(f"{length} >= 0", ranks):
+                raise plan.error(f'in "interleaved", "{length[:80]}" is no size of the inputs')
         return Routes(interface, takers, giver, [list(sent) for sent in passed])
 
     def stays(self, output: str, target: str) -> bool:

@@ -131,6 +131,11 @@ class AttentionOp(OnnxOp):
     past_value = cast("SSAValue | None", property(lambda op: op.input(5)))
     key_lengths = cast("SSAValue | None", property(lambda op: op.input(6)))
 
+    @property
+    def windows(self) -> tuple[int, int]:
+        """How many keys a query sees before it and after it; -1 for all."""
+        return self.attr("left_window_size", -1), self.attr("right_window_size", -1)
+
 
 class SplitOp(OnnxOp):
     """ONNX's Split, which here takes quantized types too, so that it can sink through them."""

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from functools import partial, reduce
 from pathlib import Path
 from typing import Final
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...base.dims import Dim, differ, exact_div, same
+from ...base.dims import differ, same
 from ...base.dtypes import DType
-from ...dialects.tensor.masks import position_tests
+from ...dialects.tensor import attention
+from ...dialects.tensor.masks import explicit_mask
 from ...dialects.tensor.standard import AttentionOp
 from ...ir.builder import Builder
-from ...ir.declined import Declined
-from ...ir.query import array_of, dims_of, known_dims, origin_of, producer
+from ...ir.query import array_of, dims_of, origin_of, producer
 from ...ir.types import dtype_of, type_of
 from ...rewrite.rules import RuleSet
 from ...rewrite.rules.builtins import dim, splat
@@ -28,18 +27,10 @@ _SCORES: Final = 3
 _KERNEL_TYPES: Final = (DType.F32, DType.F16, DType.BF16)
 
 
-def _past_length(op: AttentionOp) -> Dim:
-    return 0 if op.past_key is None else known_dims(op.past_key)[2]
-
-
-def _windows(op: AttentionOp) -> tuple[int, int]:
-    return op.attr("left_window_size"), op.attr("right_window_size")
-
-
 @RULES.function
 def needs_explicit_mask(op: AttentionOp) -> bool:
     mask, has_past = op.mask, op.past_key is not None
-    if op.key_lengths is not None or _windows(op) != (-1, -1):
+    if op.key_lengths is not None or op.windows != (-1, -1):
         return True
     if op.attr("is_causal") and (mask is not None or has_past or needs_plain_ops(op)):
         return True
@@ -71,67 +62,13 @@ def _breaks_the_builder(op: AttentionOp) -> bool:
     return is_alone and any(producer(x, "Transpose") for x in (op.key, op.value))
 
 
-@RULES.builder
-def explicit_mask(b: Builder, op: AttentionOp) -> SSAValue:
-    """The op's mask at full width, with what its attributes and lengths forbid masked out too."""
-    rows, columns = known_dims(op.query)[2], _past_length(op) + known_dims(op.key)[2]
-    mask, allowed = op.mask, _allowed_by_position(b, op, rows, columns)
-    if mask is None:
-        assert allowed is not None
-        return allowed
-    is_boolean = dtype_of(mask) is DType.BOOL
-    mask = mask if is_boolean else b.cast(mask, dtype_of(op.query))
-    blocked = b.like(False if is_boolean else -math.inf, mask)
-    *outer, width = known_dims(mask)
-    if differ(width, columns) or (op.key_lengths is not None and width != columns):
-        mask = b.concat([mask, b.expand(blocked, [*outer, columns - width])], len(outer))
-    if allowed is None:
-        return mask
-    return b.op("And", allowed, mask) if is_boolean else b.op("Where", allowed, mask, blocked)
-
-
-def _allowed_by_position(b: Builder, op: AttentionOp, rows: Dim, columns: Dim) -> SSAValue | None:
-    keys, lengths = b.range(0, columns), op.key_lengths
-    start = _past_length(op) if lengths is None else -rows
-    queries = b.reshape(b.range(start, start + rows), [rows, 1])
-    tests: list[SSAValue] = []
-    if lengths is not None:
-        batch = known_dims(lengths)[0]
-        lengths = b.reshape(lengths, [batch, 1, 1, 1])
-        queries = b.op("Add", queries, lengths)
-        tests.append(b.expand(b.op("Less", keys, lengths), [batch, 1, rows, columns]))
-    tests += position_tests(b, keys, queries, op.attr("is_causal"), *_windows(op))
-    return reduce(partial(b.op, "And"), reversed(tests)) if tests else None
+RULES.builder(explicit_mask)
 
 
 @RULES.builder
 def plain_attention(b: Builder, op: AttentionOp) -> list[SSAValue]:
-    """The result, and the scores at the stage that `qk_matmul_output_mode` asks for."""
-    q, k, v = op.query, op.key, op.value
-    dtype, (_, heads, _, head_size) = dtype_of(q), known_dims(q)
-    scale = op.attr("scale")
-    if scale is None:
-        if not isinstance(head_size, int):
-            raise Declined("the default scale needs a static head size")
-        scale = 1 / math.sqrt(head_size)
-    root = math.sqrt(abs(scale))  # Half on each side keeps the product within f16's range.
-    q = b.op("Mul", q, b.like(math.copysign(root, scale), q))
-    k = _repeat_heads(b, b.op("Mul", k, b.like(root, k)), heads)
-    raw = capped = b.op("MatMul", q, b.transpose(k, [0, 1, 3, 2]))
-    if cap := op.attr("softcap"):
-        limit = b.like(cap, raw)
-        capped = b.op("Mul", b.op("Tanh", b.op("Div", raw, limit)), limit)
-
-    biased, bias, blocked = capped, op.mask, b.like(-math.inf, q)
-    if bias is not None:
-        if dtype_of(bias) is DType.BOOL:
-            bias = b.op("Where", bias, b.like(0, q), blocked)
-        biased = b.op("Add", capped, bias)
-    precision = DType(op.attr("softmax_precision", dtype))
-    weights = b.cast(b.op("Softmax", b.cast(biased, precision), axis=-1), dtype)
-    weights = zeros_where_blocked(b, weights, op.mask)
-    result = b.op("MatMul", weights, _repeat_heads(b, b.cast(v, dtype), heads))
-    return [result, (raw, capped, biased, weights)[op.attr("qk_matmul_output_mode")]]
+    result, scores = attention.plain_attention(b, op, op.query, op.key, op.value, op.mask)
+    return [zeros_where_blocked(b, result, op.mask), scores]
 
 
 @RULES.builder
@@ -149,10 +86,7 @@ def zeros_where_blocked(b: Builder, rows: SSAValue, mask: SSAValue | None) -> SS
     """
     if mask is None or _shows_a_key(mask):
         return rows
-    peak = b.op("ReduceMax", mask, [-1], keepdims=1)
-    if dtype_of(mask) is DType.BOOL:
-        return b.op("Where", peak, rows, b.like(0, rows))
-    return b.op("Where", b.op("Equal", peak, b.like(-math.inf, mask)), b.like(0, rows), rows)
+    return attention.zeros_for_blind_queries(b, rows, mask)
 
 
 def _shows_a_key(mask: SSAValue) -> bool:
@@ -168,16 +102,6 @@ def _shows_a_key(mask: SSAValue) -> bool:
         first = dims_of(steps.operands[0] if (steps := producer(keys, "Range")) else keys)
         return first is not None and first[:1] == (0,) and counts_from_front(queries)
     return False
-
-
-def _repeat_heads(b: Builder, x: SSAValue, heads: Dim) -> SSAValue:
-    batch, own, length, size = known_dims(x)
-    if own in (1, heads):
-        return x
-    if (group := exact_div(heads, own)) is None:
-        raise Declined(f"{own} heads do not divide {heads}")
-    grouped = b.expand(b.op("Unsqueeze", x, [2]), [batch, own, group, length, size])
-    return b.reshape(grouped, [batch, heads, length, size])
 
 
 @RULES.function

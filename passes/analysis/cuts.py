@@ -108,6 +108,8 @@ def segment(
     cut: Cut, sizes: Sizes, used: tuple[bool, ...], sparse: bool = False
 ) -> tuple[Cut | None, ...] | None:
     """The cut of each segment of a sum, if every rank holds some of each segment that is used."""
+    if cut.in_turns:
+        return _segment_turns(cut, sizes, used)
     mask, static = element_mask(cut), [size for size in sizes if isinstance(size, int)]
     if mask is None or len(static) != len(sizes) or sum(static) != mask.shape[1]:
         return None
@@ -119,11 +121,30 @@ def segment(
     return tuple(Cut.from_mask(p) if w else None for p, w in zip(pieces, wanted, strict=True))
 
 
+def _segment_turns(cut: Cut, sizes: Sizes, used: Sequence[bool]) -> tuple[Cut | None, ...] | None:
+    """Each segment goes on where the one before has stopped."""
+    known = [size for size in sizes if size is not None]
+    if len(known) != len(sizes) or sum(known) != cut.extent or (cut.outer, cut.inner) != (1, 1):
+        return None
+    pieces = zip(known, accumulate(known, initial=cut.start), used, strict=False)
+    return tuple(replace(cut, extent=n, start=at) if wanted else None for n, at, wanted in pieces)
+
+
+def _join_turns(parts: tuple[Cut | None, ...], sizes: Sizes, used: Sequence[bool]) -> Cut | None:
+    """Turns leave no position out, so the ranks hold the segments that are not used too."""
+    index, part = next((index, part) for index, part in enumerate(parts) if part is not None)
+    known = [size for size in sizes if size is not None]
+    whole = replace(part, extent=sum(known), start=part.start - sum(known[:index]))
+    return whole if _segment_turns(whole, sizes, used) == parts else None
+
+
 @lru_cache(maxsize=1 << 12)
 def join(
     parts: tuple[Cut | None, ...], sizes: Sizes, used: tuple[bool, ...], ranks: int
 ) -> Cut | None:
     """The cut of a sum from those of its segments. No rank holds a segment that is not used."""
+    if any(part and part.in_turns for part in parts):
+        return _join_turns(parts, sizes, used)
     masks = _masks(parts, sizes, ranks)
     if masks is None:
         return None

@@ -89,7 +89,7 @@ def is_replicated(x: SSAValue, over: str) -> bool:
             graph = value.owner.parent_op()
             if not isinstance(graph, GraphOp):
                 return False
-            if (split := graph.split.get(name_of(value) or "")) and split.over == over:
+            if name_of(value) in graph.ports_over(over):
                 return False
         elif isinstance(op, MeshOp) and op.over == over:
             if not isinstance(op, AllReduceOp | AllGatherOp | BroadcastOp):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,15 +12,19 @@ from ...dialects.tensor.standard import AttentionOp
 from ...ir.declined import Declined
 from ...ir.factors import ranked
 from ...ir.graph import GraphOp
+from ...ir.op import Op
 from ...ir.sharding import Cut
 from ...rewrite.passes import Session, find_pass
 from ..analysis.division import LOCAL_ROLES, Division
 from ..sharding.annotations import ShardingPlan, annotation_of, annotations_in, requested
 from ..sharding.axis_facts import AxisFacts
+from ..sharding.caches import CacheRegion, find_region
 from ..sharding.local_ops import fusion_obstacle
 from ..sharding.pipeline import ShardingPass
-from ..sharding.sequence import find_sequence, is_arranged, zigzag_for
+from ..sharding.sequence import find_sequence, has_queries, is_arranged, zigzag_for
+from ..sharding.shard_collectives import ShardCollectives
 from ..sharding.shard_propagate import Policy
+from .decoding import prepare_caches, seed_caches
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,9 @@ class CpShard(ShardingPass):
     hints: a Polygraphy hints file to obey.
     strategy: gather (K and V), ulysses (all-to-all over heads) or tensorrt (its nb_rank Attention).
     balance: give each rank an early and a late piece of the sequence, so that causal work is even.
+    cache: divide the KV caches by position, for decoding; by default only a checkpoint's, and only
+        with no strategy or balance.
+    tokens: divide the new tokens; without that, decoding takes fewer collectives.
     """
 
     name = "cp-shard"
@@ -41,6 +49,16 @@ class CpShard(ShardingPass):
     over: str = "cp"
     strategy: Literal["gather", "ulysses", "tensorrt"] = "gather"
     balance: bool = False
+    cache: bool | None = None
+    tokens: bool = True
+
+    def divides_caches(self, graph: GraphOp) -> bool:
+        is_plain = self.strategy == "gather" and not self.balance and self.hints is None
+        by_default = not self.tokens or (is_plain and graph.generation is not None)
+        return by_default if self.cache is None else self.cache
+
+    def collectives(self, graph: GraphOp) -> ShardCollectives:
+        return ShardCollectives(self.over, cache=self.divides_caches(graph))
 
     @property
     def fuses_communication(self) -> bool:
@@ -53,9 +71,19 @@ class CpShard(ShardingPass):
         super().prepare(graph, session)
         if self.strategy != "gather":
             find_pass("fuse-attention")().run(graph, session)
+        if self.divides_caches(graph):
+            prepare_caches(graph, session)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
-        return choose_sequence(facts, self.strategy, zigzag=self.balance)
+        region = find_region(facts) if self.divides_caches(facts.graph) else CacheRegion([])
+        plan = ShardingPlan(self.over, report=SequenceReport(frozenset()))
+        if self.tokens:
+            plan = choose_sequence(facts, self.strategy, region.divisions, zigzag=self.balance)
+        seed_caches(facts, region, plan)
+        if self.cache and not region.caches and not region.refusals:
+            reason = "no input is returned with more positions, by a Concat or an Attention"
+            plan.remarks.append((facts.graph, f"no cache is divided: {reason}"))
+        return plan
 
 
 @dataclass(frozen=True)
@@ -65,9 +93,12 @@ class SequenceReport:
     matmuls: frozenset[str]
 
 
-def choose_sequence(facts: AxisFacts, strategy: str, *, zigzag: bool = False) -> ShardingPlan:
+def choose_sequence(
+    facts: AxisFacts, strategy: str, taken: Container[Op] = (), *, zigzag: bool = False
+) -> ShardingPlan:
     """Seed the matmuls and attentions. Propagation divides what lies between them."""
     divisions, plan = find_sequence(facts, zigzag=zigzag), ShardingPlan(facts.mesh_axis)
+    divisions = {op: division for op, division in divisions.items() if op not in taken}
     for note in annotations_in(facts.graph, plan.mesh_axis) if zigzag else ():
         plan.refined[note] = zigzag_for(note, facts.ranks)
     method = {"ulysses": _by_heads, "tensorrt": _inside_attention}.get(strategy)
@@ -88,7 +119,7 @@ def choose_sequence(facts: AxisFacts, strategy: str, *, zigzag: bool = False) ->
                 plan.remarks.append((op, f"K and V are gathered instead: {error}"))
         elif method is not None and op.kind == "Softmax":
             plan.remarks.append((op, "K and V are gathered instead: this is not an Attention op"))
-        if op.kind in ("Attention", "Softmax"):
+        if has_queries(facts, op):
             used["gather"] += len(ranked(op.operands[0])) - 2 in dict(division.needs[0])
         if isinstance(op, AttentionOp) or division.factors.is_matmul:
             if note is None and op.input(index) not in plan.results:

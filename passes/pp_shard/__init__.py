@@ -85,7 +85,7 @@ class PpShard(Pass):
 
     def _check_axis(self, graph: GraphOp, count: int) -> None:
         used = {*graph.divided, *(op.over for op in ops_of(graph, MeshOp))}
-        if self.over in used | {split.over for split in graph.split.values()}:
+        if self.over in used or graph.ports_over(self.over):
             raise MeshwrightError(
                 f"pp-shard: the model is divided over {self.over} already, and stages need ranks "
                 "of their own; name another axis, as in pp-shard{over=stages}"

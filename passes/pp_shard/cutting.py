@@ -159,6 +159,7 @@ class _Cutter:
         graph.axes = {axis: size for axis, size in whole.axes.items() if axis != over}
         ports = {*labels, *(name for name, _ in inputs)}
         graph.split = {name: split for name, split in whole.split.items() if name in ports}
+        graph.interleaved = {n: how for n, how in whole.interleaved.items() if n in ports}
         place = (whole.sym_name, over, index, len(self.drafts))
         if index == 0:
             graph.stage = Stage(*place, tuple(names[v] for v in whole.block.args), end.names)

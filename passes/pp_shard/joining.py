@@ -45,6 +45,7 @@ def _joined(stages: Sequence[GraphOp], model: Stage) -> GraphOp:
     whole.location, whole.attributes = stages[0].location, stages[0].attributes | whole.attributes
     whole.stage = None
     whole.split = splits_of(stages)
+    whole.interleaved = {name: how for each in stages for name, how in each.interleaved.items()}
     merge_duplicates(whole.block)
     remove_dead(whole)
     return whole

@@ -21,7 +21,7 @@ def differs_over(said: Any, mesh_axis: str) -> bool:
 
 def differing_values(graph: GraphOp, mesh_axis: str) -> set[SSAValue]:
     """The top-level values that the ranks of one group may not hold alike."""
-    split = {name for name, how in graph.split.items() if how.over == mesh_axis}
+    split = set(graph.ports_over(mesh_axis))
     values: set[SSAValue] = {value for value in graph.block.args if name_of(value) in split}
     for op in graph.ops:
         if isinstance(op, MeshOp) and op.over == mesh_axis:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from xdsl.ir import SSAValue
 
 from ...dialects.collective.ops import ShardOp
 from ...ir.builder import Builder
 from ...ir.edit import redirect
+from ...ir.graph import ReturnOp
 from ...ir.names import name_of, set_name
 from ...ir.op import Op
 from ...ir.query import users
@@ -32,8 +33,13 @@ def change(builder: Builder, value: SSAValue, mesh_axis: str, need: Cuts) -> SSA
     return builder.create(ShardOp.name, [value], attributes, [kind]).results[0]
 
 
-def impose(divisions: Iterable[Division], mesh_axis: str) -> None:
-    """Divide these ops, which come in the graph's order. All others get what they had before."""
+def impose(
+    divisions: Iterable[Division], mesh_axis: str, returned: Container[SSAValue] = ()
+) -> None:
+    """Divide these ops, which come in the graph's order. All others get what they had before.
+
+    Only the `returned` values leave the graph in parts.
+    """
     by_op = {division.op: division for division in divisions}
     for op, division in by_op.items():
         for index, (value, need) in enumerate(zip(op.inputs, division.needs, strict=True)):
@@ -48,5 +54,7 @@ def impose(divisions: Iterable[Division], mesh_axis: str) -> None:
             elif cuts:
                 set_type(result, held_as(result, mesh_axis, cuts))
                 served = {op for op in users(result) if op in by_op or is_annotation(op, mesh_axis)}
+                if result in returned:
+                    served.update(op for op in users(result) if isinstance(op, ReturnOp))
                 if uses := [use for use in uses if use.operation not in served]:
                     redirect(uses, change(Builder.after(result), result, mesh_axis, ()))

@@ -79,14 +79,53 @@ def _slice(site: Site) -> None:
     if not divided:
         return
     steps = ints_of(op.input(4)) or [1] * count
-    if len(divided) == count and set(steps) == {1}:
+    spans = {i: _turns_kept(site, axes[i]) for i in divided}
+    if len(divided) == count and set(steps) == {1} and not any(spans.values()):
         replace(op, op.operands[:1])
         return
     starts, ends = list(dims_of(op.input(1)) or ()), list(dims_of(op.input(2)) or ())
     for i in divided:
-        starts[i], ends[i] = 0 if steps[i] == 1 else starts[i], FAR
+        starts[i], ends[i] = spans[i] or (0 if steps[i] == 1 else starts[i], FAR)
     bounds = (site.builder.dims(v, dtype_of(op.operands[1])) for v in (starts, ends))
     op.set_inputs([op.operands[0], *bounds, *op.inputs[3:]])
+
+
+def _turns_kept(site: Site, axis: int) -> tuple[Dim, Dim] | None:
+    """What a Slice keeps of this rank's part, if that is in turns and so has what it skips too."""
+    cut, layout = dict(site.held)[axis], (site.division.factors.operands[0] or ())[axis]
+    if not cut.in_turns or not isinstance(layout, Sum):
+        return None
+    skipped, kept = (size_of(segment) or 0 for segment in layout.segments[:2])
+    start, stop = (
+        per_rank(site.mesh_axis, [cut.turns_before(end, rank) for rank in range(cut.ranks)])
+        for end in (skipped, skipped + kept)
+    )
+    return start, stop
+
+
+@HasLocalForm.on("Softmax")
+def _softmax(site: Site) -> None:
+    """Merges the ranks' log-sum-exps, each sent as a peak and a sum.
+
+    Added up, the sum would be lost beside the peak of a row that is masked with the lowest number.
+    A part that is empty or all masked has the lowest peak and a sum of 0, so it counts for nothing.
+    """
+    op, b = site.op, site.builder
+    axis = op.attr("axis") % len(known_shape(op.operands[0]))
+    if axis not in dict(site.held):
+        return
+    x = site.widened(op.operands[0])
+    lowest = b.like(np.finfo(dtype_of(x).numpy).min, x)
+    peak = b.op("Max", b.op("ReduceMax", x, [axis]), lowest)
+    powers = b.op("Exp", b.op("Sub", x, peak))
+    pair = [b.op("Unsqueeze", v, [0]) for v in (peak, b.op("ReduceSum", powers, [axis]))]
+    own = b.op("Unsqueeze", b.concat(pair, 0), [0])
+    peaks, sums = b.split(b.op(AllGatherOp.name, own, over=site.mesh_axis, axis=0), 1, [1, 1])
+    top = b.op("ReduceMax", peaks, [0, 1], keepdims=0)
+    scaled = b.op("Mul", sums, b.op("Exp", b.op("Sub", peaks, top)))
+    total = b.op("ReduceSum", scaled, [0, 1], keepdims=0)
+    share = b.op("Div", b.op("Exp", b.op("Sub", peak, top)), total)
+    replace(op, [b.cast(b.op("Mul", powers, share), dtype_of(op.results[0]))])
 
 
 @HasLocalForm.on("Tile")

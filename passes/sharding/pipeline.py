@@ -88,7 +88,7 @@ class ShardingPass(MeshPass):
     def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
         """Judge what came of the plan, while types have shardings and shapes are global."""
 
-    def collectives(self) -> ShardCollectives:
+    def collectives(self, graph: GraphOp) -> ShardCollectives:
         """The stage that turns the changes of sharding into collectives."""
         return ShardCollectives(self.over)
 
@@ -133,7 +133,7 @@ class ShardingPass(MeshPass):
         axis, plan = self.over, ShardingPlan(self.over) if resumes else self._seed(graph, session)
         before = max(weight_bytes(graph))
         localise = ShardLocalise(axis, self.fuses_communication)
-        for stage in (ShardPropagate(axis, self.policy), self.collectives(), localise):
+        for stage in (ShardPropagate(axis, self.policy), self.collectives(graph), localise):
             stage.run_over(graph, axis, session)  # `run` would scan the graph for its state again.
             session.end_stage(stage.name, graph)
             if isinstance(stage, ShardCollectives):
@@ -182,7 +182,7 @@ def totals(graph: GraphOp, mesh_axis: str, bytes_before: int) -> list[str]:
         f"weights per rank: {high if low == high else f'{low} to {high}'} ({share})",
         f"collectives: {', '.join(f'{n} {kind}' for kind, n in sorted(counts.items())) or 'none'}",
     ]
-    divided = [name for name, how in graph.split.items() if how.over == mesh_axis]
+    divided = graph.ports_over(mesh_axis)
     if divided:
         more = f" and {len(divided) - 2} more" if len(divided) > 2 else ""
         lines.append(f"inputs and outputs held in parts: {', '.join(divided[:2])}{more}")

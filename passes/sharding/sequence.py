@@ -31,7 +31,7 @@ def even_cuts(value: SSAValue, axis: int, ranks: int, *, zigzag: bool = False) -
     return ((axis % len(shape), (Cut.zigzag if zigzag else Cut.even)(ranks, size)),)
 
 
-def _has_queries(facts: AxisFacts, op: Op) -> bool:
+def has_queries(facts: AxisFacts, op: Op) -> bool:
     """Whether the first operand is an Attention's queries, or the scores in a Softmax over keys."""
     if op.kind not in ("Attention", "Softmax") or (shape := shape_of(op.operands[0])) is None:
         return False
@@ -75,7 +75,7 @@ def find_sequence(
             flood.held(note.y, cuts)
             flood.behind.put((note.x, cuts))
     flood.run()
-    for op in (op for op in facts.ops if _has_queries(facts, op)):
+    for op in (op for op in facts.ops if has_queries(facts, op)):
         enter(op, 0)
     flood.run()
     # What is left has a sequence of its own (cross-attention's keys), or no attention at all.

@@ -26,6 +26,7 @@ from ...rewrite.passes import Session
 from ..analysis.graph_facts import elements
 from ..analysis.infinities import may_be_infinite, may_be_zero
 from .annotations import annotations_in
+from .caches import divide_caches
 from .differences import expert_ops
 from .imposing import is_whole
 from .reshard import reshard
@@ -46,22 +47,25 @@ class ShardCollectives(ShardingStage):
 
     over: the mesh axis; by default that of the sharded types.
     sequence: divide the tokens after each reduction, as tp-shard{sequence} does.
+    cache: first divide the KV caches by position, as cp-shard{cache} does.
     """
 
     name = "shard-collectives"
 
     sequence: bool = False
+    cache: bool = False
 
     def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
-        changes = annotations_in(graph, axis)
-        for op in changes:
+        for op in annotations_in(graph, axis):
             if op.axis is not None or (op.sharding or Sharding(axis)).cuts != cuts_of(op.y):
                 late = axis in sharded_axes(graph)
                 advice = (
                     "add it before types have shardings" if late else "run shard-propagate first"
                 )
                 raise op.error(f"the types do not follow this annotation; {advice}")
-        if changes:
+        if self.cache:
+            divide_caches(graph, axis)
+        if annotations_in(graph, axis):
             experts = expert_ops(graph, axis)
             reshard(graph, axis, only_reductions=True)
             place_reductions(graph, axis, experts)

@@ -37,6 +37,7 @@ from ..analysis.division import LOCAL_ROLES, Division, layout_at
 from ..analysis.region_facts import RegionFacts
 from .agreement import divided_regions, share_conditions, share_random_values
 from .annotations import annotations_in
+from .caches import interleave_of
 from .local_ops import HasLocalForm, Site, fuse_gathers
 from .stage import ShardingStage, cuts_of
 from .transfers import Transfers, rank_ranges
@@ -170,13 +171,16 @@ def _transfer(op: Op, x: SSAValue, held: Cuts, need: Cuts, mesh_axis: str) -> SS
 
 def _record_interface(graph: GraphOp, mesh_axis: str) -> None:
     """Note the divided inputs and outputs on the graph, for the plan."""
-    split = dict(graph.split)
+    split, interleaved = dict(graph.split), dict(graph.interleaved)
     returned = graph.terminator
     named = [(name_of(value) or "", value) for value in graph.block.args]
     for name, value in (*named, *zip(returned.names, returned.operands, strict=True)):
         for axis, cut in cuts_of(value):
-            split[name] = Split(axis, mesh_axis, cut.element_ranges() or ())
-    graph.split = split
+            if cut.in_turns:
+                interleaved[name] = interleave_of(graph, value, mesh_axis)
+            else:
+                split[name] = Split(axis, mesh_axis, cut.element_ranges() or ())
+    graph.split, graph.interleaved = split, interleaved
 
 
 def _declare_local(returned: ReturnOp) -> None:

@@ -56,7 +56,7 @@ class TpShard(ShardingPass):
         super().__post_init__()
         object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
 
-    def collectives(self) -> ShardCollectives:
+    def collectives(self, graph: GraphOp) -> ShardCollectives:
         return ShardCollectives(self.over, self.sequence)
 
     def prepare(self, graph: GraphOp, session: Session) -> None:

@@ -12,7 +12,7 @@ from ...base.errors import Diagnostic
 from ...base.plan import Role, StatePair
 from ...base.port_names import DecoderPorts, recognise_decoder
 from ...base.wording import some
-from ..interface import Span, round_up
+from ..interface import Port, Span, round_up
 from ..plan import Plan
 from ..runner import Held, Runner
 from ..steps import Values
@@ -162,8 +162,13 @@ class Decoder(Runner):
             for axis, dim in enumerate(self.inputs[name].shape or ())
             if isinstance(dim, str) and axis in axes[name]
         }
-        for rank in self.ranks.values():
-            rank.expect(spans)
+        for index, rank in self.ranks.items():
+            own = dict(spans)
+            for port in map(Port.of, rank.graph.input):
+                if (turns := self.plan.interleaved.get(port.name)) and port.shape:
+                    part = Span(*(len(turns.positions(index, length)) for length in past))
+                    own[str(port.shape[turns.axis])] = part
+            rank.expect(own)
 
     def start(self, batch: int, fixed: Values) -> Held:
         """Begin new sequences, with `fixed` for the inputs that are the same at every step."""

@@ -76,10 +76,10 @@ def write_triton_model(
 def _misfits(plan: Plan, inputs: list[Port], outputs: list[Port]) -> Iterator[str]:
     if len(plan.stages) > 1:
         yield "it has pipeline stages, and Triton passes nothing from rank to rank"
-    if plan.split:
+    if plan.divided:
         yield (
-            f"the ranks hold parts of {some(list(plan.split))}, and Triton gives every rank the "
-            "whole inputs and returns rank 0's outputs"
+            f"the ranks hold parts of {some([*plan.split, *plan.interleaved])}, and Triton gives "
+            "every rank the whole inputs and returns rank 0's outputs"
         )
     if plan.graphs:
         yield f"it needs its {some(list(plan.graphs))} graph too, and a model of Triton's has one"

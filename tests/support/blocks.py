@@ -66,12 +66,16 @@ class Net(Builder):
         )
         return self.reshape(copies, [batch, count, length, size])
 
-    def attend(self, q, k, v, bias=None):
+    def attend(self, q, k, v, bias=None, sinks=False):
         """Attention spelled out in MatMul and Softmax."""
         k, v = (self.repeat(x, shape_of(q)[1]) for x in (k, v))
         scores = self.op("MatMul", q, self.transpose(k, [0, 1, 3, 2]))
         scores = scores if bias is None else self.op("Add", scores, bias)
-        return self.op("MatMul", self.op("Softmax", scores), v)
+        *lead, keys = shape_of(scores)
+        if sinks:
+            sink = self.expand(self.weight(lead[1], 1, 1), [*lead, 1])
+            scores = self.concat([scores, sink], 3)
+        return self.op("MatMul", self.slice(self.op("Softmax", scores), 3, 0, keys), v)
 
     def mlp(self, x, width):
         return self.linear(self.op("Relu", self.linear(x, width, "up")), shape_of(x)[-1], "down")

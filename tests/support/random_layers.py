@@ -6,7 +6,7 @@ from meshwright.ir.names import set_name
 from meshwright.ir.sharding import divisors
 from meshwright.ir.types import shape_of
 
-from .blocks import B, Net, S
+from .blocks import B, Net, P, S
 
 MESHES = (["tp"], ["cp"], ["tp", "cp"], ["cp", "tp"])
 
@@ -101,10 +101,48 @@ class Layers:
         outputs = {"y": self.project(self.values[-1])}
         if self.random.random() < 0.4:
             outputs["side"] = self.net.op("Abs", self.random.choice(self.values))
-        return self.net.text(**outputs)
+        return self.net.text(**outputs, **self.further_outputs())
+
+    def further_outputs(self):
+        return {}
 
 
-def random_sharding(draw, meshes=MESHES):
+class CachedLayers(Layers):
+    """Some of the attentions have a cache, under a mask that is an input."""
+
+    def __init__(self, seed):
+        self.groups, self.presents = [1 + (seed + layer) % 3 for layer in range(2)], {}
+        super().__init__(seed)
+
+    def inputs(self, batch, length):
+        pasts = {f"{kind}{i}": [batch, n, P, 2] for i, n in enumerate(self.groups) for kind in "kv"}
+        return {**super().inputs(batch, S), "mask": [batch, 1, S, P + S], **pasts}
+
+    def cached_attention(self, x):
+        net, layer = self.net, len(self.presents) // 2
+        if layer == len(self.groups):
+            return self.attention(x)
+        groups, names = self.groups[layer], [f"{kind}{layer}" for kind in "kv"]
+        counts = (groups * self.random.choice([1, 2]), groups, groups)
+        q, *new = (net.heads(net.linear(x, 2 * n), n) for n in counts)
+        pasts, form = [getattr(net, name) for name in names], self.random.randrange(3)
+        if form:
+            k, v = (net.concat(pair, 2) for pair in zip(pasts, new, strict=True))
+            y = net.attend(q, k, v, net.mask, sinks=form == 2)
+        else:
+            causal = {"is_causal": self.random.randrange(2)}
+            y, k, v = net.create("Attention", [q, *new, net.mask, *pasts], causal, 3).results
+        self.presents |= {f"new_{name}": value for name, value in zip(names, (k, v), strict=True)}
+        return net.merge(y)
+
+    def steps(self):
+        return super().steps() + [self.cached_attention] * 8
+
+    def further_outputs(self):
+        return self.presents
+
+
+def random_sharding(draw, meshes=MESHES, cp_options=()):
     passes = []
     for axis in draw.choice(meshes):
         options = [f"ranks={draw.choice([2, 2, 3, 4] if not passes else [2, 3])}"]
@@ -114,5 +152,7 @@ def random_sharding(draw, meshes=MESHES):
             options.append("strategy=ulysses")
         if draw.random() < 0.4:
             options.append({"tp": "sequence", "cp": "balance"}[axis])
+        if axis == "cp" and cp_options:
+            options.append(draw.choice(cp_options))
         passes.append(f"{axis}-shard{{{' '.join(options)}}}")
     return ",".join(passes)

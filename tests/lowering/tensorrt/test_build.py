@@ -14,7 +14,8 @@ NEGATION = "onnx.graph @g(%x: f32[N]) { %y = onnx.Neg %x : f32[N] onnx.return %y
 
 @needs_tensorrt
 @pytest.mark.parametrize(
-    "pipeline", ["fuse-attention,fuse-gqa,tp-shard{sequence}", "cp-shard{balance}"]
+    "pipeline",
+    ["fuse-attention,fuse-gqa,tp-shard{sequence}", "cp-shard{balance}", "cp-shard{cache}"],
 )
 def test_a_sharded_decoder_builds(pipeline):
     model = load(export("llama", cache=True).path)
