@@ -52,7 +52,8 @@ def narrow_cache(graph: GraphOp, cache: Cache, to: DType) -> None:
         whole = dequantize_to(b, dtype, codes, scales)
     else:  # ONNX's Concat takes no FP8. Going through f32 with a scale of 1 changes no code.
         one = b.constant(1, DType.F32)
-        wide = joined(*(b.op("quant.dequantize", each, one) for each in (past, new)), shape[width])
+        before, added = (b.op("quant.dequantize", each, one) for each in (past, new))
+        wide = joined(before, added, shape[width])
         codes = b.op("quant.quantize", wide, one, to=to)
         whole = b.cast(b.op("Mul", wide, scales), dtype)
 
