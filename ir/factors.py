@@ -84,6 +84,13 @@ class FactorMap:
     counts: Mapping[str, Axis] = field(default_factory=dict[str, Axis])
     """Attributes that hold the size of some factors, such as a number of heads."""
     is_matmul: bool = False
+    is_convolution: bool = False
+    """Whether it is a matmul over channels, at each place of a window."""
+
+    @property
+    def contracts(self) -> bool:
+        """Whether the op sums products of its first two operands."""
+        return self.is_matmul or self.is_convolution
 
     def mark(self, role: Role, axes: Iterable[Axis]) -> FactorMap:
         for axis in axes:

@@ -21,6 +21,9 @@ from ...ir.types import stated_dims, type_of
 class GraphFacts:
     """The order, factor maps and weights of a graph's top-level ops, until it is edited."""
 
+    with_convolutions = False
+    """Whether convolutions count as weight matmuls. Set it before asking anything."""
+
     def __init__(self, graph: GraphOp, ops: list[Op] | None = None) -> None:
         self.graph = graph
         self.ops = graph.ops if ops is None else ops
@@ -75,7 +78,8 @@ class GraphFacts:
         for op in self.ops:
             if not op.operands or (op.results and op.results[0] in self.static):
                 continue
-            if (factors := self.factors(op)) is not None and factors.is_matmul:
+            factors = self.factors(op)
+            if factors and (factors.contracts if self.with_convolutions else factors.is_matmul):
                 stored = [self.is_stored(value) for value in op.inputs[:2]]
                 if stored.count(True) == 1 and len(stated_dims(op.operands[stored[1]])) > 1:
                     matmuls[op] = int(stored[1])

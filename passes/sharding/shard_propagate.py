@@ -203,7 +203,7 @@ class _Propagation(Worklist[Op]):
         """Divide `op` as one of these operands allows, and return that operand's index."""
         inputs = [(index, value) for index in indices if (value := op.input(index)) is not None]
         factors, roles = self.facts.factors(op), ANY_ROLE if self.by_weights else LOCAL_ROLES
-        if len(inputs) > 1 and factors is not None and not factors.is_matmul:
+        if len(inputs) > 1 and factors is not None and not factors.contracts:
             inputs.sort(key=lambda pair: -elements(pair[1]))
         for index, value in inputs:
             try:
@@ -281,7 +281,7 @@ class _Propagation(Worklist[Op]):
         """
         inputs: set[SSAValue] = set()
         for division in self.divisions.values():
-            if division.partial and division.factors.is_matmul:
+            if division.partial and division.factors.contracts:
                 inputs.update(self.inputs_behind(division))
         return {v for v in inputs if not any(op in self.annotations for op in users(v))}
 
@@ -296,7 +296,7 @@ class _Propagation(Worklist[Op]):
                 if (op := self.facts.top_producer(value)) is None:
                     inputs.append(value)
                 elif op not in seen and (earlier := self.divisions.get(op)):
-                    if earlier.factors.is_matmul:
+                    if earlier.factors.contracts:
                         return []
                     seen.add(op)
                     todo.append(earlier)
@@ -367,6 +367,9 @@ class _Propagation(Worklist[Op]):
             if factors.bias is not None and (bias := op.input(factors.bias)) is not None:
                 op.set_input(factors.bias, None)
                 bias = builder.times(bias, factors.bias_scale)
+                if factors.is_convolution:
+                    spatial = range(1, len(factors.results[0] or ()) - 1)
+                    bias = builder.op("Unsqueeze", bias, list(spatial))
                 total = builder.op("Add", total, bias) if factors.bias_scale else total
             redirect(uses, total)
             set_name(total, name_of(result))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from ...base.dims import on_rank
 from ...base.shares import Shares, ranks_for
@@ -27,6 +27,8 @@ from .experts import RULES
 from .region import Region, matmuls_behind
 from .search import UNPAIRED
 from .seeds import choose_regions
+
+_NOUNS: Final = {"head": "output head", "single": "single {}", "term": "added {}"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class TpShard(ShardingPass):
             RULES.apply(graph, session.rules)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
-        facts.shares = self.shares
+        facts.shares, facts.with_convolutions = self.shares, True
         regions, reasons = choose_regions(facts, vocabulary=self.vocabulary)
         plan = ShardingPlan(facts.mesh_axis)
         for region in regions:
@@ -103,19 +105,27 @@ class WholeBlock(NamedTuple):
     reason: str
 
 
+def _layer(region: Region) -> str:
+    return "convolution" if region.seed.factors.is_convolution else "matmul"
+
+
 def _description(region: Region) -> str:
     facts, cut = region.facts, region.seed.needs[region.seed.first_divided][0][1]
     size = cut.local_size(facts.mesh_axis)
     parts = [str(on_rank(size, {facts.mesh_axis: r})) for r in range(facts.ranks)]
     sizes = f"parts of {parts[0] if len(set(parts)) == 1 else ', '.join(parts)}"
-    if region.kind == "single":
+    if region.kind == "term":
+        return f"by rows, within the all-reduce of a block, in {sizes}"
+    if region.kind in ("single", "table"):
         return f"by columns, each with a gather, in {sizes}"
     if region.kind != "block":
         return f"by vocabulary, in {sizes}"
     columns, rows = len(region.columns), len(region.matmuls) - len(region.columns)
-    statistics = any(not d.factors.is_matmul and not d.roles <= LOCAL_ROLES for d in region.anchors)
+    statistics = any(not d.factors.contracts and not d.roles <= LOCAL_ROLES for d in region.anchors)
     extra = ", with a statistic reduced over the ranks" if statistics else ""
-    return f"of {columns} column-parallel + {rows} row-parallel matmuls, in {sizes}{extra}"
+    return (
+        f"of {columns} column-parallel + {rows} row-parallel {_layer(region)}s, in {sizes}{extra}"
+    )
 
 
 def explain(
@@ -126,9 +136,9 @@ def explain(
     notes: list[tuple[int, BlockNote]] = []
     for region in regions:
         op, description = region.seed.op, _description(region)
-        noun = {"head": "output head", "single": "single matmul"}.get(region.kind, region.kind)
+        noun = _NOUNS.get(region.kind, region.kind).format(_layer(region))
         alike.setdefault((noun, description), []).append(op.label)
-        kind = "block" if region.kind in ("block", "single") else "vocabulary"
+        kind = "vocabulary" if region.kind in ("embedding", "head") else "block"
         names = [matmul.label for matmul in region.matmuls]
         notes.append((facts.order[op], BlockNote(op.label, kind, names, f"{noun} {description}")))
     plan.summary = [
@@ -191,7 +201,7 @@ def _whole_blocks(
             and any(v in facts.static and len(stated_dims(v)) > 1 for v in op.operands)
         ):
             blocks.append((op, [op], f"{op.kind} has a weight but no rule for dividing it"))
-    convolutions = [op for op in facts.ops if op.kind == "Conv"]
+    convolutions = [op for op in facts.ops if op.kind == "Conv" and op not in settled]
     if convolutions and not regions:
         blocks.append((convolutions[0], convolutions[:1], "no convolution is divided"))
     return sorted(map(WholeBlock._make, blocks), key=lambda block: facts.order[block.op])

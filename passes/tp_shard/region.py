@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
@@ -13,8 +14,10 @@ from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.op import Op
+from ...ir.traits import MovesData
 from ..analysis.cuts import Cuts, contains, differs_by_rank, union
 from ..analysis.division import ANY_ROLE, LOCAL_ROLES, Division
+from ..analysis.graph_facts import elements
 from ..analysis.worklist import VisitQueue, Worklist
 from ..sharding.annotations import (
     ShardingPlan,
@@ -26,11 +29,15 @@ from ..sharding.annotations import (
 )
 from ..sharding.axis_facts import AxisFacts
 
-RegionKind: TypeAlias = Literal["block", "embedding", "head", "single"]
-"""A single matmul is divided by its columns, and its result gathered at once."""
+RegionKind: TypeAlias = Literal["block", "embedding", "head", "single", "term", "table"]
+"""A single matmul is divided by its columns, and its result gathered at once. So is a table that
+is read by position. A term is a matmul whose result is added to a block's, before the all-reduce.
+"""
 
 _LONGEST_BRANCH: Final = 12
 """How many ops may lie between a divided value and the statistic that is taken of it."""
+_FOR_OTHERS: Final = "is read as much by other blocks"
+"""As a modulation is. Dividing one block's piece of it would leave the rest on every rank."""
 
 
 class RefusedError(Declined):
@@ -68,7 +75,7 @@ class Region:
         plan.refined |= self.refined
         plan.operands += [(d.op, d.first_divided, d.needs[d.first_divided]) for d in self.anchors]
         plan.operands += [(*read, cuts) for read, cuts in self.outputs.items()]
-        if self.kind == "single":
+        if self.kind in ("single", "table"):
             plan.results[self.seed.op.results[0]] = ()
 
 
@@ -150,7 +157,7 @@ class Trial(Worklist[Op]):
         wanted = {index: need for index, need in needs.items() if need is not None}
         if is_annotation(op, self.facts.mesh_axis):
             self.obey(op, wanted[0])
-        division = self.facts.pull(op, wanted, self.roles)
+        division = self.pull(op, wanted, side)
         given: dict[SSAValue, Cuts] = {}
         for each in (division, *side.divisions.values()):
             given.update(zip(each.op.results, each.gives, strict=True))
@@ -162,6 +169,28 @@ class Trial(Worklist[Op]):
         self.add(division)
         for branch in side.divisions.values():
             self.add(branch, anchor=True)
+
+    def pull(self, op: Op, wanted: dict[int, Cuts], side: _Side) -> Division:
+        """Results that only others read stay whole if they can, and else are followed in parts.
+
+        So the text and the image of a joint attention, once split again, each reach their matmul.
+        """
+        facts = self.facts
+        apart = [i for i in wanted if self.divisions.keys().isdisjoint(facts.users(op.results[i]))]
+        own = {index: need for index, need in wanted.items() if index not in apart}
+        if not apart or not any(own.values()):
+            return facts.pull(op, wanted, self.roles)
+        division = facts.pull(op, own, self.roles)
+        whole = [index for index in apart if not division.gives[index]]
+        if op.has_trait(MovesData) and _size(op, whole) >= _size(op, own):
+            raise Declined(_FOR_OTHERS, op, final=True)
+        for index in (index for index in apart if index not in whole):
+            for user, at in facts.reads(op.results[index]):
+                if facts.is_exit(user):
+                    side.outputs[user, at] = op.results[index]
+                elif not self.branch(user, at, division.gives[index], side, _LONGEST_BRANCH):
+                    raise Declined("has another result that is needed whole", op, final=True)
+        return division
 
     def demand(self, op: Op, value: SSAValue, side: _Side) -> Cuts | None:
         """What the readers of a result need, or None if it is at most an output of the graph."""
@@ -177,13 +206,15 @@ class Trial(Worklist[Op]):
                 outside.append((user, index))
         if not any(inside):
             return () if inside or outside else None
-        need = union(inside)
+        need = own = union(inside)
         for user, index in outside:
             wider = union([need, facts.narrowed(user, index)])
             if differs_by_rank(wider):
                 need = wider
             elif not self.branch(user, index, need, side, _LONGEST_BRANCH):
                 raise Declined(f"also reads {op.label}, and needs it whole", user, final=True)
+        if _covered(need) >= 2 * _covered(own):
+            raise Declined(_FOR_OTHERS, op, final=True)
         if not differs_by_rank(need):
             raise Declined("has a result that every rank needs whole", op)
         return need
@@ -205,7 +236,7 @@ class Trial(Worklist[Op]):
         if any(v is not op.inputs[index] and v in facts.projected for v in divided):
             return False
         side.divisions[op] = division
-        if division.factors.is_matmul:
+        if division.factors.contracts:
             # Only a block's last matmul may join: one that follows arithmetic belongs to the next.
             return bool(division.partial) and not computed
         computed |= division.factors.linear != ((0,),)
@@ -218,6 +249,15 @@ class Trial(Worklist[Op]):
                 elif not self.branch(user, at, cuts, side, depth - 1, computed):
                     return False
         return True
+
+
+def _size(op: Op, results: Iterable[int]) -> int:
+    return sum(elements(op.results[index]) for index in results)
+
+
+def _covered(cuts: Cuts) -> float:
+    """The fraction of a value that some rank holds."""
+    return math.prod(cut.mask.any(axis=0).mean() for _, cut in cuts if cut.parts is not None)
 
 
 def matmuls_behind(facts: AxisFacts, last: Op) -> list[Op]:

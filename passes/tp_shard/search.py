@@ -38,7 +38,8 @@ class Search:
         assert factors is not None
         shared = {f for axis in factors.operands[1 - index] or () for f in factors_in(axis)}
         layout = factors.operands[index] or ()
-        own = [i for i, axis in enumerate(layout) if shared.isdisjoint(factors_in(axis))]
+        brought = {f for axis in factors.results[0] or () for f in factors_in(axis)} - shared
+        own = [i for i, axis in enumerate(layout) if brought.issuperset(factors_in(axis))]
         return axes_with(layout, Role.REDUCED), own
 
     def block(self, op: Op) -> Offer | None:
@@ -110,7 +111,7 @@ class Search:
         assert factors is not None
         factor = (factors.operands[index] or ())[axis]
         value: SSAValue | None = op.operands[1 - index]
-        layout = factors.operands[1 - index] if factors.is_matmul else None
+        layout = factors.operands[1 - index] if factors.contracts else None
         # The walk may run down the whole residual stream, so its end is noted for every step.
         steps: list[tuple[SSAValue, int]] = []
         while isinstance(factor, Factor) and layout and factor in layout and value is not None:
@@ -120,7 +121,7 @@ class Search:
                 break
             source = self.facts.top_producer(value)
             factors = source and self.facts.factors(source)
-            if source is None or factors is None or factors.is_matmul or len(source.results) != 1:
+            if source is None or factors is None or factors.contracts or len(source.results) != 1:
                 break
             factor = (factors.results[0] or ())[steps[-1][1]]
             value, layout = source.input(0), layout_at(factors.operands, 0)

@@ -16,15 +16,16 @@ from ...dialects.tensor.grouped import RoutedMatMulOp
 from ...dialects.tensor.routing import REGROUPINGS
 from ...ir.factors import Role, axes_with
 from ...ir.op import Op
-from ...ir.query import known_shape, origin_of
+from ...ir.query import known_shape, origin_of, users
 from ...ir.types import stated_dims
+from ..analysis.cost import Cost
 from ..analysis.division import layout_at
 from ..analysis.graph_facts import elements
 from ..sharding.annotations import annotation_of
 from ..sharding.axis_facts import AxisFacts
 from .region import Region, matmuls_behind
 from .search import UNPAIRED, Search
-from .worth import Offer, by_precedence, needed, negligible, spared_by
+from .worth import NEGLIGIBLE, Offer, by_precedence, needed, negligible, spared_by
 
 _VOCABULARY_OFF: Final = "the option vocabulary is off"
 
@@ -35,6 +36,8 @@ def choose_regions(facts: AxisFacts, *, vocabulary: bool) -> tuple[list[Region],
     chooser.add_vocabulary()
     chooser.add_blocks()
     chooser.drop_negligible()
+    chooser.add_terms()
+    chooser.add_position_tables()
     chooser.add_singles()
     regions = (offer.region for offer in chooser.offers)
     return sorted(regions, key=lambda region: facts.order[region.seed.op]), chooser.reasons
@@ -114,6 +117,36 @@ class _Chooser(Search):
             self.taken.difference_update(offer.region.divisions)
             self.reasons[offer.region.seed.op] = _too_little(offer)
 
+    def add_terms(self) -> None:
+        """Divide the lone matmuls that can share a block's all-reduce, as a shortcut can."""
+        seeds = (offer.region.seed for offer in self.offers if offer.region.kind == "block")
+        sums = {_sum_with(seed.op) for seed in seeds}
+        offers: list[Offer] = []
+        for op, index in self.facts.weight_index.items():
+            is_lone = op not in self.taken and self.reasons.get(op) == UNPAIRED
+            if is_lone and not self.is_annotated(op) and _sum_with(op) in sums:
+                offer = self.search("term", op, index, self.weight_axes(op)[0])
+                self.reasons[op] = UNPAIRED
+                offers += [offer] if offer and len(offer.region.anchors) == 1 else []
+        if spared_by(offers) > NEGLIGIBLE * self.share.stored:
+            for offer in offers:
+                self.accept(offer if self.taken.isdisjoint(offer.region.divisions) else None)
+
+    def add_position_tables(self) -> None:
+        """Divide by channel the tables that are sliced or added, where that saves time."""
+        facts = self.facts
+        for op in facts.order:
+            stored = [i for i, value in enumerate(op.operands[:2]) if value in facts.static]
+            if not stored or op in self.taken or op in facts.weight_index or op in self.tables:
+                continue
+            table = op.operands[stored[0]]
+            size = sum(weight.nbytes for weight in self.costs.weights_behind(table))
+            if Cost(stored=size).seconds() < Cost(calls=1).seconds() or not table.has_one_use():
+                continue
+            if op.results and op.results[0] not in facts.static and not self.is_annotated(op):
+                offer = self.search("table", op, stored[0], [*range(len(stated_dims(table)))][-1:])
+                self.accept(offer if offer and offer.worth > 1 else None)
+
     def add_singles(self) -> None:
         """Divide what is left where that saves time, or where a rank would hold too much."""
         ops = [op for op in (*self.tables, *self.facts.weight_index) if op not in self.taken]
@@ -135,6 +168,14 @@ class _Chooser(Search):
                     self.reasons[op] = _too_little(offer)
         for offer in needed(for_memory, self.stored - spared_by(self.offers), self.share):
             self.accept(offer)
+
+
+def _sum_with(op: Op) -> SSAValue:
+    """The end of the additions that alone read the op's result."""
+    value = op.results[0]
+    while value.has_one_use() and (user := users(value)[0]).kind == "Add":
+        value = user.results[0]
+    return value
 
 
 def _too_little(offer: Offer) -> str:

@@ -46,13 +46,16 @@ def price(region: Region, costs: Costs) -> Offer:
     spared: dict[Weight, float] = {}
     work, facts = 0.0, region.facts
     for op in region.matmuls or [region.seed.op]:
-        division, index = region.divisions[op], facts.weight_index.get(op, 0)
+        division = region.divisions[op]
+        index = facts.weight_index.get(op, int(op.operands[0] not in facts.static))
         cuts = (cut for _, cut in division.needs[index])
         # Parts that are unequal by request are worth what even ones would be.
         rest = 1 - math.prod(c.mask.mean() if facts.shares else largest_part(c) for c in cuts)
         spared |= {w: w.nbytes * rest for w in costs.weights_behind(op.operands[index])}
         work += costs.work(op) * rest
     paid = sum((_exchange(division, costs) for division in region.anchors), Cost())
+    if region.kind == "table":
+        paid += exchange(costs.sizes(region.seed.op.results[0]), facts.ranks, reduces=False)
     return Offer(region, spared, Cost(sum(spared.values()), work), paid)
 
 
@@ -63,7 +66,7 @@ def _exchange(division: Division, costs: Costs) -> Cost:
         return exchange(size, division.ranks, reduces=True)
     if not division.roles <= LOCAL_ROLES:
         return Cost(calls=1)
-    return exchange(size, division.ranks, reduces=False) if division.factors.is_matmul else Cost()
+    return exchange(size, division.ranks, reduces=False) if division.factors.contracts else Cost()
 
 
 def by_precedence(offers: Sequence[Offer]) -> list[Offer]:

@@ -70,6 +70,10 @@ def _channel_norm(op: Op) -> FactorMap:
 
 @factors_for("GroupNormalization")
 def _group_norm(op: Op) -> FactorMap:
-    shape = ranked(op.operands[0])
-    layout: list[Factor] = [*fresh(shape[:1]), *fresh(shape[1:], Role.WHOLE)]
-    return FactorMap([layout], [layout])
+    shape, groups = ranked(op.operands[0]), Factor(op.attr("num_groups"))
+    layout: list[Axis] = [*fresh(shape[:1]), *fresh(shape[1:], Role.WHOLE)]
+    channels, count = shape[1] if len(shape) > 1 else None, op.attr("num_groups")
+    if not isinstance(channels, int) or count < 1 or channels % count:
+        return FactorMap([layout], [layout])
+    layout[1] = (groups, Factor(channels // count, Role.WHOLE))
+    return FactorMap([layout, layout[1:2], layout[1:2]], [layout], counts={"num_groups": groups})

@@ -65,8 +65,9 @@ def _conv(op: Op) -> FactorMap:
     spatial, kernel = _spatial(op, x[2:], w[2:]), fresh(w[2:], Role.WHOLE)
     group = op.attr("group")
     if group == 1:
-        x[1].role, out = Role.REDUCED if op.input("B") is None else Role.WHOLE, Factor(w[0])
-        return FactorMap([x, [out, x[1], *kernel], [out]], [[x[0], out, *spatial]])
+        x[1].role, out = Role.REDUCED, Factor(w[0])
+        operands = [x, [out, x[1], *kernel], [out]]
+        return FactorMap(operands, [[x[0], out, *spatial]], bias=2, is_convolution=True)
     each = None if w[0] is None else dims.exact_div(w[0], group)
     groups, inputs, outputs = Factor(group), Factor(w[1], Role.WHOLE), Factor(each, Role.WHOLE)
     return FactorMap(
