@@ -105,6 +105,9 @@ class Source:
             return tuple(symbol(dim) if isinstance(dim, str) else dim for dim in dims)
 
         given = {name: shape(name, dims) for name, dims in (shapes or {}).items()}
+        if given and self.checkpoint is not None and self.checkpoint.is_component:
+            stated = {name: tuple(map(str, dims)) for name, dims in (shapes or {}).items()}
+            return replace(self, checkpoint=replace(self.checkpoint, shapes=stated))
         return replace(self, input_shapes=given)
 
     @property
@@ -136,7 +139,7 @@ class Source:
     def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
         is_onnx = self.path is not None and self.path.suffix.lower() == ".onnx"
         if self.input_shapes and self.text is None and not is_onnx:
-            raise UsageError("input shapes can be given for .onnx and .mlir only")
+            raise UsageError("input shapes can be given for .onnx, .mlir and diffusers models only")
         if self.built is not None:
             return self.built.clone()
         if self.checkpoint is not None:

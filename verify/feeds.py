@@ -106,7 +106,8 @@ class _FeedSearch:
         candidates = sorted({*_SHORT, *_LONG, *_ROUND, *(n for n in bounds if n > 1)})
         for name in [*sizes] * 2 if self._conditions else ():
             if unmet(sizes):
-                sizes = min((sizes | {name: n} for n in (sizes[name], *candidates)), key=unmet)
+                nearest = sorted(candidates, key=lambda n, size=sizes[name]: abs(n - size))
+                sizes = min((sizes | {name: n} for n in (sizes[name], *nearest)), key=unmet)
         return sizes
 
     def _feeds(self, maker: _Maker) -> Values:

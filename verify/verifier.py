@@ -49,7 +49,7 @@ class Verifier:
                     lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
                 error.message = "\n  ".join([error.message, *lines])
             raise
-        if (checkpoint := self.model.source.checkpoint) is not None:
+        if (checkpoint := self.model.source.checkpoint) is not None and not checkpoint.is_component:
             from .checkpoint import against_transformers
 
             outcome = against_transformers(checkpoint, Plan.read(entry), outcome, self._is_lossy)
@@ -116,7 +116,13 @@ class Verifier:
 
     def _eager(self) -> tuple[Eager | None, list[str]]:
         """torch's own kernels for a torch source, or else a note of why they cannot run it."""
-        program = self.model.source.torch_program()
+        source = self.model.source
+        if source.checkpoint is not None and source.checkpoint.is_component:
+            from ..frontend.checkpoint.diffusion.reference import diffusers_reference
+
+            reference = diffusers_reference(source.checkpoint, graphs(source.read())[0])
+            return reference, ["against diffusers, computing in f32"]
+        program = source.torch_program()
         if program is None:
             return None, []
         if program.communicates:

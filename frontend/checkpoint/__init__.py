@@ -41,8 +41,13 @@ def import_checkpoint(
 ) -> ModuleOp:
     """A module with the model's graphs, of which the first gives its results."""
     config = checkpoint.config
+    if checkpoint.is_component and config.get("quantization_config"):
+        message = (
+            "a quantized diffusers model cannot be read; give the original, with --pass=quantize"
+        )
+        raise checkpoint.config_error(message)
     quantization = quantization_of(checkpoint)
-    require("torch", "transformers")
+    require("torch", "transformers", *["diffusers"] * checkpoint.is_component)
     dtype = element_type(checkpoint)
     # The files say more exactly than the configuration how a checkpoint is quantized.
     with_weights = with_weights or (quantization is not None and _has_files(checkpoint))
@@ -51,11 +56,14 @@ def import_checkpoint(
     bound = None if stored is None else _binding(checkpoint, dtype, stored)
 
     def trace() -> UnboundIR:
-        from .model_graphs import trace_graphs
+        if checkpoint.is_component:
+            from .diffusion.graph import trace_graphs
+        else:
+            from .model_graphs import trace_graphs
 
         return trace_graphs(checkpoint, dtype)
 
-    key = ["graphs", config, str(dtype), checkpoint.logits]
+    key = ["graphs", config, str(dtype), checkpoint.logits, checkpoint.shapes]
     traced = trace() if _has_users_converters() else cached(key, trace)
     if stored is None or bound is None:
         _substitute(traced.module, lambda w: replace(w, name=traced.ties.get(w.name, w.name)))
@@ -115,7 +123,10 @@ def _has_files(checkpoint: Checkpoint) -> bool:
 
 def _binding(checkpoint: Checkpoint, dtype: DType, stored: StoredWeights) -> UnboundIR:
     def bind() -> UnboundIR:
-        from .binding import bind_parameters
+        if checkpoint.is_component:
+            from .diffusion.binding import bind_parameters
+        else:
+            from .binding import bind_parameters
 
         return bind_parameters(checkpoint, dtype, stored)
 

@@ -53,7 +53,7 @@ def bind_parameters(checkpoint: Checkpoint, dtype: DType, stored: StoredWeights)
     remark = f"the model does not use {counted(len(unused), 'stored tensor')}: {shown}"
     with quiet(), explained(checkpoint, "compute the tensors that are not stored"):
         weights |= _computed(model, [name for name in before if name not in weights])
-    return UnboundIR(_as_module(weights), [remark] if unused else [])
+    return UnboundIR(as_module(weights), [remark] if unused else [])
 
 
 def _load(model: Any, dtype: DType, stored: StoredWeights) -> Any:
@@ -102,7 +102,7 @@ def _check_outcome(outcome: Any, stored: StoredWeights, place: Place) -> None:
     stored.check_unused(outcome.unexpected_keys)
 
 
-def _as_module(weights: Mapping[str, Weight]) -> ModuleOp:
+def as_module(weights: Mapping[str, Weight]) -> ModuleOp:
     graph = GraphOp.empty("parameters", [])
     values = [Builder(graph.block).constant(weight) for weight in weights.values()]
     graph.block.add_op(ReturnOp.of(values, list(weights)))

@@ -18,7 +18,7 @@ from ...base.files import cache_folder
 from ...ir.text import parse_module, print_module
 
 _SOURCE_FOLDERS: Final = ("base", "ir", "dialects", "frontend")
-_LIBRARIES: Final = ("torch", "transformers", "tokenizers", "onnx")
+_LIBRARIES: Final = ("torch", "transformers", "diffusers", "tokenizers", "onnx")
 
 
 @dataclass

@@ -36,6 +36,8 @@ class Conditions:
     guards: Sequence[Any]
     fixed: Set[str]
     """The sizes that the code took to be a number, or a function of the others."""
+    constants: Set[str]
+    """Those of them that it took to be a number."""
 
     @classmethod
     def of(cls, symbols: Mapping[str, Any], facts: Any) -> Self:
@@ -44,7 +46,8 @@ class Conditions:
         guards = {each.expr for each in (*facts.guards, *asserted)}
         ours = sorted((g for g in guards if g.free_symbols <= {*symbols.values()}), key=str)
         fixed = {name for name, symbol in symbols.items() if facts.replace(symbol) != symbol}
-        return cls(symbols, ours, fixed)
+        constants = {name for name in fixed if facts.replace(symbols[name]).is_number}
+        return cls(symbols, ours, fixed, constants)
 
     def largest(self, name: str) -> int | None:
         """The bound up to which a size may vary while the others are small; None if it has none.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any, Final
 
@@ -15,12 +16,12 @@ from ...base.files import check_not_pointer
 from ...base.plan import Count, Range
 from ...base.typed_json import read_json, typed
 from ...base.weights import File
-from .folder import INDEX, SINGLE_FILE
+from .folder import COMPONENT_WEIGHTS, INDEX, SINGLE_FILE
 
 _MAX_HEADER_BYTES: Final = 100_000_000
 """The format's own limit."""
 _LENGTH_BYTES: Final = 8
-_PICKLES: Final = ("pytorch_model*.bin", "*.pt", "*.pth", "*.ckpt")
+_PICKLES: Final = ("*pytorch_model*.bin", "*.pt", "*.pth", "*.ckpt")
 _DTYPES: Final = {
     **{
         name: DType[name] for name in ("BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64")
@@ -44,31 +45,53 @@ class _Entry(Struct):
 
 def stored_tensors(folder: Path) -> dict[str, File]:
     """Every tensor of the checkpoint, by its key."""
-    # Where there are both, transformers reads the single file.
-    if os.path.lexists(folder / SINGLE_FILE):
-        return _read_header(folder / SINGLE_FILE)
-    if not os.path.lexists(index := folder / INDEX):
+    single, index = (folder / name for name in _file_names(folder))
+    # Where there are both, transformers reads the single file, and diffusers the index.
+    if os.path.lexists(single) and (single.name == SINGLE_FILE or not os.path.lexists(index)):
+        return _read_header(single)
+    if not os.path.lexists(index):
         raise MeshwrightError(_why_no_weights(folder), Place(str(folder)))
     content = read_json(index, "the index", "the index is not text")
     places = typed(content, _Index, index).weight_map
     headers = {name: _read_header(_shard(index, name)) for name in sorted({*places.values()})}
     for key, name in places.items():
         if key not in headers[name]:
-            message = f"lacks {key}, which {INDEX} says it holds"
+            message = f"lacks {key}, which {index.name} says it holds"
             raise MeshwrightError(message, Place(str(folder / name)))
     unlisted = {key: tensor for header in headers.values() for key, tensor in header.items()}
     return unlisted | {key: headers[name][key] for key, name in places.items()}
+
+
+def variant_in(folder: Path) -> str | None:
+    """Such as `fp16`, if a diffusers component has weights only under such a name."""
+    pattern = re.compile(
+        rf"{COMPONENT_WEIGHTS}(?:\.safetensors\.index)?(?:\.(\w+))?\.(?:safetensors|json)"
+    )
+    matches = (pattern.fullmatch(path.name) for path in folder.glob(f"{COMPONENT_WEIGHTS}*"))
+    return min((match[1] or "" for match in matches if match), default="") or None
+
+
+def _file_names(folder: Path) -> tuple[str, str]:
+    """Of the single file and of the index."""
+    if not any(folder.glob(f"{COMPONENT_WEIGHTS}*")):
+        return SINGLE_FILE, INDEX
+    tag = f".{variant}" if (variant := variant_in(folder)) else ""
+    return (
+        f"{COMPONENT_WEIGHTS}{tag}.safetensors",
+        f"{COMPONENT_WEIGHTS}.safetensors.index{tag}.json",
+    )
 
 
 def _why_no_weights(folder: Path) -> str:
     if pickles := sorted(path.name for pattern in _PICKLES for path in folder.glob(pattern)):
         return (
             f"its weights are pickled ({pickles[0]}), and opening a pickle can run code; "
-            "if you trust it, load it in transformers and call save_pretrained"
+            "if you trust it, load it in its library and call save_pretrained"
         )
     if any(folder.glob("*.safetensors")):
-        return f"has safetensors files, but neither {SINGLE_FILE} nor {INDEX}, which lists them"
-    return f"has no weights in safetensors files ({SINGLE_FILE}); only --dry-run can do without"
+        single, index = _file_names(folder)
+        return f"has safetensors files, but neither {single} nor {index}, which lists them"
+    return "has no weights in safetensors files; only --dry-run can do without"
 
 
 def _shard(index: Path, name: str) -> Path:

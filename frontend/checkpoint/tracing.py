@@ -79,8 +79,10 @@ def fake_run(model: Any) -> Generator[OpRecorder]:
             yield recorder
     finally:
         for holder, content in saved:
-            holder.clear()
-            holder.update(content)
+            # A configuration is a dict too, and may refuse any change.
+            if [*map(id, holder.values())] != [*map(id, content.values())]:
+                holder.clear()
+                holder.update(content)
 
 
 def trace(model: Any, body: Body, symbols: Mapping[str, int], fixed: Mapping[str, int]) -> Trace:
@@ -88,6 +90,16 @@ def trace(model: Any, body: Body, symbols: Mapping[str, int], fixed: Mapping[str
 
     If the code depends on the size of the batch, it is traced for a batch of one.
     """
+    traced = trace_once(model, body, symbols, fixed)
+    if BATCH in symbols and traced.conditions.largest(BATCH) is not None:
+        others = {name: size for name, size in symbols.items() if name != BATCH}
+        return trace_once(model, body, others, {**fixed, BATCH: 1})
+    return traced
+
+
+def trace_once(
+    model: Any, body: Body, symbols: Mapping[str, int], fixed: Mapping[str, int]
+) -> Trace:
     facts = next(model.parameters()).fake_mode.shape_env
     sizes: dict[str, torch.SymInt] = {}
     made: dict[str, Any] = {}
@@ -98,9 +110,6 @@ def trace(model: Any, body: Body, symbols: Mapping[str, int], fixed: Mapping[str
     with fake_run(model) as recorder:
         outputs = body(ports := Ports(recorder, {**sizes, **fixed}))
     conditions = Conditions.of(made, facts)
-    if BATCH in symbols and conditions.largest(BATCH) is not None:
-        others = {name: size for name, size in symbols.items() if name != BATCH}
-        return trace(model, body, others, {**fixed, BATCH: 1})
     program = recorder.program(outputs)
     program.symbols = {str(symbol): name for name, symbol in made.items()}
     program.hints = {str(symbol): symbols[name] for name, symbol in made.items()}

@@ -16,7 +16,8 @@ from . import creation, slicing
 from . import layout as layout  # Its converters are reused below.
 
 _MOVES: Final = """view reshape flatten squeeze expand contiguous clone alias detach lift_fresh_copy
-    unsqueeze slice select transpose"""
+    unsqueeze slice select transpose cat concat concatenate stack split split_with_sizes chunk
+    flip"""
 """The ops that only move elements. Their axes count from the front, so the last one stays."""
 
 

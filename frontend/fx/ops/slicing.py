@@ -61,6 +61,11 @@ def slice_scatter(
     step: Dim = 1,
 ) -> Value:
     src, size, length = c.cast(src, dtype_of(x)), shape(x)[dim], shape(src)[dim]
+    if isinstance(step, int) and step > 1 and size == length * step and (start or 0) in range(step):
+        # One element of each stride is replaced, which leaves the other axes free to be divided.
+        strides = c.reshape(x, [*shape(x)[:dim], length, step, *shape(x)[dim + 1 :]])
+        written = slice_scatter(c, strides, c.unsqueeze(src, dim + 1), dim + 1, start, step)
+        return c.reshape(written, shape(x))
     first = _start(size, start, length, end) if step == 1 else None
     if first is None:
         return scatter_view(c, x, src, lambda y: _sliced(c, y, dim, start, end, step, length))
