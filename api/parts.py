@@ -26,6 +26,7 @@ _PASSES: Final = {
     "fuse-experts": "passes.fuse_experts:FuseExperts",
     "fuse-gqa": "passes.fuse_gqa:FuseGqa",
     "fuse-kernels": "passes.fuse_kernels:FuseKernels",
+    "int8-kernels": "passes.int8_kernels:Int8Kernels",
     "lower-collectives": "lowering.collectives:LowerCollectives",
     "lower-experts": "lowering.experts:LowerExperts",
     "lower-for-tensorrt": "lowering.tensorrt:LowerForTensorRT",

@@ -204,6 +204,8 @@ def _options(settings: SessionSettings, folder: Path | None) -> Any:
     # Sessions take turns, so threads spin between ops only, and not beside a loading thread.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", str(1 - settings.in_order))
+    if settings.optimize is None:  # Its fusion of a dequantize and a MatMul would round the input.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     options.add_session_config_entry("session.disable_prepacking", str(int(not settings.prepack)))
     if folder is not None:
         key = "session.model_external_initializers_file_folder_path"

@@ -46,3 +46,9 @@ def pytest_terminal_summary(terminalreporter):
     for name, counts in sorted(totals.items()):
         listed = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
         terminalreporter.write_line(f"{name}: {listed}")
+
+
+@pytest.fixture
+def standard_ops(monkeypatch):
+    """Quantized weights are written as DequantizeLinear, so that a test can read their codes."""
+    monkeypatch.setattr("meshwright.lowering.quant.kernels.matrix_of", lambda value, axis: None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Final, cast
 
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 
 from ..base.dtypes import Array, DType
-from ..runtime.model import all_nodes
+from ..runtime.model import all_nodes, attributes
 
 _TOLERANCES: Final = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 1e-2, DType.BF16: 5e-2}
 _ROUNDED_ACTIVATIONS: Final = 1e-1
@@ -23,7 +24,10 @@ _LOSSY_4_BITS: Final = 0.8
 def lossy_tolerance(written: onnx.GraphProto) -> float:
     """By the narrowest format that the weights were rounded to."""
     narrow = any(t.data_type in (DType.I4, DType.U4, DType.F4E2M1) for t in written.initializer)
-    packed = any(node.op_type == "MatMulNBits" for node in all_nodes(written))
+    kernels = (node for node in all_nodes(written) if node.op_type == "MatMulNBits")
+    # The two halves of an 8-bit weight share their scales.
+    halves = Counter(node.input[2] for node in kernels if attributes(node).get("bits", 4) < 8)
+    packed = any(count % 2 for count in halves.values())
     return _LOSSY_4_BITS if narrow or packed else _LOSSY_8_BITS
 
 

@@ -20,6 +20,9 @@ from ...ir.types import dtype_of, shape_of, stated_dims
 from ...rewrite.rules.builtins import dim
 from .contents import bare_parameter, positive
 
+DOCUMENTED_BLOCKS: Final = {DType.I4: (128, 64), DType.F4E2M1: (16,)}
+"""By TensorRT, for float scales."""
+
 
 def moved_operands(op: Op | None) -> Sequence[SSAValue]:
     """The operands whose elements the op only picks and moves, as a MaxPool does too."""
@@ -104,10 +107,17 @@ def is_blocks_wide(scales: SSAValue, axis: int) -> bool:
     return is_nonnegative((dim(scales, axis) or 0) - 2)
 
 
+def is_documented(op: ScalingOp) -> bool:
+    """Whether TensorRT documents the op's blocks. It builds others too, with no promise."""
+    element = op.to if isinstance(op, QuantizeOp) else dtype_of(op.operands[0])
+    is_mx = (element, op.block, dtype_of(op.scale)) == (DType.F8E4M3FN, 32, DType.F8E8M0)
+    return op.block is None or is_mx or op.block in DOCUMENTED_BLOCKS.get(element, ())
+
+
 def _builds_in_blocks(op: ScalingOp) -> bool:
     x, scales = op.operands[:2]
     rank, axis = len(known_shape(x)), int(op.attr("axis"))
-    if not _has_several_blocks(scales) or axis % rank < rank - 2:
+    if not _has_several_blocks(scales) or axis % rank < rank - 2 or not is_documented(op):
         return False
     if not isinstance(op, QuantizeOp) or weight_of(x) is not None:
         return True

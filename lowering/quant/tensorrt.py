@@ -8,6 +8,7 @@ from typing import Final
 
 from xdsl.ir import SSAValue
 
+from ...base.dims import ceil_div, estimate, exact_div
 from ...base.dtypes import DType
 from ...base.quant_formats import COMPUTE_TYPES, LIMITS, SIGNED, Scheme
 from ...base.weights import Weight, views
@@ -20,7 +21,7 @@ from ...ir.graph import GraphOp, ops_of
 from ...ir.lookup import op_class
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import known_weight, origin_of, path_to, producer, users, weight_of
+from ...ir.query import known_dims, known_weight, origin_of, path_to, producer, users, weight_of
 from ...ir.types import dtype_of, shape_of, type_of
 from ...rewrite.passes import Session
 from ...rewrite.rules import RuleSet
@@ -29,14 +30,20 @@ from .arithmetic import Arithmetic
 from .contents import all_zero, positive
 from .groups import lower_groups
 from .standard import compute_unsupported, expand_scales, spell, spell_standard
-from .support import TENSORRT, has_full_blocks, is_blocks_wide, moved_operands
+from .support import (
+    DOCUMENTED_BLOCKS,
+    TENSORRT,
+    has_full_blocks,
+    is_blocks_wide,
+    is_documented,
+    moved_operands,
+)
 
 RULES: Final = RuleSet(Path(__file__).with_name("tensorrt.rules"))
 RULES.function(all_zero)
 RULES.function(positive)
 
 _EXACT_IN_F32: Final = 1 << 24
-_DOCUMENTED_BLOCKS: Final = {DType.I4: (64, 128), DType.F4E2M1: (16,)}
 _CARRIERS: Final = ("Cast", "Reshape", "Transpose")
 
 
@@ -47,7 +54,6 @@ def lower(graph: GraphOp, session: Session) -> None:
     arithmetic = Arithmetic(TENSORRT)
     expand_scales(graph, arithmetic)
     _remark_on_missing_kernels(graph, session)
-    _remark_on_undocumented_blocks(graph, session)
     for op in ops_of(graph, op_class("MatMulInteger")):
         _multiply_codes(op, arithmetic)
     for op in ops_of(graph, op_class("MatMul"), op_class("Gemm")):
@@ -67,24 +73,37 @@ def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
     ops = [op for op in (*lacking, *integer) if op.results[0].first_use]
     others = f" and {len(ops) - 1} more ops" if len(ops) > 1 else ""
     message = (
-        f"TensorRT has no quantized form for this op{others} (it needs signed, symmetric values in "
-        "full blocks); the same results are computed in f32, without its narrow kernels"
+        f"TensorRT has no quantized form for this op{others} (it documents signed, symmetric "
+        "values: int4 in full blocks of 64 or 128, int8 and fp8 by channel, mxfp8 and nvfp4); "
+        "the same results are computed in f32, without its narrow kernels"
     )
     if ops:
         session.remark(ops[0], message)
 
 
-def _remark_on_undocumented_blocks(graph: GraphOp, session: Session) -> None:
-    for op in ops_of(graph, DequantizeOp):
-        element = dtype_of(op.q)
-        if op.block and op.block not in _DOCUMENTED_BLOCKS.get(element, ()) and TENSORRT.runs(op):
-            session.remark(
-                op,
-                f"TensorRT does not document {element} in blocks of {op.block}, though "
-                "TensorRT-RTX builds it; it documents int4 in blocks of 64 or 128, int8 and fp8 "
-                "by channel, mxfp8 and nvfp4",
-            )
-            return
+@RULES.function
+def documented_block(y: SSAValue) -> int | None:
+    """A smaller block that TensorRT documents, if the weight's blocks or rows are made of such."""
+    op = producer(y)
+    assert isinstance(op, DequantizeOp)
+    if op.axis is None or rank(op.q) != 2 or (op.block is not None and is_documented(op)):
+        return None
+    length = op.block or dim(op.q, 1 - op.axis % 2) or 1
+    sizes = DOCUMENTED_BLOCKS.get(dtype_of(op.q), ())
+    return next((size for size in sizes if exact_div(length, size) is not None), None)
+
+
+@RULES.builder
+def in_smaller_blocks(b: Builder, y: SSAValue, block: int) -> SSAValue:
+    op = producer(y)
+    assert isinstance(op, DequantizeOp) and op.axis is not None
+    scales, shape, axis = known_weight(op.scale), known_dims(op.q), op.axis % 2
+    if op.block is None:
+        axis, scales = 1 - axis, views.Reshape(scales, (1, shape[1]) if axis else (shape[0], 1))
+    count = ceil_div(shape[axis], block)
+    repeated = views.Repeat(scales, axis, op.block // block if op.block else estimate(count), count)
+    constant = b.constant(repeated, name=name_of(op.scale))
+    return b.op(op.kind, op.q, constant, **op.attrs | {"axis": axis, "block": block})
 
 
 @RULES.function

@@ -331,6 +331,6 @@ def test_layers_that_share_their_weights(options, target, tmp_path):
     pipeline, feeds = f"quantize{{format={options}}}", {"x0": noise(4, 64)}
     compiled = compile_model(model, tmp_path, pipeline, target=target)
     assert_close(compiled.run(feeds), compile_model(model, tmp_path, pipeline).run(feeds))
-    stored = sum(w.dims == [64, 64] for w in compiled.ranks[0].graph.initializer)
+    stored = sum(w.dims in ([64, 64], [64, 2, 16]) for w in compiled.ranks[0].graph.initializer)
     assert stored == (6 if target == "tensorrt" else 3)
     assert_builds(compiled, target, feeds)

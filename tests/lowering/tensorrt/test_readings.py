@@ -6,6 +6,7 @@ import pytest
 from meshwright.api import MeshwrightError, parse
 from onnx.reference import ReferenceEvaluator
 from support import compile_model
+from support.compiling import assert_close, random_feeds, run
 from support.onnx_models import onnx_model, saved
 from support.tensorrt import needs_tensorrt
 from support.tool import opt_tool
@@ -114,11 +115,26 @@ def test_mxfp8_between_casts_builds(half):
 
 
 @pytest.mark.parametrize(
-    ("options", "is_documented"),
-    [("int4 block=32", False), ("int8 block=64", False), ("int4 block=64", True), ("int8", True)],
+    ("options", "block"),
+    [
+        ("int4 block=32", None),
+        ("int8 block=64", None),
+        ("fp8 block=128", None),
+        ("int4 block=64", 64),
+        ("int4 block=256", 128),
+        ("mxfp4", 16),
+    ],
 )
-def test_undocumented_blocks_get_a_remark(tmp_path, options, is_documented):
+def test_only_documented_blocks_are_written(tmp_path, options, block):
     model = onnx_model("(float[2, 256] x) => (float[2, 64] y) { y = MatMul(x, w) }", w=(256, 64))
-    flags = [f"--pass=quantize{{format={options}}}", "--target=tensorrt", "-o", tmp_path / "o.onnx"]
-    status, _, err = opt_tool(saved(model, tmp_path), *flags)
-    assert (status, "does not document" not in err) == (0, is_documented)
+    source, written = saved(model, tmp_path), {}
+    for target in ("onnx", "tensorrt"):
+        written[target] = tmp_path / f"{target}.onnx"
+        flags = [f"--pass=quantize{{format={options}}}", f"--target={target}"]
+        status, _, err = opt_tool(source, *flags, "-o", written[target])
+    assert (status, "no quantized form" in err) == (0, block is None)
+    nodes = onnx.load(written["tensorrt"]).graph.node
+    sizes = {a.i for node in nodes for a in node.attribute if a.name == "block_size" and a.i}
+    assert sizes == ({block} if block else set())
+    feeds = random_feeds(source)
+    assert_close(run(written["tensorrt"], feeds), run(written["onnx"], feeds))

@@ -27,6 +27,7 @@ def error(options, folder, model=None, feeds=UNSEEN):
     return relative_error(found, expected)
 
 
+@pytest.mark.usefixtures("standard_ops")
 def test_gptq_gives_the_codes_of_the_published_algorithm(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "PIECE_ELEMENTS", 150 * 10)
     x, w = correlated(400, 1, 150), np.random.default_rng(3).normal(size=(150, 24))

@@ -55,6 +55,7 @@ def rounded(name):
     ],
     ids=["matmul", "gemm", "transposed", "einsum"],
 )
+@pytest.mark.usefixtures("standard_ops")
 def test_weights_are_stored_narrow_and_equal_the_reference(name, model, tmp_path):
     compiled = compile_model(model, tmp_path, f"quantize{{format={name}}}")
     assert_close(compiled.run(EYE), {"y": rounded(name)}, tolerance=0)
@@ -71,6 +72,7 @@ def test_weights_are_stored_narrow_and_equal_the_reference(name, model, tmp_path
         ("format=int4 symmetric=false", (3, 8), 15 * 2 * 0.9),
     ],
 )
+@pytest.mark.usefixtures("standard_ops")
 def test_options_shape_the_scales(options, shape, steps, tmp_path):
     weight = np.abs(W)
     compiled = compile_model(linear(weight=weight), tmp_path, f"quantize{{{options}}}")
@@ -93,6 +95,7 @@ def test_the_lazy_form_survives_the_text(tmp_path):
     assert_close(run(path, EYE), {"y": rounded("nvfp4")}, tolerance=0)
 
 
+@pytest.mark.usefixtures("standard_ops")
 def test_experts_are_quantized_along_their_contraction(tmp_path):
     graph = """(float[2, 3, 32] x, int64[2] e) => (float[2, 3, 8] y) {
       g = Gather(w, e)
@@ -125,6 +128,7 @@ def test_exclusion_matches_whole_parts_of_names(pattern, tmp_path):
 
 
 @pytest.mark.parametrize("before", ["", "tp-shard,"])
+@pytest.mark.usefixtures("standard_ops")
 def test_a_tied_table_is_stored_once(before, tmp_path):
     graph = """(int64[M] ids) => (float[M, 64] y) {
       rows = Gather(table, ids)
@@ -189,6 +193,7 @@ def test_bad_requests(options, message, tmp_path):
         compile_model(mlp(), tmp_path, f"quantize{{{options}}}")
 
 
+@pytest.mark.usefixtures("standard_ops")
 def test_a_second_run_finds_nothing_and_says_so(tmp_path):
     compiled = compile_model(linear(), tmp_path, "quantize{format=int8},quantize{format=int4}")
     assert "found no float matmul weight" in str(compiled.report)

@@ -194,6 +194,7 @@ QUANTIZED = [int8, asymmetric_int8, static_int8, int4, fp8, mxfp4]
 
 @pytest.mark.parametrize("sizes", [[2, 2, 2], [3, 0, 1, 2]], ids=str)
 @pytest.mark.parametrize("linear", QUANTIZED)
+@pytest.mark.usefixtures("standard_ops")
 def test_quantized_experts_are_grouped_and_stay_quantized(tmp_path, linear, sizes):
     text = mixture_of_experts(sizes, width=64, hidden=32, linear=linear)
     compiled = compile_model(text, tmp_path, "sink-split")
