@@ -9,7 +9,9 @@ from ...ir.op import Op
 from .ops import MeshOp
 
 
-@factors_for("collective.all_reduce", "collective.broadcast", "collective.shard")
+@factors_for(
+    "collective.all_reduce", "collective.broadcast", "collective.shard", "collective.to_partial"
+)
 def _unchanged(op: Op) -> FactorMap:
     layout = fresh(ranked(op.operands[0]))
     return FactorMap([layout], [layout])

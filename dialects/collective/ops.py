@@ -177,11 +177,37 @@ class SliceOp(CollectiveOp):
     traits = traits_def(MovesData())
 
 
+@op_definition
+class ToPartialOp(CollectiveOp):
+    """Makes terms of a value: each element stays on one rank, and is neutral on the others.
+
+        %y = collective.to_partial %x {over = "tp"} : f32[B, 4] shard<tp, partial sum>
+
+    Nothing is sent. The result's type names the reduction, and `shard-localise` removes the op.
+    """
+
+    name = "collective.to_partial"
+
+    def check(self) -> None:
+        super().check()
+        if (sharding := type_of(self.y).sharding) is None or not sharding.partial:
+            raise self.error("its result must be partial, as in shard<tp, partial sum>")
+
+
 COLLECTIVE: Final = Dialect(
     "collective",
-    [ShardOp, AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, BroadcastOp, SliceOp],
+    [
+        ShardOp,
+        AllReduceOp,
+        AllGatherOp,
+        ReduceScatterOp,
+        AllToAllOp,
+        BroadcastOp,
+        SliceOp,
+        ToPartialOp,
+    ],
 )
 
 
 def communicates(op: Op) -> bool:
-    return isinstance(op, MeshOp) and not isinstance(op, SliceOp)
+    return isinstance(op, MeshOp) and not isinstance(op, SliceOp | ToPartialOp)

@@ -1,4 +1,4 @@
-"""Writes Attention out in plain ops, for readers that lack one of its features."""
+"""Writes Attention, or its cache, out in plain ops."""
 
 from __future__ import annotations
 
@@ -6,23 +6,51 @@ import math
 
 from xdsl.ir import SSAValue
 
-from ...base.dims import exact_div
+from ...base.dims import Dim, exact_div
 from ...base.dtypes import DType
 from ...ir.builder import Builder
 from ...ir.declined import Declined
+from ...ir.edit import replace
 from ...ir.query import known_dims
-from ...ir.types import dtype_of
+from ...ir.types import NONE, dtype_of, stated_dims, tensor, value_type
+from .factors.attention import has_positions
+from .masks import write_out_positions
 from .standard import AttentionOp
 
 
-def plain_attention(
-    b: Builder, op: AttentionOp, q: SSAValue, k: SSAValue, v: SSAValue, mask: SSAValue | None
-) -> list[SSAValue]:
+def take_cache_out(op: AttentionOp) -> None:
+    """Let Concats lengthen the cache, so that the op has operands of rank 4 and no past."""
+    past_key, past_value, b = op.past_key, op.past_value, Builder(op)
+    shapes = [stated_dims(value) for value in op.operands[:3]]
+    if past_key is None or past_value is None or any(not each or None in each for each in shapes):
+        return
+
+    def by_head(x: SSAValue, heads: Dim) -> SSAValue:
+        if len(shape := known_dims(x)) == 4:
+            return x
+        return b.move(b.reshape(x, [*shape[:2], heads, exact_div(shape[2], heads)]), 2, 1)
+
+    if has_positions(op):
+        write_out_positions(b, op, b.range(0, known_dims(op.query)[-2]))
+    pairs = ((past_key, op.key), (past_value, op.value))
+    cache = [b.concat([past, by_head(new, known_dims(past)[1])], 2) for past, new in pairs]
+    query = by_head(op.query, op.attr("q_num_heads"))
+    attributes = op.attrs | {"q_num_heads": None, "kv_num_heads": None}
+    types = [tensor(dtype_of(query), [*known_dims(query)[:3], known_dims(past_value)[3]])]
+    types += [NONE, NONE, value_type(op.results[3])] if len(op.results) > 3 else []
+    y, *others = b.create(op.kind, [query, *cache, op.mask], attributes, types).results
+    if query is not op.query:
+        y = b.reshape(b.move(y, 1, 2), stated_dims(op.results[0]))
+    replace(op, [y, *cache, *others[2:]])
+
+
+def plain_attention(b: Builder, op: AttentionOp, mask: SSAValue | None) -> list[SSAValue]:
     """The result, and the scores at the stage that `qk_matmul_output_mode` asks for.
 
-    The operands have rank 4, and the mask holds all that the op hides. The result is NaN for a
+    The op has rank 4 and no past, and `mask` holds all that the op hides. The result is NaN for a
     query that sees no key: see `zeros_for_blind_queries`.
     """
+    q, k, v = op.query, op.key, op.value
     dtype, head_size, scale = dtype_of(q), known_dims(q)[3], op.attr("scale")
     if scale is None:
         if not isinstance(head_size, int):

@@ -67,7 +67,7 @@ RULES.builder(explicit_mask)
 
 @RULES.builder
 def plain_attention(b: Builder, op: AttentionOp) -> list[SSAValue]:
-    result, scores = attention.plain_attention(b, op, op.query, op.key, op.value, op.mask)
+    result, scores = attention.plain_attention(b, op, op.mask)
     return [zeros_where_blocked(b, result, op.mask), scores]
 
 

@@ -81,7 +81,7 @@ class CpShard(ShardingPass):
             plan = choose_sequence(facts, self.strategy, region.divisions, zigzag=self.balance)
         seed_caches(facts, region, plan)
         if self.cache and not region.caches and not region.refusals:
-            reason = "no input is returned with more positions, by a Concat or an Attention"
+            reason = "no input is simply lengthened and returned; decompose-contrib may help"
             plan.remarks.append((facts.graph, f"no cache is divided: {reason}"))
         return plan
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace as changed
 
-from xdsl.ir import SSAValue
-
 from ...base.dims import as_symbol, substitute, symbols
-from ...base.port_names import recognise_decoder
 from ...base.wording import counted
-from ...dialects.tensor.attention import plain_attention, zeros_for_blind_queries
+from ...dialects.tensor.attention import plain_attention, take_cache_out, zeros_for_blind_queries
 from ...dialects.tensor.factors.attention import has_positions
 from ...dialects.tensor.fold.equalities import map_sizes
 from ...dialects.tensor.masks import explicit_mask
@@ -19,8 +16,8 @@ from ...ir.edit import merge_duplicates, remove_dead, replace
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.query import known_dims
-from ...ir.stages import input_types, output_types
-from ...ir.types import TensorType, dtype_of, stated_dims
+from ...ir.stages import decoder_ports
+from ...ir.types import stated_dims
 from ...rewrite.passes import Session
 from ..fuse_gqa import FuseGqa
 from ..sharding.annotations import ShardingPlan
@@ -33,65 +30,54 @@ def prepare_caches(graph: GraphOp, session: Session) -> None:
 
     Fusing it first finds the KV heads that are repeated, which then need not be.
     """
+    _take_caches_out(graph)
     _relate_mask(graph)
     lengths = {cache.length for cache in find_caches(graph)}
     told = {name for n in lengths if length_formula(graph, n) for name in symbols(n)}
     if not told:
         return
     FuseGqa().run(graph, changed(session, diagnostics=[], summaries=[]))
+    _take_caches_out(graph)
     for op in graph.ops:
-        if isinstance(op, AttentionOp) and _can_write_out(op):
-            keys = op.key if op.past_key is None else op.past_key
-            if not told.isdisjoint(symbols(known_dims(keys)[-2])):
-                _write_out(op)
+        if isinstance(op, AttentionOp) and _is_plain(op) and told & symbols(known_dims(op.key)[2]):
+            _write_out(op)
     merge_duplicates(graph.block)
     remove_dead(graph)
 
 
+def _take_caches_out(graph: GraphOp) -> None:
+    for op in graph.ops:
+        if isinstance(op, AttentionOp):
+            take_cache_out(op)
+
+
 def _relate_mask(graph: GraphOp) -> None:
     """Say that an export's mask spans the cache and the new tokens. The runner checks that."""
-    inputs, outputs = (
-        {name: kind.shape if isinstance(kind, TensorType) else None for name, kind in ports.items()}
-        for ports in (input_types(graph), output_types(graph))
-    )
-    ports, lengths = recognise_decoder(inputs, outputs), {c.length for c in find_caches(graph)}
+    ports, lengths = decoder_ports(graph), {cache.length for cache in find_caches(graph)}
     if ports is None or len(lengths) != 1:
         return
-    widths = {role: (inputs[name] or (None,))[-1] for name, role in ports.roles.items()}
-    total, new, [past] = as_symbol(widths.get("mask")), widths["tokens"], lengths
+    shapes = {ports.roles.get(name_of(v) or ""): stated_dims(v) for v in graph.block.args}
+    mask, new = ((shapes.get(role) or (None,))[-1] for role in ("mask", "tokens"))
+    total, [past] = as_symbol(mask), lengths
     if total is not None and new is not None and total not in symbols(past + new):
         map_sizes(graph, lambda dim: substitute(dim, {total: past + new}))
 
 
-def _can_write_out(op: AttentionOp) -> bool:
+def _is_plain(op: AttentionOp) -> bool:
     shapes = [stated_dims(value) for value in op.operands]
-    is_known = all(shapes[:3]) and not any(None in shape for shape in shapes)
-    return is_known and isinstance(shapes[0][-1], int)
+    if not all(shape and None not in shape for shape in shapes) or op.past_key is not None:
+        return False
+    return all(len(shape) == 4 for shape in shapes[:3]) and isinstance(shapes[0][-1], int)
 
 
 def _write_out(op: AttentionOp) -> None:
-    b, is_packed = Builder(op), len(known_dims(op.query)) == 3
-
-    def by_heads(x: SSAValue, count: str) -> SSAValue:
-        if not is_packed:
-            return x
-        batch, length, width = known_dims(x)
-        heads = b.reshape(x, [batch, length, op.attr(count), width // op.attr(count)])
-        return b.transpose(heads, [0, 2, 1, 3])
-
-    q = by_heads(op.query, "q_num_heads")
-    k, v = (by_heads(x, "kv_num_heads") for x in (op.key, op.value))
-    mask = op.mask
+    b, mask = Builder(op), op.mask
     if mask is not None or has_positions(op) or op.key_lengths is not None:
         mask = explicit_mask(b, op)
-    if op.past_key is not None and op.past_value is not None:
-        k, v = b.concat([op.past_key, k], 2), b.concat([op.past_value, v], 2)
-    y, scores = plain_attention(b, op, q, k, v, mask)
+    y, scores = plain_attention(b, op, mask)
     if mask is not None:
         y = zeros_for_blind_queries(b, y, mask)
-    if is_packed:
-        y = b.reshape(b.transpose(y, [0, 2, 1, 3]), known_dims(op.results[0]))
-    replace(op, [b.cast(y, dtype_of(op.results[0])), k, v, scores])
+    replace(op, [y, op.key, op.value, scores])
 
 
 def seed_caches(facts: AxisFacts, region: CacheRegion, plan: ShardingPlan) -> None:

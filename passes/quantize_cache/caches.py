@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument
 
-from ...base.dims import Dim, exact_div, symbols
+from ...base.dims import symbols
 from ...base.quant_formats import COMPUTE_TYPES
-from ...dialects.tensor.factors.attention import has_positions
-from ...dialects.tensor.masks import write_out_positions
+from ...dialects.tensor.attention import take_cache_out
 from ...dialects.tensor.standard import AttentionOp
-from ...ir.builder import Builder
-from ...ir.edit import replace
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
-from ...ir.query import known_dims, users
+from ...ir.query import users
 from ...ir.stages import decoder_ports
-from ...ir.types import NONE, dtype_of, stated_dims, tensor, value_type
+from ...ir.types import dtype_of, stated_dims
 from ...rewrite.passes import Session
 
 
@@ -34,7 +31,7 @@ class Cache(NamedTuple):
 def find_caches(graph: GraphOp, session: Session) -> list[Cache]:
     for op in graph.ops:
         if isinstance(op, AttentionOp) and op.past_key in graph.block.args:
-            _take_cache_out(op)
+            take_cache_out(op)
     found = {value: _cache_of(graph, value) for value in graph.block.args}
     ports = decoder_ports(graph)
     growing = {s.input for s in (ports.generation.states if ports else ()) if s.grows is not None}
@@ -61,29 +58,3 @@ def _cache_of(graph: GraphOp, past: BlockArgument) -> Cache | None:
     is_whole = isinstance(shape[width], int) and (not split or split.axis % len(shape) != width)
     is_cache = is_plain and is_ranked and is_whole and bool(symbols(shape[grows]))
     return Cache(past, concat, grows, width) if is_cache else None
-
-
-def _take_cache_out(op: AttentionOp) -> None:
-    """Let Concats lengthen the cache, so that the op need not be given a float one."""
-    past_key, past_value, b = op.past_key, op.past_value, Builder(op)
-    shapes = [stated_dims(value) for value in op.operands[:3]]
-    if past_key is None or past_value is None or any(not each or None in each for each in shapes):
-        return
-
-    def by_head(x: SSAValue, heads: Dim) -> SSAValue:
-        if len(shape := known_dims(x)) == 4:
-            return x
-        return b.move(b.reshape(x, [*shape[:2], heads, exact_div(shape[2], heads)]), 2, 1)
-
-    if has_positions(op):
-        write_out_positions(b, op, b.range(0, known_dims(op.query)[-2]))
-    pairs = ((past_key, op.key), (past_value, op.value))
-    cache = [b.concat([past, by_head(new, known_dims(past)[1])], 2) for past, new in pairs]
-    query = by_head(op.query, op.attr("q_num_heads"))
-    attributes = op.attrs | {"q_num_heads": None, "kv_num_heads": None}
-    types = [tensor(dtype_of(query), [*known_dims(query)[:3], known_dims(past_value)[3]])]
-    types += [NONE, NONE, value_type(op.results[3])] if len(op.results) > 3 else []
-    y, *others = b.create(op.kind, [query, *cache, op.mask], attributes, types).results
-    if query is not op.query:
-        y = b.reshape(b.move(y, 1, 2), stated_dims(op.results[0]))
-    replace(op, [y, *cache, *others[2:]])

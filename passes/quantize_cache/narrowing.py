@@ -73,7 +73,9 @@ def narrow_cache(graph: GraphOp, cache: Cache, to: DType) -> None:
 
 def _describe(graph: GraphOp, scales: dict[str, str]) -> None:
     """The port of scales for each port in `scales` is divided and carried as that one is."""
-    graph.split = {**graph.split, **{scales[n]: s for n, s in graph.split.items() if n in scales}}
+    split, turns = graph.split, graph.interleaved
+    graph.split = {**split, **{scales[n]: how for n, how in split.items() if n in scales}}
+    graph.interleaved = {**turns, **{scales[n]: how for n, how in turns.items() if n in scales}}
     if (generation := graph.generation) is not None:
         own = (state for state in generation.states if {state.input, state.output} <= {*scales})
         more = (StatePair(scales[state.input], scales[state.output], state.grows) for state in own)

@@ -14,7 +14,6 @@ from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, as_symbol
 from ...base.plan import Interleave
-from ...dialects.tensor.standard import AttentionOp
 from ...ir.declined import Declined
 from ...ir.factors import Role
 from ...ir.graph import GraphOp
@@ -31,6 +30,7 @@ from .imposing import impose
 from .stage import cuts_of, held_as
 
 _ROLES: Final = LOCAL_ROLES | {Role.REDUCED}
+_CONVERSIONS: Final = ("Cast", "quant.quantize", "quant.dequantize")
 
 
 @dataclass(frozen=True)
@@ -47,21 +47,27 @@ class Cache:
 
 
 def find_caches(graph: GraphOp) -> list[Cache]:
+    """The inputs that a Concat lengthens for an output, perhaps in another element type."""
     caches: list[Cache] = []
     returned = set(graph.terminator.operands)
     for past in graph.block.args:
         shape = stated_dims(past)
-        for op in users(past) if shape and None not in shape else ():
-            if op.kind == "Concat" and op.operands[0] is past:
-                cache = Cache(past, op.results[0], op.attr("axis") % len(shape))
-            elif isinstance(op, AttentionOp) and past in op.inputs[4:6] and len(op.results) > 2:
-                cache = Cache(past, op.results[1 if past is op.past_key else 2], 2)
-            else:
+        starts = _conversions(past) if shape and None not in shape else ()
+        for op in (op for v in starts for op in users(v) if op.operands[0] is v):
+            if op.kind != "Concat":
                 continue
-            if cache.present in returned and as_symbol(cache.length) is not None:
-                caches.append(cache)
+            axis: int = op.attr("axis") % len(shape)
+            ends = [value for value in _conversions(op.results[0]) if value in returned]
+            if ends and as_symbol(shape[axis]) is not None:
+                caches.append(Cache(past, ends[0], axis))
                 break
     return caches
+
+
+def _conversions(value: SSAValue) -> list[SSAValue]:
+    """A value, and its casts and quantized or dequantized forms."""
+    readers = (op for op in users(value) if op.operands[0] is value)
+    return [value, *(op.results[0] for op in readers if op.kind in _CONVERSIONS)]
 
 
 def length_formula(graph: GraphOp, length: Dim) -> str | None:

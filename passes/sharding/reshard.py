@@ -16,6 +16,7 @@ from ...dialects.collective.ops import (
     ReduceScatterOp,
     ShardOp,
     SliceOp,
+    ToPartialOp,
 )
 from ...ir.builder import Builder
 from ...ir.edit import erase, merge_duplicates, replace
@@ -27,35 +28,37 @@ from ..analysis.cost import TYPICAL_SIZE, Cost, exchange
 from ..analysis.cuts import Cuts, align, can_gather, contains, handed_over, largest_part
 from ..analysis.sizes import Sizes
 from .annotations import annotations_in, is_annotation
-from .stage import cuts_of, held_as
+from .stage import held_as
 
 _SIZES: Final = Sizes({}, TYPICAL_SIZE)
 
 
 class Route(NamedTuple):
-    """A collective, or none, and what it leaves each rank. Slices, which are free, do the rest."""
+    """A collective, or none, and what it leaves each rank. The rest needs no communication."""
 
     collective: type[MeshOp] | None
     gives: Cuts
     cost: Cost
 
 
-def routes(held: Sharding, need: Cuts, size: int, ranks: int) -> Iterator[Route]:
+def routes(held: Sharding, need: Sharding, size: int, ranks: int) -> Iterator[Route]:
     """The ways to have `need` of a value of `size` bytes. Parts travel padded to the largest."""
 
     def moving(share: float) -> Cost:
         return exchange(round(size * ranks * share), ranks, reduces=False)
 
-    if held.partial:
+    if held == need or (need.partial and not held.partial and can_gather(held.cuts)):
+        yield Route(None, held.cuts, Cost())
+    elif held.partial:
         yield Route(AllReduceOp, (), exchange(size, ranks, reduces=True))
-        for axis, new in need:
+        for axis, new in need.cuts:
             yield Route(ReduceScatterOp, ((axis, new),), moving(largest_part(new)))
-    elif contains(held.cuts, need):
+    elif contains(held.cuts, need.cuts):
         yield Route(None, held.cuts, Cost())
     elif can_gather(held.cuts):
         [(source, old)] = held.cuts
         yield Route(AllGatherOp, (), moving(largest_part(old)))
-        for axis, new in need:
+        for axis, new in need.cuts:
             if axis != source:
                 share = largest_part(old) * largest_part(new)
             elif (common := align(old, new)) is not None:
@@ -66,7 +69,7 @@ def routes(held: Sharding, need: Cuts, size: int, ranks: int) -> Iterator[Route]
 
 
 @lru_cache(maxsize=1 << 10)
-def cheapest(held: Sharding, needs: tuple[Cuts, ...], size: int, ranks: int) -> Sequence[Route]:
+def cheapest(held: Sharding, needs: tuple[Sharding, ...], size: int, ranks: int) -> Sequence[Route]:
     """A route for each need, or none if there is no way. One whole copy may serve them all."""
 
     def seconds(chosen: Sequence[Route]) -> float:
@@ -84,7 +87,7 @@ def reshard(graph: GraphOp, mesh_axis: str, *, only_reductions: bool = False) ->
     """Replace the `collective.shard` ops, whose types say what is held and what is needed."""
     changes: dict[SSAValue, list[ShardOp]] = {}
     for op in annotations_in(graph, mesh_axis):
-        if not only_reductions or _held(op.x, mesh_axis).partial:
+        if not only_reductions or (_held(op.x, mesh_axis).partial and not type_of(op.y).sharding):
             changes.setdefault(op.x, []).append(op)
     for ops in changes.values():
         _reshard_value(ops, mesh_axis, graph.axes[mesh_axis])
@@ -105,7 +108,7 @@ def _held(value: SSAValue, mesh_axis: str) -> Sharding:
 
 def _reshard_value(changes: Sequence[ShardOp], mesh_axis: str, ranks: int) -> None:
     """An all-reduce that only these changes read is planned again with them."""
-    value, needs = changes[0].x, tuple(cuts_of(op.y) for op in changes)
+    value, needs = changes[0].x, tuple(_held(op.y, mesh_axis) for op in changes)
     held, total = _held(value, mesh_axis), reduction_of(value, mesh_axis)
     if total is not None and all(is_annotation(op, mesh_axis) for op in users(value)):
         value, held = total.x, Sharding(mesh_axis, (), total.reduce)
@@ -117,7 +120,9 @@ def _reshard_value(changes: Sequence[ShardOp], mesh_axis: str, ranks: int) -> No
         erase(total)
 
 
-def _follow(builder: Builder, x: SSAValue, held: Sharding, route: Route, need: Cuts) -> SSAValue:
+def _follow(
+    builder: Builder, x: SSAValue, held: Sharding, route: Route, need: Sharding
+) -> SSAValue:
     def step(collective: type[MeshOp], cuts: Cuts, **attributes: object) -> SSAValue:
         attributes["over"] = held.mesh_axis
         types = [held_as(x, held.mesh_axis, cuts)]
@@ -132,7 +137,10 @@ def _follow(builder: Builder, x: SSAValue, held: Sharding, route: Route, need: C
     elif collective is not None:
         how = {} if target is None else {"axis": target}
         x = step(collective, have, reduce=None if held.partial == "sum" else held.partial, **how)
-    for axis, cut in need:
+    if need.partial and need != held:
+        types = [held_as(x, held.mesh_axis, (), need.partial)]
+        return builder.create(ToPartialOp.name, [x], {"over": held.mesh_axis}, types).results[0]
+    for axis, cut in need.cuts:
         if dict(have).get(axis) != cut:
             have = tuple(sorted({**dict(have), axis: cut}.items()))
             x = step(SliceOp, have, axis=axis)

@@ -17,13 +17,14 @@ from ...dialects.collective.ops import (
     AllToAllOp,
     ReduceScatterOp,
     SliceOp,
+    ToPartialOp,
 )
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
 from ...ir.edit import merge_duplicates, remove_dead, replace
 from ...ir.factors import FactorMap
-from ...ir.graph import GraphOp, ReturnOp, sharded_axes, values_of
+from ...ir.graph import GraphOp, ReturnOp, ops_of, sharded_axes, values_of
 from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_shape, users
@@ -80,9 +81,10 @@ def _localise(graph: GraphOp, mesh_axis: str) -> None:
     for block in open_blocks(graph.block):
         _declare_local(cast("ReturnOp", block.last_op))
     # Everything that depends on global types is read before any type changes.
+    terms = [(op, cuts_of(op.x), type_of(op.y).sharding) for op in ops_of(graph, ToPartialOp)]
     work: list[tuple[Op, Cuts, Cuts, Division | None]] = []
     for op in facts.ops[:-1]:
-        if any(map(cuts_of, (*op.operands, *op.results))):
+        if any(map(cuts_of, (*op.operands, *op.results))) and not isinstance(op, ToPartialOp):
             own = isinstance(op, ConstantOp) or (
                 isinstance(op, _TRANSFERS) and op.over == mesh_axis
             )
@@ -99,6 +101,11 @@ def _localise(graph: GraphOp, mesh_axis: str) -> None:
             if sharding.partial:
                 _check_reduced(value)
             set_type(value, _local(type_of(value), sharding))
+    for op, held, sharding in terms:
+        assert sharding is not None and sharding.partial is not None
+        replace(
+            op, [Transfers(Builder(op), mesh_axis).term(op.x, held, sharding.partial, op.ranks)]
+        )
     for op, held, result, division in work:
         if isinstance(op, ConstantOp):
             for axis, cut in result:

@@ -8,13 +8,13 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, estimate, per_rank, product
-from ...base.dtypes import Array
+from ...base.dtypes import Array, DType
 from ...dialects.collective.ops import AllGatherOp, AllToAllOp, ReduceScatterOp, SliceOp
 from ...ir.builder import Builder
 from ...ir.query import known_shape
 from ...ir.sharding import Cut, Ranges, runs
 from ...ir.types import dtype_of, tensor
-from ..analysis.cuts import align, handed_over, is_even
+from ..analysis.cuts import Cuts, align, handed_over, is_even
 from .slots import Slots, slot_length
 
 
@@ -59,12 +59,35 @@ class Transfers:
         return self._on_factor(x, axis, outer, 1, keep)
 
     def gather(self, x: SSAValue, axis: int, held: Cut) -> SSAValue:
-        def collect(value: SSAValue, at: int) -> SSAValue:
-            value = self._padded(value, at, slot_length(held) * held.inner)
-            value = self.builder.op(AllGatherOp.name, value, over=self.mesh_axis, axis=at)
-            return self._from_slots(value, at, held)
+        def collect(slot: SSAValue, at: int) -> SSAValue:
+            return self.builder.op(AllGatherOp.name, slot, over=self.mesh_axis, axis=at)
 
-        return self._on_factor(x, axis, held.outer, 1, collect)
+        return self._joined(x, axis, held, collect)
+
+    def term(self, x: SSAValue, held: Cuts, reduction: str, ranks: int) -> SSAValue:
+        """A whole tensor that is neutral to the reduction wherever another rank has the element."""
+        b = self.builder
+        position = b.dims(per_rank(self.mesh_axis, range(ranks)))
+
+        def only_on(rank: int, value: SSAValue) -> SSAValue:
+            neutral = b.like(_neutral(reduction, dtype_of(value)), value)
+            return b.op("Where", b.op("Equal", position, b.dims(rank)), value, neutral)
+
+        def own_slot(slot: SSAValue, at: int) -> SSAValue:
+            return b.concat([only_on(rank, slot) for rank in range(ranks)], at)
+
+        return self._joined(x, *held[0], own_slot) if held else only_on(0, x)
+
+    def _joined(
+        self, x: SSAValue, axis: int, held: Cut, join: Callable[[SSAValue, int], SSAValue]
+    ) -> SSAValue:
+        """The whole dim, given how to make all ranks' slots from this rank's."""
+
+        def whole(value: SSAValue, at: int) -> SSAValue:
+            slot = self._padded(value, at, slot_length(held) * held.inner)
+            return self._from_slots(join(slot, at), at, held)
+
+        return self._on_factor(x, axis, held.outer, 1, whole)
 
     def scatter(self, x: SSAValue, axis: int, need: Cut, reduction: str | None) -> SSAValue:
         """This rank's part of the reduction of all ranks' `x`."""
@@ -185,6 +208,14 @@ class Transfers:
     ) -> SSAValue:
         pieces = [self.builder.slice(x, axis, a * unit, b * unit) for a, b in ranges or [(0, 0)]]
         return self.builder.concat(pieces, axis)
+
+
+def _neutral(reduction: str, dtype: DType) -> float:
+    if reduction in ("sum", "prod"):
+        return int(reduction == "prod")
+    if dtype.is_float:
+        return -np.inf if reduction == "max" else np.inf
+    return np.iinfo(dtype.numpy).min if reduction == "max" else np.iinfo(dtype.numpy).max
 
 
 def _first_copies(mask: Array, length: int) -> Ranges:

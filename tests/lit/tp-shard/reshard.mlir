@@ -32,3 +32,13 @@ onnx.graph @one_whole_copy_serves_every_reader(%x: f32[8, 8]) attributes {mesh =
   %y = collective.shard %n {over = "tp", axis = 1} : f32[8, 8]
   onnx.return %y, %n
 }
+
+// CHECK-LABEL: @parts_become_terms_without_a_gather
+// CHECK:      %[[TERM:.*]] = collective.to_partial %x
+// CHECK-NEXT: collective.all_reduce %[[TERM]]
+onnx.graph @parts_become_terms_without_a_gather(%x: f32[8] shard<tp, 0 = [0:1 | 1:2] of 2 x 4>)
+    attributes {mesh = {tp = 2}} {
+  %t = collective.shard %x {over = "tp", sharding = shard<tp, partial sum>} : f32[8] shard<tp, partial sum>
+  %y = collective.shard %t {over = "tp"} : f32[8]
+  onnx.return %y
+}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from meshwright.api import Generator, MeshwrightError, Runner, load
 from meshwright.base.dtypes import DType
-from support import compile_model, opt_tool
+from support import assert_close, compile_model, opt_tool
 from support.blocks import B, Net, P, S, collectives
 from support.decoders import described, greedy, write_decoder
 from support.mpi import launch_own
@@ -74,6 +74,22 @@ def test_a_mesh_divides_a_cache_by_heads_and_by_position(tmp_path, pipeline):
         shapes = sorted(own["new_k"].shape for own in runner.run_ranks(feeds(2, 3)).values())
     assert shapes == [(2, 1, 2, 4)] * 2 + [(2, 1, 3, 4)] * 2
     compiled.check(feeds(2, 3))
+
+
+@pytest.mark.parametrize("narrow", ["int8", "fp8"])
+def test_a_quantized_cache_is_divided_with_its_scales(tmp_path, narrow):
+    def first_step(pipeline):
+        compiled = compile_model(
+            layer("op"), tmp_path, f"quantize-cache{{format={narrow}}}{pipeline}"
+        )
+        with Runner(compiled.path, use_mpi=False) as runner:
+            ports = [port for port in runner.inputs.values() if port.name not in ("x", "mask")]
+            empty = {p.name: np.zeros((2, 2, 0, p.shape[3]), p.dtype.numpy) for p in ports}
+            return runner.run(feeds(5, 0) | empty), len(runner.plan.interleaved)
+
+    (found, count), (expected, _) = first_step(",cp-shard{cache}"), first_step("")
+    assert count == 8
+    assert_close(found, expected)
 
 
 def test_a_cache_that_an_op_needs_whole_stays_so(tmp_path):

@@ -2,6 +2,8 @@
 
 from itertools import product
 
+import numpy as np
+import pytest
 from meshwright.ir.sharding import Cut, Order, Sharding
 from meshwright.passes.analysis.cuts import balanced
 from support import compile_model
@@ -60,3 +62,27 @@ def check_all_pairs(tmp_path, ranks):
     }
     for batch, length, past in ((1, 1, 1), (5, 13, 7)):
         compiled.check(B=batch, S=length, P=past)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "max"])
+@pytest.mark.parametrize(
+    "parts", ["", ", 0 = [3 zigzag] of S", ", 1 = [0:2 | 1:4 | 3:5] of 5", ", partial min"]
+)
+def test_a_value_becomes_partial_without_communication(tmp_path, parts, reduction):
+    def change(new, old, how):
+        kind = f"f32[S, 5] shard<tp{how}>" if how else "f32[S, 5]"
+        attributes = f'{{over = "tp", sharding = shard<tp{how}>}}'
+        return f"%{new} = collective.shard %{old} {attributes} : {kind}"
+
+    steps = (
+        change("a", "x", parts),
+        change("b", "a", f", partial {reduction}"),
+        change("y", "b", ""),
+    )
+    text = "onnx.graph @g(%x: f32[S, 5]) attributes {{mesh = {{tp = 3}}}} {{ {} onnx.return %y }}"
+    compiled = compile_model(
+        text.format(" ".join(steps)), tmp_path, "shard-collectives,shard-localise"
+    )
+    assert collectives(compiled) == ["all_reduce"] * (1 + ("partial" in parts))
+    x = np.random.default_rng(0).standard_normal((7, 5), np.float32)
+    np.testing.assert_array_equal(compiled.run({"x": x})["y"], x)
