@@ -45,6 +45,13 @@ def _input_shapes(text: str) -> list[tuple[str, list[int | str]]]:
     ]
 
 
+def _input_values(text: str) -> list[tuple[str, float]]:
+    entries = [entry.strip().rpartition(":") for entry in text.split(",")]
+    if not all(name and re.fullmatch(r"-?\d+(\.\d+)?", number) for name, _, number in entries):
+        raise argparse.ArgumentTypeError(f"""must be as in 'flag:1,steps:4', not "{text}\"""")
+    return [(name, float(number) if "." in number else int(number)) for name, _, number in entries]
+
+
 def _names(text: str) -> list[str]:
     return [name.strip().replace("_", "-") for name in text.split(",")]
 
@@ -119,6 +126,14 @@ FLAGS: Final = {
             "shapes for inputs that the model leaves open, as in 'q:[S,64],k:[64,S]'",
             metavar="SHAPES",
             type=_input_shapes,
+            action="extend",
+            default=[],
+        ),
+        _flag(
+            "--input-values",
+            "make constants of inputs, and keep only their branches, as in use_cache_branch:1",
+            metavar="VALUES",
+            type=_input_values,
             action="extend",
             default=[],
         ),

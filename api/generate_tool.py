@@ -60,6 +60,7 @@ def add_generation_flags(parser: argparse.ArgumentParser, count: Callable[[str],
         add("--chunk", type=count, metavar="N", help="read a prompt N tokens at a time"),
         add("--micro-batches", type=count, metavar="N", help="run the rows as N batches in turn"),
         add("--tokenizer", type=Path, metavar="PATH", help="a tokenizer.json, or its folder"),
+        add("--encoder", type=Path, metavar="PLAN", help="the encoder of an exported decoder"),
     ]
     add = parser.add_argument_group(
         "perplexity", "How well the model predicts a text."
@@ -89,10 +90,15 @@ def runner_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("backend", "provider", "threads", "optimize")}
 
 
+def _open(args: argparse.Namespace) -> Generator:
+    options = runner_options(args)
+    return Generator(args.plan, tokenizer=args.tokenizer, encoder=args.encoder, **options)
+
+
 def generate(args: argparse.Namespace) -> int:
     if args.perplexity:
         return _perplexity(args)
-    with Generator(args.plan, tokenizer=args.tokenizer, **runner_options(args)) as generator:
+    with _open(args) as generator:
         prompts, runner = _prompts(generator, args), generator.runner
         inputs = read_arrays(args.inputs) if args.inputs else None
         speaks, start = 0 in runner.ranks, time.perf_counter()
@@ -130,7 +136,7 @@ def generate(args: argparse.Namespace) -> int:
 def _perplexity(args: argparse.Namespace) -> int:
     path: Path = args.perplexity
     text = _token_file(path) if path.suffix.lower() == ".npz" else read_text(path)
-    with Generator(args.plan, tokenizer=args.tokenizer, **runner_options(args)) as generator:
+    with _open(args) as generator:
         inputs = read_arrays(args.inputs) if args.inputs else None
         found = generator.perplexity(
             text, window=args.window, windows=args.windows, chunk=args.chunk, inputs=inputs

@@ -107,6 +107,7 @@ def load(
     dtype: str | None = None,
     logits: str | None = None,
     input_shapes: Mapping[str, Sequence[int | str]] | None = None,
+    input_values: Mapping[str, float] | None = None,
 ) -> Model:
     """Read a checkpoint, `.onnx`, `.pt2`, `.mlir`, or a torch ExportedProgram or Module.
 
@@ -115,13 +116,18 @@ def load(
     `example_inputs`, a tuple or a mapping, with `dynamic_shapes` as for `torch.export.export`.
     `mesh` gives the size of each process group of a torch program, consecutive ranks first.
     `input_shapes`, as in `{"q": ["S", 64]}`, is for inputs that a file leaves without a shape.
+    `input_values`, as in `{"use_cache_branch": 1}`, makes constants of inputs of an `.onnx`.
     """
     if isinstance(source, str | os.PathLike):
         name, folders = os.fspath(cast("PathLike", source)), tuple(map(Path, weights_dirs))
         named = Source.named(name, folders, dtype=dtype, logits=logits)
-        return Model(replace(named.with_input_shapes(input_shapes), mesh=mesh))
+        return Model(
+            replace(named.with_input_shapes(input_shapes), mesh=mesh, input_values=input_values)
+        )
     if input_shapes:
         raise UsageError("input_shapes is for files; a torch program takes dynamic_shapes")
+    if input_values:
+        raise UsageError("input values can be given for .onnx only")
     if dtype or logits:
         raise UsageError("dtype and logits can be chosen for a checkpoint's folder only")
     from ..frontend.fx import read_program

@@ -49,6 +49,7 @@ def _run(flags: Namespace) -> int:
     if flags.emit_hints is not None:
         _check_emit(passes, flags.emit_hints)
     source = _read_source(flags).with_input_shapes(dict(flags.input_shapes))
+    source = replace(source, input_values=dict(flags.input_values))
     timings, failed = Timings(), False
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
         raise UsageError("--split-input-file and --verify-diagnostics need text as input")

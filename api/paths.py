@@ -45,6 +45,7 @@ def check_runner_output(args: Namespace) -> None:
     outputs = Outputs()
     outputs.protect([args.inputs], "is the file of --inputs")
     outputs.protect([args.tokenizer], "is the file of --tokenizer")
+    outputs.protect([args.encoder], "is the file of --encoder")
     if os.path.exists(args.output):
         outputs.protect(_files_of_plan(args.plan), "belongs to the model")
     outputs.claim(args.output, "-o")

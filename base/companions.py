@@ -18,6 +18,8 @@ CHAT_TEMPLATE: Final = "chat_template.jinja"
 PROCESSOR_TEMPLATE: Final = "chat_template.json"
 GENERATION_CONFIG: Final = "generation_config.json"
 MODEL_CONFIG: Final = "config.json"
+GENAI_CONFIG: Final = "genai_config.json"
+"""What onnxruntime-genai's builder writes in place of `config.json`."""
 COMPANIONS: Final = (
     TOKENIZER,
     TOKENIZER_CONFIG,
@@ -70,10 +72,11 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def rules_of_model(folder: Path) -> dict[str, Any]:
     """A generation config for a folder that has none, from the token ids in its `config.json`."""
-    if not os.path.isfile(path := folder / MODEL_CONFIG):
+    paths = (folder / name for name in (MODEL_CONFIG, GENAI_CONFIG))
+    if (path := next(filter(os.path.isfile, paths), None)) is None:
         return {}
     config = read_settings(path)
-    sections = [config.get("text_config"), config.get("decoder"), config]
+    sections = [config.get("text_config"), config.get("decoder"), config.get("model"), config]
     return {
         key: value
         for section in sections

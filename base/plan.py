@@ -132,7 +132,9 @@ class MemorySection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Each pipeline stage's own section. The figures here are then the largest, for any rank."""
 
 
-Role: TypeAlias = Literal["tokens", "mask", "positions", "source_mask", "features", "data"]
+Role: TypeAlias = Literal[
+    "tokens", "mask", "positions", "source_mask", "features", "data", "cached"
+]
 """What an input holds.
 
 - `tokens`: the new token ids, [batch, length].
@@ -141,6 +143,7 @@ Role: TypeAlias = Literal["tokens", "mask", "positions", "source_mask", "feature
 - `source_mask`: the `mask` that the encoder was given.
 - `features`: a row from the encoder for each `placeholder` among the new tokens, in order.
 - `data`: something that the user prepares, such as pixels or a spectrogram.
+- `cached`: whether the states hold earlier tokens. If they do, a run takes one token.
 """
 
 
@@ -151,6 +154,8 @@ class StatePair(Struct, frozen=True, omit_defaults=True):
     output: str
     grows: Count | None = None
     """The axis that gains a place for each token, and starts empty. Other states start at zero."""
+    once: bool = False
+    """Whether only the first run computes it, as the keys and values of an encoder's results."""
 
 
 class Generation(Struct, frozen=True, omit_defaults=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from .plan import Generation, Role, StatePair
@@ -15,7 +15,11 @@ ROLES: Final[Mapping[str, Role]] = {
     "input_ids": "tokens",
     "attention_mask": "mask",
     "position_ids": "positions",
+    "encoder_attention_mask": "source_mask",
+    "use_cache_branch": "cached",
 }
+ENCODED: Final = "encoder_hidden_states"
+"""The input of a decoder that takes its encoder's result."""
 _LOGITS: Final = "logits"
 _BEFORE: Final = frozenset({"past", "in", "input"})
 _AFTER: Final = frozenset({"present", "new", "next", "out", "output"})
@@ -35,24 +39,37 @@ def recognise_decoder(inputs: Shapes, outputs: Shapes) -> DecoderPorts | None:
     tokens, logits = inputs.get("input_ids"), outputs.get(_LOGITS, ())
     if tokens is None or (logits is not None and len(logits) != 3):
         return None
-    if any(len(inputs[name] or ()) != 2 for name in roles):
+    if any(len(inputs[name] or ()) != (1 if roles[name] == "cached" else 2) for name in roles):
         return None
+    is_merged = "cached" in roles.values()
     updates = {_subject(name): name for name in outputs if _AFTER.intersection(_words(name))}
     states: list[StatePair] = []
     for name, shape in inputs.items():
-        if name in roles:
+        if name in roles or name == ENCODED:
             continue
         output = updates.pop(_subject(name), None)
         if output is None or not shape or not _is_batch(shape[0], tokens[0]):
             return None
         varying = [axis for axis in range(1, len(shape)) if not isinstance(shape[axis], int)]
+        if ENCODED in inputs and "encoder" in _words(name):
+            if not is_merged or len(varying) > 1:
+                return None  # Another model must have computed it.
+            states.append(StatePair(name, output, once=True))
+            continue
         if len(varying) > 1 or not (varying or _keeps_size(shape, outputs[output])):
             return None
         states.append(StatePair(name, output, varying[0] if varying else None))
+    if is_merged and not any(state.grows for state in states):
+        return None
     if (mask := inputs.get("attention_mask")) and isinstance(mask[1], int):
         return None  # A cache of fixed length, whose layout only its exporter knows.
     step = tokens[1] if isinstance(tokens[1], int) else None
     return DecoderPorts(roles, Generation(_LOGITS, tuple(states), step)) if step != 0 else None
+
+
+def encoder_roles(inputs: Iterable[str]) -> dict[str, Role]:
+    """What the inputs of an exported encoder hold."""
+    return {name: ROLES.get(name, "data") for name in inputs}
 
 
 def _words(name: str) -> list[str]:

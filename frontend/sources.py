@@ -54,6 +54,8 @@ class Source:
     """If not, a missing weight file is an error only when something reads from it."""
     input_shapes: Mapping[str, Shape] | None = None
     """Shapes for the inputs of ONNX or text that state none."""
+    input_values: Mapping[str, float] | None = None
+    """Numbers for inputs of ONNX, which become constants."""
 
     @classmethod
     def named(
@@ -140,6 +142,8 @@ class Source:
         is_onnx = self.path is not None and self.path.suffix.lower() == ".onnx"
         if self.input_shapes and self.text is None and not is_onnx:
             raise UsageError("input shapes can be given for .onnx, .mlir and diffusers models only")
+        if self.input_values and not is_onnx:
+            raise UsageError("input values can be given for .onnx only")
         if self.built is not None:
             return self.built.clone()
         if self.checkpoint is not None:
@@ -161,6 +165,7 @@ class Source:
             diagnostics=warnings,
             require_weights=self.needs_weights,
             input_shapes=self.input_shapes,
+            input_values=self.input_values,
         )
 
 

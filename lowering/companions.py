@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from ..base.companions import (
+    GENAI_CONFIG,
     GENERATION_CONFIG,
     MODEL_CONFIG,
     SPECIAL_TOKENS,
@@ -34,7 +35,7 @@ def home_of(source: Source, files: WeightFiles) -> Path | None:
 
 def inputs_in(home: Path, is_checkpoint: bool) -> list[Path]:
     """The files there, apart from weights, that compiling a model may read."""
-    patterns = [MODEL_CONFIG, "added_tokens.json", "merges.txt", *_VOCABULARIES]
+    patterns = [MODEL_CONFIG, GENAI_CONFIG, "added_tokens.json", "merges.txt", *_VOCABULARIES]
     patterns += ["*.safetensors", "*.index.json", "*_config.json"] if is_checkpoint else []
     matches = (path for pattern in patterns for path in home.glob(pattern))
     return [*companions_in(home).values(), *matches]

@@ -85,7 +85,9 @@ class Verifier:
         """Check a plan or model: against an ONNX source as it is on disk, else as it lowers."""
         written, source = Plan.read(entry), self.model.source
         notes: tuple[str, ...] = ()
-        if source.input_shapes and self.inputs is None and source.text is None:
+        if source.input_values:
+            notes = ("against the source as imported, with the given values for its inputs",)
+        elif source.input_shapes and self.inputs is None and source.text is None:
             notes = ("against the source as imported: its file lacks the shapes to make up feeds",)
         elif source.text is None and source.path and source.path.suffix.lower() == ".onnx":
             if any(path.exists() and path.samefile(source.path) for path in written.ranks):

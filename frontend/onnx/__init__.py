@@ -11,13 +11,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.dims import Shape, symbols
 from ...base.errors import Diagnostic, MeshwrightError, Place
-from ...dialects.tensor.fold import apply_equalities
+from ...dialects.tensor.fold import apply_equalities, fix_cache_widths
 from ...ir.edit import remove_dead
 from ...ir.gaps import with_shapes
 from ...ir.graph import GraphOp, Metadata
 from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
 from .declared import Hints, text
+from .fixed_inputs import FixedInputs
 from .importer import GraphImporter
 from .limits import MAX_NESTING, MAX_NODES, TOO_DEEP
 from .source import Body, FunctionKey, Functions, SourceReader, domain_name, read_opsets
@@ -35,6 +36,7 @@ def import_onnx(
     diagnostics: list[Diagnostic] | None = None,
     require_weights: bool = True,
     input_shapes: Mapping[str, Shape] | None = None,
+    input_values: Mapping[str, float] | None = None,
 ) -> ModuleOp:
     """The model at `path` as a module with one graph. Warnings are added to `diagnostics`.
 
@@ -44,7 +46,9 @@ def import_onnx(
     warnings: list[str] = []
     try:
         side_files = SideFiles(path, weight_folders, required=require_weights)
-        graph = _read(path, side_files, input_shapes or {}, warnings)
+        graph = _read(
+            path, side_files, input_shapes or {}, FixedInputs(input_values or {}), warnings
+        )
     except MeshwrightError as error:
         error.place = replace(error.place, file=error.place.file or str(path))
         raise
@@ -54,7 +58,11 @@ def import_onnx(
 
 
 def _read(
-    path: Path, side_files: SideFiles, shapes: Mapping[str, Shape], warnings: list[str]
+    path: Path,
+    side_files: SideFiles,
+    shapes: Mapping[str, Shape],
+    fixed: FixedInputs,
+    warnings: list[str],
 ) -> GraphOp:
     skeleton = read_skeleton(path)
     model, reader = skeleton.model, SourceReader(TensorReader(path, skeleton, side_files))
@@ -78,11 +86,14 @@ def _read(
         warnings.append(f'inputs with a default value are taken as constants: "{both[0]}"{others}')
     if model.training_info:
         warnings.append("the model's training_info is dropped")
+    fixed.apply(body)
     graph = _build(text(model.graph.name) or "main", body, functions, opsets, warnings)
     graph.metadata = _metadata(model)
     keep_output_types(graph)
     remove_dead(graph)
     apply_equalities(graph)
+    fix_cache_widths(graph)
+    fixed.narrow(graph)
     return graph
 
 

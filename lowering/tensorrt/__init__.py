@@ -24,7 +24,7 @@ from ...rewrite.passes import Pass, Session
 from ...rewrite.rules import RuleSet, apply_rules
 from ...rewrite.rules.builtins import dim, is_output, rank
 from . import attention, windows
-from .control import state_condition
+from .control import control_risk, state_condition
 from .indices import counts_from_front, wrap_indices
 from .limits import check_op
 from .resize import resized_by_gathers, rounds_a_length
@@ -57,6 +57,8 @@ class LowerForTensorRT(Pass):
             check_op(op)
             wrap_indices(op)
             state_condition(op)
+            if op.regions and (risk := control_risk(op)):
+                session.warn(op, risk)
         if wide := next((op for op in walk(graph.block) if _reads_f64(op)), None):
             session.remark(wide, "TensorRT computes f64 in f32")
 

@@ -6,9 +6,12 @@ from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
 from ...ir.builder import Builder
+from ...ir.graph import GraphOp
+from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import origin_of, producer
-from ...ir.types import dtype_of
+from ...ir.regions import edges_of
+from ...ir.types import dtype_of, stated_dims
 from ...rewrite.rules.builtins import rank, scalar
 from .sizes import has_scan_outputs
 
@@ -40,6 +43,24 @@ def control_fault(op: Op) -> str | None:
         return "TensorRT pads the scan outputs of a loop that its condition ends"
     if op.kind == "Scan" and (outer := op.parent_op()) is not None and outer.name == op.name:
         return "TensorRT has no Scan inside a Scan, nor the batch axis of opset 8"
+    return None
+
+
+def control_risk(op: Op) -> str | None:
+    """Why TensorRT may refuse the op. That depends on sizes which only its profile gives."""
+    for edge in edges_of(op):
+        shapes = [stated_dims(value) for value in edge.operands]
+        pairs = [pair for pair in zip(*shapes, strict=False) if len(set(pair)) > 1]
+        if edge.is_carried and pairs:
+            return "TensorRT cannot build a loop whose carried values change their shapes"
+        if any(not isinstance(dim, int) for pair in pairs for dim in pair):
+            condition = origin_of(op.operands[0], "Cast", "Not", "Reshape", "Squeeze")
+            is_input = isinstance(condition.owner.parent_op(), GraphOp) and not producer(condition)
+            name = name_of(condition) if is_input else "INPUT"
+            return (
+                "TensorRT may fail to build branches whose results differ in a dynamic size; "
+                f"compile each by itself, with --input-values {name}:0 and {name}:1"
+            )
     return None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Set
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
-from ...dialects.collective.ops import BroadcastOp
+from ...dialects.collective.ops import AllReduceOp, BroadcastOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.edit import insert_after
@@ -44,7 +44,7 @@ def share_random_values(graph: GraphOp, mesh_axis: str, divided: Set[Op] = froze
 
 
 def share_conditions(graph: GraphOp, mesh_axis: str, divided: Set[Op]) -> None:
-    """Give all ranks the first one's conditions and counts, where rounding could change them.
+    """Give all ranks the largest of their conditions and counts, where rounding could change them.
 
     Ranks may round differently, since each engine is built with its own kernels. One that took
     another branch would leave the others waiting at a collective for ever.
@@ -58,7 +58,8 @@ def share_conditions(graph: GraphOp, mesh_axis: str, divided: Set[Op]) -> None:
         if (value := op.input(position)) is not None and value in rounded:
             b, dtype = Builder(op), dtype_of(value)
             sent = b.cast(value, DType.I32) if dtype is DType.BOOL else value
-            op.set_input(position, b.cast(b.op(BroadcastOp.name, sent, over=mesh_axis), dtype))
+            largest = b.op(AllReduceOp.name, sent, over=mesh_axis, reduce="max")
+            op.set_input(position, b.cast(largest, dtype))
 
 
 def _rounded(facts: RegionFacts, mesh_axis: str) -> set[SSAValue]:

@@ -11,7 +11,7 @@ from ...base.shares import Shares, ranks_for
 from ...base.wording import counted
 from ...dialects.tensor.grouped import RoutedMatMulOp
 from ...ir.factors import factors_of
-from ...ir.graph import GraphOp, nested_ops
+from ...ir.graph import GraphOp, nested_ops, walk
 from ...ir.op import Op
 from ...ir.types import stated_dims
 from ...rewrite.passes import Session
@@ -22,6 +22,7 @@ from ..sharding.axis_facts import AxisFacts
 from ..sharding.pipeline import ShardingPass
 from ..sharding.shard_collectives import ShardCollectives
 from ..sharding.shard_propagate import Policy
+from . import scatters
 from .balance import gist, imbalance
 from .experts import RULES
 from .region import Region, matmuls_behind
@@ -65,6 +66,8 @@ class TpShard(ShardingPass):
         super().prepare(graph, session)
         if any(isinstance(op, RoutedMatMulOp) for op in graph.ops):
             RULES.apply(graph, session.rules)
+        if any(op.kind == "ScatterND" for op in walk(graph.block)):
+            scatters.RULES.apply(graph, session.rules)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
         facts.shares, facts.with_convolutions = self.shares, True

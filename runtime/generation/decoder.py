@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Final, TypeVar, cast
 
@@ -53,6 +54,14 @@ class Decoder(Runner):
             rank.caches.coming = (0, *np.shape(feeds.get(self._tokens.name, ())))[-1]
         return super()._step(feeds)
 
+    def _advance(self, arrays: Mapping[Role, Array]) -> dict[int, Values]:
+        if self.is_merged:
+            is_later = arrays["mask"].shape[1] > arrays["tokens"].shape[1]
+            arrays = {**arrays, "cached": np.array([is_later])}
+            states = self.generation.states
+            self._carry = {s.output: s.input for s in states if not (s.once and is_later)}
+        return self._step(feeds_by_role(self, self.roles, arrays))
+
     def _describe(self) -> DecoderPorts:
         if self.plan.generation is not None:
             return DecoderPorts(dict(self.plan.roles), self.plan.generation)
@@ -92,6 +101,11 @@ class Decoder(Runner):
         return shape[0] if shape and isinstance(shape[0], int) else None
 
     @property
+    def is_merged(self) -> bool:
+        """Whether it has one branch for a whole prompt, and another for each later token."""
+        return "cached" in self.roles.values()
+
+    @property
     def takes_padding(self) -> bool:
         """Whether the mask can hide earlier tokens, which it cannot within a recurrent state."""
         states = self.generation.states
@@ -106,6 +120,8 @@ class Decoder(Runner):
         """The most tokens of a row in one run."""
         if self.generation.step is not None:
             return self.generation.step
+        if self.is_merged:
+            return sys.maxsize
         length = self._tokens.shape[-1] if self._tokens.shape else None
         return asked or planned_sizes(self).get(str(length)) or DEFAULT_CHUNK
 
@@ -124,7 +140,7 @@ class Decoder(Runner):
 
         Each run reads all the weights, so it keeps enough tokens to be worth that.
         """
-        if self._stages_at_once == 1 or self.generation.step is not None:
+        if self._stages_at_once == 1 or self.generation.step is not None or self.is_merged:
             return chunk
         return min(chunk, max(-(-longest // _PROMPT_PIECES), -(-_WORTH_A_RUN // rows)))
 
@@ -137,7 +153,9 @@ class Decoder(Runner):
         new = (batch, chunk if self.generation.states else total)
         by_role = {"tokens": new, "positions": new, "mask": (batch, total)}
         shapes = {name: by_role[role] for name, role in self.roles.items() if role in by_role}
-        states = {s.input: self._state_shape(s, batch, total - 1) for s in self.generation.states}
+        states = {
+            s.input: self._state_shape(s, batch, total - 1, fixed) for s in self.generation.states
+        }
         return check_budget(self, shapes | states | {n: np.shape(v) for n, v in fixed.items()})
 
     def expect(self, batch: int, chunk: int, total: int) -> None:
@@ -174,7 +192,7 @@ class Decoder(Runner):
         """Begin new sequences, with `fixed` for the inputs that are the same at every step."""
         self.reset()
         states = {
-            state.input: np.zeros(self._state_shape(state, batch, 0), dtype.numpy)
+            state.input: np.zeros(self._state_shape(state, batch, 0, fixed), dtype.numpy)
             for state in self.generation.states
             if (dtype := self.inputs[state.input].dtype) is not None
         }
@@ -184,7 +202,7 @@ class Decoder(Runner):
     def read(self, states: Held, arrays: Mapping[Role, Array]) -> None:
         """Run once, only to advance the states."""
         self._held = states
-        self._step(feeds_by_role(self, self.roles, arrays))
+        self._advance(arrays)
 
     def scores(self, states: Held, arrays: Mapping[Role, Array]) -> Array | None:
         """As `logits`, with each row's scores for its next token only, in f32."""
@@ -198,7 +216,7 @@ class Decoder(Runner):
         wait.
         """
         self._held, name = states, self.generation.logits
-        results, stage = self._step(feeds_by_role(self, self.roles, arrays)), self._last_stage
+        results, stage = self._advance(arrays), self._last_stage
         if not (own := {i: results[i] for i in self.plan.stages[stage] if i in results}):
             return None
         logits = self._assemble(own, [name], stage)[name]
@@ -226,10 +244,14 @@ class Decoder(Runner):
     def _last_stage(self) -> int:
         return self.routes.giver[self.generation.logits]
 
-    def _state_shape(self, state: StatePair, batch: int, past: int) -> list[int]:
+    def _state_shape(self, state: StatePair, batch: int, past: int, fixed: Values) -> list[int]:
         port = self.inputs[state.input]
         given = {0: batch, state.grows: past}
         dims = [given.get(axis, dim) for axis, dim in enumerate(port.shape or [None, None])]
+        if state.once:  # The first run does not read it, but its sizes must fit the other inputs.
+            shapes = ((self.inputs[name].shape or (), np.shape(x)) for name, x in fixed.items())
+            named = {dim: n for pair in shapes for dim, n in zip(*pair, strict=False)}
+            dims = [dim if isinstance(dim, int) else named.get(dim, 1) for dim in dims]
         sizes = [dim for dim in dims if isinstance(dim, int)]
         if len(sizes) != len(dims):
             raise self.plan.error(f"cannot tell the first shape of the state {port}")

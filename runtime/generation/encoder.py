@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ...base.dtypes import Array, DType
 from ...base.errors import Diagnostic, MeshwrightError
 from ...base.plan import Role
+from ...base.port_names import ENCODED, encoder_roles
 from ...base.wording import some
+from ..model import read_rank
 from ..plan import Plan
 from ..runner import Runner
 from ..steps import Values
@@ -27,13 +31,31 @@ class Encoded(NamedTuple):
 class Encoder:
     """It is opened on first use, since a prompt without images needs no vision graph."""
 
-    def __init__(self, decoder: Plan, name: str, options: Mapping[str, Any]) -> None:
-        if name not in decoder.graphs:
-            raise decoder.error(f'"graphs" has no plan for the encoder, "{name}"')
-        self._plan, self._options = decoder.linked(name), dict(options)
+    def __init__(self, plan: Plan, options: Mapping[str, Any], *, is_export: bool = False) -> None:
+        self._plan, self._options, self._is_export = plan, dict(options), is_export
         if len(self._plan.ranks) == 1:
             self._options["use_mpi"] = False  # Every process runs the whole of it.
         self._runner: Runner | None = None
+
+    @classmethod
+    def of(cls, decoder: Plan, export: Path | None, options: Mapping[str, Any]) -> Self | None:
+        """The encoder that a plan links to, or else an exported one, which has no such link."""
+        name = decoder.generation.encoder if decoder.generation else None
+        if name is not None and export is not None:
+            raise decoder.error("it has an encoder of its own, so it takes no other")
+        if name is not None:
+            if name not in decoder.graphs:
+                raise decoder.error(f'"graphs" has no plan for the encoder, "{name}"')
+            return cls(decoder.linked(name), options)
+        if export is None:
+            return None
+        plan = Plan.read(export)
+        graph = read_rank(plan, 0).graph
+        stored = {tensor.name for tensor in graph.initializer}
+        inputs = plan.inputs or [port.name for port in graph.input if port.name not in stored]
+        return cls(
+            replace(plan, roles=plan.roles or encoder_roles(inputs)), options, is_export=True
+        )
 
     @property
     def takes_tokens(self) -> bool:
@@ -52,6 +74,8 @@ class Encoder:
                 raise self._plan.error("it takes no mask, so the prompts must have one length")
             feeds |= feeds_by_role(runner, roles, _padded_on_the_right(prompts, filler))
         outputs = _run_batch(runner, feeds)
+        if self._is_export:
+            outputs = {ENCODED: next(iter(outputs.values()))}
         warnings = check_budget(runner, {name: np.shape(value) for name, value in feeds.items()})
         if self._plan.memory is not None:
             self.close()  # Its resident weights would count against the decoder's budget.

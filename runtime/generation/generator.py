@@ -30,8 +30,9 @@ DEFAULT_NEW_TOKENS: Final = 128
 class Generator:
     """A plan, or an exported decoder, that is ready to generate. It takes a `Runner`'s options.
 
-    `tokenizer` is a `tokenizer.json` or its folder, in place of the model's own. Under `mpiexec`
-    all processes must make the same calls, and all get the same results.
+    `tokenizer` is a `tokenizer.json` or its folder, in place of the model's own. `encoder` is
+    the plan or model that was exported beside a decoder. Under `mpiexec` all processes must make
+    the same calls, and all get the same results.
     """
 
     def __init__(
@@ -39,12 +40,12 @@ class Generator:
         plan: str | os.PathLike[str],
         *,
         tokenizer: str | os.PathLike[str] | None = None,
+        encoder: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         opened = Plan.read(Path(plan))
         self.vocabulary = Vocabulary(opened, None if tokenizer is None else Path(tokenizer))
-        name = opened.generation.encoder if opened.generation else None
-        self._encoder = None if name is None else Encoder(opened, name, options)
+        self._encoder = Encoder.of(opened, None if encoder is None else Path(encoder), options)
         self.runner = Decoder(opened, **options)
         self.diagnostics: list[Diagnostic] = list(self.vocabulary.remarks)
         """Remarks on the model, and warnings about the latest request."""

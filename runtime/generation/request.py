@@ -9,6 +9,7 @@ import numpy as np
 from ...base.companions import TokenRules
 from ...base.dtypes import Array
 from ...base.errors import Diagnostic, MeshwrightError
+from ...base.port_names import ENCODED
 from ...base.wording import counted, some
 from ..steps import Values
 from .decoder import Decoder
@@ -54,6 +55,8 @@ def prepare(
     fixed = {name: value for name, value in inputs.items() if decoder.roles.get(name) == "data"}
     data = {name: value for name, value in inputs.items() if name not in fixed}
     if encoder is None:
+        if ENCODED in decoder.inputs and ENCODED not in fixed:
+            raise decoder.plan.error(f"it takes {ENCODED}; name the encoder with --encoder")
         if data:
             raise MeshwrightError(f"generating with this model takes no {some(list(data))}")
         return DecoderRequest(prompts, fixed)

@@ -176,3 +176,18 @@ def _gather_block_quantized(op: Op) -> FactorMap:
             layout[axis] = table[axis]
     result = [*row[:axis], *indices, *row[axis + 1 :]]
     return FactorMap([table, indices, *parameters], [result], [dtype_of(required(op, 2))])
+
+
+@factors_for(*contrib("CausalConvWithState"))
+def _causal_convolution(op: Op) -> FactorMap:
+    """Each channel has its own kernel and state. Only the plain, channels-first form has a row."""
+    x, kernel = ranked(required(op, 0)), ranked(required(op, 1))
+    special = {k for k, v in op.attrs.items() if v} - {"activation", "dilation", "ndim"}
+    if special or len(x) != 3 or len(kernel) != 3 or kernel[2] is None:
+        raise NoFactorsError
+    batch, channels = fresh(x[:2])
+    kept = (kernel[2] - 1) * op.attr("dilation", 1)
+    length, one, taps, history = fresh([x[2], 1, kernel[2], kept], Role.WHOLE)
+    layout, state = [batch, channels, length], [batch, channels, history]
+    operands = [layout, [channels, one, taps], [channels], state]
+    return FactorMap(operands[: len(op.inputs)], [layout, state])

@@ -20,10 +20,10 @@ from ....ir.query import dims_of, ints_of, known_shape, producer
 from ....ir.traits import Hook, attach
 from ....ir.types import dtype_of, shape_of
 from ..shape_operands import proven_types, without_shape
-from .equalities import apply_equalities
+from .equalities import apply_equalities, fix_cache_widths
 from .evaluate import evaluate
 
-__all__ = ["apply_equalities", "fold"]
+__all__ = ["apply_equalities", "fix_cache_widths", "fold"]
 
 
 def fold(op: Op) -> list[SSAValue] | None:

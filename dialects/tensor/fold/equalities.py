@@ -15,7 +15,7 @@ from ....base.dims import Atom, Dim, Polynomial
 from ....ir.core_ops import DimsOp
 from ....ir.graph import GraphOp, ReturnOp, input_symbols, walk
 from ....ir.op import Op
-from ....ir.types import ValueType, map_dims, shape_of, value_type
+from ....ir.types import ValueType, dtype_of, map_dims, shape_of, stated_dims, value_type
 from ....ir.xdsl_internals import set_type
 
 _MAX_ROUNDS: Final = 8
@@ -83,6 +83,28 @@ def apply_equalities(graph: GraphOp) -> None:
             break
     if facts.values:
         map_sizes(graph, facts.dim)
+
+
+def fix_cache_widths(graph: GraphOp) -> None:
+    """Give a number to a cache's head size that an input leaves open and an attention fixes.
+
+    onnxruntime-genai's builder names that size. Generation needs it, to make the empty cache.
+    """
+    sizes: dict[str, Dim] = {}
+    for op in graph.ops:
+        if (
+            op.kind != "com.microsoft::GroupQueryAttention"
+            or (past := op.input("past_key")) is None
+        ):
+            continue
+        cache, result = stated_dims(past), stated_dims(op.results[0])
+        # A quantized cache may be packed, and so be narrower than a head.
+        if len(cache) == 4 and result and dtype_of(past) == dtype_of(op.results[0]):
+            name, width, heads = dims.as_symbol(cache[3]), result[-1], op.attr("num_heads")
+            if name is not None and isinstance(width, int) and isinstance(heads, int):
+                sizes.setdefault(name, width // heads)
+    if sizes:
+        map_sizes(graph, lambda dim: dims.substitute(dim, sizes))
 
 
 def _required(op: Op) -> Iterator[tuple[Dim | None, Dim | None]]:

@@ -115,7 +115,7 @@ def test_the_sequence_stays_divided_round_a_loop(tmp_path, form):
     compiled.check(B=2, S=5, tolerance=1e-4)
 
 
-def test_a_computed_condition_is_the_first_ranks(tmp_path):
+def test_ranks_agree_on_a_computed_condition(tmp_path):
     net = Net(x=[B, 8])
 
     def turn(_, x):
@@ -124,7 +124,7 @@ def test_a_computed_condition_is_the_first_ranks(tmp_path):
 
     text = net.text(*loop(net, net.constant(5, DType.I64), [net.x], turn))
     compiled = compile_model(text, tmp_path, "tp-shard")
-    assert collectives_by_depth(compiled) == [">all_reduce", ">broadcast"]
+    assert collectives_by_depth(compiled) == [">all_reduce"] * 2
     compiled.check(B=3, tolerance=1e-4)
 
 
