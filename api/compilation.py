@@ -30,6 +30,7 @@ from ..verify.probing import sample_sizes
 from ..verify.verifier import Verifier
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
+from .estimates import add_estimate, read_setting
 from .model import Model
 from .paths import compiler_outputs
 from .progress import progress_bar
@@ -59,6 +60,7 @@ class Compilation:
     def __init__(self, flags: Namespace, source: Source, timings: Timings) -> None:
         self.flags, self.source, self.timings = flags, source, timings
         self.session = Session(ranks=flags.ranks)
+        self.session.machine, self.session.load = read_setting(flags.machine, flags.load)
         self.session.rules = RuleLog(frozenset(flags.disable_rule), frozenset(flags.explain_rule))
         if flags.print_ir_after or flags.print_ir_after_all:
             self.session.on_stage = self._dump
@@ -76,6 +78,7 @@ class Compilation:
 
     def run(self, passes: Sequence[Pass]) -> bool:
         """Whether it went well, or with --verify-diagnostics as expected."""
+        self.session.pipeline = passes
         try:
             self._compile(passes)
         except MeshwrightError as error:
@@ -103,7 +106,8 @@ class Compilation:
         self._outputs = compiler_outputs(self.flags, passes, model)
         for warning in model.warnings:
             self._report(warning)
-        if self.flags.inputs is not None and any(p.runs_last or p.makes_stages for p in passes):
+        needs_sizes = self.flags.machine or any(p.runs_last or p.makes_stages for p in passes)
+        if self.flags.inputs is not None and needs_sizes:
             self.session.sizes = sample_sizes(model.module, self.flags.inputs)
         record = None
         if self.flags.report is not None:
@@ -123,6 +127,9 @@ class Compilation:
         lowers = self.flags.output.endswith(".onnx") or self.flags.dry_run or self.flags.lower
         warn_of_unmet(model.module, passes, self.session, lowers=lowers)
         summarise_conditions(model.module, self.session)
+        if self.session.machine is not None:
+            with self._step("estimate"), model.placing_errors():
+                add_estimate(model.module, self.session)
         self._flush_session()
         page = ""
         if record is not None:  # Before lowering changes the module.

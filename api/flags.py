@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Final, NoReturn, TypeAlias
 
 from ..base.errors import UsageError
+from ..base.load import Load
 from ..base.registry import registry
 from ..ir.graph import MAX_RANKS
 from ..rewrite.passes import find_pass
@@ -141,6 +142,19 @@ FLAGS: Final = {
         _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
         _flag("--no-flush", "do not wait for the disk; a loss of power can then damage the output"),
         _flag("--list-passes", "describe the passes and their options, and exit"),
+    ],
+    "estimating": [
+        _flag(
+            "--machine",
+            "estimate memory and speed on these GPUs: 8xh100, 2xrtx4090+1xl40s or FILE.json",
+            metavar="MACHINE",
+        ),
+        _flag(
+            "--load",
+            f"the traffic to estimate for (default: {Load()})",
+            metavar="LOAD",
+        ),
+        _path("--measure-machine", "FILE.json", "describe this machine for --machine, and exit"),
     ],
     "checkpoints": [
         _flag(

@@ -18,6 +18,7 @@ from ..rewrite.pipeline import parse_pipeline
 from ..verify.files import Verification
 from ..verify.tracked import TrackedModule
 from ..verify.verifier import Verifier
+from .estimates import add_estimate, read_setting
 from .unmet import summarise_conditions, warn_of_unmet
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -42,17 +43,29 @@ class Model(TrackedModule):
     """
 
     def run(
-        self, pipeline: str, *, ranks: int | None = None, rules: Iterable[PathLike] = ()
+        self,
+        pipeline: str,
+        *,
+        ranks: int | None = None,
+        rules: Iterable[PathLike] = (),
+        machine: PathLike | None = None,
+        load: str | None = None,
     ) -> Report:
-        """Run passes in place. The arguments are opt-tool's `--pass`, `--ranks` and `--rules`."""
+        """Run passes in place. `pipeline` is opt-tool's `--pass`, and the others are its flags."""
         if ranks is not None and ranks < 1:
             raise UsageError(f"ranks must be positive, not {ranks}")
         session = Session(ranks=ranks)
-        passes = UserRules.load(map(Path, rules)).around(parse_pipeline(pipeline))
+        session.machine, session.load = read_setting(
+            None if machine is None else os.fspath(machine), load
+        )
+        session.pipeline = passes = UserRules.load(map(Path, rules)).around(
+            parse_pipeline(pipeline)
+        )
         for instance in passes:
             self.apply(instance, session)
         warn_of_unmet(self.module, passes, session)
         summarise_conditions(self.module, session)
+        add_estimate(self.module, session)
         return Report(tuple(session.summaries), tuple(map(self.placed, session.diagnostics)))
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:

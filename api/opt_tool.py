@@ -39,6 +39,11 @@ def _run(flags: Namespace) -> int:
     if flags.list_passes:
         print(describe_passes())
         return 0
+    if flags.measure_machine is not None:
+        from .measure import write_description
+
+        write_description(flags.measure_machine, flags.ranks)
+        return 0
     passes = [instance for text in flags.passes for instance in parse_pipeline(text)]
     _check_usage(flags)
     rules = UserRules.load(flags.rules)
@@ -66,7 +71,7 @@ def _check_usage(flags: Namespace) -> None:
     if flags.tolerance is not None and not flags.verify:
         raise UsageError("--tolerance has no effect without --verify")
     sizes = any("stream-memory" in text or "pp-shard" in text for text in flags.passes)
-    if flags.inputs is not None and not (flags.verify or sizes):
+    if flags.inputs is not None and not (flags.verify or flags.machine or sizes):
         _warn("--inputs has no effect without --verify")
     lowers = flags.output.endswith(".onnx") or flags.lower or flags.verify or flags.dry_run
     if flags.target != "onnx" and not lowers:

@@ -16,6 +16,7 @@ _DIALECTS: Final = {
 
 _PASSES: Final = {
     "assign-phases": "passes.stream_memory.assign_phases:AssignPhases",
+    "auto-shard": "passes.auto_shard:AutoShard",
     "calibrate": "passes.calibrate:Calibrate",
     "canonicalize": "passes.canonicalize:Canonicalize",
     "cp-shard": "passes.cp_shard:CpShard",

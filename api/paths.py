@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, cast
 
+from ..base.machine.reading import split_machine
 from ..base.outputs import Outputs
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ def compiler_outputs(flags: Namespace, passes: Sequence[Pass], model: Model) -> 
     protect_model(outputs, model.files, model.source)
     outputs.protect([flags.hints], "is the file of --hints")
     outputs.protect([flags.inputs], "is the file of --inputs")
+    if flags.machine is not None and isinstance(path := split_machine(flags.machine)[0], Path):
+        outputs.protect([path], "is the file of --machine")
     outputs.protect(flags.rules, "is a file of --rules")
     for instance in passes:
         outputs.protect(_paths_among_options(instance), f"is read by {instance.name}")

@@ -189,6 +189,22 @@ class Marks(Struct, frozen=True, omit_defaults=True):
     """`tensorrt` if the ranks were written for TensorRT."""
 
 
+class Estimate(Struct, frozen=True):
+    """What the model is expected to need on the machine that it was compiled for."""
+
+    memory: tuple[int, ...]
+    """The bytes on each rank."""
+    first_token_ms: float
+    token_ms: float
+    gpus: tuple[str, ...]
+    """The name of each rank's device."""
+    load: str
+
+    def rounded(self) -> Estimate:
+        first, each = (float(f"{ms:.4g}") for ms in (self.first_token_ms, self.token_ms))
+        return Estimate(self.memory, first, each, self.gpus, self.load)
+
+
 class PlanFile(Struct, frozen=True, omit_defaults=True):
     """The whole file."""
 
@@ -215,4 +231,5 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     """The plan of each further graph of the model, relative to this one."""
     files: dict[str, str] | None = None
     """The tokenizer and its companions: each file's usual name, and its name beside the plan."""
+    estimate: Unchecked[Estimate] = None
     marks: Marks | None = None

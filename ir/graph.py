@@ -15,7 +15,16 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..base.conditions import condition_fault
 from ..base.dims import symbols
-from ..base.plan import Count, Generation, Interleave, MemoryFigures, Positive, Role, Split
+from ..base.plan import (
+    Count,
+    Estimate,
+    Generation,
+    Interleave,
+    MemoryFigures,
+    Positive,
+    Role,
+    Split,
+)
 from ..base.wording import did_you_mean
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
@@ -86,6 +95,7 @@ _ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-ba
 _MEMORY: Final = Kind.of(MemoryFigures, "numbers of bytes, as in {budget = 1024}")
 _ROLES: Final = Kind.of(Mapping[str, Role], 'a role for each input, as in {ids = "tokens"}')
 _GENERATION: Final = Kind.of(Generation, 'how to decode, as in {logits = "y", states = [...]}')
+_ESTIMATE: Final = Kind.of(Estimate, "as `--machine` writes it")
 _OPSETS: Final = Kind.of(Mapping[str, int], "a map from domains to versions")
 _METADATA: Final = Kind.of(Metadata, 'fields of an ONNX model, as in {doc_string = "..."}')
 
@@ -139,7 +149,8 @@ class GraphOp(DialectOp):
     communicator. `accumulation` counts the micro-batches of a training step, and `memory` marks a
     graph that has a memory schedule. `opsets` and `metadata` are the source's.
     `roles` says what the inputs hold, and `generation` how a decoder is run. `conditions`, such as
-    `x.shape[1] <= 512`, say for which inputs the results are right. All three go to the plan.
+    `x.shape[1] <= 512`, say for which inputs the results are right. All three go to the plan,
+    as does the `estimate` of `--machine`, which any further pass drops.
     `unfused = 1` asks lowering to run `fuse-kernels` first.
     `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
     `experts` lists the mesh axes on which ranks hold different experts.
@@ -163,6 +174,7 @@ class GraphOp(DialectOp):
     roles = optional(_ROLES)
     generation = optional(_GENERATION)
     conditions = optional(STRINGS, ())
+    estimate = optional(_ESTIMATE)
     unfused = optional(INT, 0)
     opsets = optional(_OPSETS, {})
     metadata = optional(_METADATA, Metadata())

@@ -48,6 +48,7 @@ def make_plan(programs: Programs, ranks: Sequence[str], links: Links) -> dict[st
         conditions=tuple(graph.conditions),
         graphs=links.graphs,
         files=links.files,
+        estimate=graph.estimate and graph.estimate.rounded(),
     )
     if graph.stage is not None:
         width = graph.mesh.ranks

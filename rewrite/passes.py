@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
@@ -11,6 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..base.errors import Diagnostic, Place
+from ..base.load import Load
+from ..base.machine import Machine
 from ..base.registry import registry
 from ..ir.graph import GraphOp, graphs, sharded_axes
 from ..ir.op import Op
@@ -37,6 +39,11 @@ class Session(Context):
     """If it is a list, each sharding pass adds what it chose, as Polygraphy's hints."""
     sizes: dict[str, int] = field(default_factory=dict[str, int])
     """The sizes that sample inputs give to the symbols."""
+    machine: Machine | None = None
+    load: Load | None = None
+    """What to estimate for."""
+    pipeline: Sequence[ModulePass] = ()
+    """All the passes of the run."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
     progress: Callable[[int, int], None] | None = None
@@ -57,7 +64,10 @@ class Session(Context):
 
     def settings(self) -> Session:
         """A new session with the same settings, for running a pass again."""
-        return Session(ranks=self.ranks, sizes=self.sizes, rules=RuleLog(self.rules.disabled))
+        rules, machine = RuleLog(self.rules.disabled), self.machine
+        return Session(
+            ranks=self.ranks, sizes=self.sizes, rules=rules, machine=machine, load=self.load
+        )
 
     def remark(self, op: Op | None, message: str) -> None:
         self.diagnostics.append(Diagnostic("remark", message, op.place if op else Place()))

@@ -82,7 +82,7 @@ def usable_memory() -> int:
     return memory
 
 
-def _resident() -> int:
+def resident_memory() -> int:
     return int(_STATISTICS.read_bytes().split()[1]) * mmap.PAGESIZE
 
 
@@ -103,6 +103,6 @@ class HeapTrimmer:
     def trim_if_grown(self, in_use: int) -> None:
         if self._malloc_trim is None:
             return
-        if self._others is None or _resident() - in_use > self._others + _SLACK:
+        if self._others is None or resident_memory() - in_use > self._others + _SLACK:
             self._malloc_trim(0)
-            self._others = _resident() - in_use
+            self._others = resident_memory() - in_use

@@ -35,6 +35,8 @@ class TrackedModule:
         self.history.append((instance, session))
         session.host = ModelHost(self.source, self.files)
         self._unfinished = instance.name
+        for graph in graphs(self.module):
+            graph.estimate = None
         with self.placing_errors():
             if instance.needs_whole_model and _has_unscheduled_stages(self.module):
                 from ..passes.pp_shard.joining import apply_to_whole

@@ -16,6 +16,7 @@ from ...passes.pp_shard.report import StagesReport
 from ...passes.stream_memory.report import MemoryReport
 from ...passes.tp_shard import BlockNote, BlocksReport
 from ...rewrite.passes import Session
+from .estimates import estimate_sections
 from .html import Html, bar, join, legend, table, tag
 from .record import PassRecord, Recorder
 
@@ -48,6 +49,7 @@ def render_report(name: str, record: Recorder, diagnostics: Sequence[Diagnostic]
     body = [
         tag("h1", name),
         tag("p", f"{format_bytes(record.bytes_before)} of weights, compiled for {ranks}."),
+        estimate_sections(session),
         _blocks_section(session, record.matmuls),
         *map(_stages_section, {r.model: r for r in session.results_of(StagesReport)}.values()),
         _ranks(record, (memory.shapes if memory else {}) | session.sizes),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from xdsl.ir import SSAValue
 
-from ...base.dims import Dim, estimate, substitute
+from ...base.dims import Dim, estimate, on_rank, substitute
 from ...base.dtypes import DType
 from ...dialects.memory import ops as memory
 from ...ir.query import producer
@@ -17,9 +17,17 @@ from ...ir.types import NONE, TensorType, ValueType, stated_dims, value_type
 class Sizes:
     """The bytes of values at given sizes of the symbols, on the rank that holds most."""
 
-    def __init__(self, known: Mapping[str, int], others: int | None = None) -> None:
-        """`others` is the size of the symbols that are not known: by default the largest known."""
-        self.known = dict(known)
+    def __init__(
+        self,
+        known: Mapping[str, int],
+        others: int | None = None,
+        position: Mapping[str, int] | None = None,
+    ) -> None:
+        """`others` is the size of the symbols that are not known: by default the largest known.
+
+        With a `position` in the mesh, the sizes are those on that rank.
+        """
+        self.known, self._position = dict(known), position or {}
         self._other = others or max(known.values(), default=1)
         self._dims: dict[Dim | None, int] = {}
         self._types: dict[ValueType, int | None] = {}
@@ -30,7 +38,7 @@ class Sizes:
     def dim(self, dim: Dim | None) -> int:
         """A size that only the data decides counts as a symbol that is not known."""
         if (size := self._dims.get(dim)) is None:
-            given = None if dim is None else substitute(dim, self.known)
+            given = None if dim is None else substitute(on_rank(dim, self._position), self.known)
             size = self._dims[dim] = max(estimate(given, self._other), 0)
         return size
 

@@ -101,6 +101,9 @@ class Profile:
         for value, last in self._last_read.items():
             yield value, slice(position[maker[value]] + 1, last + 1)
 
+    def passing(self, place: int) -> list[SSAValue]:
+        return [value for value, at in self._lives() if at.start <= place < at.stop]
+
     def _live_bytes(self, given: Mapping[str, int]) -> Array:
         pasts = [self._past(state) for state in self.backbone.states]
         sizes = Sizes({**given, **dict.fromkeys(filter(None, pasts), _LONG_PAST)}, TYPICAL_SIZE)

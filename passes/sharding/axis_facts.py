@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from copy import copy
 
 from ...base.errors import MeshwrightError
 from ...base.shares import Shares
@@ -35,6 +36,12 @@ class AxisFacts(RegionFacts):
                 message = f"{describe(op)}: ep-shard has placed it over {mesh_axis} already"
                 raise MeshwrightError(message, op.place)
         self._factors.update(dict.fromkeys(self.experts))
+
+    def with_ranks(self, ranks: int, shares: Shares = ()) -> AxisFacts:
+        """The same facts for an axis of another size, which the graph need not have."""
+        other = copy(self)
+        other.ranks, other.shares, other._divisions = ranks, shares, {}
+        return other
 
     def push(self, op: Op, index: int, held: Cuts, allowed: frozenset[Role]) -> Division:
         return self._divide(op, Division.push, allowed, index, held)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...base.dtypes import Array
 from ...base.errors import Diagnostic
+from ...base.load import DEFAULT_CHUNK, chunk_for_stages
 from ...base.plan import Role, StatePair
 from ...base.port_names import DecoderPorts, recognise_decoder
 from ...base.wording import some
@@ -22,13 +23,8 @@ from .feeds import check_roles, feeds_by_role, input_with
 
 T = TypeVar("T")
 
-DEFAULT_CHUNK: Final = 512
-"""Attention scores take memory in proportion to the chunk, and larger ones are no faster."""
 _LEAST_ROOM: Final = 1024
 _LEAST_CHUNK: Final = 128
-_PROMPT_PIECES: Final = 8
-_WORTH_A_RUN: Final = 128
-"""Tokens, over all rows."""
 
 
 class Decoder(Runner):
@@ -136,13 +132,9 @@ class Decoder(Runner):
         return min(asked or self._stages_at_once, rows)
 
     def chunk_for_stages(self, chunk: int, longest: int, rows: int) -> int:
-        """A smaller chunk for micro-batches of `rows`, since later stages wait for the first one.
-
-        Each run reads all the weights, so it keeps enough tokens to be worth that.
-        """
         if self._stages_at_once == 1 or self.generation.step is not None or self.is_merged:
             return chunk
-        return min(chunk, max(-(-longest // _PROMPT_PIECES), -(-_WORTH_A_RUN // rows)))
+        return chunk_for_stages(chunk, longest, rows)
 
     @property
     def _stages_at_once(self) -> int:

@@ -53,6 +53,10 @@ def name_of_gpu(index: int) -> str:
     return _call("cudaGetDeviceProperties", index).name.decode()
 
 
+def memory_of_gpu(index: int) -> int:
+    return _call("cudaGetDeviceProperties", index).totalGlobalMem
+
+
 def visible_gpus() -> tuple[bytes, ...]:
     """Their UUIDs. Numbers would not do: Slurm may show each task its own GPU as number 0."""
     return tuple(_call("cudaGetDeviceProperties", i).uuid.bytes for i in range(count_gpus()))

@@ -1,0 +1,104 @@
+"""What to say when no layout fits: by how much, and what would."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from ...base.amounts import format_bytes
+from ...base.machine import Machine
+from ...base.machine.gpus import PCIE
+from ...base.quant_formats import FORMATS
+from ...ir.types import dtype_of, stated_dims
+from ..estimate.points import Point
+from ..estimate.stage import HOLDINGS
+from ..estimate.wording import format_ms, holdings_of
+from .layout import Style
+from .search import Candidate, Search
+
+_WEIGHTS, _CACHE = HOLDINGS.index("weights"), HOLDINGS.index("cache")
+_NARROWER: Final = ("int8", "int4")
+"""Every GPU can read weights of these formats."""
+_FURTHER_COUNTS: Final = 6
+
+
+def refusal(search: Search, machine: Machine, candidates: Sequence[Candidate]) -> str:
+    """`candidates` has the nearest miss first."""
+    nearest = candidates[0]
+    found = nearest.forecast
+    rank = found.excess.index(max(found.excess))
+    lack = sum(excess for excess in found.excess if excess > 0)
+    device = machine.devices[found.seats[rank]]
+    ways = [
+        *_formats(search, candidates),
+        *_shorter(candidates),
+        *_budget(nearest),
+        *_more_devices(search, machine, lack),
+    ]
+    lines = [
+        f"auto-shard: nothing fits {machine.describe(machine.usable)} for {search.load}",
+        f"the nearest, {','.join(nearest.layout.passes()) or 'one rank'}, "
+        f"lacks {format_bytes(lack)} in all",
+        f"its rank {rank} needs {format_bytes(found.memory[rank])} ({holdings_of(found, rank)}), "
+        f"and has {format_bytes(device.memory)}",
+        *(f"it would fit with {way}" for way in ways),
+    ]
+    return "\n  ".join(lines)
+
+
+def _formats(search: Search, candidates: Sequence[Candidate]) -> Iterator[str]:
+    ledger = search.probes(Style())[0].ledger
+    sizes, kernels = ledger.sizes_at(Point(1, 1)), ledger.kernels
+    read = {value for k in kernels.all if k.kind == "matmuls" for value in k.weights}
+    read -= {value for k in kernels.all if k.kind != "matmuls" for value in k.weights}
+    wide = [v for v in read if dtype_of(v).bits >= 16 and len(stated_dims(v)) > 1]
+    total = max(sum(map(sizes, kernels.constants.values())), 1)
+    for name in _NARROWER:
+        form = FORMATS[name]
+        bits = form.element.bits + (16 / form.block if form.block else 0)
+        saved = sum(sizes(value) * (1 - bits / dtype_of(value).bits) for value in wide) / total
+        forecasts = (each.forecast for each in candidates)
+        if any((found.holdings[_WEIGHTS] * saved >= found.excess).all() for found in forecasts):
+            yield f"narrower weights: --pass='quantize{{format={name}}},auto-shard'"
+            return
+
+
+def _shorter(candidates: Sequence[Candidate]) -> Iterator[str]:
+    def kept(candidate: Candidate) -> float:
+        found = candidate.forecast
+        return float((1 - np.array(found.excess) / np.maximum(found.holdings[_CACHE], 1)).min())
+
+    best = max(
+        candidates, key=lambda each: kept(each) * each.forecast.load.requests * len(each.replicas)
+    )
+    load, part = best.forecast.load, kept(best)
+    if requests := max(int(load.requests * part), 0) * len(best.replicas):
+        yield f"fewer requests: at most {requests}"
+    if (tokens := int((load.prompt + load.output) * part)) > 1:
+        yield f"a shorter context: at most {tokens:,} tokens of prompt and output together"
+
+
+def _budget(nearest: Candidate) -> Iterator[str]:
+    found = nearest.forecast
+    budget = int((found.holdings[_WEIGHTS] - found.excess).min())
+    if budget > 0.05 * found.holdings[_WEIGHTS].max():
+        size = format_bytes(int(budget * 0.99), as_option=True)
+        passes = ",".join([*nearest.layout.passes(), f"stream-memory{{budget={size}}}"])
+        delay = format_ms(PCIE.send(max(found.excess)) * len(nearest.layout.stages))
+        yield f"weights streamed from the host, at {delay} a token or more: --pass='{passes}'"
+
+
+def _more_devices(search: Search, machine: Machine, lack: int) -> Iterator[str]:
+    have = [machine.devices[seat] for seat in machine.usable]
+    largest = max(have, key=lambda device: device.memory)
+    least = math.ceil(lack / (largest.memory - largest.reserve))
+    for count in range(least, least + _FURTHER_COUNTS):
+        larger = replace(machine, devices=(*have, *[largest] * count), use=())
+        found = search.candidates(larger, len(larger.devices))
+        if found and found[0].forecast.fits:
+            yield f"more devices: {larger.describe(larger.usable)}"
+            return
