@@ -28,13 +28,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tokens", type=int, default=512)
     parser.add_argument("--layers", type=int, default=SHAPES["1b"].layers)
+    parser.add_argument("--options", default="", help="more of them for quantize")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to use")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=flags.scratch) as folder:
         bench, feeds = Bench(Path(folder), 1), Path(folder, "feeds.npz")
         model = bench.model("1b", "--layers", flags.layers, "--float32")
         write_feeds(feeds, SHAPES["1b"]._replace(layers=flags.layers), flags.tokens)
-        pipeline = f"--pass=quantize{{format=int4 method=gptq calibration={feeds}}}"
+        pipeline = f"--pass=quantize{{format=int4 method=gptq calibration={feeds} {flags.options}}}"
         cost = bench.once(OPT_TOOL, model, pipeline, "--no-flush", "-o", bench.output)
         print(cost.log)
         table("Model MB", *COSTS)
