@@ -94,6 +94,7 @@ def _probe(graph: GraphOp, wanted: Mapping[str, Wanted], carried: Mapping[str, s
     probe.block.add_op(ReturnOp.of(list(outputs.values()), list(outputs)))
     ports = {*outputs, *map(name_of, probe.block.args)}
     probe.split = {name: split for name, split in probe.split.items() if name in ports}
+    probe.interleaved = {name: how for name, how in probe.interleaved.items() if name in ports}
     probe.unfused = 0
     remove_dead(probe)
     return probe

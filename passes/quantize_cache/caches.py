@@ -10,6 +10,7 @@ from ...base.dims import symbols
 from ...base.quant_formats import COMPUTE_TYPES
 from ...dialects.tensor.attention import take_cache_out
 from ...dialects.tensor.standard import AttentionOp
+from ...ir.edit import replace
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
 from ...ir.op import Op
@@ -32,6 +33,8 @@ def find_caches(graph: GraphOp, session: Session) -> list[Cache]:
     for op in graph.ops:
         if isinstance(op, AttentionOp) and op.past_key in graph.block.args:
             take_cache_out(op)
+        elif op.kind in ("Concat", "Identity") and len(op.operands) == 1:  # Exporters leave these.
+            replace(op, op.operands)
     found = {value: _cache_of(graph, value) for value in graph.block.args}
     ports = decoder_ports(graph)
     growing = {s.input for s in (ports.generation.states if ports else ()) if s.grows is not None}

@@ -12,7 +12,8 @@
 // CHECK:      %y = onnx.Attention %new, %keys, %keys
 // CHECK-NEXT: onnx.return %y, %[[CODES]] as "present", %[[SCALES]] as "present_scale"
 onnx.graph @step(%new: f32[B, 2, S, 8], %past: f32[B, 2, P, 8]) {
-  %keys = onnx.Concat %past, %new {axis = 2} : f32[B, 2, P + S, 8]
+  %same = onnx.Concat %past {axis = 2} : f32[B, 2, P, 8]
+  %keys = onnx.Concat %same, %new {axis = 2} : f32[B, 2, P + S, 8]
   %y = onnx.Attention %new, %keys, %keys : f32[B, 2, S, 8]
   onnx.return %y, %keys as "present"
 }
