@@ -25,6 +25,7 @@ from ..sharding.sequence import find_sequence, has_queries, is_arranged, zigzag_
 from ..sharding.shard_collectives import ShardCollectives
 from ..sharding.shard_propagate import Policy
 from .decoding import prepare_caches, seed_caches
+from .streams import separate_streams
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class CpShard(ShardingPass):
         super().prepare(graph, session)
         if self.strategy != "gather":
             find_pass("fuse-attention")().run(graph, session)
+        elif self.tokens and not annotations_in(graph, self.over):
+            separate_streams(AxisFacts(graph, self.over))
         if self.divides_caches(graph):
             prepare_caches(graph, session)
 

@@ -329,8 +329,13 @@ class _Propagation(Worklist[Op]):
         for op, reason in self.blocked.items():
             moves = op.get_trait(MovesData)
             moved = op.operands[: moves.operands] if moves else ()
-            # Where inputs stay whole, it is no news that what joins one is gathered.
-            if self.by_weights or all(map(self.facts.top_producer, moved)):
+            # It is no news that what joins a whole input is gathered, or joins into keys.
+            reads = self.facts.reads(op.results[0]) if op.kind == "Concat" else []
+            are_keys = reads and all(
+                index and user in self.divisions and not self.divisions[user].needs[index]
+                for user, index in reads
+            )
+            if self.by_weights or (all(map(self.facts.top_producer, moved)) and not are_keys):
                 session.remark(op, f"its input is gathered: {op.kind} {reason}")
 
     def write(self) -> None:
