@@ -36,6 +36,9 @@ class Namer:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = dict.fromkeys(reserved, 0)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
+
     def fresh(self, wanted: str) -> str:
         name = wanted = writable(wanted)
         while name in self._taken:

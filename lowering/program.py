@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
@@ -29,6 +30,14 @@ from .opset import signature_at
 from .sizes import SizeWriter, SymbolFinder
 
 Position: TypeAlias = Mapping[str, int]
+
+
+_MADE_UP: Final = re.compile(r"_*(size\d*|tmp)/")
+
+
+def is_made_up(name: str) -> bool:
+    """Whether the writer chose this name, which then says nothing about the value."""
+    return _MADE_UP.match(name) is not None
 
 
 def _unused_prefix(wanted: str, names: Iterable[str]) -> str:
@@ -90,7 +99,8 @@ class OnnxProgram:
             if isinstance(value.owner, OnnxOp | CustomOp):
                 self.names.setdefault(value, name)
         hints = (n for op in walk(graph.block) for n in (op.node_name, *map(name_of, op.results)))
-        self._prefix = _unused_prefix("size", [*inputs, *outputs, *filter(None, hints)])
+        given = [*inputs, *outputs, *filter(None, hints)]
+        self._prefix, self._unnamed = _unused_prefix("size", given), _unused_prefix("tmp", given)
         self._body = _BlockWriter(self, graph.block, writable(graph.sym_name) or "main", None)
 
     def write(self, graph: GraphProto, position: Position) -> None:
@@ -98,8 +108,15 @@ class OnnxProgram:
         self._body.write(graph, position)
 
     def name(self, value: SSAValue, default: str) -> str:
+        """A value that has no name of its own gets one that no other model's value can have.
+
+        Verification pairs values by name, and `add_1` may well be one of the source's.
+        """
         if value not in self.names:
-            self.names[value] = self.values.fresh(name_of(value) or default)
+            wanted = name_of(value)
+            if not (isinstance(value.owner, ConstantOp) or (wanted and wanted not in self.values)):
+                wanted = f"{self._unnamed}/{wanted or default}"
+            self.names[value] = self.values.fresh(wanted or default)
         return self.names[value]
 
     def name_constant(self, op: ConstantOp) -> str:
