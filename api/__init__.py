@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ..runtime.generation.row import Completion
     from ..runtime.runner import Runner
     from ..runtime.trainer import Trainer
-    from ..verify.files import Verification, VerificationError
+    from ..verify.outcome import Verification, VerificationError
     from .model import Model, Report, load, parse, register_converter
     from .training import training_step
 else:
@@ -37,7 +37,7 @@ else:
         "..runtime.generation.generator",
         ".model",
         ".training",
-        "..verify.files",
+        "..verify.outcome",
     )
 
     def __getattr__(name):

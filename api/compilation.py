@@ -23,10 +23,10 @@ from ..lowering.destination import Destination
 from ..lowering.legalize import legalize
 from ..lowering.plan_writer import format_plan
 from ..lowering.saving import onnx_writer, save_text, stamps_of
-from ..lowering.side_file import Progress
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
 from ..verify.probing import sample_sizes
+from ..verify.running import Reporter
 from ..verify.verifier import Verifier
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
@@ -215,13 +215,13 @@ class Compilation:
 
     def _verify(self, entry: Path | None = None) -> None:
         if (flags := self.flags).verify:
-            verifier = Verifier(self.model, flags.target, flags.inputs, flags.tolerance)
-            with self._step("verify"):
+            with self._step("verify", logs=True) as report:
+                verifier = Verifier(self.model, flags.target, flags.inputs, flags.tolerance, report)
                 outcome = verifier.check(entry)
             _say(str(outcome))
 
     @contextmanager
-    def _step(self, name: str, *, logs: bool = False) -> Generator[Progress | None]:
+    def _step(self, name: str, *, logs: bool = False) -> Generator[Reporter | None]:
         quiet = self.session.on_stage is None  # A bar would tangle with dumps of the IR.
         with self.timings.measure(name), progress_bar(name, enabled=quiet, logs=logs) as progress:
             yield progress

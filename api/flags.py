@@ -190,7 +190,7 @@ FLAGS: Final = {
         ),
         _flag(
             "--tolerance",
-            "the largest error that --verify allows, relative to each output's largest value",
+            "judge only the outputs, by this error relative to each one's largest value",
             metavar="ERROR",
             type=_tolerance,
         ),

@@ -15,7 +15,7 @@ from ..lowering.saving import check_suffix, save_onnx, save_text, stamps_of
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
-from ..verify.files import Verification
+from ..verify.outcome import Verification
 from ..verify.tracked import TrackedModule
 from ..verify.verifier import Verifier
 from .estimates import add_estimate, read_setting

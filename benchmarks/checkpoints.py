@@ -1,9 +1,10 @@
 """Times the way from a checkpoint to ranks, beside torch's exporters, and prints Markdown tables.
 
-    python benchmarks/checkpoints.py [export] [large] [dry-run]
+    python benchmarks/checkpoints.py [export] [large] [dry-run] [verify]
 
 `export` compares with torch.onnx.export on a checkpoint of TinyLlama's shape, `large` compiles one
 of Llama-8B's shape and needs 33 GB of disk, and `dry-run` compares with torch.export on Llama-70B.
+`verify` runs --verify on 4 GB of weights, beside one run of the model in transformers.
 Each of our runs is a whole command with an empty cache, unless it is called a second layout.
 """
 
@@ -21,6 +22,7 @@ KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_
 KEYS += ("num_key_value_heads", "vocab_size")
 SHAPES = {
     "1B": (2048, 5632, 22, 32, 4, 32000),
+    "2B": (2048, 8192, 25, 32, 8, 128256),
     "8B": (4096, 14336, 32, 32, 8, 128256),
     "70B": (8192, 28672, 80, 64, 8, 128256),
 }
@@ -113,6 +115,10 @@ def peer(job: str, folder: Path, output: Path) -> None:
     import torch
     import transformers
 
+    if job == "forward":
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+        model(torch.arange(37).expand(3, -1), logits_to_keep=1)
+        return None
     wrap = without_cache if job.endswith("no cache") else with_cache
     if job.startswith("torch.export"):
         step, inputs, axes = wrap(empty_model(folder))
@@ -126,7 +132,7 @@ def peer(job: str, folder: Path, output: Path) -> None:
 
 
 class Checkpoints(Bench):
-    sections = ("export", "large", "dry-run")
+    sections = ("export", "large", "dry-run", "verify")
 
     def checkpoint(self, shape: str, weights: bool = True) -> Path:
         folder = write_config(self.folder / shape, shape)
@@ -173,6 +179,14 @@ class Checkpoints(Bench):
     def dry_run(self) -> None:
         folder = self.checkpoint("70B", weights=False)
         self.ours(folder, self.peer("torch.export", folder), "--dry-run")
+
+    def verify(self) -> None:
+        folder = self.checkpoint("2B")
+        peer = self.once(sys.executable, __file__, "--peer", "forward", folder, self.output)
+        row("One run in transformers", *peer.cells(), "1.00")
+        cost = self.once(OPT_TOOL, folder, "--pass=tp-shard", "--verify", "-o", self.output)
+        row("tp-shard with --verify", *cost.cells(), f"{cost.seconds / peer.seconds:.2f}")
+        print(cost.log, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from .gpu.device import MissingLibrary, count_gpus
 from .gpu.engine_rank import EngineRank
 from .gpu.engines import check_target, tensorrt
 from .gpu.opening import open_gpu
+from .on_demand import OnDemand, OnDemandRank
 from .plan import Plan
 from .processes import mpi, sockets
 from .processes.cores import Seat
@@ -33,6 +34,7 @@ def open_ranks(
     backend: str,
     use_mpi: bool | None,
     warnings: list[Diagnostic],
+    on_demand: OnDemand | None = None,
 ) -> tuple[Transport, dict[int, Rank]]:
     """`use_mpi` is None to go by how this process was started."""
     if backend not in BACKENDS:
@@ -46,6 +48,8 @@ def open_ranks(
         settings = replace(settings, threads=settings.threads or seats[wire.rank].threads(seats))
     if backend == "tensorrt":
         return _open_engines(plan, wire, transport)
+    if on_demand is not None:
+        return transport, {i: OnDemandRank(plan, i, settings, on_demand) for i in transport.local}
     runs_on: Backend = HostBackend()
     if settings.provider == CUDA and plan.memory is None:  # A schedule moves arrays on the host.
         runs_on, transport, obstacle = _open_cuda(plan, wire, transport)

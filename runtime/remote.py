@@ -80,8 +80,8 @@ class Remote:
         is_aligned = extent.offset % 64 == 0
         return bool(_POPULATE) and in_file and is_aligned and extent.size >= _WORTH_MAPPING
 
-    def map(self, name: str) -> Array:
-        """A tensor's bytes, all paged in now. It takes a quarter of the time that a copy does."""
+    def map(self, name: str, *, populate: bool = True) -> Array:
+        """A tensor's bytes. Paging them all in now takes a quarter of the time that a copy does."""
         extent = self.extents[name]
         assert not isinstance(extent.source, onnx.TensorProto)
         skipped = extent.offset % mmap.ALLOCATIONGRANULARITY
@@ -89,7 +89,7 @@ class Remote:
             pages = mmap.mmap(
                 extent.source.fileno(),
                 skipped + extent.size,
-                flags=mmap.MAP_SHARED | _POPULATE,
+                flags=mmap.MAP_SHARED | _POPULATE * populate,
                 prot=mmap.PROT_READ,
                 offset=extent.offset - skipped,
             )

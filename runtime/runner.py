@@ -13,6 +13,7 @@ from ..base.wording import some
 from .backend import on_host
 from .interface import Interface
 from .interleaving import check_length, stated_length
+from .on_demand import OnDemand
 from .opening import open_ranks
 from .plan import Plan
 from .session import SessionSettings
@@ -52,12 +53,15 @@ class Runner:
         prepack: bool = True,
         use_mpi: bool | None = None,
         backend: str = "onnxruntime",
+        on_demand: OnDemand | None = None,
     ) -> None:
         self.plan = plan = plan if isinstance(plan, Plan) else Plan.read(Path(plan))
         settings = SessionSettings(provider, optimize, threads, prepack)
         self.diagnostics: list[Diagnostic] = []
         """Warnings about how it runs."""
-        self._transport, ranks = open_ranks(plan, settings, backend, use_mpi, self.diagnostics)
+        self._transport, ranks = open_ranks(
+            plan, settings, backend, use_mpi, self.diagnostics, on_demand
+        )
         self.ranks = ranks
         """The ranks that this process runs."""
         self.routes = self._find_routes()

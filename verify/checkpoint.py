@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Final, TypeAlias
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -18,58 +18,80 @@ from ..frontend.checkpoint.reference import TransformersReference
 from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.generator import Generator
 from ..runtime.interface import Port
+from ..runtime.model import all_nodes
 from ..runtime.plan import Plan
 from ..runtime.runner import Runner
 from . import comparison
-from .files import Verification, VerificationError
-from .probing import open_runner
+from .outcome import VerificationError
+from .running import Reporter, open_runner, options_for
+from .stages import whole_graph
 
-_Pair: TypeAlias = tuple[str, Array, Array]
-"""An output's name, its value from the files, and its value from transformers."""
+_Run: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
+_Result: TypeAlias = tuple[str, Array, Callable[[_Run], Array]]
+"""An output's name, its value from the files, and how to get it from transformers."""
 
 _PROMPT_LENGTHS: Final = (9, 5)
 _CHUNK: Final = 4
 _NEW_TOKENS: Final = 6
+_F32_TOLERANCE: Final = 1e-4
+_TIMES_OWN: Final = 4
 
 
 def against_transformers(
-    checkpoint: Checkpoint, written: Plan, so_far: Verification, lossy: bool
-) -> Verification:
-    """Add this check to `so_far`, at its tolerance."""
+    checkpoint: Checkpoint, plan: Plan, tolerance: float | None, report: Reporter | None
+) -> str:
+    """Compare, and say what was found.
+
+    transformers shows no inner values. So without a `tolerance`, a token's results may differ a few
+    times as much as transformers' own do between f32 and the model's element type.
+    """
     reference, random = TransformersReference(checkpoint), np.random.default_rng(0)
-    if written.generation is None:
-        pairs, feeds = _one_run(written, reference, random), "a padded batch"
+    options = options_for(plan, report, "generating")
+    if plan.generation is None:
+        results, feeds = _one_run(plan, reference, random), "a padded batch"
     else:
-        lengths = _PROMPT_LENGTHS[: _fixed_batch(written)]
-        pairs = _decoding(written, written.generation, lengths, reference, random)
+        lengths = _PROMPT_LENGTHS[: _fixed_batch(plan)]
+        results = _decoding(plan, plan.generation, lengths, reference, random, options)
         feeds = (
             f"{counted(len(lengths), 'prompt')} and up to {_NEW_TOKENS} tokens generated from each"
         )
-    errors: dict[str, float] = {}
-    for name, actual, expected in pairs:
-        scale = comparison.scale_of(expected, lossy)
-        error = comparison.difference(actual.astype(expected.dtype), expected, scale, lossy)
-        if error > so_far.tolerance:
+    largest = 0.0
+    for name, actual, expect in list(results):
+        expected = expect(reference.run)
+        errors = _errors_by_token(actual, expected)
+        error, limit = comparison.worst(errors), _F32_TOLERANCE if tolerance is None else tolerance
+        largest = max(largest, error)
+        if error > limit and tolerance is None and reference.is_narrow:
+            own = _errors_by_token(expect(reference.run_narrow), expected)
+            # A router's near tie may flip on either side, for a few tokens.
+            typical = np.median if _chooses(plan) and error < math.inf else np.max
+            error, limit = float(typical(errors)), max(limit, _TIMES_OWN * float(typical(own)))
+        if error > limit:
             raise VerificationError(
                 f"verification failed: output {name} differs from transformers' by {error:.1e}, "
-                f"above the tolerance {so_far.tolerance:g} (see --tolerance), on {feeds}"
+                f"above the tolerance {limit:.2g} (see --tolerance), on {feeds}"
             )
-        errors[name] = max(error, errors.get(name, 0))
-    return replace(
-        so_far,
-        errors={name: max(error, errors.get(name, 0)) for name, error in so_far.errors.items()},
-        feeds=(*so_far.feeds, f"{feeds}, against transformers: error {max(errors.values()):.1e}"),
-    )
+    return f"{feeds}, against transformers: error {largest:.1e}"
+
+
+def _errors_by_token(actual: Array, expected: Array) -> list[float]:
+    scale, width = comparison.scale_of(expected), expected.shape[-1] if expected.ndim else 1
+    rows = (array.reshape(-1, width) for array in (actual.astype(expected.dtype), expected))
+    return [comparison.difference(a, b, scale) for a, b in zip(*rows, strict=True)]
+
+
+def _chooses(plan: Plan) -> bool:
+    return any(node.op_type in ("TopK", "ArgMax") for node in all_nodes(whole_graph(plan)))
 
 
 def _fixed_batch(plan: Plan) -> int | None:
-    with Decoder(plan, prepack=False, optimize=False, use_mpi=False) as decoder:
+    with Decoder(plan, **options_for(plan)) as decoder:
         return decoder.fixed_batch
 
 
 def _one_run(
     plan: Plan, reference: TransformersReference, random: np.random.Generator
-) -> Iterator[_Pair]:
+) -> Iterator[_Result]:
     with open_runner(plan) as runner:
         feeds = _data(runner, len(_PROMPT_LENGTHS), random)
         lengths = np.array(_PROMPT_LENGTHS[: len(next(iter(feeds.values())))])[:, None]
@@ -79,8 +101,8 @@ def _one_run(
             elif role == "mask":
                 feeds[name] = np.int64(1) * np.less(np.arange(max(_PROMPT_LENGTHS)), lengths)
         results = runner.run(feeds)
-    expected = reference.run(feeds)
-    return ((name, value, expected[name]) for name, value in results.items())
+    for name, value in results.items():
+        yield name, value, lambda run, name=name: run(feeds)[name]
 
 
 def _decoding(
@@ -89,7 +111,8 @@ def _decoding(
     lengths: Sequence[int],
     reference: TransformersReference,
     random: np.random.Generator,
-) -> Iterator[_Pair]:
+    options: Mapping[str, Any],
+) -> Iterator[_Result]:
     """Generate as a batch, in chunks, and score each row's sequence alone in transformers."""
     size = min(reference.vocabulary_size, generation.placeholder or reference.vocabulary_size)
     prompts: list[list[int]] = [_tokens(random, size, (n,)).tolist() for n in lengths]
@@ -103,7 +126,7 @@ def _decoding(
             if generation.placeholder is not None:
                 (rows,) = runner.run(examples[0]).values()
                 prompts = [[a, *[generation.placeholder] * len(rows), *b] for a, *b in prompts]
-    with Generator(plan.path, prepack=False, optimize=False, use_mpi=False) as generator:
+    with Generator(plan.path, **options) as generator:
         # A long prompt is read in a few chunks too, since each runs the whole model.
         chunk = max(_CHUNK, len(prompts[0]) // 3)
         try:
@@ -112,17 +135,22 @@ def _decoding(
             )
         except MeshwrightError as error:
             raise VerificationError(f"verification failed: {error.message}") from None
-    for index, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
-        feeds = {name: value[index : index + 1] for name, value in data.items()}
-        if reads_text:
-            feeds["input_ids"] = np.array([prompt])
-        is_two_sided = encoder is not None and generation.placeholder is None
-        name, expected = "decoder_input_ids" if is_two_sided else "input_ids", list[Array]()
-        for count in range(len(completion.tokens)):
-            feeds[name] = np.array([[*completion.prompt, *completion.tokens[:count]]])
-            expected.append(reference.run(feeds)["logits"][0, -1])
-        assert completion.logits is not None
-        yield generation.logits, completion.logits, np.stack(expected)
+    is_two_sided = encoder is not None and generation.placeholder is None
+    name = "decoder_input_ids" if is_two_sided else "input_ids"
+
+    def expect(run: _Run) -> Array:
+        expected: list[Array] = []
+        for index, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
+            feeds = {key: value[index : index + 1] for key, value in data.items()}
+            if reads_text:
+                feeds["input_ids"] = np.array([prompt])
+            for count in range(len(completion.tokens)):
+                feeds[name] = np.array([[*completion.prompt, *completion.tokens[:count]]])
+                expected.append(run(feeds)["logits"][0, -1])
+        return np.stack(expected)
+
+    logits = [each.logits for each in completions if each.logits is not None]
+    yield generation.logits, np.concatenate(logits), expect
 
 
 def _tokens(random: np.random.Generator, size: int, shape: tuple[int, ...]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from ..runtime.model import all_nodes, attributes
 _TOLERANCES: Final = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 1e-2, DType.BF16: 5e-2}
 _ROUNDED_ACTIVATIONS: Final = 1e-1
 """A changed order of summation flips a few roundings, each by a whole step of the format."""
+_WIDE_GAP: Final = 5
+"""In powers of two."""
 _LOSSY_8_BITS: Final = 0.3
 _LOSSY_4_BITS: Final = 0.8
 """Above what sound quantization gives, and below the 1 that an output of zeros would."""
@@ -119,3 +122,76 @@ def worst(errors: Iterable[float]) -> float:
 
 def _wide(array: Array) -> Array:
     return array if array.itemsize >= 4 else array.astype(np.float32)
+
+
+def as_numbers(array: Array) -> Array:
+    """The elements in a type that numpy can compute with."""
+    if array.dtype.kind in "fc" and array.itemsize >= 4:
+        return array
+    return array.astype(np.float64 if array.itemsize >= 4 else np.float32)
+
+
+def same(actual: Array, expected: Array) -> bool:
+    if actual.dtype.kind in "OSU":
+        return np.array_equal(actual, expected)
+    return actual.tobytes() == expected.tobytes()
+
+
+def distances(actual: Array, expected: Array, scale: Array) -> Array:
+    """Each difference over its `scale`. It is infinite where just one side is NaN or infinite."""
+    if not is_inexact(expected):
+        differs = np.not_equal(actual, expected)
+        with np.errstate(all="ignore"):
+            return np.where(differs, 1 / np.asarray(scale, np.float32), 0)
+    actual, expected = as_numbers(actual), as_numbers(expected)
+    with np.errstate(all="ignore"):
+        ratios = np.asarray(np.abs(actual - expected) / scale)
+    ratios[np.isnan(ratios)] = np.inf
+    ratios[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0
+    return ratios
+
+
+def relative_gap(actual: Array, expected: Array) -> float:
+    """The root mean square of the differences, each relative to its element and its row.
+
+    No element counts for more than 1, so for integers it is the root of the share that differ.
+    """
+    scale = np.ones((), np.float32)
+    if is_inexact(expected):
+        sizes = np.abs(as_numbers(expected))
+        scale = np.nan_to_num(sizes) / 2 + typical(sizes) / 2
+    ratios = np.minimum(distances(actual, expected, scale), 1)
+    return math.sqrt(np.square(ratios, dtype=np.float64).mean()) if ratios.size else 0
+
+
+def typical(sizes: Array) -> Array:
+    """For each of these magnitudes, the mean of those like it in its row.
+
+    Values that stand far above the rest, as masked scores do, are averaged apart from them.
+    """
+    most = np.finfo(sizes.dtype).max / 2**32  # Sums of these cannot overflow.
+    sizes = np.minimum(np.nan_to_num(sizes, posinf=0), most)
+    if not sizes.ndim or not sizes.size:
+        return sizes
+    if not (bounds := _gaps(sizes)):
+        return sizes.mean(axis=-1, keepdims=True)
+    result = np.zeros((), sizes.dtype)
+    for low, high in itertools.pairwise([0, *bounds, math.inf]):
+        members = (sizes >= low) & (sizes < high)
+        count = np.maximum(members.sum(axis=-1, keepdims=True), 1)
+        mean = sizes.sum(axis=-1, keepdims=True, where=members) / count
+        result = np.where(members, mean.astype(sizes.dtype), result)
+    return result
+
+
+def _gaps(sizes: Array) -> list[float]:
+    """The magnitudes at which values begin again after a wide gap, with more than a few below."""
+    exponents = np.frexp(sizes[sizes > 0])[1]
+    if not exponents.size:
+        return []
+    lowest = int(exponents.min())
+    counts = np.bincount(exponents - lowest)
+    used = np.flatnonzero(counts)
+    below = np.cumsum(counts)[used[:-1]]
+    resumes = used[1:][(np.diff(used) > _WIDE_GAP) & (below > sizes.size // 1000)]
+    return [math.ldexp(0.5, int(exponent) + lowest) for exponent in resumes]

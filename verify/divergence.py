@@ -4,52 +4,41 @@ from __future__ import annotations
 
 import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
-from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
-from ..ir.edit import erase
-from ..ir.graph import GraphOp, ReturnOp, graphs
-from ..ir.names import name_of
-from ..ir.op import Op
-from ..ir.query import producer
-from ..ir.types import dtype_of
 from ..lowering.saving import save_text
 from ..passes.sharding.stage import without_shardings
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, Session
 from ..rewrite.pipeline import format_pass
 from ..runtime.archive import write_arrays
-from ..runtime.steps import Values
-from . import comparison
-from .files import Check, VerificationError
-from .probing import open_runner, temporary_plan
+from ..runtime.plan import Plan
+from .lockstep import Lockstep
+from .outcome import Failure
+from .probing import temporary_plan
 from .tracked import TrackedModule
 
-_COMPARABLE: Final = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I64, DType.I32, DType.BOOL)
 
-
-def explain(model: TrackedModule, target: str, check: Check) -> list[str]:
-    """Run the passes again, one at a time, on the feeds that failed. Returns lines to show."""
-    replay = TrackedModule(model.source)
-    search = _DivergenceSearch(replay, check)
+def explain(
+    replay: TrackedModule, passes: Sequence[tuple[Pass, Session]], target: str, failure: Failure
+) -> list[str]:
+    """Run the passes on `replay` one at a time, on the feeds that failed. Returns lines to show."""
+    search = _DivergenceSearch(replay, failure)
     if not search.agrees(replay.module, "onnx"):
         lines = ["the model already differs when it is read and written without passes"]
         return [*lines, search.reproducer(replay.module, [])]
-    for instance, used in model.history:
+    for instance, used in passes:
         before = replay.module.clone()
         replay.apply(instance, used.settings())
         if not search.agrees(replay.module, "onnx"):
             lines = [f"first pass that diverges: {instance.name}"]
-            # A memory schedule, for one, does not allow its inner values to become outputs.
-            with suppress(MeshwrightError):
+            with suppress(MeshwrightError):  # The pass may have left a model that does not run.
                 lines += search.first_value(before, replay.module)
             return [*lines, search.reproducer(before, _flags(instance, used))]
     if search.agrees(replay.module, target):
@@ -70,72 +59,34 @@ def _flags(instance: Pass, session: Session) -> list[str]:
 @dataclass(frozen=True)
 class _DivergenceSearch:
     model: TrackedModule
-    check: Check
+    failure: Failure
 
     def agrees(self, module: ModuleOp, target: str) -> bool:
-        module, files = without_shardings(module.clone()), self.model.files
-        with temporary_plan(module, files, target) as plan, open_runner(plan) as runner:
-            try:
-                self.check.run(runner)
-            except VerificationError:
-                return False
-        return True
+        with self._plan(module, target) as plan:
+            return self.failure.passes(plan)
 
-    def first_value(self, before: ModuleOp, after: ModuleOp) -> Iterator[str]:
-        """Passes keep the names of values, so compare those that also keep their type."""
-        if graphs(after)[0].stage is not None:
-            return
-        old, new = _named(graphs(before)[0]), _named(graphs(after)[0])
-        names = [
-            name for name, value in new.items() if name in old and old[name].type == value.type
-        ]
-        if not names:
-            return
-        expected, actual = (self.values(module, names) for module in (before, after))
-        for index, name in enumerate(names):
-            key, errors = f"probe {index}", list[float]()
-            for rank, values in enumerate(actual):
-                want = expected[rank % len(expected)][key]  # New mesh axes vary slowest.
-                same = values[key].shape == want.shape
-                scale = comparison.scale_of(want)
-                errors.append(comparison.difference(values[key], want, scale) if same else 1)
-            if (error := comparison.worst(errors)) > self.check.tolerance:
-                op = producer(new[name])
-                made_by = f"{op.kind}, " if op else ""
-                yield f"first value that diverges: {name} ({made_by}error {error:.1e})"
-                return
-
-    def values(self, module: ModuleOp, names: Sequence[str]) -> list[Values]:
-        """The named values on each rank."""
-        module = module.clone()
-        graph = graphs(module)[0]
-        values, outputs = _named(graph), graph.terminator
-        probes = [values[name] for name in names]
-        labels = [*outputs.names, *(f"probe {index}" for index in range(len(names)))]
-        graph.block.add_op(ReturnOp.of([*outputs.operands, *probes], labels))
-        erase(outputs)
-        module = without_shardings(module)
-        with temporary_plan(module, self.model.files) as plan, open_runner(plan) as runner:
-            return list(runner.run_ranks(self.check.sample.feeds).values())
+    def first_value(self, before: ModuleOp, after: ModuleOp) -> list[str]:
+        with self._plan(before) as old, self._plan(after) as new:
+            if old.trains:
+                return []
+            with Lockstep(new, old) as lockstep:
+                fault = lockstep.first_fault(self.failure.feeds)
+        if fault is None:
+            return []
+        made_by = f"{fault.op}, " if fault.op else ""
+        return [f"first value that diverges: {fault.name} ({made_by}error {fault.error:.1e})"]
 
     def reproducer(self, module: ModuleOp, flags: list[str]) -> str:
         folder = Path(tempfile.mkdtemp(prefix="meshwright-reproducer-"))
         text = save_text(module, folder / "input.mlir", self.model.files)
-        feeds = folder / "feeds.npz"
-        write_arrays(feeds, self.check.sample.feeds)
-        checks = ["--verify", f"--inputs={feeds}", f"--tolerance={self.check.tolerance:g}"]
+        feeds, tolerance = folder / "feeds.npz", self.failure.tolerance
+        write_arrays(feeds, self.failure.feeds)
+        checks = ["--verify", f"--inputs={feeds}"]
+        checks += [] if tolerance is None else [f"--tolerance={tolerance:g}"]
         output = f"--output={folder / 'out' / 'model.onnx'}"
         command = shlex.join(["opt-tool", str(text), *flags, *checks, output])
         (folder / "run.sh").write_text(f"#!/bin/sh\n{command}\n", "utf-8")
         return f"reproducer: sh {shlex.quote(str(folder / 'run.sh'))}"
 
-
-def _named(graph: GraphOp) -> dict[str, SSAValue]:
-    """The computed values that have a name of their own and a type that numpy carries."""
-    ops: list[Op] = [op for op in graph.ops if op.operands]
-    results = [value for op in ops for value in op.results if dtype_of(value) in _COMPARABLE]
-    by_name: dict[str, SSAValue | None] = {}
-    for value in results:
-        if name := name_of(value):
-            by_name[name] = None if name in by_name else value
-    return {name: value for name, value in by_name.items() if value is not None}
+    def _plan(self, module: ModuleOp, target: str = "onnx") -> AbstractContextManager[Plan]:
+        return temporary_plan(without_shardings(module.clone()), self.model.files, target)

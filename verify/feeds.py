@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import numpy as np
 import onnx
 
-from ..base.conditions import Condition
-from ..base.dims import read_formula, substitute
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
+from ..base.plan import Role
 from ..runtime.interface import Interface, Port
+from ..runtime.plan import Plan
 from ..runtime.session import LoadError
 from ..runtime.steps import Values
 from .comparison import has_nan
-from .roles import InputRole, InputUse, Roles
+from .roles import InputRole, InputUse, Roles, as_stated
+from .symbols import SIZES, Symbols, dim_names
 
 _WAY_OUT: Final = "give feeds with --inputs FEEDS.npz"
-_SHORT: Final = (7, 5, 4, 9, 6, 8, 10, 11)
-_LONG: Final = (37, 14, 19, 23, 11, 29, 17, 13)
-_ROUND: Final = (8, 16, 32, 64, 128, 224)
-"""For models that need all lengths equal, or a multiple of a patch or block size."""
-_MAX_RELATIONS: Final = 12
 
 
 @dataclass(frozen=True)
@@ -39,17 +33,21 @@ class Sample:
 
 
 def made_up_samples(
-    graph: onnx.GraphProto, interface: Interface, source: Callable[[Values], Values]
+    graph: onnx.GraphProto,
+    interface: Interface,
+    source: Callable[[Values], Values],
+    described: Plan | None = None,
 ) -> Iterator[Sample]:
     """A short sample and, if the model has symbolic dims and accepts one, a longer one.
 
-    The source model is the judge of what is valid: guesses are tried until it runs one.
+    The source model is the judge of what is valid: guesses are tried until it runs one. What the
+    plan `described` says of the inputs comes before what the graph suggests.
     """
     required = [port for port in interface.inputs.values() if not port.optional]
     for port in required:
         if port.dtype in (None, DType.STRING) or port.shape is None:
             raise MeshwrightError(f"cannot make up a value for the input {port}; {_WAY_OUT}")
-    search = _FeedSearch(graph, required, interface.conditions, source)
+    search = _FeedSearch(graph, required, interface, source, described)
     first = search.find(long=False)
     if first is None:
         raise MeshwrightError(
@@ -69,19 +67,34 @@ class _FeedSearch:
         self,
         graph: onnx.GraphProto,
         ports: Sequence[Port],
-        conditions: Sequence[Condition],
+        interface: Interface,
         source: Callable[[Values], Values],
+        described: Plan | None,
     ) -> None:
-        flow = Roles(graph)
-        self._ports, self._source, self._symbols = ports, source, Symbols(ports)
-        self._roles = {value.name: flow.of(value) for value in graph.input}
-        self._conditions = conditions
+        roles: Mapping[str, Role] = described.roles if described else {}
+        generation = described.generation if described else None
+        states = generation.states if generation else ()
+        self._states = [
+            s for s in states if s.input in interface.inputs and s.output in interface.outputs
+        ]
+        self._ports, self._source = ports, source
+        self._symbols = Symbols(ports, roles, self._states)
+        flow, scores = Roles(graph), interface.outputs.get(generation.logits if generation else "")
+        width = scores.shape[-1] if scores and scores.shape else None
+        self._roles = {
+            value.name: as_stated(flow.of(value), roles.get(value.name), width)
+            for value in graph.input
+        }
+        self._conditions = interface.conditions
+        self._pads_left = generation is not None and generation.padding == "left"
         self.faults: list[str] = []
 
     def find(self, long: bool) -> Sample | None:
         for plain in (False, True):
             for sizes in map(self._within_conditions, self._symbols.guesses(long)):
-                maker = _Maker(sizes, self._symbols, plain, np.random.default_rng(int(long)))
+                random = np.random.default_rng(int(long))
+                side = "left" if long and self._pads_left and self._symbols.past else "right"
+                maker = _Maker(sizes, self._symbols, plain, random, side)
                 feeds = self._feeds(maker)
                 if (expected := self._run(feeds)) is None:
                     continue
@@ -103,7 +116,7 @@ class _FeedSearch:
             return sum(not condition.holds(shapes) for condition in self._conditions)
 
         bounds = {n + step for c in self._conditions for n in c.numbers for step in (-1, 0, 1)}
-        candidates = sorted({*_SHORT, *_LONG, *_ROUND, *(n for n in bounds if n > 1)})
+        candidates = sorted({*SIZES, *(n for n in bounds if n > 1)})
         for name in [*sizes] * 2 if self._conditions else ():
             if unmet(sizes):
                 nearest = sorted(candidates, key=lambda n, size=sizes[name]: abs(n - size))
@@ -127,13 +140,18 @@ class _FeedSearch:
 
         On noise a trained model is ill-conditioned, and rounding alone can exceed the tolerance.
         """
-        past = self._symbols.past
-        if past is None:
+        past, sizes = self._symbols.past, maker.sizes
+        if past is None and not self._states:
             return {}
-        lengths = dict.fromkeys(self._symbols.lengths, maker.sizes[past])
-        prefill = replace(maker, sizes={**maker.sizes, **lengths, past: 0}, padded=False)
-        presents = list((self._run(self._feeds(prefill)) or {}).values())
-        caches: Values = {}
+        padding = "left" if maker.padding == "left" else None
+        prefill = replace(maker, sizes=self._symbols.filling(sizes), padding=padding)
+        start = self._feeds(prefill)
+        start |= {s.input: np.zeros_like(start[s.input]) for s in self._states if s.input in start}
+        results = self._run(start) or {}
+        if self._states:
+            made = ((s.input, results.get(s.output)) for s in self._states if s.input in feeds)
+            return {name: value for name, value in made if _alike(value, feeds[name])}
+        presents, caches = list(results.values()), Values()
         for name in (port.name for port in self._ports if past in dim_names(port)):
             fits = (i for i, present in enumerate(presents) if _alike(present, feeds[name]))
             if (index := next(fits, None)) is not None:
@@ -153,7 +171,7 @@ class _Maker:
     symbols: Symbols
     plain: bool
     random: np.random.Generator
-    padded: bool = True
+    padding: Literal["left", "right"] | None
 
     def make(self, port: Port, role: InputRole) -> Array:
         assert port.dtype is not None
@@ -175,7 +193,8 @@ class _Maker:
             rows = role.bound or (1 if self.plain else 4)
             return random.integers(0, min(rows, 1 << (dtype.bits - 1)), shape)
         if role.use is InputUse.POSITION and shape:
-            start = max([*lengths, shape[-1]]) - shape[-1]
+            past = self.symbols.past
+            start = self.sizes[past] if past else max([*lengths, shape[-1]]) - shape[-1]
             return np.broadcast_to(start + np.arange(shape[-1]), shape)
         if self.plain:
             return np.ones(shape)
@@ -184,78 +203,13 @@ class _Maker:
         return random.integers(0, 128 if dtype.bits == 8 else 4, shape)
 
     def _mask(self, shape: tuple[int, ...]) -> Array:
-        """Ones, with every sequence but the first padded on the right."""
+        """Ones, with every sequence but the first padded."""
         mask = np.ones(shape)
-        if len(shape) > 1 and shape[-1] > 2 and self.padded and not self.plain:
-            mask[1:, ..., -1 - (shape[-1] > 16) :] = 0
+        if len(shape) > 1 and shape[-1] > 2 and self.padding and not self.plain:
+            places = slice(2) if self.padding == "left" else slice(-1 - (shape[-1] > 16), None)
+            mask[1:, ..., places] = 0
         return mask
-
-
-def dim_names(port: Port) -> list[int | str]:
-    """A port's dims, where unnamed dims on the same axis count as one symbol."""
-    return [f"?{axis}" if d is None else d for axis, d in enumerate(port.shape or ())]
 
 
 def _shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(sizes[d] if isinstance(d, str) else d for d in dim_names(port))
-
-
-class Symbols:
-    """Guesses sizes for the inputs' symbols. Those that only ever lead a shape are batch sizes."""
-
-    def __init__(self, ports: Sequence[Port]) -> None:
-        shapes = [dim_names(port) for port in ports]
-        self._mentions = Counter(d for shape in shapes for d in shape if isinstance(d, str))
-        inner = {dim for shape in shapes for dim in shape[1:]}
-        self.lengths = [name for name in self._mentions if name in inner]
-        self.batches = [name for name in self._mentions if name not in inner]
-        exact = (port for port in ports if not (port.dtype and port.dtype.is_float))
-        of_tokens = {dim for port in exact for dim in dim_names(port)}
-        own = [name for name in self.lengths if name not in of_tokens]
-        likeliest = max(own, key=self._mentions.__getitem__, default=None)
-        self.past = likeliest if len(self.lengths) > 1 else None
-        """What may be the length of a cache: the commonest that only float inputs have."""
-
-    def guesses(self, long: bool) -> Iterator[dict[str, int]]:
-        """Distinct sizes above 1 come first, since equal ones would hide a mixed-up axis."""
-        batch = dict(zip(self.batches, itertools.count(3 if long else 2)))
-        free = dict(zip(self.lengths, itertools.cycle(_LONG if long else _SHORT)))
-        related = list(self._relations(free))
-        guesses = [
-            sizes | lengths for sizes in (batch, dict.fromkeys(batch, 1)) for lengths in related
-        ]
-        guesses += [batch | dict.fromkeys(free, n) for n in (_ROUND[1:] if long else _ROUND)]
-        if not long:
-            guesses += [dict.fromkeys(self._mentions, n) for n in (2, 3, 4, *_ROUND)]
-            for name in self.lengths:  # A decoder that takes one token at a time.
-                guesses += [batch | lengths for lengths in self._relations(free | {name: 1})]
-            guesses.append(dict.fromkeys(self._mentions, 1))
-        return (dict(items) for items in dict.fromkeys(tuple(s.items()) for s in guesses))
-
-    def _relations(self, free: dict[str, int]) -> Iterator[dict[str, int]]:
-        """Sizes as the names' formulas say; with one as the sum of two; free; with two equal."""
-        stated = {name: _evaluate(name, free) or size for name, size in free.items()}
-        # A mask that is too long often goes unnoticed, so sums come before free sizes. The total
-        # is the symbol that the fewest inputs have, and comes after the new tokens' length.
-        totals = sorted(self.lengths, key=lambda n: (self._mentions[n], -self.lengths.index(n)))
-        sums = (
-            free | {total: free[a] + free[b]}
-            for total in totals
-            for a, b in itertools.combinations(self.lengths, 2)
-            if total not in (a, b)
-        )
-        if stated != free:
-            yield stated
-        yield from itertools.islice(sums, _MAX_RELATIONS)
-        yield free
-        equal = (free | {b: free[a]} for a, b in itertools.combinations(self.lengths, 2))
-        yield from itertools.islice(equal, _MAX_RELATIONS)
-
-
-def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
-    """The value of a name such as `past + length` or `2*s0`, if it is a positive size."""
-    try:
-        size = substitute(read_formula(formula, sizes.keys() - {formula}) or 0, sizes)
-    except ZeroDivisionError:
-        return None
-    return size if isinstance(size, int) and size > 0 else None

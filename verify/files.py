@@ -3,126 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any, Final, TypeAlias
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
 
-from ..base.dtypes import Array
-from ..base.errors import MeshwrightError, Place
-from ..base.wording import counted
+from ..base.errors import MeshwrightError
 from ..lowering.legalize import find_target
-from ..runtime.archive import read_arrays
-from ..runtime.on_demand import with_schedule
 from ..runtime.plan import Plan
-from ..runtime.runner import Runner
-from ..runtime.session import LoadError
-from ..runtime.steps import Values
-from ..runtime.trainer import Trainer
 from . import comparison
-from .feeds import Sample, made_up_samples
+from .feeds import Sample
+from .lockstep import Lockstep
+from .outcome import Failure, Verification, VerificationError
+from .outputs import OutputCheck
+from .running import Reporter, open_runner
+from .samples import Eager, Inputs, samples_for
 from .stages import whole_graph
 from .tensorrt import check_builds
 
-_TRAINING_STEPS: Final = 3
-"""A training step is verified by taking several, since later outputs depend on the updates."""
-
-Eager: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
-"""Runs a source that is not ONNX. Arrays are in the order of the graph's inputs and outputs."""
-
-
-@dataclass(frozen=True)
-class Verification:
-    """A check that passed."""
-
-    errors: Mapping[str, float]
-    """Each output's relative error, on the rank and the feeds where it is largest."""
-    tolerance: float
-    ranks: int
-    feeds: tuple[str, ...]
-    """What the check ran on, in words."""
-    notes: tuple[str, ...] = ()
-
-    @property
-    def error(self) -> float:
-        return max(self.errors.values())
-
-    def __str__(self) -> str:
-        name = max(self.errors, key=self.errors.__getitem__)
-        summary = (
-            f"verified {counted(len(self.errors), 'output')} on {counted(self.ranks, 'rank')}: "
-            f"largest error {self.error:.1e} ({name}), tolerance {self.tolerance:g}"
-        )
-        return "\n  ".join([summary, *(f"on {feeds}" for feeds in self.feeds), *self.notes])
-
-
-class VerificationError(MeshwrightError):
-    """The written files do not compute what the source does."""
-
-    check: Check | None = None
-    """The comparison that failed, if it came to one."""
-
-
-@dataclass(frozen=True)
-class Check:
-    """A comparison on one set of feeds."""
-
-    sample: Sample
-    tolerance: float
-    exact_integers: bool
-    lossy: bool
-
-    def run(self, runner: Runner) -> dict[str, float]:
-        """Each output's error, if all are within the tolerance."""
-        errors: dict[str, float] = {}
-        try:
-            for name, rank, error, exact in _compare(runner, self.sample, self.lossy):
-                limit = 0 if exact and self.exact_integers else self.tolerance
-                if error > limit:
-                    raise _mismatch(runner, self.sample, name, rank, _too_far(error, limit, exact))
-                errors[name] = max(error, errors.get(name, 0))
-        except VerificationError as failure:
-            failure.check = self
-            raise
-        return errors
+_Comparison: TypeAlias = Callable[[Plan, Sample], object]
 
 
 def verify_files(
     written: Plan,
     source: Plan,
     *,
-    inputs: Path | Mapping[str, Any] | None = None,
+    inputs: Inputs = None,
     tolerance: float | None = None,
     lossy: bool = False,
     eager: Eager | None = None,
     target: str = "onnx",
+    report: Reporter | None = None,
 ) -> Verification:
-    """Compare every rank's outputs with those of `source`, or of `eager` if that is given.
+    """Compare `written` with `source`, and that with `eager` if it is given.
 
-    `lossy` says that the pipeline is meant to change results: errors are then root mean
-    squares, and the default tolerance is wider.
+    Each value is judged where it is computed. Only the outputs are judged if there is a
+    `tolerance`, in a training step, or if the pipeline is `lossy`: meant to change results.
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance}")
-    exact_integers = tolerance is None and not lossy
-    if written.memory is not None:
-        source = with_schedule(source)
-    open_plan = _WholeSteps if source.trains else Runner
-    with open_plan(source, prepack=False, optimize=False, use_mpi=False) as runner:
-        samples = _samples(runner, inputs, eager)
-        if source.trains:
-            samples = _successive_steps(source, samples[0])
-        if tolerance is None and not lossy:
-            tolerance = comparison.default_tolerance(whole_graph(runner.plan))
-    with open_plan(written, prepack=False, optimize=False, use_mpi=False) as runner:
-        if tolerance is None:
-            tolerance = comparison.lossy_tolerance(whole_graph(written))
-        errors: dict[str, float] = {}
-        for sample in samples:
-            latest = Check(sample, tolerance, exact_integers, lossy).run(runner)
-            errors = {name: max(error, errors.get(name, 0)) for name, error in latest.items()}
-    feeds = tuple(sample.description for sample in samples)
+    samples = samples_for(source, written, inputs, eager, report)
+    if (limit := tolerance) is None:
+        usual = comparison.lossy_tolerance if lossy else comparison.default_tolerance
+        limit = usual(whole_graph(written if lossy else source))
+    is_local = tolerance is None and not lossy and not source.trains
+    count = _compare_values(written, source, samples, eager is not None, report) if is_local else 0
+    check = OutputCheck(None if is_local else limit, source.trains and tolerance is None, lossy)
+    errors = _compare_outputs(written, samples, check, report)
     builds = find_target(target).builds_with_tensorrt
     notes = [check_builds(written, [s.feeds for s in samples])] if builds else []
     for name, path in source.graphs.items():
@@ -130,121 +56,67 @@ def verify_files(
             if name not in written.graphs:
                 raise VerificationError("verification failed: the plan lacks a graph")
             plans = written.linked(name), Plan.read(path)
-            further = verify_files(*plans, tolerance=tolerance, lossy=lossy, target=target)
+            further = verify_files(
+                *plans, tolerance=tolerance, lossy=lossy, target=target, report=report
+            )
         except VerificationError as error:
             raise VerificationError(f"{error.message}, in the graph {name}") from None
         errors |= {f"{output} of {name}": error for output, error in further.errors.items()}
         notes += (f"{name}: {note}" for note in further.notes)
-    return Verification(errors, tolerance, len(written.ranks), feeds, tuple(notes))
+        count += further.compared or 0
+    feeds = tuple(sample.description for sample in samples)
+    compared = count if is_local else None
+    return Verification(errors, limit, len(written.ranks), feeds, tuple(notes), compared, lossy)
 
 
-def _samples(
-    source: Runner, inputs: Path | Mapping[str, Any] | None, eager: Eager | None
-) -> list[Sample]:
-    def run(feeds: Values) -> Values:
-        if eager is None:
-            return source.run(feeds)
-        source.interface.check(feeds)
-        return dict(zip(source.outputs, eager([feeds[n] for n in source.inputs]), strict=True))
+def _compare_values(
+    written: Plan,
+    source: Plan,
+    samples: Sequence[Sample],
+    is_foreign: bool,
+    report: Reporter | None,
+) -> int:
+    def again(plan: Plan, sample: Sample) -> None:
+        with Lockstep(plan, source, is_foreign) as other:
+            other.compare(sample)
 
-    if inputs is None:
-        samples = list(made_up_samples(whole_graph(source.plan), source.interface, run))
-    else:
-        path = str(inputs) if isinstance(inputs, Path) else None
-        feeds = read_arrays(inputs) if isinstance(inputs, Path) else dict(inputs)
-        if eager and len(feeds) == len(source.inputs):  # torch.export chooses names itself.
-            unnamed = (name for name in source.inputs if name not in feeds)
-            feeds = {n if n in source.inputs else next(unnamed): a for n, a in feeds.items()}
+    count = 0
+    with Lockstep(written, source, is_foreign, report) as lockstep:
+        for sample in samples:
+            with _repeatable(again, sample, None):
+                count += lockstep.compare(sample)
+    return count
+
+
+def _compare_outputs(
+    written: Plan, samples: Sequence[Sample], check: OutputCheck, report: Reporter | None
+) -> dict[str, float]:
+    def again(plan: Plan, sample: Sample) -> None:
+        with open_runner(plan) as other:
+            check.errors(other, sample)
+
+    errors: dict[str, float] = {}
+    with open_runner(written, report, "the result, from end to end") as runner:
+        for sample in samples:
+            with _repeatable(again, sample, check.tolerance):
+                latest = check.errors(runner, sample)
+            errors = {name: max(error, errors.get(name, 0)) for name, error in latest.items()}
+    return errors
+
+
+@contextmanager
+def _repeatable(compare: _Comparison, sample: Sample, tolerance: float | None) -> Generator[None]:
+    """Give a failure the means to make its comparison on other files."""
+
+    def passes(plan: Plan) -> bool:
         try:
-            feeds = source.interface.check(feeds)
-            samples = [Sample(feeds, run(feeds), path or "the given feeds")]
-        except LoadError:
-            raise
-        except MeshwrightError as error:
-            message = f"the source model does not take these feeds: {error.message}"
-            raise MeshwrightError(message, Place(path)) from None
-    for sample in samples:
-        _check_not_vacuous(sample)
-    return samples
+            compare(plan, sample)
+        except VerificationError:
+            return False
+        return True
 
-
-class _WholeSteps(Trainer):
-    """A run is a whole step, in which every micro-batch is the same."""
-
-    def _step(self, feeds: Mapping[str, Any]) -> dict[int, Values]:
-        for _ in range(self.accumulation - 1):
-            super()._step(feeds)
-        return super()._step(feeds)
-
-
-def _successive_steps(source: Plan, sample: Sample) -> list[Sample]:
-    """What the source gives from its initial state, step after step on one batch."""
-    with _WholeSteps(source, optimize=False, use_mpi=False) as trainer:
-        return [
-            Sample(sample.feeds, trainer.run(sample.feeds), f"{sample.description}, step {count}")
-            for count in range(1, _TRAINING_STEPS + 1)
-        ]
-
-
-def _check_not_vacuous(sample: Sample) -> None:
-    counts = {name: comparison.count_numbers(value) for name, value in sample.expected.items()}
-    for name, count in counts.items():
-        if not count and comparison.has_nan(sample.expected[name]):
-            raise MeshwrightError(
-                f"cannot verify {name}: the source model gives only NaN on {sample.description}"
-            )
-    if not any(counts.values()):
-        raise MeshwrightError(
-            f"nothing to verify: the source model's outputs are empty on {sample.description}"
-        )
-
-
-def _compare(runner: Runner, sample: Sample, lossy: bool) -> Iterator[tuple[str, int, float, bool]]:
-    """Each output on each rank, with its error and whether it is of an exact type."""
-    if list(runner.outputs) != list(sample.expected):
-        raise VerificationError(
-            f"verification failed: the outputs are {list(runner.outputs)}, "
-            f"but the source's are {list(sample.expected)}"
-        )
     try:
-        results = runner.run_ranks(sample.feeds)
-    except MeshwrightError as error:
-        message = f"verification failed on {sample.description}: {error.message}"
-        raise VerificationError(message, Place(node=error.place.node)) from None
-    for name, whole in sample.expected.items():
-        scales = [comparison.scale_of(tensor, lossy) for tensor in comparison.tensors_in(whole)]
-        split = runner.plan.split.get(name)
-        if split and split.size != whole.shape[split.axis]:
-            fault = f"covers {split.size} of {whole.shape[split.axis]} along axis {split.axis}"
-            raise _mismatch(runner, sample, name, None, fault)
-        for rank in runner.plan.stages[runner.routes.giver[name]]:
-            actual = comparison.tensors_in(results[rank][name])
-            expected = comparison.tensors_in(runner.plan.part(name, whole, rank))
-            if _types(actual) != _types(expected):
-                fault = f"is {_types(actual)}, not {_types(expected)}"
-                raise _mismatch(runner, sample, name, rank, fault)
-            error = comparison.worst(
-                map(partial(comparison.difference, lossy=lossy), actual, expected, scales)
-            )
-            yield name, rank, error, not any(map(comparison.is_inexact, expected))
-
-
-def _types(tensors: Sequence[Array]) -> str:
-    return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors) or "empty"
-
-
-def _too_far(error: float, limit: float, exact: bool) -> str:
-    if error == math.inf:
-        return "has NaN or infinity in other places than the source's"
-    if exact:
-        return f"differs in {error:.1%} of its elements"
-    return f"has an error of {error:.1e}, above the tolerance {limit:g} (see --tolerance)"
-
-
-def _mismatch(
-    runner: Runner, sample: Sample, name: str, rank: int | None, fault: str
-) -> VerificationError:
-    where = f" of rank {rank}" if rank is not None and len(runner.ranks) > 1 else ""
-    return VerificationError(
-        f"verification failed: output {name}{where} {fault}, on {sample.description}"
-    )
+        yield
+    except VerificationError as error:
+        error.failure = Failure(sample.feeds, tolerance, passes)
+        raise

@@ -19,7 +19,8 @@ from ..ir.weight_files import WeightFiles
 from ..lowering.companions import Companions, home_of
 from ..runtime.archive import read_arrays
 from ..runtime.runner import Runner
-from .probing import open_runner, temporary_plan
+from .probing import temporary_plan
+from .running import PLAINLY
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class ModelHost:
     @contextmanager
     def open(self, graph: GraphOp, carry: Mapping[str, str]) -> Generator[Runner]:
         module = ModuleOp([graph])
-        with temporary_plan(module, self.files) as plan, open_runner(plan, carry=carry) as runner:
+        with (
+            temporary_plan(module, self.files) as plan,
+            Runner(plan, carry=carry, **PLAINLY) as runner,
+        ):
             yield runner
 
     def read_feeds(self, path: Path) -> dict[str, Array]:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -20,7 +18,6 @@ from ..ir.weight_files import WeightFiles
 from ..lowering.saving import save_onnx
 from ..runtime.archive import read_arrays
 from ..runtime.plan import Plan
-from ..runtime.runner import Runner
 
 
 @contextmanager
@@ -32,10 +29,6 @@ def temporary_plan(
         yield Plan.read(
             save_onnx(module, Path(folder, "model.onnx"), target, files, source, flush=False)
         )
-
-
-open_runner: Final = partial(Runner, prepack=False, optimize=False, use_mpi=False)
-"""All ranks in this process, with no second copy of the weights."""
 
 
 def sample_sizes(module: ModuleOp, feeds: Path) -> dict[str, int]:

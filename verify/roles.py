@@ -1,4 +1,4 @@
-"""What each input is for, judged by where its values flow and never by its name."""
+"""What each input is for: as its plan says, or by where its values flow. Never by its name."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Final
 import onnx
 
 from ..base.dtypes import DType
+from ..base.plan import Role
 from ..ir.lookup import find_op
 from ..ir.traits import MovesData
 from ..runtime.model import all_nodes, attributes
@@ -59,6 +60,22 @@ _OPERANDS: Final = {
     ("Cos", 0): InputUse.POSITION,
 }
 _FLOATS: Final = frozenset({DType.F16, DType.BF16, DType.F32, DType.F64})
+
+
+_STATED: Final = {
+    "tokens": InputUse.INDEX,
+    "mask": InputUse.MASK,
+    "source_mask": InputUse.MASK,
+    "positions": InputUse.POSITION,
+}
+
+
+def as_stated(found: InputRole, role: Role | None, vocabulary: object) -> InputRole:
+    """`found`, corrected by a plan's role. Tokens without a visible table are fewer than scores."""
+    if role not in _STATED:
+        return found
+    limit = vocabulary if role == "tokens" and isinstance(vocabulary, int) else None
+    return InputRole(_STATED[role], found.bound or limit)
 
 
 class Roles:

@@ -10,7 +10,7 @@ import onnx
 from ..runtime.model import read_model
 from ..runtime.plan import Plan
 from ..runtime.steps import Values
-from .probing import open_runner
+from .running import open_runner
 
 
 def whole_graph(plan: Plan) -> onnx.GraphProto:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,11 +28,22 @@ class TrackedModule:
         self.files = WeightFiles(self.module)
         self.history: list[tuple[Pass, Session]] = []
         """The passes that have run, with their settings."""
+        self.snapshots: dict[int, ModuleOp] = {}
+        """The module before and after each lossy pass, by the number of passes that had run."""
         self._unfinished: str | None = None
+
+    def rewound(self, count: int) -> TrackedModule:
+        """Another one, as this was after `count` passes: none, or as many as a snapshot has."""
+        other = copy.copy(self)
+        other.module = self.snapshots[count].clone() if count else self.source.read()
+        other.history, other.snapshots = [], {}
+        return other
 
     def apply(self, instance: Pass, session: Session) -> None:
         """Run one pass, and check what it leaves."""
         self.check_usable()
+        if instance.lossy and self.history:
+            self.snapshots[len(self.history)] = self.module.clone()
         self.history.append((instance, session))
         session.host = ModelHost(self.source, self.files)
         self._unfinished = instance.name
@@ -49,6 +61,8 @@ class TrackedModule:
             except MeshwrightError as error:
                 message = f"{instance.name} left invalid IR: {error.message}"
                 raise MeshwrightError(message, error.place) from None
+        if instance.lossy:
+            self.snapshots[len(self.history)] = self.module.clone()
         self._unfinished = None
 
     def check_usable(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,11 +13,12 @@ from ..ir.graph import graphs
 from ..passes.sharding.stage import without_shardings
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
-from .comparison import rounds_activations
 from .divergence import explain
-from .files import Eager, Verification, VerificationError, verify_files
+from .files import verify_files
+from .outcome import Verification, VerificationError
 from .probing import temporary_plan
-from .stages import whole_graph
+from .running import Reporter
+from .samples import Eager, Inputs
 from .tracked import TrackedModule
 
 
@@ -27,8 +28,9 @@ class Verifier:
 
     model: TrackedModule
     target: str = "onnx"
-    inputs: Path | Mapping[str, Any] | None = None
+    inputs: Inputs = None
     tolerance: float | None = None
+    report: Reporter | None = None
 
     def check(self, entry: Path | None) -> Verification:
         """Check a plan or model, or with None a temporary copy of the model as it is now.
@@ -39,50 +41,6 @@ class Verifier:
             module, files = self.model.module.clone(), self.model.files
             with temporary_plan(module, files, self.target, self.model.source) as plan:
                 return self.check(plan.path)
-        try:
-            outcome = self._check_files(entry)
-        except VerificationError as error:
-            if error.check is not None:
-                try:
-                    lines = explain(self.model, self.target, error.check)
-                except MeshwrightError as obstacle:
-                    lines = [f"cannot tell where the results first diverge: {obstacle.message}"]
-                error.message = "\n  ".join([error.message, *lines])
-            raise
-        if (checkpoint := self.model.source.checkpoint) is not None and not checkpoint.is_component:
-            from .checkpoint import against_transformers
-
-            outcome = against_transformers(checkpoint, Plan.read(entry), outcome, self._is_lossy)
-        return replace(outcome, notes=(*outcome.notes, *self._check_exact_part(entry)))
-
-    @property
-    def _is_lossy(self) -> bool:
-        return any(instance.lossy for instance, _ in self.model.history)
-
-    def _check_exact_part(self, entry: Path) -> list[str]:
-        """A lossy pass needs a wide tolerance, which must not hide a fault in what follows it."""
-        history = self.model.history
-        count = max((i + 1 for i, (each, _) in enumerate(history) if each.lossy), default=0)
-        if not count or (count == len(history) and self.target == "onnx"):
-            return []
-        replay, name = TrackedModule(self.model.source), history[count - 1][0].name
-        for instance, session in history[:count]:
-            replay.apply(instance, session.settings())
-        with temporary_plan(without_shardings(replay.module), self.model.files) as reference:
-            if rounds_activations(whole_graph(reference)):
-                return []  # There, a changed order of summation alone moves the results.
-            try:
-                outcome = verify_files(Plan.read(entry), reference, inputs=self.inputs)
-            except VerificationError as error:
-                error.message += f"\n  against the model as {name} left it, which it should equal"
-                raise
-        return [
-            f"against the model as {name} left it: largest error {outcome.error:.1e}, "
-            f"tolerance {outcome.tolerance:g}"
-        ]
-
-    def _check_files(self, entry: Path) -> Verification:
-        """Check a plan or model: against an ONNX source as it is on disk, else as it lowers."""
         written, source = Plan.read(entry), self.model.source
         notes: tuple[str, ...] = ()
         if source.input_values:
@@ -93,28 +51,71 @@ class Verifier:
             if any(path.exists() and path.samefile(source.path) for path in written.ranks):
                 raise MeshwrightError(f"cannot verify {entry}: it is the source model itself")
             try:
-                return self._compare(written, Plan.of_model(source.path))
+                return self._against(written, Plan.of_model(source.path), is_as_imported=False)
             except LoadError as error:
                 notes = (f"against the source as imported, without passes: {error.message}",)
-        with temporary_plan(without_shardings(source.read()), self.model.files) as lowered:
+        with self._after(0) as imported:
             try:
-                return self._compare(written, lowered, *notes)
+                outcome = self._against(written, imported, is_as_imported=True)
             except LoadError as error:
                 message = f"cannot verify against the source: {error.message}"
                 raise MeshwrightError(message) from None
+        return replace(outcome, notes=(*notes, *outcome.notes))
 
-    def _compare(self, written: Plan, source: Plan, *notes: str) -> Verification:
-        eager, why_not = self._eager()
-        outcome = verify_files(
-            written,
-            source,
-            inputs=self.inputs,
-            tolerance=self.tolerance,
-            lossy=self._is_lossy,
-            eager=eager,
-            target=self.target,
-        )
-        return replace(outcome, notes=(*notes, *why_not, *outcome.notes))
+    def _against(self, written: Plan, source: Plan, is_as_imported: bool) -> Verification:
+        """Lossy passes cut the pipeline into exact spans, and each span is judged by itself."""
+        history, (eager, notes) = self.model.history, self._eager()
+        lossy = [index for index, (instance, _) in enumerate(history) if instance.lossy]
+        spans = zip([0, *(index + 1 for index in lossy)], [*lossy, None], strict=True)
+        for start, stop in spans if lossy else ():
+            if start == stop and (start or (is_as_imported and eager is None)):
+                continue
+            with ExitStack() as plans:
+                before = plans.enter_context(self._after(start)) if start else source
+                after = written if stop is None else plans.enter_context(self._after(stop))
+                name = history[start - 1][0].name if start else None
+                exact = self._compare(after, before, start, stop, eager=None if start else eager)
+            what = f"against the model as {name} left it" if name else "before any loss"
+            notes.append(f"{what}: {exact.findings}")
+        options = {"tolerance": self.tolerance, "target": self.target, "lossy": bool(lossy)}
+        outcome = self._compare(written, source, 0, None, eager=eager, **options)
+        outcome = replace(outcome, notes=(*notes, *outcome.notes))
+        if (checkpoint := self.model.source.checkpoint) is not None and eager is None:
+            from .checkpoint import against_transformers
+
+            exact_plan = source if lossy else written
+            tolerance = None if lossy else self.tolerance
+            line = against_transformers(checkpoint, exact_plan, tolerance, self.report)
+            return replace(outcome, feeds=(*outcome.feeds, line))
+        return outcome
+
+    def _compare(
+        self, after: Plan, before: Plan, start: int, stop: int | None, **options: Any
+    ) -> Verification:
+        """`after` is what the passes from `start` to `stop` have made of `before`."""
+        try:
+            return verify_files(after, before, inputs=self.inputs, report=self.report, **options)
+        except VerificationError as error:
+            lines: list[str] = []
+            if start:
+                name = self.model.history[start - 1][0].name
+                lines.append(f"against the model as {name} left it, which it should equal")
+            if error.failure is not None:
+                passes, target = self.model.history[start:stop], self.target
+                try:
+                    replay = self.model.rewound(start)
+                    lines += explain(
+                        replay, passes, target if stop is None else "onnx", error.failure
+                    )
+                except MeshwrightError as obstacle:
+                    lines.append(f"cannot tell where the results first diverge: {obstacle.message}")
+            error.message = "\n  ".join([error.message, *lines])
+            raise
+
+    def _after(self, count: int) -> AbstractContextManager[Plan]:
+        """The model as it was after `count` passes, in temporary files."""
+        module = without_shardings(self.model.rewound(count).module)
+        return temporary_plan(module, self.model.files, source=self.model.source)
 
     def _eager(self) -> tuple[Eager | None, list[str]]:
         """torch's own kernels for a torch source, or else a note of why they cannot run it."""

@@ -72,14 +72,13 @@ def import_checkpoint(
             modules = _matrix_modules(checkpoint, dtype)
             _substitute(traced.module, predictor(quantization, modules, traced.module, own_dtype))
     else:
-        outputs = graphs(bound.module)[0].terminator
-        weights = dict(zip(outputs.names, map(weight_of, outputs.operands), strict=True))
+        weights = _parameters(bound, stored)
 
         def parameter(weight: Named) -> Weight:
             if (found := weights.get(weight.name)) is None:
                 message = f"no stored tensor gives the model's {weight.name}"
                 raise MeshwrightError(message, Place(str(checkpoint.folder)))
-            return replace_leaves(found, _only_named(stored.bound))
+            return found
 
         _substitute(traced.module, parameter)
     if warnings is not None:
@@ -90,6 +89,18 @@ def import_checkpoint(
     for graph in graphs(traced.module):
         graph.unfused = 1
     return traced.module
+
+
+def parameters_of(checkpoint: Checkpoint) -> dict[str, Weight]:
+    """Each of the model's parameters by its name in torch, as a view of the files."""
+    stored = StoredWeights.of(checkpoint, dtype := element_type(checkpoint))
+    return _parameters(_binding(checkpoint, dtype, stored), stored)
+
+
+def _parameters(bound: UnboundIR, stored: StoredWeights) -> dict[str, Weight]:
+    outputs, bind = graphs(bound.module)[0].terminator, _only_named(stored.bound)
+    weights = zip(outputs.names, map(weight_of, outputs.operands), strict=True)
+    return {name: replace_leaves(weight, bind) for name, weight in weights if weight is not None}
 
 
 def element_type(checkpoint: Checkpoint) -> DType:

@@ -139,7 +139,7 @@ def traceable_model(checkpoint: Checkpoint, dtype: DType) -> tuple[Any, dict[str
     """
     model = meta_model(checkpoint, dtype)
     with explained(checkpoint, "compute the model's buffers"):
-        _compute_buffers(model)
+        compute_buffers(model)
     planned = kept_in_f32(model, dtype)
     first_names: dict[torch.Tensor, str] = {}
     ties: dict[str, str] = {}
@@ -167,7 +167,7 @@ def kept_in_f32(model: Any, dtype: DType) -> set[str]:
     return set(filter(pattern.search, model.state_dict()))
 
 
-def _compute_buffers(model: Any) -> None:
+def compute_buffers(model: Any) -> None:
     """Rotary frequencies and the like are in no file: transformers computes them on loading."""
     for name, buffer in model.named_non_persistent_buffers(remove_duplicate=False):
         put_tensor(model, name, torch.empty_like(buffer, device="cpu"))

@@ -33,7 +33,7 @@ class LazyTensor(torch.Tensor):
     def __torch_dispatch__(  # pyright: ignore[reportIncompatibleMethodOverride]
         cls, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if (view := _VIEWS.get(op.overloadpacket.__name__)) is None:
+        if (view := VIEWS.get(op.overloadpacket.__name__)) is None:
             if (parts := op.decompose(*args, **kwargs or {})) is not NotImplemented:
                 return parts
             raise NotImplementedError(f"{op} computes new values")
@@ -117,7 +117,7 @@ def _stack(weights: Sequence[Weight], dim: int = 0) -> Weight:
     return _concat([_unsqueeze(weight, dim) for weight in weights], dim)
 
 
-_VIEWS: Final[dict[str, Callable[..., Weight | list[Weight]]]] = {
+VIEWS: Final[dict[str, Callable[..., Weight | list[Weight]]]] = {
     "alias": _same,
     "clone": _same,
     "detach": _same,

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
 
 import torch
 
 from ...base.dtypes import Array
 from ..fx.eager import to_numpy, to_torch
-from . import element_type
+from . import element_type, parameters_of
 from .empty_model import (
     accepts,
+    compute_buffers,
     conv1d_keys,
     explained,
     meta_model,
     model_class,
+    put_tensor,
     quiet,
     torch_dtype,
 )
 from .folder import Checkpoint
 from .quantized.configuration import quantization_of
 from .stored_weights import StoredWeights
+from .unread_tensor import UnreadTensor
+
+HELD_BYTES = 128 << 20
+"""Up to this size transformers loads the weights itself, which checks their binding too."""
 
 
 def _dequantized(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
@@ -35,16 +43,38 @@ class TransformersReference:
     """The weights are rounded as the compiled ones were, and all arithmetic is in f32."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        dtype = torch_dtype(element_type(checkpoint))
+        self._checkpoint, self._dtype = checkpoint, torch_dtype(element_type(checkpoint))
+        self._parameters = parameters_of(checkpoint)
+        self._model = self._load(widened=True)
+        self.is_narrow = self._dtype != torch.float32
+
+    def _load(self, *, widened: bool) -> Any:
+        checkpoint = self._checkpoint
         with quiet(), explained(checkpoint, "load the model in transformers"):
+            if sum(weight.nbytes for weight in self._parameters.values()) > HELD_BYTES:
+                return self._unread(widened)
             cls, config = model_class(checkpoint)
             if quantization_of(checkpoint) is None:
                 folder, options = checkpoint.folder, {"use_safetensors": True}
             else:
                 folder, options = None, {"state_dict": _dequantized(checkpoint)}
-            loaded = cls.from_pretrained(folder, config=config, dtype=dtype, **options)
-            self._model = loaded.float().eval()
+            model = cls.from_pretrained(folder, config=config, dtype=self._dtype, **options).eval()
+            return model.float() if widened else model
+
+    def _unread(self, widened: bool) -> Any:
+        """The model with its weights left on disk. It shares their binding with the compiler."""
+        model = meta_model(self._checkpoint, element_type(self._checkpoint))
+        compute_buffers(model)
+        model.set_experts_implementation("eager")  # The others take all experts' weights at once.
+        model = model.float() if widened else model
+        for name, weight in self._parameters.items():
+            tensor = UnreadTensor(weight)
+            put_tensor(model, name, tensor.float() if widened and weight.dtype.is_float else tensor)
+        return model
+
+    @cached_property
+    def _narrow_model(self) -> Any:
+        return self._load(widened=False)
 
     @property
     def vocabulary_size(self) -> int:
@@ -52,9 +82,16 @@ class TransformersReference:
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Each tensor that the model returns. No cache is used, so that none is trusted."""
+        return self._run(self._model, torch.float32, feeds)
+
+    def run_narrow(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """The same in the compiled model's element type, to see what its rounding does."""
+        return self._run(self._narrow_model, self._dtype, feeds)
+
+    def _run(self, model: Any, dtype: torch.dtype, feeds: Mapping[str, Array]) -> dict[str, Array]:
         tensors = {name: to_torch(array) for name, array in feeds.items()}
-        arguments = {n: t.float() if t.is_floating_point() else t for n, t in tensors.items()}
-        options = {"use_cache": False} if accepts(self._model.forward, "use_cache") else {}
+        arguments = {n: t.to(dtype) if t.is_floating_point() else t for n, t in tensors.items()}
+        options = {"use_cache": False} if accepts(model.forward, "use_cache") else {}
         with quiet(), explained(self._checkpoint, "run the model in transformers"), torch.no_grad():
-            outputs = self._model(**arguments, **options, return_dict=True)
+            outputs = model(**arguments, **options, return_dict=True)
         return {n: to_numpy(v) for n, v in outputs.items() if isinstance(v, torch.Tensor)}

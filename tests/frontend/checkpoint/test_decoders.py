@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from meshwright.api import Generator, MeshwrightError, Runner, load
+from meshwright.frontend.checkpoint.reference import TransformersReference
 from support import opt_tool
 from support.checkpoints import VOCABULARY, greedy, save
 
@@ -119,3 +120,20 @@ def test_a_model_whose_batch_is_fixed_is_verified_on_one_prompt(tmp_path, monkey
     monkeypatch.setenv("MESHWRIGHT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(LlamaMLP, "forward", lambda mlp, x: forward(mlp, torch.stack([*x])))
     assert "on 1 prompt and" in str(load(tmp_path / "checkpoint").verify())
+
+
+@pytest.mark.parametrize("kind", ["llama", "fused_experts"])
+def test_a_large_checkpoint_is_verified_with_its_weights_on_disk(tmp_path, monkeypatch, kind):
+    save(kind, tmp_path, dtype=torch.bfloat16)
+    model = load(tmp_path)
+    held = TransformersReference(model.source.checkpoint)
+    monkeypatch.setattr("meshwright.frontend.checkpoint.reference.HELD_BYTES", 0)
+    monkeypatch.setattr("meshwright.frontend.checkpoint.unread_tensor.PIECE_ELEMENTS", 1000)
+    monkeypatch.setattr("meshwright.verify.running.HELD_BYTES", 0)
+    unread, feeds = (
+        TransformersReference(model.source.checkpoint),
+        {"input_ids": np.int64([[5, 9]])},
+    )
+    assert np.allclose(unread.run(feeds)["logits"], held.run(feeds)["logits"], atol=1e-5)
+    model.run("tp-shard")
+    assert "against transformers" in str(model.verify())

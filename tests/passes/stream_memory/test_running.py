@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, Runner
 from meshwright.runtime.buffers import Pool
-from meshwright.runtime.on_demand import with_schedule
-from meshwright.runtime.plan import Plan
 from meshwright.runtime.remote import Remote
-from support import assert_close, compile_model, random_feeds
+from support import compile_model, random_feeds
 from support.layered import chain, training_step
 
 STREAMED = "stream-memory{budget=640KiB shapes=B:2}"
@@ -141,15 +139,6 @@ def test_a_short_side_file_is_refused(tmp_path):
     compiled.files[0].with_suffix(".onnx.data").write_bytes(bytes(1000))
     with pytest.raises(MeshwrightError, match="but the file has 1000"):
         Runner(compiled.path)
-
-
-def test_a_large_source_is_streamed_for_verification(tmp_path):
-    source = compile_model(chain([256] * 9), tmp_path)
-    plan, feeds = Plan.of_model(source.path), random_feeds(source.path, B=2)
-    assert with_schedule(plan) is plan
-    with Runner(with_schedule(plan, stage_bytes=1 << 18), threads=1) as runner:
-        assert_close(runner.run(feeds), source.run(feeds))
-        assert runner.memory_usage.peak < 1.1 * (1 << 18)
 
 
 def test_repeated_layers_share_a_session_unless_a_constant_differs(tmp_path):

@@ -1,0 +1,95 @@
+"""The feeds that a verification runs on, each with what the source makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final, TypeAlias
+
+from ..base.dtypes import Array
+from ..base.errors import MeshwrightError, Place
+from ..runtime.archive import read_arrays
+from ..runtime.plan import Plan
+from ..runtime.runner import Runner
+from ..runtime.session import LoadError
+from ..runtime.steps import Values
+from . import comparison
+from .feeds import Sample, made_up_samples
+from .running import Reporter, open_runner
+from .stages import whole_graph
+
+_TRAINING_STEPS: Final = 3
+"""A training step is verified by taking several, since later outputs depend on the updates."""
+
+Eager: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+"""Runs a source that is not ONNX. Arrays are in the order of the graph's inputs and outputs."""
+Inputs: TypeAlias = Path | Mapping[str, Any] | None
+
+
+def samples_for(
+    source: Plan, described: Plan, inputs: Inputs, eager: Eager | None, report: Reporter | None
+) -> list[Sample]:
+    """The given feeds, or else made-up ones that follow the roles in the plan `described`."""
+    with open_runner(source, report, "the source") as runner:
+
+        def run(feeds: Values) -> Values:
+            if eager is None:
+                return runner.run(feeds)
+            runner.interface.check(feeds)
+            return dict(zip(runner.outputs, eager([feeds[n] for n in runner.inputs]), strict=True))
+
+        if inputs is None:
+            samples = list(made_up_samples(whole_graph(source), runner.interface, run, described))
+        else:
+            samples = [_given(runner, inputs, run, by_position=eager is not None)]
+    for sample in samples:
+        _check_not_vacuous(sample)
+    return _successive_steps(source, samples[0]) if source.trains else samples
+
+
+def _given(
+    source: Runner,
+    inputs: Path | Mapping[str, Any],
+    run: Callable[[Values], Values],
+    by_position: bool,
+) -> Sample:
+    path = str(inputs) if isinstance(inputs, Path) else None
+    feeds = read_arrays(inputs) if isinstance(inputs, Path) else dict(inputs)
+    if by_position and len(feeds) == len(source.inputs):  # torch.export chooses names itself.
+        unnamed = (name for name in source.inputs if name not in feeds)
+        feeds = {n if n in source.inputs else next(unnamed): a for n, a in feeds.items()}
+    try:
+        feeds = source.interface.check(feeds)
+        return Sample(feeds, run(feeds), path or "the given feeds")
+    except LoadError:
+        raise
+    except MeshwrightError as error:
+        message = f"the source model does not take these feeds: {error.message}"
+        raise MeshwrightError(message, Place(path)) from None
+
+
+def _successive_steps(source: Plan, sample: Sample) -> list[Sample]:
+    """What the source gives from its initial state, step after step on one batch."""
+    with open_runner(source) as trainer:
+        return [
+            replace(
+                sample,
+                expected=trainer.run(sample.feeds),
+                description=f"{sample.description}, step {count}",
+            )
+            for count in range(1, _TRAINING_STEPS + 1)
+        ]
+
+
+def _check_not_vacuous(sample: Sample) -> None:
+    counts = {name: comparison.count_numbers(value) for name, value in sample.expected.items()}
+    for name, count in counts.items():
+        if not count and comparison.has_nan(sample.expected[name]):
+            raise MeshwrightError(
+                f"cannot verify {name}: the source model gives only NaN on {sample.description}"
+            )
+    if not any(counts.values()):
+        raise MeshwrightError(
+            f"nothing to verify: the source model's outputs are empty on {sample.description}"
+        )
