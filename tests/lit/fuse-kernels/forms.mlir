@@ -121,3 +121,25 @@ onnx.graph @queries_take_the_scale(%q: f32[B, 4, S, 8], %k: f32[B, 2, S, 8], %v:
   %y = onnx.Attention %q, %keys, %values {scale = 0.3} : f32[B, 4, S, 8]
   onnx.return %y, %keys, %values
 }
+
+// -----
+
+// CHECK-LABEL: @quantized_projections_are_joined
+// CHECK:       quant.dequantize {{.*}} {axis = 1, block = 32} : f32[24, 64]
+// CHECK-NOT:   quant.dequantize
+// CHECK:       onnx.Split
+onnx.graph @quantized_projections_are_joined (%x: f32[B, 64]) {
+  %q1 = onnx.Constant random(1) : u4[16, 64]
+  %s1 = onnx.Constant random(2) : f32[16, 2]
+  %z1 = onnx.Constant random(3) : u4[16, 2]
+  %w1 = quant.dequantize %q1, %s1, %z1 {axis = 1, block = 32} : f32[16, 64]
+  %t1 = onnx.Transpose %w1 {perm = [1, 0]} : f32[64, 16]
+  %y1 = onnx.MatMul %x, %t1 : f32[B, 16]
+  %q2 = onnx.Constant random(4) : u4[8, 64]
+  %s2 = onnx.Constant random(5) : f32[8, 2]
+  %z2 = onnx.Constant random(6) : u4[8, 2]
+  %w2 = quant.dequantize %q2, %s2, %z2 {axis = 1, block = 32} : f32[8, 64]
+  %t2 = onnx.Transpose %w2 {perm = [1, 0]} : f32[64, 8]
+  %y2 = onnx.MatMul %x, %t2 : f32[B, 8]
+  onnx.return %y1, %y2
+}
