@@ -9,6 +9,7 @@ from ...base.dims import Shape, as_symbol, symbols
 from ...base.plan import Generation
 from ...base.port_names import recognise_decoder
 from ...ir.graph import GraphOp
+from ...ir.per_rank import for_rank
 from ...ir.stages import input_types, output_types
 from ...ir.types import TensorType, ValueType
 
@@ -31,12 +32,13 @@ class Ports:
     def __init__(self, stages: Sequence[GraphOp], given: Mapping[str, int]) -> None:
         """`given` has sizes from sample inputs, for the symbols that the load does not decide."""
         first, self._given = stages[0], given
-        inputs = _shapes({name: kind for g in stages for name, kind in input_types(g).items()})
+        at = first.mesh.position(0)
+        inputs = _shapes({name: kind for g in stages for name, kind in input_types(g).items()}, at)
         if first.stage is not None:
             inputs = {name: inputs[name] for name in first.stage.inputs}
         roles, self.generation = first.roles or {}, first.generation
         if first.roles is None and self.generation is None:
-            outputs = _shapes({n: kind for g in stages for n, kind in output_types(g).items()})
+            outputs = _shapes({n: kind for g in stages for n, kind in output_types(g).items()}, at)
             ports = recognise_decoder(inputs, outputs)
             if ports is not None and ports.generation.states:
                 roles, self.generation = ports
@@ -69,5 +71,7 @@ class Ports:
         return {**self._given, **rows, **{n: size for names, size in groups for n in names if n}}
 
 
-def _shapes(ports: Mapping[str, ValueType]) -> dict[str, Shape | None]:
-    return {n: kind.shape if isinstance(kind, TensorType) else None for n, kind in ports.items()}
+def _shapes(ports: Mapping[str, ValueType], first: Mapping[str, int]) -> dict[str, Shape | None]:
+    """Those on the first rank, where a number of heads is a number again."""
+    shapes = {n: kind.shape if isinstance(kind, TensorType) else None for n, kind in ports.items()}
+    return {name: for_rank(shape, first) for name, shape in shapes.items()}

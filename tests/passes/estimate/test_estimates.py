@@ -74,6 +74,13 @@ def test_ranks_wait_for_the_slowest_unless_their_parts_follow_their_speeds(tmp_p
     assert weighted["memory"][0] == approx(3 * weighted["memory"][1], rel=0.02)
 
 
+def test_an_export_with_unequal_caches_is_still_priced_as_a_decoder(tmp_path):
+    model, load = decoder(kv_heads=4), "prompt=2,output=100000"
+    large, small = estimate(machine_file(tmp_path), "tp-shard{shares=3,1}", load, model)["memory"]
+    whole = 4 * LAYER + 2 * TABLE + 100000 * 2 * CACHE_PER_TOKEN
+    assert (large, small) == approx((whole * 3 / 4, whole / 4), rel=0.01)
+
+
 def test_collectives_between_nodes_go_over_the_network(tmp_path):
     network = {"gb_per_s": 1e9, "latency_us": 500}
     within = estimate(machine_file(tmp_path, network=network), "tp-shard")
