@@ -25,6 +25,7 @@ from ..lowering.plan_writer import format_plan
 from ..lowering.saving import onnx_writer, save_text, stamps_of
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
+from ..verify.check import check_plan
 from ..verify.probing import sample_sizes
 from ..verify.running import Reporter
 from ..verify.verifier import Verifier
@@ -211,7 +212,16 @@ class Compilation:
             with self._step("write") as progress:
                 entry = writer.write(stage, progress)
             self._flush_session()
+            self._check(stage.folder / entry)
             self._verify(stage.folder / entry)
+
+    def _check(self, entry: Path) -> None:
+        if self.flags.check:
+            with self._step("check"):
+                outcome = check_plan(entry)
+            for doubt in outcome.doubts:
+                self._report(doubt)
+            _say(str(outcome.required()))
 
     def _verify(self, entry: Path | None = None) -> None:
         if (flags := self.flags).verify:

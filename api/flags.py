@@ -194,6 +194,11 @@ FLAGS: Final = {
             metavar="ERROR",
             type=_tolerance,
         ),
+        _flag(
+            "--check",
+            "check a .plan.json, given as INPUT, without reading weights; "
+            "when compiling, write the ONNX output only if it passes",
+        ),
     ],
     "printing": [
         _flag("--lower", "print or save the IR as it is lowered for the target"),

@@ -17,6 +17,7 @@ from ..lowering.saving import check_suffix
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, find_pass
 from ..rewrite.pipeline import check_rule_names, parse_pipeline
+from ..verify.check import check_plan
 from .command import guarded, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser
@@ -44,6 +45,8 @@ def _run(flags: Namespace) -> int:
 
         write_description(flags.measure_machine, flags.ranks)
         return 0
+    if flags.check and flags.output == "-":
+        return _check_plan(flags)
     passes = [instance for text in flags.passes for instance in parse_pipeline(text)]
     _check_usage(flags)
     rules = UserRules.load(flags.rules)
@@ -67,7 +70,19 @@ def _run(flags: Namespace) -> int:
     return int(failed)
 
 
+def _check_plan(flags: Namespace) -> int:
+    if not flags.input.lower().endswith((".json", ".onnx")) or flags.passes or flags.verify:
+        raise UsageError("--check takes a .plan.json alone, or else needs -o FILE.onnx")
+    outcome = check_plan(Path(flags.input))
+    for doubt in outcome.doubts:
+        print(doubt, file=sys.stderr)
+    print(outcome.required())
+    return 0
+
+
 def _check_usage(flags: Namespace) -> None:
+    if flags.check and (flags.dry_run or not flags.output.endswith(".onnx")):
+        raise UsageError("--check needs written .onnx files")
     if flags.tolerance is not None and not flags.verify:
         raise UsageError("--tolerance has no effect without --verify")
     sizes = any("stream-memory" in text or "pp-shard" in text for text in flags.passes)

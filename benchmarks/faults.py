@@ -63,7 +63,7 @@ class Rank:
 
     def intercept(self, node, index, kind, *operands, **attributes):
         """Pass an operand of `node` through a new node."""
-        name = f"planted_{kind}_{len(self.graph.node)}"
+        name = f"planted_{kind}"
         new = helper.make_node(kind, [node.input[index], *operands], [name], name, **attributes)
         node.input[index] = name
         self.graph.node.insert(self.position(node), new)

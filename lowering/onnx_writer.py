@@ -9,6 +9,7 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto
 
 from ..base.marks import MARK_KEY, mark_of
+from ..base.part_records import PART_KEY
 from ..base.staging import StagingFolder
 from ..base.weights import Weight
 from ..dialects.tensor.protos import external_tensor, inline_tensor
@@ -21,6 +22,7 @@ from .legalize import Target
 from .opset import OLD_OPSET, needed_opset, opset_of_types
 from .program import OnnxProgram
 from .side_file import SideFileLayout, stays_inline
+from .weight_parts import WeightParts
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,16 @@ class OnnxWriter:
                 shared.graph.initializer.append(inline_tensor(weight, name))
         models: dict[str, str] = {}
         ranks: list[tuple[str, str]] = []
-        for layout in self.layouts():
+        mesh, constants = self.graph.mesh, self.program.constants
+        parts = WeightParts([*map(mesh.position, range(mesh.ranks))])
+        records = {name: parts.records(w) for name, w in constants.items() if name in self._varying}
+        for rank, layout in enumerate(self.layouts()):
             model = self._model(
                 shared, layout, side_marks.get(stage.folder / layout.side_file.name)
             )
+            for tensor in model.graph.initializer:
+                if tensor.name in records:
+                    tensor.metadata_props.add(key=PART_KEY, value=records[tensor.name][rank])
             mark = mark_of(data := model.SerializeToString(deterministic=True))
             if models.setdefault(mark, layout.name) == layout.name:
                 addition = ModelProto()  # Protobuf merges messages that follow each other.
