@@ -101,3 +101,12 @@ def test_a_model_without_a_cache_is_warned_of(tmp_path):
     text = 'onnx.graph @main(%x: f32[B, 2, P, 8]) { onnx.return %x as "y" }'
     compiled = compile_model(text, tmp_path, "quantize-cache{format=fp8}")
     assert "found no float cache" in str(compiled.report)
+
+
+@pytest.mark.parametrize(("name", "least", "most"), [("int8", 1e-3, 0.02), ("fp8", 0.01, 0.1)])
+def test_verification_reports_the_loss_and_judges_the_sharding(name, least, most, llama):
+    model = load(llama)
+    model.run(f"tp-shard,quantize-cache{{format={name}}}", ranks=2)
+    outcome = model.verify()
+    assert least < outcome.loss < most and outcome.ranks == 2
+    assert "against the model as quantize-cache left it" in str(outcome)
