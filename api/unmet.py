@@ -9,8 +9,11 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.wording import counted
 from ..dialects.collective.ops import ShardOp
 from ..ir.graph import Mesh, graphs, ops_of, sharded_axes
+from ..ir.regions import open_ops
 from ..ir.stages import whole_mesh
 from ..rewrite.passes import Pass, Session
+
+_MOST_NAMED = 3
 
 
 def warn_of_unmet(
@@ -28,13 +31,20 @@ def warn_of_unmet(
             )
         if not (lowers or any(each.reads_shardings for each in passes)):
             continue
+        if graph.annotated:
+            continue
+        if graph.placement and lowers:
+            session.warn(None, "no pass follows the model's pipeline stages; add pp-shard")
         left = [op for op in ops_of(graph, ShardOp) if op.axis is not None or op.sharding]
         if left and not (graph.seeded or sharded_axes(graph)):
-            for op in left:
+            inside = set(open_ops(graph.block))
+            for op in left[:_MOST_NAMED]:
                 advice = f"add tp-shard{{over={op.over}}} or cp-shard{{over={op.over}}}"
-                if op.parent is not graph.block:
-                    advice = "nothing inside a region is divided"
+                if op not in inside:
+                    advice = "only the regions of If, Loop and Scan are divided"
                 session.warn(op, f"no pass follows this annotation over {op.over}; {advice}")
+            if left[_MOST_NAMED:]:
+                session.warn(None, f"no pass follows {len(left) - _MOST_NAMED} more annotations")
 
 
 def summarise_conditions(module: ModuleOp, session: Session) -> None:

@@ -92,6 +92,7 @@ _MESH: Final = Kind.of(Mapping[str, Positive], "a positive size for each axis, a
 _SPLIT: Final = Kind.of(Mapping[str, Split], "a map from names to {axis, over, ranges}")
 _INTERLEAVED: Final = Kind.of(Mapping[str, Interleave], "a map from names to {axis, over, dim}")
 _ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-batches, 1 or more")
+_PLACEMENT: Final = Kind.of(Mapping[str, Count], "a stage for each node, as in {first = 0}")
 _MEMORY: Final = Kind.of(MemoryFigures, "numbers of bytes, as in {budget = 1024}")
 _ROLES: Final = Kind.of(Mapping[str, Role], 'a role for each input, as in {ids = "tokens"}')
 _GENERATION: Final = Kind.of(Generation, 'how to decode, as in {logits = "y", states = [...]}')
@@ -154,6 +155,8 @@ class GraphOp(DialectOp):
     `unfused = 1` asks lowering to run `fuse-kernels` first.
     `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
     `experts` lists the mesh axes on which ranks hold different experts.
+    `placement` asks `pp-shard` for a stage for each named node. `annotated` names the ONNX device
+    configuration under which that and the `collective.shard` ops are written.
     `streaming` says where a stage dump of `stream-memory` resumes. Any other attribute needs a
     dot in its name.
     """
@@ -168,6 +171,8 @@ class GraphOp(DialectOp):
     divided = optional(STRINGS, ())
     experts = optional(STRINGS, ())
     seeded = optional(STRING)
+    placement = optional(_PLACEMENT, {})
+    annotated = optional(STRING)
     devices = optional(INTS)
     accumulation = optional(_ACCUMULATION, 1)
     memory = optional(_MEMORY)

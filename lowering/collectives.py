@@ -23,7 +23,8 @@ class LowerCollectives(Pass):
     """Lowers collectives to TensorRT's `DistCollective`, which the runtime runs too.
 
     That op divides and joins along axis 0 only, so other axes are transposed there and back.
-    `collective.slice` becomes a Slice. Annotations, and collectives of one rank, are removed.
+    `collective.slice` becomes a Slice. Annotations, and collectives of one rank, are removed,
+    apart from the annotations of a graph that is marked `annotated`.
     """
 
     name = "lower-collectives"
@@ -33,6 +34,8 @@ class LowerCollectives(Pass):
         for op in ops_of(graph, MeshOp, ShardOp):
             if any(type_of(value).sharding for value in (*op.operands, *op.results)):
                 continue  # The writer refuses it, and says why.
+            if isinstance(op, ShardOp) and op.over == graph.annotated:
+                continue
             if isinstance(op, MeshOp) and op.ranks > 1:
                 replace(op, [_lower(op, graph)])
             else:

@@ -15,6 +15,8 @@ def model_header(graph: GraphOp, program: OnnxProgram) -> ModelProto:
     model = ModelProto(producer_name="meshwright")
     standard = model.opset_import.add(domain="", version=program.opset)
     model.ir_version = helper.find_min_ir_version_for([standard])
+    if program.devices is not None:
+        program.devices.declare(model)
     try:
         for domain in sorted(program.domains - {""}):
             model.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))

@@ -15,6 +15,7 @@ from ..base.dtypes import DType
 from ..base.errors import MeshwrightError
 from ..base.strings import quote, writable
 from ..base.weights import Weight
+from ..dialects.collective.ops import ShardOp
 from ..dialects.memory.ops import EventOp
 from ..dialects.tensor.protos import attribute, value_info
 from ..dialects.tensor.shape_operands import shape_operand
@@ -26,6 +27,7 @@ from ..ir.names import Namer, name_of
 from ..ir.op import Op
 from ..ir.per_rank import depends_on_rank, for_rank
 from ..ir.types import NONE, ValueType, dtype_of, shape_of, stated_dims, type_of, value_type
+from .devices import DeviceWriter
 from .opset import signature_at
 from .sizes import SizeWriter, SymbolFinder
 
@@ -83,6 +85,7 @@ class OnnxProgram:
         self.domains: set[str] = set()
         self.first_sources = symbol_sources(graph)
         self.nodes = Namer()
+        self.devices = DeviceWriter(graph) if graph.annotated else None
         self._constant_names: dict[Weight, str] = {}
         self._blocks = 0
 
@@ -185,6 +188,8 @@ class _BlockWriter:
             self._add_node(op)
         elif isinstance(op, ConstantOp):
             self._program.name_constant(op)
+        elif isinstance(op, ShardOp) and self._program.devices is not None:
+            self._program.names[op.y] = self._program.names[op.x]
         elif isinstance(op, ReturnOp):
             self._add_outputs(op)
         elif isinstance(op, DimsOp):
@@ -232,6 +237,8 @@ class _BlockWriter:
             "input": inputs,
             "output": outputs,
         }
+        if program.devices is not None:
+            fields["device_configurations"] = program.devices.of_node(op, program.names)
 
         def write(rank: _Rank) -> None:
             own = {name: for_rank(value, rank.position) for name, value in attributes.items()}

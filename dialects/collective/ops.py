@@ -14,7 +14,7 @@ from xdsl.traits import NoMemoryEffect
 from ...base.errors import MeshwrightError
 from ...base.groups import Groups
 from ...ir.definition import DialectOp, op_definition, optional, required
-from ...ir.graph import graph_of
+from ...ir.graph import GraphOp, graph_of, ops_of
 from ...ir.op import Op
 from ...ir.sharding import Sharding
 from ...ir.signature import ANY, INT, STRING
@@ -22,6 +22,8 @@ from ...ir.traits import MovesData
 from ...ir.types import shape_of, type_of
 
 REDUCTIONS: Final = ("sum", "max", "min", "prod", "avg")
+FROM_FILE: Final = "sharding at "
+"""Begins the name of an annotation that an ONNX node had. There, communication is implicit."""
 
 
 @op_definition
@@ -211,3 +213,9 @@ COLLECTIVE: Final = Dialect(
 
 def communicates(op: Op) -> bool:
     return isinstance(op, MeshOp) and not isinstance(op, SliceOp | ToPartialOp)
+
+
+def annotated_ranks(graph: GraphOp, mesh_axis: str) -> int | None:
+    """For how many ranks the annotations over this axis give exact parts, if any do."""
+    notes = (op for op in ops_of(graph, ShardOp) if op.over == mesh_axis and op.sharding)
+    return next((cut.ranks for op in notes for _, cut in op.attr("sharding").cuts), None)

@@ -18,6 +18,7 @@ from ...ir.graph import GraphOp, Metadata
 from ...ir.types import TensorType
 from ..quant_spellings import keep_output_types
 from .declared import Hints, text
+from .devices import DeviceRequests
 from .fixed_inputs import FixedInputs
 from .importer import GraphImporter
 from .limits import MAX_NESTING, MAX_NODES, TOO_DEEP
@@ -87,22 +88,30 @@ def _read(
     if model.training_info:
         warnings.append("the model's training_info is dropped")
     fixed.apply(body)
-    graph = _build(text(model.graph.name) or "main", body, functions, opsets, warnings)
+    graph, devices = _build(model, body, functions, opsets, warnings)
     graph.metadata = _metadata(model)
     keep_output_types(graph)
     remove_dead(graph)
     apply_equalities(graph)
     fix_cache_widths(graph)
     fixed.narrow(graph)
+    devices.apply(graph, warnings)
     return graph
 
 
 def _build(
-    name: str, body: Body, functions: Functions, opsets: Mapping[str, int], warnings: list[str]
-) -> GraphOp:
+    model: ModelProto,
+    body: Body,
+    functions: Functions,
+    opsets: Mapping[str, int],
+    warnings: list[str],
+) -> tuple[GraphOp, DeviceRequests]:
+    name = text(model.graph.name) or "main"
     shapes = [t.shape for t in body.inputs.values() if isinstance(t, TensorType) and t.shape]
     known = frozenset(word for shape in shapes for dim in shape for word in symbols(dim))
-    importer = GraphImporter(functions, Hints(known, trusted=True))
+    importer = GraphImporter(
+        functions, Hints(known, trusted=True), DeviceRequests(model.configuration)
+    )
     try:
         graph = importer.graph(name, body, opsets)
     except MeshwrightError:
@@ -110,11 +119,13 @@ def _build(
             raise
         graph = None
     if graph is None or (importer.hints.stale and importer.hints.used):
-        importer = GraphImporter(functions, Hints(known, trusted=False))
+        importer = GraphImporter(
+            functions, Hints(known, trusted=False), DeviceRequests(model.configuration)
+        )
         graph = importer.graph(name, body, opsets)
         warnings.append("the model's value_info contradicts its ops, so its sizes are ignored")
     graph.opsets = dict(sorted(importer.domains.items()))
-    return graph
+    return graph, importer.devices
 
 
 def _count_nodes(

@@ -23,6 +23,7 @@ from ...ir.query import array_of, producer
 from ...ir.types import UNKNOWN, TensorType, ValueType, container, map_dims, tensor, value_type
 from ..quant_spellings import recognise
 from .declared import Hints
+from .devices import DeviceRequests
 from .emitter import Emitter, Typing
 from .experimental import find_expansion
 from .limits import MAX_NESTING, TOO_DEEP
@@ -75,7 +76,8 @@ class Subgraph:
 
 
 class GraphImporter:
-    def __init__(self, functions: Functions, hints: Hints) -> None:
+    def __init__(self, functions: Functions, hints: Hints, devices: DeviceRequests) -> None:
+        self.devices = devices
         self.functions, self.hints, self.typing = functions, hints, Typing()
         self.domains: dict[str, int] = {}
         """The version of each other domain that an op belongs to."""
@@ -101,6 +103,10 @@ class GraphImporter:
         for node in scope.body.nodes:
             try:
                 results = self._node(node, scope)
+                if node.devices:
+                    tensors = {name: scope.find(name) for name in node.inputs}
+                    tensors.update(zip(node.outputs, results, strict=False))
+                    self.devices.note(node, scope.prefix + node.name, tensors)
             except MeshwrightError as error:
                 raise at(error, scope.prefix + node.label) from None
             for name, value in zip(node.outputs, results, strict=False):

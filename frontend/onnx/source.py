@@ -6,7 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeDeviceConfigurationProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TypeProto,
+)
 
 from ...base.errors import MeshwrightError, Place
 from ...base.weights import Weight
@@ -35,6 +43,7 @@ class SourceNode:
     attributes: dict[str, Any]
     reads: list[str]
     """Its inputs, and the outer values that its subgraphs use."""
+    devices: Sequence[NodeDeviceConfigurationProto] = ()
 
     @property
     def label(self) -> str:
@@ -119,6 +128,8 @@ class SourceReader:
         key = (domain_name(proto.domain), text(proto.op_type), text(proto.overload))
         inputs = [*map(text, proto.input)]
         node = SourceNode(key, text(proto.name), inputs, [*map(text, proto.output)], {}, inputs)
+        if proto.device_configurations:  # Its ops are found again by their name.
+            node.name, node.devices = node.label, proto.device_configurations
         try:
             for attribute in proto.attribute:
                 value = node.attributes[text(attribute.name)] = self._attribute(attribute, depth)

@@ -37,6 +37,7 @@ class CpShard(ShardingPass):
     divide: tensors whose sequence axis to divide, each as NAME:AXIS; a name may have * and ?.
     replicate: tensors to keep whole, by name.
     hints: a Polygraphy hints file to obey.
+    annotate: keep the model whole, and write the choice as ONNX's multi-device annotations.
     strategy: gather (K and V), ulysses (all-to-all over heads) or tensorrt (its nb_rank Attention).
     balance: give each rank an early and a late piece of the sequence, so that causal work is even.
     cache: divide the KV caches by position, for decoding; by default only a checkpoint's, and only

@@ -10,6 +10,7 @@ from ...base.errors import MeshwrightError
 from ...base.shares import Shares, ranks_for
 from ...dialects.collective.ops import MeshOp
 from ...dialects.memory.ops import LossOp, OrderedOp, PlaceOp, UpdateOp, VariableOp
+from ...ir.declined import Declined
 from ...ir.graph import MAX_RANKS, GraphOp, ops_of
 from ...rewrite.passes import Pass, Session
 from ..canonicalize import tidy
@@ -17,6 +18,7 @@ from ..fuse_experts import FuseExperts
 from .backbone import Backbone
 from .balance import choose_cuts
 from .cutting import cut_into_stages
+from .placement import place_nodes, placed_cuts
 from .profile import Profile
 from .report import StagesReport
 
@@ -32,6 +34,7 @@ class PpShard(Pass):
     over: the mesh axis.
     ranks: the number of stages; by default --ranks, else the module's mesh, else 2.
     shares: a number for each stage, as in 2,1,1; its weights and time are in proportion.
+    annotate: keep the model whole, and write each node's stage as ONNX's `pipeline_stage`.
     """
 
     name = "pp-shard"
@@ -40,6 +43,7 @@ class PpShard(Pass):
     over: str = "pp"
     ranks: int | None = None
     shares: Shares = ()
+    annotate: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
@@ -61,7 +65,8 @@ class PpShard(Pass):
             if stage.index == 0:
                 session.remark(None, f"pp-shard: the model is already divided over {self.over}")
             return
-        count = asked or graph.axes.get(self.over, 2)
+        placed = max(graph.placement.values(), default=1) + 1
+        count = asked or graph.axes.get(self.over, placed)
         if count == 1:
             session.warn(None, "pp-shard divided nothing: there is one rank")
             return
@@ -72,7 +77,12 @@ class PpShard(Pass):
         FuseExperts(keep=("kernels", "fixed-groups"), quiet=True).run(graph, session)
         backbone = Backbone(graph)
         profile = Profile(backbone, session.sizes)
-        edges = [0, *choose_cuts(profile, self.shares or (1,) * count), len(backbone.ops)]
+        edges = [0, *self._cuts(profile, count, session), len(backbone.ops)]
+        if self.annotate:
+            place_nodes(backbone, edges)
+            graph.annotated = graph.annotated or self.over
+            return
+        graph.set_attr("placement", None)
         stages = cut_into_stages(backbone, edges, self.over)
         if self.shares and (first := stages[0].stage) is not None:
             stages[0].stage = structs.replace(first, shares=self.shares)
@@ -83,7 +93,19 @@ class PpShard(Pass):
         module.insert_ops_before(stages, graph)
         module.erase_op(graph)
 
+    def _cuts(self, profile: Profile, count: int, session: Session) -> list[int]:
+        if profile.backbone.graph.placement and not self.shares:
+            try:
+                return placed_cuts(profile, count)
+            except Declined as error:
+                session.warn(None, f"pp-shard does not follow the model's own stages: {error}")
+        return choose_cuts(profile, self.shares or (1,) * count)
+
     def _check_axis(self, graph: GraphOp, count: int) -> None:
+        if self.annotate and graph.mesh.ranks > 1:
+            raise MeshwrightError("pp-shard: annotate needs a model that is not yet divided")
+        if graph.annotated and not self.annotate:
+            raise MeshwrightError("pp-shard: an annotated model stays one file; add annotate")
         used = {*graph.divided, *(op.over for op in ops_of(graph, MeshOp))}
         if self.over in used or graph.ports_over(self.over):
             raise MeshwrightError(

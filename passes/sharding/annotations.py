@@ -11,8 +11,10 @@ from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
 from ...base.weights import Weight
-from ...dialects.collective.ops import ShardOp
+from ...dialects.collective.ops import FROM_FILE, ShardOp
+from ...dialects.tensor.standard import OnnxOp
 from ...ir.builder import Builder
+from ...ir.core_ops import ConstantOp, CustomOp
 from ...ir.edit import insert_after, redirect
 from ...ir.graph import GraphOp, ReturnOp
 from ...ir.names import name_of
@@ -21,7 +23,9 @@ from ...ir.query import known_shape, producer, users
 from ...ir.regions import open_ops, open_values, slot_of
 from ...ir.sharding import Cut, Sharding
 from ...ir.types import stated_dims, type_of
+from ...ir.xdsl_internals import set_type
 from ..analysis.cuts import Cuts, balanced, can_gather
+from .stage import cuts_of, held_as
 
 
 def is_annotation(op: Op | None, mesh_axis: str) -> TypeGuard[ShardOp]:
@@ -96,7 +100,13 @@ def describe(annotation: ShardOp) -> str:
     value, place, axes = annotation.x, annotation.place, _divided_axes(annotation)
     how = f"divided on axis {', '.join(map(str, axes))}" if axes else "whole"
     source = annotation.node_name or ""
-    where = source if source.startswith("option ") else f"line {place.line}" if place.line else ""
+    where = (
+        source
+        if source.startswith(("option ", FROM_FILE))
+        else f"line {place.line}"
+        if place.line
+        else ""
+    )
     return f"{name_of(value) or 'a value'} {how}" + (f" ({where})" if where else "")
 
 
@@ -163,3 +173,22 @@ class ShardingPlan:
         for value, cuts in self.results.items():
             annotate_result(value, self.mesh_axis, cuts)
         graph.seeded = self.mesh_axis
+
+
+def leave_as_annotations(graph: GraphOp, mesh_axis: str) -> None:
+    """Turn the shardings in types into annotations of a whole model, for the ONNX writer.
+
+    What lowering will rewrite, such as a quantized weight, is left for a reader to infer.
+    """
+    for op in open_ops(graph.block):
+        if op.regions or not (isinstance(op, OnnxOp | CustomOp) or op is graph.terminator):
+            continue
+        for index, value in enumerate(op.inputs):
+            source, cuts = producer(value), cuts_of(value)
+            if cuts and (source is None or isinstance(source, OnnxOp | CustomOp | ConstantOp)):
+                annotate(op, index, mesh_axis, cuts)
+    for value in open_values(graph.block):
+        if type_of(value).sharding:
+            set_type(value, held_as(value, mesh_axis, ()))
+    graph.axes = {axis: size for axis, size in graph.axes.items() if axis != mesh_axis}
+    graph.annotated = mesh_axis

@@ -11,14 +11,14 @@ from ...base.amounts import format_bytes
 from ...base.dims import Dim, on_rank, product
 from ...base.errors import MeshwrightError
 from ...base.weights import Weight
-from ...dialects.collective.ops import communicates
+from ...dialects.collective.ops import annotated_ranks, communicates
 from ...ir.edit import replace
 from ...ir.gaps import missing_shapes
 from ...ir.graph import MAX_RANKS, GraphOp, walk
 from ...rewrite.passes import Pass, Session
 from ..canonicalize import Canonicalize
 from ..fuse_experts import FuseExperts
-from .annotations import ShardingPlan, annotate_by_name, annotations_in
+from .annotations import ShardingPlan, annotate_by_name, annotations_in, leave_as_annotations
 from .axis_facts import AxisFacts
 from .hints.apply import Hints
 from .hints.emit import describe
@@ -47,7 +47,8 @@ class MeshPass(Pass):
     def axis_size(self, graph: GraphOp, session: Session, hints: Hints | None = None) -> int:
         ranks = session.ranks if self.ranks is None else self.ranks
         ranks = hints.ranks(ranks) if hints else ranks
-        ranks = graph.axes.get(self.over, 2) if ranks is None else ranks
+        if ranks is None:
+            ranks = graph.axes.get(self.over) or annotated_ranks(graph, self.over) or 2
         if not 1 <= ranks <= MAX_RANKS:
             raise MeshwrightError(f"{self.name}: ranks must be from 1 to {MAX_RANKS}, not {ranks}")
         return ranks
@@ -76,6 +77,7 @@ class ShardingPass(MeshPass):
     divide: tuple[str, ...] = ()
     replicate: tuple[str, ...] = ()
     hints: Path | None = None
+    annotate: bool = False
 
     def prepare(self, graph: GraphOp, session: Session) -> None:
         Canonicalize().run(graph, session)
@@ -119,6 +121,11 @@ class ShardingPass(MeshPass):
                 graph.add_mesh_axis(axis, 1)
             session.warn(None, f"{self.name} divided nothing: there is one rank")
             return
+        if self.annotate and graph.mesh.ranks != graph.axes.get(axis, 1):
+            raise MeshwrightError(f"{self.name}: annotate needs a model that is not yet divided")
+        if graph.annotated not in (None, axis):
+            raise MeshwrightError(f"{self.name}: the model is annotated over {graph.annotated}")
+        graph.annotated = None
         self.add_axis(graph, ranks)
         if session.emitted_hints is not None:
             facts, by_sequence = AxisFacts(graph, axis), self.policy is Policy.SEQUENCE
@@ -131,6 +138,13 @@ class ShardingPass(MeshPass):
 
     def _divide(self, graph: GraphOp, session: Session, resumes: bool) -> None:
         axis, plan = self.over, ShardingPlan(self.over) if resumes else self._seed(graph, session)
+        if self.annotate:
+            ranks = graph.axes[axis]
+            session.run_stage(ShardPropagate(axis, self.policy), graph)
+            leave_as_annotations(graph, axis)
+            heading = f"{self.name} annotated one model for {ranks} ranks:"
+            session.summaries.append("\n  ".join([heading, *plan.summary]))
+            return
         before = max(weight_bytes(graph))
         localise = ShardLocalise(axis, self.fuses_communication)
         for stage in (ShardPropagate(axis, self.policy), self.collectives(graph), localise):

@@ -11,7 +11,7 @@ from typing import Self
 from xdsl.ir import SSAValue
 
 from ...base.errors import MeshwrightError
-from ...dialects.collective.ops import ShardOp
+from ...dialects.collective.ops import FROM_FILE, ShardOp
 from ...ir.builder import Builder
 from ...ir.core_ops import ConstantOp
 from ...ir.declined import Declined
@@ -233,6 +233,7 @@ class _Propagation(Worklist[Op]):
                 # The pieces of a Concat do not bind each other, and no annotation binds itself.
                 gathered = not need and (not self.by_weights or op.has_trait(MovesData))
                 is_free = gathered or note is divided[chosen] or isinstance(op, Edge)
+                is_free = is_free or (note.node_name or "").startswith(FROM_FILE)
                 if not is_free and not contains(self.annotations[note], need):
                     sides = f"{describe(divided[chosen])}, but {describe(note)}"
                     raise MeshwrightError(f"annotations contradict at {op.kind}: {sides}", op.place)

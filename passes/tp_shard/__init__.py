@@ -41,6 +41,7 @@ class TpShard(ShardingPass):
     divide: tensors to divide, each as NAME:AXIS; a name may have * and ?.
     replicate: tensors to keep whole, by name.
     hints: a Polygraphy hints file to obey.
+    annotate: keep the model whole, and write the choice as ONNX's multi-device annotations.
     vocabulary: also divide the embedding and the output head.
     shares: a number for each rank, as in 2,1,1; its parts are in proportion, in whole heads.
     sequence: also divide the tokens between blocks: a reduce-scatter and an all-gather take the
