@@ -170,7 +170,9 @@ class GroupRows(View):
 
     def read(self, box: Box) -> Array:
         order = np.argsort(self.groups.array(), kind="stable")
-        return self.source.read(((0, len(order)), *box[1:]))[order[slice(*box[0])]]
+        rows, picked = self.source.read(((0, len(order)), *box[1:])), order[slice(*box[0])]
+        # Picking from a transposed source is faster in the order in which it lies in memory.
+        return rows.T.take(picked, -1).T if rows.flags.f_contiguous else rows[picked]
 
 
 @dataclass(frozen=True)

@@ -171,9 +171,12 @@ class Awq(Layout):
         blocks, words = _count(inputs, self.block), outputs // 8
 
         def unpacked(suffix: str, rows: int) -> Weight:
-            fields = _fields(tensors.get(suffix, _WORDS, (*outer, rows, words)), 4, outputs)
-            ordered = turned(views.Reshape(fields, (*outer, rows, words, 2, 4)))
-            return turned(views.Reshape(ordered, (*outer, rows, outputs)))
+            # Transposing whole words first is much faster than transposing their fields.
+            columns = turned(tensors.get(suffix, _WORDS, (*outer, rows, words)))
+            fields = views.Reshape(_fields(columns, 4, rows * 8), (*outer, words, rows, 2, 4))
+            *kept, row, parity, pair = range(len(fields.shape))
+            ordered = views.Transpose(fields, (*kept, pair, parity, row))
+            return views.Reshape(ordered, (*outer, outputs, rows))
 
         codes, zeros = unpacked(".qweight", inputs), unpacked(".qzeros", blocks)
         scales = tensors.get(".scales", (DType.F16, *FLOATS), (*outer, blocks, outputs))
