@@ -18,17 +18,13 @@ from .empty_model import (
     explained,
     meta_model,
     model_class,
-    put_tensor,
     quiet,
     torch_dtype,
 )
 from .folder import Checkpoint
 from .quantized.configuration import quantization_of
 from .stored_weights import StoredWeights
-from .unread_tensor import UnreadTensor
-
-HELD_BYTES = 128 << 20
-"""Up to this size transformers loads the weights itself, which checks their binding too."""
+from .unread_tensor import is_large, leave_unread
 
 
 def _dequantized(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
@@ -51,7 +47,7 @@ class TransformersReference:
     def _load(self, *, widened: bool) -> Any:
         checkpoint = self._checkpoint
         with quiet(), explained(checkpoint, "load the model in transformers"):
-            if sum(weight.nbytes for weight in self._parameters.values()) > HELD_BYTES:
+            if is_large(self._parameters):
                 return self._unread(widened)
             cls, config = model_class(checkpoint)
             if quantization_of(checkpoint) is None:
@@ -66,11 +62,7 @@ class TransformersReference:
         model = meta_model(self._checkpoint, element_type(self._checkpoint))
         compute_buffers(model)
         model.set_experts_implementation("eager")  # The others take all experts' weights at once.
-        model = model.float() if widened else model
-        for name, weight in self._parameters.items():
-            tensor = UnreadTensor(weight)
-            put_tensor(model, name, tensor.float() if widened and weight.dtype.is_float else tensor)
-        return model
+        return leave_unread(model, self._parameters, widened=widened)
 
     @cached_property
     def _narrow_model(self) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Final, cast
 
 import torch
@@ -10,8 +10,11 @@ import torch
 from ...base.weights import Weight, boxes
 from ...base.weights.views import Take, Transpose
 from ..fx.eager import to_torch
+from .empty_model import put_tensor
 from .lazy_tensor import VIEWS, LazyTensor
 
+HELD_BYTES = 128 << 20
+"""Up to this size a reference's own library loads the weights, which checks their binding too."""
 PIECE_ELEMENTS = 8 << 20
 """A matmul reads a larger weight in pieces of columns."""
 _READ_ELEMENTS: Final = 1 << 20
@@ -37,6 +40,19 @@ class UnreadTensor(LazyTensor):
             pieces: list[Any] = cast("Any", last).split(width, 1)
             return torch.cat([op(x, _read_all(piece)) for piece in pieces], 1)
         return op(*_read_all(args), **{key: _read_all(value) for key, value in options.items()})
+
+
+def is_large(parameters: Mapping[str, Weight]) -> bool:
+    return sum(weight.nbytes for weight in parameters.values()) > HELD_BYTES
+
+
+def leave_unread(empty: Any, parameters: Mapping[str, Weight], *, widened: bool) -> Any:
+    """A model on the meta device, given parameters that stay on disk. It may compute in f32."""
+    model = empty.float() if widened else empty
+    for name, weight in parameters.items():
+        tensor = UnreadTensor(weight)
+        put_tensor(model, name, tensor.float() if widened and weight.dtype.is_float else tensor)
+    return model
 
 
 def _read_all(value: Any) -> Any:

@@ -17,6 +17,7 @@ import torch
 
 from ...base.dtypes import Array, DType
 from ...base.errors import MeshwrightError
+from ...base.weights import Weight
 from .capture import dtype_from_torch
 from .importer import UPDATED
 from .liveness import check_supported, live_nodes
@@ -53,34 +54,39 @@ def eager_reference(
     """A function from the program's inputs, in order, to the named outputs."""
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        results = _run_program(program, dict(zip(program.inputs, arrays, strict=True)))
-        return [results[name] for name in outputs]
+        return _run_program(program, dict(zip(program.inputs, arrays, strict=True)), outputs)
 
     return run
 
 
-def _run_program(program: Program, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    """The program's outputs, and the final value of each input and weight as `name.updated`."""
+def _run_program(
+    program: Program, feeds: Mapping[str, Array], outputs: Sequence[str]
+) -> list[Array]:
+    """The final value of an input or weight is the output `name.updated`.
+
+    Only weights that are updated stay in memory. The others are read for each use.
+    """
     check_supported(program)
-    tied = {weight: to_torch(weight.array()) for _, weight in program.weights.values()}
-    scope: dict[str, Any] = {name: tied[weight] for name, (_, weight) in program.weights.items()}
+    updated = {weight for path, weight in program.weights.values() if path + UPDATED in outputs}
+    held = {weight: to_torch(weight.array()) for weight in updated}
+    scope: dict[str, Any] = {name: held.get(w, w) for name, (_, w) in program.weights.items()}
     for name in program.inputs:
         is_number = isinstance(program.graph.meta[name], NumberMeta)
         scope[name] = feeds[name].item() if is_number else to_torch(feeds[name])
     paths = {name: name for name in program.inputs}
     paths.update((name, path) for name, (path, _) in program.weights.items())
+    results = {path + UPDATED: Ref(name) for name, path in paths.items()}
+    results.update((paths[name] + UPDATED, new) for name, new in program.updates.items())
+    results.update(program.outputs)
     with torch.no_grad():
-        _run(program.graph, scope)
-    results = {path + UPDATED: scope[name] for name, path in paths.items()}
-    results.update(
-        (paths[name] + UPDATED, scope[new.name]) for name, new in program.updates.items()
-    )
-    results.update((name, scope[value.name]) for name, value in program.outputs)
-    return {name: to_numpy(value) for name, value in results.items()}
+        return [*map(to_numpy, _run(program.graph, scope, [results[name] for name in outputs]))]
 
 
-def _run(graph: Graph, scope: dict[str, Any]) -> list[Any]:
-    for node in live_nodes(graph):
+def _run(graph: Graph, scope: dict[str, Any], outputs: Sequence[Any]) -> list[Any]:
+    nodes = live_nodes(graph)
+    last_reader = {name: node for node in nodes for name in node.references()}
+    kept = {value.name for value in outputs if isinstance(value, Ref)}
+    for node in nodes:
         args = [_argument(value, scope) for value in node.args]
         kwargs = {key: _argument(value, scope) for key, value in node.kwargs.items()}
         try:
@@ -90,12 +96,16 @@ def _run(graph: Graph, scope: dict[str, Any]) -> list[Any]:
             raise MeshwrightError(f"torch cannot run {node.target}: {reason}", node.place) from None
         several = cast("Sequence[Any]", result) if isinstance(result, list | tuple) else [result]
         scope.update((name, v) for name, v in zip(node.results, several, strict=False) if name)
-    return [_argument(value, scope) for value in graph.outputs]
+        for name in set(node.references()) - kept:
+            if last_reader[name] is node:
+                del scope[name]
+    return [_argument(value, scope) for value in outputs]
 
 
 def _argument(value: Any, scope: dict[str, Any]) -> Any:
     if isinstance(value, Ref):
-        return scope[value.name]
+        found = scope[value.name]
+        return to_torch(found.array()) if isinstance(found, Weight) else found
     if isinstance(value, Option):
         return torch.device("cpu") if value.name == "cpu" else getattr(torch, value.name)
     if isinstance(value, list):
@@ -106,7 +116,7 @@ def _argument(value: Any, scope: dict[str, Any]) -> Any:
 
 
 def _body(graph: Graph) -> Callable[..., list[Any]]:
-    return lambda *values: _run(graph, dict(zip(graph.inputs, values, strict=True)))
+    return lambda *values: _run(graph, dict(zip(graph.inputs, values, strict=True)), graph.outputs)
 
 
 def _autocast(device: str, dtype: torch.dtype, enabled: bool, _: Any, body: Any, *args: Any) -> Any:

@@ -55,7 +55,12 @@ def test_shards_of_a_variant_in_16_bits(tmp_path):
     model.save_pretrained(tmp_path / "in", variant="fp16", max_shard_size="40KB")
     assert len([*tmp_path.glob("in/*.safetensors")]) > 1
     outcome = opt_tool(tmp_path / "in", "--verify", "-o", tmp_path / "out" / "m.onnx")
-    assert outcome.status == 0 and "tolerance 0.01" in outcome.err, outcome.err
+    assert outcome.status == 0 and "within rounding" in outcome.err, outcome.err
+
+
+def test_a_large_component_is_verified_with_its_weights_on_disk(dit, monkeypatch):
+    monkeypatch.setattr("meshwright.frontend.checkpoint.unread_tensor.HELD_BYTES", 0)
+    assert load(dit).verify().error < 1e-5
 
 
 def test_wrong_weights_fail_against_diffusers(dit, tmp_path):

@@ -127,7 +127,7 @@ def test_a_large_checkpoint_is_verified_with_its_weights_on_disk(tmp_path, monke
     save(kind, tmp_path, dtype=torch.bfloat16)
     model = load(tmp_path)
     held = TransformersReference(model.source.checkpoint)
-    monkeypatch.setattr("meshwright.frontend.checkpoint.reference.HELD_BYTES", 0)
+    monkeypatch.setattr("meshwright.frontend.checkpoint.unread_tensor.HELD_BYTES", 0)
     monkeypatch.setattr("meshwright.frontend.checkpoint.unread_tensor.PIECE_ELEMENTS", 1000)
     monkeypatch.setattr("meshwright.verify.running.HELD_BYTES", 0)
     unread, feeds = (
