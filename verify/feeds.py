@@ -11,7 +11,8 @@ import onnx
 
 from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
-from ..base.plan import Role
+from ..base.plan import Generation, Role
+from ..base.port_names import recognise_decoder
 from ..runtime.interface import Interface, Port
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
@@ -30,6 +31,10 @@ class Sample:
     feeds: Values
     expected: Values
     description: str
+    filling: Values | None = None
+    """The feeds of the run that has filled the caches among `feeds`."""
+    is_partial: bool = False
+    """Whether only some of the outputs are expected."""
 
 
 def made_up_samples(
@@ -71,12 +76,10 @@ class _FeedSearch:
         source: Callable[[Values], Values],
         described: Plan | None,
     ) -> None:
-        roles: Mapping[str, Role] = described.roles if described else {}
-        generation = described.generation if described else None
+        roles, generation = _description(described, ports, interface)
         states = generation.states if generation else ()
-        self._states = [
-            s for s in states if s.input in interface.inputs and s.output in interface.outputs
-        ]
+        required = {port.name for port in ports}
+        self._states = [s for s in states if s.input in required and s.output in interface.outputs]
         self._ports, self._source = ports, source
         self._symbols = Symbols(ports, roles, self._states)
         flow, scores = Roles(graph), interface.outputs.get(generation.logits if generation else "")
@@ -95,17 +98,18 @@ class _FeedSearch:
                 random = np.random.default_rng(int(long))
                 side = "left" if long and self._pads_left and self._symbols.past else "right"
                 maker = _Maker(sizes, self._symbols, plain, random, side)
-                feeds = self._feeds(maker)
-                if (expected := self._run(feeds)) is None:
+                noise, filling = self._feeds(maker), self._filling(maker)
+                feeds = noise | (self._real_caches(filling, noise) if filling else {})
+                if (expected := self._run(feeds)) is None and filling:
+                    expected = self._run(feeds := noise)
+                if expected is None:
                     continue
-                if caches := self._real_caches(maker, feeds):
-                    refined = self._run(feeds | caches)
-                    feeds, expected = (feeds | caches, refined) if refined else (feeds, expected)
                 if any(map(has_nan, expected.values())):
                     self.faults.append("its outputs hold NaN")
                     break
                 where = ", ".join(f"{name}={size}" for name, size in sizes.items())
-                return Sample(feeds, expected, f"made-up feeds ({where})".removesuffix(" ()"))
+                description = f"made-up feeds ({where})".removesuffix(" ()")
+                return Sample(feeds, expected, description, filling)
         return None
 
     def _within_conditions(self, sizes: dict[str, int]) -> dict[str, int]:
@@ -135,28 +139,41 @@ class _FeedSearch:
             self.faults.append(error.message)
             return None
 
-    def _real_caches(self, maker: _Maker, feeds: Values) -> Values:
-        """A decoder's caches as it fills them itself, from an empty past.
-
-        On noise a trained model is ill-conditioned, and rounding alone can exceed the tolerance.
-        """
-        past, sizes = self._symbols.past, maker.sizes
-        if past is None and not self._states:
-            return {}
+    def _filling(self, maker: _Maker) -> Values | None:
+        """For a decoder, feeds with an empty past whose results are as long as the maker's past."""
+        past = self._symbols.past
+        if (past is None and not self._states) or (past and not maker.sizes[past]):
+            return None
         padding = "left" if maker.padding == "left" else None
-        prefill = replace(maker, sizes=self._symbols.filling(sizes), padding=padding)
-        start = self._feeds(prefill)
-        start |= {s.input: np.zeros_like(start[s.input]) for s in self._states if s.input in start}
-        results = self._run(start) or {}
+        feeds = self._feeds(
+            replace(maker, sizes=self._symbols.filling(maker.sizes), padding=padding)
+        )
+        return feeds | {s.input: np.zeros_like(feeds[s.input]) for s in self._states}
+
+    def _real_caches(self, filling: Values, feeds: Values) -> Values:
+        """A decoder's caches as it fills them itself.
+
+        On noise a trained model is ill-conditioned, which would widen the tolerances.
+        """
+        results, past = self._run(filling) or {}, self._symbols.past
         if self._states:
-            made = ((s.input, results.get(s.output)) for s in self._states if s.input in feeds)
-            return {name: value for name, value in made if _alike(value, feeds[name])}
+            return {s.input: results[s.output] for s in self._states if results}
         presents, caches = list(results.values()), Values()
         for name in (port.name for port in self._ports if past in dim_names(port)):
             fits = (i for i, present in enumerate(presents) if _alike(present, feeds[name]))
             if (index := next(fits, None)) is not None:
                 caches[name] = presents.pop(index)
         return caches
+
+
+def _description(
+    plan: Plan | None, inputs: Sequence[Port], interface: Interface
+) -> tuple[Mapping[str, Role], Generation | None]:
+    """A lone model has no plan, and is taken for a decoder as it would be to generate."""
+    if plan is not None and plan.roles:
+        return plan.roles, plan.generation
+    outputs = {name: port.shape for name, port in interface.outputs.items()}
+    return recognise_decoder({port.name: port.shape for port in inputs}, outputs) or ({}, None)
 
 
 def _alike(value: Any, array: Array) -> bool:
@@ -180,6 +197,8 @@ class _Maker:
 
     def _values(self, dtype: DType, shape: tuple[int, ...], role: InputRole) -> Array:
         random, lengths = self.random, [self.sizes[name] for name in self.symbols.lengths]
+        if role.use is InputUse.HAS_PAST:
+            return np.full(shape, self.sizes.get(self.symbols.past or "", 0) > 0)
         if dtype is DType.BOOL and np.prod(shape) == 1:
             return np.full(shape, self.random.random() < 0.6)
         if dtype is DType.BOOL or (role.use is InputUse.MASK and len(shape) > 1):

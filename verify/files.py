@@ -16,7 +16,7 @@ from .lockstep import Lockstep
 from .outcome import Failure, Verification, VerificationError
 from .outputs import OutputCheck
 from .running import Reporter, open_runner
-from .samples import Eager, Inputs, samples_for
+from .samples import Eager, Inputs, for_other_ports, has_other_inputs, samples_for
 from .stages import whole_graph
 from .tensorrt import check_builds
 
@@ -42,6 +42,8 @@ def verify_files(
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance}")
     samples = samples_for(source, written, inputs, eager, report)
+    if lossy and has_other_inputs(written, source):
+        samples = for_other_ports(written, samples, report)
     if (limit := tolerance) is None:
         usual = comparison.lossy_tolerance if lossy else comparison.default_tolerance
         limit = usual(whole_graph(written if lossy else source))
@@ -118,5 +120,6 @@ def _repeatable(compare: _Comparison, sample: Sample, tolerance: float | None) -
     try:
         yield
     except VerificationError as error:
-        error.failure = Failure(sample.feeds, tolerance, passes)
+        if not sample.is_partial:  # Otherwise the source cannot take the feeds.
+            error.failure = Failure(sample.feeds, tolerance, passes)
         raise

@@ -47,7 +47,7 @@ class OutputCheck:
 def run_on(
     runner: Runner, sample: Sample, run: Callable[[Values], dict[int, Values]]
 ) -> dict[int, Values]:
-    if list(runner.outputs) != list(sample.expected):
+    if list(runner.outputs) != list(sample.expected) and not sample.is_partial:
         raise VerificationError(
             f"verification failed: the outputs are {list(runner.outputs)}, "
             f"but the source's are {list(sample.expected)}"

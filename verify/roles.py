@@ -25,6 +25,7 @@ class InputUse(IntEnum):
     INDEX = 3
     LAST_POSITION = 4
     TOTAL_LENGTH = 5
+    HAS_PAST = 6
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ _STATED: Final = {
     "mask": InputUse.MASK,
     "source_mask": InputUse.MASK,
     "positions": InputUse.POSITION,
+    "cached": InputUse.HAS_PAST,
 }
 
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
+import numpy as np
+
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
 from ..runtime.archive import read_arrays
@@ -46,6 +48,45 @@ def samples_for(
     for sample in samples:
         _check_not_vacuous(sample)
     return _successive_steps(source, samples[0]) if source.trains else samples
+
+
+def has_other_inputs(written: Plan, source: Plan) -> bool:
+    """Whether a pass has given some input another element type."""
+    ours, theirs = (
+        {port.name: port.type.tensor_type.elem_type for port in whole_graph(plan).input}
+        for plan in (written, source)
+    )
+    return any(ours.get(name, number) != number for name, number in theirs.items())
+
+
+def for_other_ports(
+    written: Plan, samples: Sequence[Sample], report: Reporter | None
+) -> list[Sample]:
+    """The samples for a model whose caches have other types, and which fills them itself.
+
+    Only the outputs that are not states are expected of it.
+    """
+    states = written.generation.states if written.generation else ()
+    adapted: list[Sample] = []
+    with open_runner(written, report, "the result, filling its cache") as runner:
+        for sample in samples:
+            if not states or sample.filling is None:
+                raise MeshwrightError(
+                    "cannot measure the loss: the result takes its cache in other types, and the "
+                    "names of its ports do not show how to fill it"
+                )
+            feeds, given = dict(sample.filling), sample.filling[states[0].input]
+            for state in states:
+                port = runner.inputs[state.input]
+                assert port.dtype is not None and port.shape is not None
+                rest = (dim if isinstance(dim, int) else 0 for dim in port.shape[1:])
+                feeds[state.input] = np.zeros((len(given), *rest), port.dtype.numpy)
+            filled = runner.run(feeds)
+            feeds = sample.feeds | {state.input: filled[state.output] for state in states}
+            results = {state.output for state in states}
+            expected = {name: a for name, a in sample.expected.items() if name not in results}
+            adapted.append(replace(sample, feeds=feeds, expected=expected, is_partial=True))
+    return adapted
 
 
 def _given(

@@ -48,6 +48,7 @@ class Symbols:
         if states:
             self.past = next((dim for dim in pasts if isinstance(dim, str)), None)
         self._new, self._total = last.get("tokens"), last.get("mask")
+        self._is_merged = "cached" in roles.values()
 
     def filling(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """The sizes of the run that fills the past of `sizes`, from an empty one."""
@@ -61,6 +62,8 @@ class Symbols:
         """Distinct sizes above 1 come first, since equal ones would hide a mixed-up axis."""
         batch = dict(zip(self.batches, itertools.count(3 if long else 2)))
         free = dict(zip(self.lengths, itertools.cycle(_LONG if long else _SHORT)))
+        if self._is_merged and self.past:  # One branch reads a prompt, and the other one token.
+            free |= {self._new: 1} if long and isinstance(self._new, str) else {self.past: 0}
         related = list(self._relations(free))
         guesses = [
             sizes | lengths for sizes in (batch, dict.fromkeys(batch, 1)) for lengths in related
@@ -85,9 +88,10 @@ class Symbols:
             for a, b in itertools.combinations(self.lengths, 2)
             if total not in (a, b)
         )
-        if self.past and self._new and isinstance(self._total, str) and self._total != self._new:
+        if self.past in stated and self._new:
             new = self._new if isinstance(self._new, int) else stated.get(self._new, 1)
-            yield stated | {self._total: stated[self.past] + new}
+            total = self._total if self._total != self._new else None
+            yield stated | ({total: stated[self.past] + new} if isinstance(total, str) else {})
         if stated != free:
             yield stated
         yield from itertools.islice(sums, _MAX_RELATIONS)

@@ -10,8 +10,6 @@ from typing import Any
 
 from ..base.errors import MeshwrightError
 from ..ir.graph import graphs
-from ..passes.quantize_cache import QuantizeCache
-from ..passes.quantize_cache.float_ports import restore_float_ports
 from ..passes.sharding.stage import without_shardings
 from ..runtime.plan import Plan
 from ..runtime.session import LoadError
@@ -20,7 +18,7 @@ from .files import verify_files
 from .outcome import Verification, VerificationError
 from .probing import temporary_plan
 from .running import Reporter
-from .samples import Eager, Inputs
+from .samples import Eager, Inputs, has_other_inputs
 from .tracked import TrackedModule
 
 
@@ -68,10 +66,12 @@ class Verifier:
         """Lossy passes cut the pipeline into exact spans, and each span is judged by itself."""
         history, (eager, notes) = self.model.history, self._eager()
         lossy = [index for index, (instance, _) in enumerate(history) if instance.lossy]
-        # After a pass that changes the ports, neither the source's feeds nor its outputs fit.
-        narrowed = next(
-            (i for i in lossy if isinstance(history[i][0], QuantizeCache)), len(history)
-        )
+        later = self
+        if lossy and self.inputs is not None and has_other_inputs(written, source):
+            later = replace(self, inputs=None)
+            notes.append(
+                "the given feeds fit the source's cache only, so they served before any loss"
+            )
         spans = zip([0, *(index + 1 for index in lossy)], [*lossy, None], strict=True)
         for start, stop in spans if lossy else ():
             if start == stop and (start or (is_as_imported and eager is None)):
@@ -80,26 +80,12 @@ class Verifier:
                 before = plans.enter_context(self._after(start)) if start else source
                 after = written if stop is None else plans.enter_context(self._after(stop))
                 name = history[start - 1][0].name if start else None
-                judge = replace(self, inputs=None) if start > narrowed else self
-                target = self.target if stop is None and start > narrowed else "onnx"
-                exact = judge._compare(
-                    after, before, start, stop, eager=None if start else eager, target=target
-                )
-                notes += exact.notes if target != "onnx" else ()
+                judge, foreign = (later, None) if start else (self, eager)
+                exact = judge._compare(after, before, start, stop, eager=foreign)
             what = f"against the model as {name} left it" if name else "before any loss"
             notes.append(f"{what}: {exact.findings}")
-        options: dict[str, Any] = {
-            "tolerance": self.tolerance,
-            "target": self.target,
-            "lossy": bool(lossy),
-        }
-        if narrowed == len(history):
-            outcome = self._compare(written, source, 0, None, eager=eager, **options)
-        else:
-            with self._with_float_ports(lossy[-1] + 1) as rounded:
-                options |= {"inputs": self.inputs, "report": self.report, "target": "onnx"}
-                outcome = verify_files(rounded, source, eager=eager, **options)
-            outcome = replace(outcome, ranks=len(written.ranks))
+        options = {"tolerance": self.tolerance, "target": self.target, "lossy": bool(lossy)}
+        outcome = later._compare(written, source, 0, None, eager=eager, **options)
         outcome = replace(outcome, notes=(*notes, *outcome.notes))
         if (checkpoint := self.model.source.checkpoint) is not None and eager is None:
             from .checkpoint import against_transformers
@@ -136,15 +122,6 @@ class Verifier:
     def _after(self, count: int) -> AbstractContextManager[Plan]:
         """The model as it was after `count` passes, in temporary files."""
         module = without_shardings(self.model.rewound(count).module)
-        return temporary_plan(module, self.model.files, source=self.model.source)
-
-    def _with_float_ports(self, count: int) -> AbstractContextManager[Plan]:
-        """As `_after`, for a model whose cache has been quantized."""
-        module = without_shardings(self.model.rewound(count).module)
-        for graph, source in zip(graphs(module), graphs(self.model.source.read()), strict=False):
-            if graph.stage is not None:
-                raise MeshwrightError("cannot verify a cache that was quantized after pp-shard")
-            restore_float_ports(graph, source)
         return temporary_plan(module, self.model.files, source=self.model.source)
 
     def _eager(self) -> tuple[Eager | None, list[str]]:

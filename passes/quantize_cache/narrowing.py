@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Final
-
 from msgspec import structs
 from xdsl.ir import SSAValue
 
@@ -19,9 +17,6 @@ from ...ir.query import users
 from ...ir.types import TensorType, ValueType, dtype_of, stated_dims, tensor, value_type
 from ...ir.xdsl_internals import set_type
 from .caches import Cache
-
-SCALES: Final = "_scale"
-"""Ends the name of the port that has the scales of another."""
 
 
 def narrow_cache(graph: GraphOp, cache: Cache, to: DType) -> None:
@@ -40,7 +35,7 @@ def narrow_cache(graph: GraphOp, cache: Cache, to: DType) -> None:
     readers = [use for use in past.uses if use.operation not in (concat, *sizes)]
     set_type(past, codes_type)
     past_scales = graph.block.insert_arg(scales_type, len(graph.block.args))
-    set_name(past_scales, namer.fresh(f"{name_of(past)}{SCALES}"))
+    set_name(past_scales, namer.fresh(f"{name_of(past)}_scale"))
     if readers:
         redirect(readers, dequantize_to(Builder.after(past), dtype, past, past_scales))
 
@@ -67,7 +62,7 @@ def narrow_cache(graph: GraphOp, cache: Cache, to: DType) -> None:
     for index, (value, name, kind) in enumerate([*outputs]):
         if value is concat.results[0]:
             codes_type, scales_type = types_of(kind)
-            states[name] = namer.fresh(f"{name}{SCALES}")
+            states[name] = namer.fresh(f"{name}_scale")
             outputs[index] = codes, name, codes_type
             outputs.append((scales, states[name], scales_type))
     Builder(end).insert(ReturnOp.of(*zip(*outputs, strict=True)))

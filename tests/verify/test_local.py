@@ -5,10 +5,10 @@ import shlex
 import ml_dtypes
 import numpy as np
 import pytest
-from meshwright.api import VerificationError, parse
+from meshwright.api import VerificationError, load, parse
 from meshwright.runtime.plan import Plan
 from meshwright.verify.files import verify_files
-from support import opt_tool
+from support import export, opt_tool
 from support.plans import write_model, write_plan
 
 RANDOM = np.random.default_rng(0)
@@ -145,3 +145,13 @@ def test_the_loss_is_a_figure_of_its_own():
     assert model.verify().loss is None
     model.run("quantize{format=int8}")
     assert 1e-4 < model.verify().loss < 1e-2
+
+
+def test_a_model_with_a_narrower_cache_fills_it_itself():
+    llama = export("llama", cache=True)
+    model = load(llama.path)
+    model.run("quantize-cache{format=int8},tp-shard")
+    found = model.verify()
+    assert list(found.errors) == ["logits"] and 1e-4 < found.loss < 5e-2
+    assert "against the model as quantize-cache left it" in str(found)
+    assert "the given feeds fit" in str(model.verify(inputs=llama.feeds()))

@@ -76,6 +76,13 @@ def test_a_merged_decoder_reads_its_prompt_in_the_first_branch(tmp_path):
         check(completion, greedy(prompt, 2))
 
 
+@pytest.mark.parametrize("has_encoder", [False, True])
+def test_verification_takes_both_branches(tmp_path, has_encoder):
+    write_merged(path := tmp_path / "decoder_model_merged.onnx", has_encoder)
+    first, second = load(path).verify().feeds
+    assert "=0" in first and "=1," in second
+
+
 def test_the_keys_of_the_source_are_kept_from_the_first_run(tmp_path):
     write_json(tmp_path / "generation_config.json", decoder_start_token_id=2)
     text = f"""g (int64[batch, source] input_ids) => (float[batch, source, {WIDTH}] y)
