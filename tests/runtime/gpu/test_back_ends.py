@@ -33,6 +33,7 @@ def compiled(checkpoint, target, pipeline=""):
         ("onnx", "pp-shard{ranks=2}", 2),
         ("tensorrt", "tp-shard{ranks=2}", 2),
         ("tensorrt", "pp-shard{ranks=2}", 2),
+        ("tensorrt", "cp-shard{ranks=2}", 2),
     ],
 )
 def test_ranks_generate_transformers_tokens(machine, checkpoint, target, pipeline, gpus):
