@@ -33,6 +33,8 @@ class Overheads:
     """The prompts that a new request waits for, for each doubling of the requests in flight."""
     overlap: float = 0.9
     """The part of the shorter of a kernel's reading and multiplying that the longer one hides."""
+    repacks: bool = False
+    """Whether matrices are copied into another layout, so that the largest is there twice."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,6 +61,7 @@ class OverheadsEntry(_Entry):
     launch_us: _Time | None = None
     prompt_launch_us: _Time | None = None
     overlap: _Part | None = None
+    repacks: bool | None = None
 
 
 class MachineFile(_Entry):

@@ -71,7 +71,7 @@ class Ledger:
         self.mesh, every = kernels.graph.mesh, kernels.all
         self.values: dict[SSAValue, int] = {}
         self._reads = self._pairs((i, v) for i, k in enumerate(every) for v in k.reads)
-        self._weights = self._pairs(
+        self.read_whole = self._pairs(
             (i, v) for i, k in enumerate(every) for v, is_read in k.weights.items() if is_read
         )
         needed = [(i, v) for i, k in enumerate(every) for v in k.weights]
@@ -167,7 +167,7 @@ class Ledger:
             return np.stack([*columns], axis=1)[:count].astype(float)
 
         work = totals([self._homes, np.arange(len(products))], products)
-        read, moved = totals(self._weights), totals(self._reads) + totals(self._writes)
+        read, moved = totals(self.read_whole), totals(self._reads) + totals(self._writes)
         shares: dict[Hashable, tuple[Array, Array]] = {}
         for index, op in self._routed.items():
             if (key := (op.x.type, op.w.type, self.placed.get(op))) not in shares:

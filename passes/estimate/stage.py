@@ -46,16 +46,18 @@ class Stage:
         """For each of `HOLDINGS`, a row with each rank's bytes. Caches are longest at `full`."""
         ledger, sizes = self.ledger, self.demand(full).sizes
 
-        def total(pairs: Array) -> Array:
+        def own(pairs: Array) -> Array:
             is_own = (pairs[0] >= self.span.start) & (pairs[0] < self.span.stop)
-            return sizes[np.unique(pairs[1, is_own])].sum(axis=0)
+            return sizes[np.unique(pairs[1, is_own])]
 
-        weights = total(ledger.held)
+        weights = own(ledger.held).sum(axis=0)
+        if machine.overheads.repacks:
+            weights += own(ledger.read_whole).max(axis=0, initial=0)
         if (schedule := ledger.kernels.graph.memory) is not None:
             weights = np.full(len(self.seats), (schedule.peak or 0) - (schedule.activations or 0))
         live = np.max([self._own(self.demand(point).live).max(axis=0) for point in runs], axis=0)
         reserve = [machine.devices[seat].reserve for seat in self.seats]
-        return np.array([weights, total(ledger.states), live, reserve])
+        return np.array([weights, own(ledger.states).sum(axis=0), live, reserve])
 
     def timing(self, point: Point, machine: Machine, busy: int) -> Timing:
         """Of one run, while `busy` devices of the machine are at work."""

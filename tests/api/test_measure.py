@@ -4,8 +4,8 @@ import json
 
 import pytest
 from meshwright.api import measure
-from meshwright.api.measure.timer import ROWS, Timings
 from meshwright.base.machine.reading import read_machine
+from meshwright.runtime.timer import ROWS, Timings
 from msgspec import to_builtins
 from support import opt_tool
 

@@ -31,6 +31,11 @@ def test_a_token_reads_every_matrix_once_and_only_a_row_of_the_table(tmp_path):
     assert found["memory"] == [approx(4 * LAYER + 2 * TABLE, rel=0.01)]
 
 
+def test_a_runtime_that_repacks_holds_the_largest_matrix_twice(tmp_path):
+    found = estimate(machine_file(tmp_path, overheads={"repacks": True}))
+    assert found["memory"] == [approx(4 * LAYER + 2 * TABLE + 4 * 512 * 2048, rel=0.01)]
+
+
 def test_a_cache_is_held_once_at_its_longest_and_read_at_its_average(tmp_path):
     found = estimate(
         machine_file(tmp_path, batching="static"), load="requests=4,prompt=2,output=50000"

@@ -17,18 +17,18 @@ from typing import Final
 import numpy as np
 from msgspec import to_builtins
 
-from ...base.errors import MeshwrightError, UsageError
-from ...base.machine.gpus import GPUS
-from ...base.machine.reading import DeviceEntry, LinkEntry, MachineFile, OverheadsEntry, RatesEntry
-from ...base.outputs import Outputs
-from ...base.staging import staged
-from ...runtime.buffers import usable_memory
-from ...runtime.gpu.device import count_gpus, memory_of_gpu, name_of_gpu
-from ...runtime.processes.cores import Seat
-from ...runtime.processes.launcher import launch
-from ..model import parse
-from . import timer
-from .timer import MANY_ROWS, ROWS, WIDTH, Timings
+from ..base.errors import MeshwrightError, UsageError
+from ..base.machine.gpus import GPUS
+from ..base.machine.reading import DeviceEntry, LinkEntry, MachineFile, OverheadsEntry, RatesEntry
+from ..base.outputs import Outputs
+from ..base.staging import staged
+from ..runtime import timer
+from ..runtime.buffers import usable_memory
+from ..runtime.gpu.device import count_gpus, memory_of_gpu, name_of_gpu
+from ..runtime.processes.cores import Seat
+from ..runtime.processes.launcher import launch
+from ..runtime.timer import MANY_ROWS, ROWS, WIDTH, Timings
+from .model import parse
 
 _BLOCKS: Final = 24
 _HIDDEN: Final = 2048
@@ -104,7 +104,7 @@ def describe_cores(timings: Timings, count: int) -> MachineFile:
     )
     launch_us = _rounded(1e6 * launches / (_BLOCKS * _KERNELS_PER_BLOCK))
     file = MachineFile([device], count, batching="static")
-    file.overheads = OverheadsEntry(launch_us, prompt_launch_us=0, overlap=round(overlap, 1))
+    file.overheads = OverheadsEntry(launch_us, 0, overlap=round(overlap, 1), repacks=True)
     if count > 1:
         file.shared_gb_per_s = _rounded(4e-9 * weights / crowded_reading * count)
         file.shared_tflops = _rounded(2e-12 * weights / crowded_row * count)

@@ -1,4 +1,4 @@
-"""The process that times one core. All of them run in step, and the first writes the figures."""
+"""The process that times one core for `--measure-machine`. The first of them writes the figures."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from ...runtime.buffers import resident_memory
-from ...runtime.runner import Runner
+from .buffers import resident_memory
+from .runner import Runner
 
 WIDTH: Final = 768
 MANY_ROWS: Final = 128
