@@ -103,6 +103,7 @@ def statistics_of(
     done, total = 0, sum(sizes.values())
     for site, statistics in found:
         yield site, statistics
+        del statistics  # Its products need not wait for the next site's.
         done += sizes[site]
         if session.progress is not None:
             session.progress(done, total)

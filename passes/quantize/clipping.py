@@ -12,7 +12,7 @@ from ...base.weights import Box, Weight
 from ...base.weights.quantized import check_representable
 from ...base.weights.scratch import Scratch
 from ..calibrate.observers import BIN_CENTRES
-from .grid import Grid, as_matrix, by_columns
+from .grid import Grid, as_matrix, by_columns, whole_box
 
 _WEIGHT_SHARES: Final = np.linspace(1, 0.6, 17, dtype=np.float32)
 _ACTIVATION_SHARES: Final = np.geomspace(1, 1 / 64, 49)
@@ -41,7 +41,7 @@ def best_ends(
         parts = map(search, np.array_split(matrix, count, 1))
         return [np.hstack(each) for each in zip(*parts, strict=True)]
 
-    return by_columns(weight, axis, scratch, compute)
+    return by_columns(whole_box(weight), axis, scratch, compute)
 
 
 def best_range(peak: float, histogram: Array, divisors: Array, to: DType) -> float:

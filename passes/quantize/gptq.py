@@ -17,7 +17,7 @@ from ...base.dtypes import Array, DType
 from ...base.weights import Box, Weight, box_shape
 from ...base.weights.quantized import Quantized
 from ...base.weights.scratch import Scratch
-from .grid import as_matrix, by_columns, snapped
+from .grid import as_matrix, by_columns, snapped, whole_box
 
 _DAMPING: Final = 0.01
 _DOUBT: Final = 1.0
@@ -51,7 +51,7 @@ class Compensation:
             codes = reference.quantize(values, np.ones(1, np.float32), zeros, to=nearest.to)
             return [codes.view(np.uint8)[np.argsort(order)].view(codes.dtype)]
 
-        return by_columns(nearest, axis, scratch, compute)[0]
+        return by_columns(whole_box(nearest), axis, scratch, compute)[0]
 
     def _factor(self, expert: int | None) -> tuple[Array, Array]:
         """The channels from smallest to largest, and L for that order, with a diagonal of ones."""

@@ -91,24 +91,24 @@ def as_matrix(values: Array, axis: int) -> Array:
 
 
 def by_columns(
-    weight: Weight, axis: int, scratch: Scratch, compute: Callable[[Box], Sequence[Array]]
+    box: Box, axis: int, scratch: Scratch, compute: Callable[[Box], Sequence[Array]]
 ) -> tuple[Weight, ...]:
-    """Weights whose columns `compute` gives, for boxes within one matrix that have all channels."""
+    """Weights whose columns `compute` gives, for parts of `box` that lie within one matrix."""
+    shape = box_shape(box)
+    *outer, inner = (index for index in range(len(shape)) if index != axis)
+    cut, step = inner, max(PIECE_ELEMENTS // shape[axis], 1)
+    if stacked := [index for index in outer if shape[index] > 1]:
+        cut, step = stacked[0], 1
+    if shape[cut] <= step:
+        others = shape[:axis] + shape[axis + 1 :]
+        arrays = (matrix.reshape(len(matrix), *others) for matrix in compute(box))
+        return tuple(scratch.store(np.moveaxis(array, 0, axis)) for array in arrays)
+    step = math.ceil(shape[cut] / math.ceil(shape[cut] / step))
+    start, stop = box[cut]
+    spans = ((at, min(at + step, stop)) for at in range(start, stop, step))
+    parts = [by_columns(with_range(box, cut, *span), axis, scratch, compute) for span in spans]
+    return tuple(Concat(each, cut) for each in zip(*parts, strict=True))
 
-    def of_box(box: Box) -> tuple[Weight, ...]:
-        shape = box_shape(box)
-        *outer, inner = (index for index in range(len(shape)) if index != axis)
-        cut, step = inner, max(PIECE_ELEMENTS // shape[axis], 1)
-        if stacked := [index for index in outer if shape[index] > 1]:
-            cut, step = stacked[0], 1
-        if shape[cut] <= step:
-            others = shape[:axis] + shape[axis + 1 :]
-            arrays = (matrix.reshape(len(matrix), *others) for matrix in compute(box))
-            return tuple(scratch.store(np.moveaxis(array, 0, axis)) for array in arrays)
-        step = math.ceil(shape[cut] / math.ceil(shape[cut] / step))
-        start, stop = box[cut]
-        spans = ((at, min(at + step, stop)) for at in range(start, stop, step))
-        parts = [of_box(with_range(box, cut, *span)) for span in spans]
-        return tuple(Concat(each, cut) for each in zip(*parts, strict=True))
 
-    return of_box(tuple((0, size) for size in weight.static_shape))
+def whole_box(weight: Weight) -> Box:
+    return tuple((0, size) for size in weight.static_shape)

@@ -25,7 +25,7 @@ from ...ir.types import dtype_of, stated_dims
 from ..analysis.weight_uses import MatmulWeight
 from ..calibrate.observers import Statistics
 from ..calibrate.sites import Site
-from .grid import Grid, as_matrix
+from .grid import Grid, as_matrix, whole_box
 
 _SLABS, _SLAB_COLUMNS = 8, 16
 """How many runs of how many columns stand for a weight in the search."""
@@ -90,7 +90,7 @@ def _columns(weight: MatmulWeight) -> tuple[Array, float]:
 
     def slabs() -> Iterator[Array]:
         for slab in range(_SLABS):
-            box = tuple((0, size) for size in shape)
+            box = whole_box(whole)
             for index in outer:
                 box = with_range(box, index, at := slab * shape[index] // _SLABS, at + 1)
             start, stop = (n * shape[inner] // _SLABS for n in (slab, slab + 1))

@@ -1,6 +1,7 @@
 // RUN: python -c "import numpy as n, sys; n.savez(sys.argv[1], x=n.float32(n.random.default_rng(0).normal(size=(64, 32)) * n.arange(32)))" %t.npz
 // RUN: opt-tool '--pass=quantize{format=int8 method=smooth strength=0.5 activations=per-token calibration=%t.npz}' %s | filecheck %s --check-prefix=SMOOTH
-// RUN: opt-tool '--pass=tp-shard,quantize{format=int4 method=gptq calibration=%t.npz}' %s | filecheck %s --check-prefix=GPTQ
+// RUN: opt-tool '--pass=tp-shard,quantize{format=int4 method=gptq calibration=%t.npz}' %s -o %t.mlir
+// RUN: filecheck %s --check-prefix=GPTQ < %t.mlir
 
 // The norm's weight takes on the first factors. Nothing before a Tanh can, so a Mul stays there.
 // SMOOTH:      %up_rescaled_quantized = onnx.Constant quantized(scaled(random(

@@ -2,11 +2,13 @@
 
 import gc
 import tempfile
+import tracemalloc
 
 import numpy as np
 import pytest
 from meshwright.api import MeshwrightError, load, parse
 from meshwright.base.quant_formats import FORMATS
+from meshwright.passes.calibrate import layers
 from meshwright.passes.quantize import gptq, grid, recipe
 from support.calibration import correlated, gated_layers, relative_error, saved_feeds, stored
 from support.compiling import assert_close, compile_model, run
@@ -182,6 +184,26 @@ def test_computed_codes_outlive_their_temporary_file(data, tmp_path, monkeypatch
         assert len([*temporary.iterdir()]) == (keep is str)
         again = parse(kept) if keep is str else load(kept)
         assert_close(run(again.save(tmp_path / "b.onnx"), UNSEEN), expected, tolerance=0)
+
+
+def test_memory_does_not_grow_with_depth(tmp_path, monkeypatch):
+    """opt-tool seldom collects garbage, so a circle of references would show."""
+    monkeypatch.setattr(layers, "PIECE_BYTES", 1)
+    feeds, peaks = saved_feeds(tmp_path, x0=correlated(64, 1, 512)), []
+    for depth in (2, 2, 6):  # The first run pays for imports.
+        body = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(depth))
+        graph = f"(float[M, 512] x0) => (float[M, 512] x{depth}) {{ {body} }}"
+        weights = {f"w{i}": (512, 512) for i in range(depth)}
+        model = load(saved(onnx_model(graph, **weights), tmp_path))
+        gc.disable()
+        tracemalloc.start()
+        try:
+            model.run(f"quantize{{format=int4 method=gptq calibration={feeds}}}")
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert peaks[2] - peaks[1] < 2 * 512 * 512 * 4
 
 
 def test_progress_is_logged_and_a_dry_run_needs_no_data(data, tmp_path, monkeypatch):
