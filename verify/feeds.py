@@ -97,7 +97,7 @@ class _FeedSearch:
             for sizes in map(self._within_conditions, self._symbols.guesses(long)):
                 random = np.random.default_rng(int(long))
                 side = "left" if long and self._pads_left and self._symbols.past else "right"
-                maker = _Maker(sizes, self._symbols, plain, random, side)
+                maker = _Maker(sizes, self._symbols, plain, random, side, long != plain)
                 noise, filling = self._feeds(maker), self._filling(maker)
                 feeds = noise | (self._real_caches(filling, noise) if filling else {})
                 if (expected := self._run(feeds)) is None and filling:
@@ -189,6 +189,8 @@ class _Maker:
     plain: bool
     random: np.random.Generator
     padding: Literal["left", "right"] | None
+    switch: bool
+    """Each lone boolean. The two samples differ in it, so that both branches of an If run."""
 
     def make(self, port: Port, role: InputRole) -> Array:
         assert port.dtype is not None
@@ -200,7 +202,7 @@ class _Maker:
         if role.use is InputUse.HAS_PAST:
             return np.full(shape, self.sizes.get(self.symbols.past or "", 0) > 0)
         if dtype is DType.BOOL and np.prod(shape) == 1:
-            return np.full(shape, self.random.random() < 0.6)
+            return np.full(shape, self.switch)
         if dtype is DType.BOOL or (role.use is InputUse.MASK and len(shape) > 1):
             return self._mask(shape)
         if not dtype.is_integer:

@@ -12,6 +12,8 @@ import numpy as np
 from ..base.dtypes import Array
 from ..base.errors import MeshwrightError, Place
 from ..runtime.archive import read_arrays
+from ..runtime.interface import Interface
+from ..runtime.model import read_rank
 from ..runtime.plan import Plan
 from ..runtime.runner import Runner
 from ..runtime.session import LoadError
@@ -42,7 +44,8 @@ def samples_for(
             return dict(zip(runner.outputs, eager([feeds[n] for n in runner.inputs]), strict=True))
 
         if inputs is None:
-            samples = list(made_up_samples(whole_graph(source), runner.interface, run, described))
+            interface = _with_state_sizes(runner.interface, described)
+            samples = list(made_up_samples(whole_graph(source), interface, run, described))
         else:
             samples = [_given(runner, inputs, run, by_position=eager is not None)]
     for sample in samples:
@@ -134,3 +137,21 @@ def _check_not_vacuous(sample: Sample) -> None:
         raise MeshwrightError(
             f"nothing to verify: the source model's outputs are empty on {sample.description}"
         )
+
+
+def _with_state_sizes(source: Interface, described: Plan) -> Interface:
+    """A cache's head size, where the source only names it and import has worked it out."""
+    states = described.generation.states if described.generation else ()
+    shapes = {
+        s.input: p.shape for s in states if s.grows == 2 and (p := source.inputs.get(s.input))
+    }
+    open_ended = {n: s for n, s in shapes.items() if s and len(s) == 4 and isinstance(s[3], str)}
+    if not open_ended:
+        return source
+    inputs = dict(source.inputs)
+    for rank in (stage[0] for stage in described.stages):
+        written = Interface.of_rank(described, rank, read_rank(described, rank).graph).inputs
+        for name in open_ended.keys() & written.keys():
+            shape = (*open_ended[name][:3], *(written[name].shape or open_ended[name])[3:])
+            inputs[name] = replace(inputs[name], shape=shape)
+    return replace(source, inputs=inputs)

@@ -146,7 +146,7 @@ def _cuts(spec: ShardingSpecProto, value: SSAValue, holders: Array) -> tuple[tup
         raise MeshwrightError(f"it has {math.prod(totals)} shards for {holders.shape[1]} devices")
     grid, places = holders.reshape(len(holders), *totals), range(1, len(totals) + 1)
     shadows: list[Array] = [
-        np.moveaxis(grid, i, 1).reshape(len(grid), grid.shape[i], -1).any(2) for i in places
+        np.asarray(grid.any(tuple(other for other in places if other != i))) for i in places
     ]
     if not np.array_equal(np.prod([each.sum(1) for each in shadows], 0), holders.sum(1)):
         raise Declined("gives a device shards that do not form one block")

@@ -327,7 +327,11 @@ class _Propagation(Worklist[Op]):
                 self.cuts.pop(result, None)
 
     def report(self, session: Session) -> None:
-        for op, reason in self.blocked.items():
+        # All edges of one op speak as that op.
+        blocked = (
+            (op.owner if isinstance(op, Edge) else op, why) for op, why in self.blocked.items()
+        )
+        for op, reason in dict.fromkeys(blocked):
             moves = op.get_trait(MovesData)
             moved = op.operands[: moves.operands] if moves else ()
             # It is no news that what joins a whole input is gathered, or joins into keys.

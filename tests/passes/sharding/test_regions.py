@@ -5,6 +5,7 @@ import pytest
 from meshwright.api import MeshwrightError
 from meshwright.base.dims import symbol
 from meshwright.base.dtypes import DType
+from meshwright.ir.graph import graphs
 from meshwright.ir.types import tensor
 from support import compile_model
 from support.blocks import B, Net, P, S, stored
@@ -155,3 +156,14 @@ def test_branches_that_disagree_on_a_sharding_are_refused(tmp_path):
     }"""  # noqa: E501
     with pytest.raises(MeshwrightError, match="shardings do not fit each other"):
         compile_model(text, tmp_path, "shard-localise")
+
+
+@pytest.mark.parametrize("wrong", ["then_branch", "else_branch"])
+def test_verification_runs_both_branches(tmp_path, wrong):
+    compiled = compile_model(merged_decoder(), tmp_path, "tp-shard")
+    compiled.model.verify()
+    [op] = [op for op in graphs(compiled.model.module)[0].ops if op.regions]
+    ops = op.named_regions[wrong].block.ops
+    next(each for each in ops if each.kind == "collective.all_reduce").set_attr("reduce", "max")
+    with pytest.raises(MeshwrightError, match="verification failed"):
+        compiled.model.verify()

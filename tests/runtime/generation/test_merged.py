@@ -166,6 +166,7 @@ def test_a_genai_build_generates_until_its_own_end_token(tmp_path):
     write_json(tmp_path / "genai_config.json", model={"eos_token_id": new[-1]})
     compiled = compile_model(source, tmp_path, "tp-shard")
     assert set(empty) <= set(compiled.plan["split"])
+    assert "head=" not in str(compiled.model.verify(compiled.path))
     with Generator(compiled.path) as generator:
         [completion] = generator.generate(PROMPTS[0], max_new_tokens=9)
     assert completion.tokens == new[: new.index(new[-1]) + 1]
