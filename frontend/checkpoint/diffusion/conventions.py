@@ -25,7 +25,7 @@ _FEATURES: Final = "data[batch_size,?] | data[batch_size,@_length,?]"
 _FORMS: Final = {
     r"(r_|audio_)?timesteps?(_r|_ratio)?|t|guidance|sigma|ofs|.*seconds": "float32[batch_size]",
     r"class_labels|style": "int64[batch_size] | data[batch_size,?]",
-    r"encoder_hidden_states": "data[batch_size,text_length,?] | data[batch_size,?]",
+    r"encoder_hidden_states": "data[batch_size,text_length,?]",
     r"encoder_hidden_states_(.*)(?<!mask)": "data[batch_size,@_length,?]",
     r"(?:encoder|text)_.*mask(?:_(.*))?": "int64[batch_size,@_length] | bool[batch_size,@_length]",
     r"attention_mask": "bool[batch_size,text_length]",
@@ -145,14 +145,21 @@ def examples(name: str, config: Mapping[str, Any]) -> list[int]:
     if name == "images":
         return [1]
     if name in ("rows", "columns"):
-        size = config.get("sample_height" if name == "rows" else "sample_width")
-        size = size or config.get("sample_size")
-        size = size[-2:][name == "columns"] if _is_list(size) and len(size) > 1 else size
+        own = config.get("sample_height" if name == "rows" else "sample_width")
+        size: Any = own or config.get("sample_size") or 32
+        size = size[-1 if name == "columns" else -2 % len(size)] if _is_list(size) else size
         return [size, 32] if isinstance(size, int) else [32]
     if name == "frames":
         frames = config.get("sample_frames") or 0
         own = (frames - 1) // (config.get("temporal_compression_ratio") or 1) + 1
-        return [*([own, own + 1] if frames else []), 2, 5, 1, 256]
+        return [
+            *([own, own + 1] if frames else []),
+            *_settings(config, "video_length"),
+            2,
+            5,
+            1,
+            256,
+        ]
     if name.endswith("_length"):
         own = _settings(config, rf"text\w*len\w*{name.split('_')[-2].removeprefix('text')}")
         return [*own, 512, *_settings(config, "len|embeddings"), 7]

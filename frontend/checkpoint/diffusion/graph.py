@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....base.dtypes import DType
 from ....base.errors import MeshwrightError
+from ....base.plan import Role
 from ....ir.graph import GraphOp
 from ....ir.names import set_name
 from ...fx.call import shape
@@ -44,7 +45,8 @@ def trace_graphs(checkpoint: Checkpoint, dtype: DType) -> UnboundIR:
         with explained(checkpoint, f"trace {type(model).__name__}"):
             call = with_free_sizes(model, call_of(checkpoint, dtype, model), data)
             graph, call = _most_general(model, call, data)
-    graph.roles = {each.name: "data" for each in call.ports}
+    roles: dict[str, Role] = {each.name: "data" for each in call.ports}
+    graph.roles = roles
     _check_stated_names(checkpoint, call)
     remarks = [f"{type(model).__name__}.{call.method} takes {call}; --input-shapes changes that"]
     return UnboundIR(ModuleOp([graph]), remarks)

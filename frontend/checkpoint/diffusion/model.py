@@ -72,7 +72,8 @@ def traceable_model(checkpoint: Checkpoint, dtype: DType) -> Any:
 
 def forget_results(model: Any) -> None:
     """Empty the caches on the modules' methods, which would hold tensors of an earlier run."""
-    for cls in {type(module) for module in model.modules()}:
+    modules: list[torch.nn.Module] = [*model.modules()]
+    for cls in {type(module) for module in modules}:
         for method in vars(cls).values():
             if hasattr(method, "cache_clear"):
                 method.cache_clear()
@@ -91,7 +92,7 @@ def _default_dtype(dtype: torch.dtype) -> Generator[None]:
 def _parameters_on_meta() -> Any:
     """Layers allocate a parameter and only then fill it, so its memory is never touched."""
 
-    def emptied(module: object, name: str, parameter: torch.nn.Parameter) -> torch.nn.Parameter:
+    def emptied(module: object, name: str, parameter: torch.nn.Parameter) -> Any:
         return torch.nn.Parameter(parameter.to("meta"), requires_grad=False)
 
     return register_module_parameter_registration_hook(emptied)

@@ -7,9 +7,9 @@ shows both what has become of that number and what was expected in its place.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count, permutations
 from typing import Any, Final
 
 import torch
@@ -26,7 +26,7 @@ Stated = Mapping[str, Sequence[str]]
 _METHODS: Final = ("decode", "encode", "forward")
 """An autoencoder's `forward` only gives its input back."""
 _MOST_TRIALS: Final = 250
-_PROBES: Final = range(100_003, 200_000, 2018)
+_PROBES: Final = range(100_003, 1 << 21, 20_018)
 _FREE_WIDTH: Final = 8
 
 
@@ -40,8 +40,8 @@ class _Guess:
     def with_form(self, index: int, form: Argument | None) -> _Guess:
         return replace(self, forms=(*self.forms[:index], form, *self.forms[index + 1 :]))
 
-    def with_size(self, name: str, size: int) -> _Guess:
-        return replace(self, sizes={**self.sizes, name: size})
+    def with_sizes(self, sizes: Mapping[str, int]) -> _Guess:
+        return replace(self, sizes={**self.sizes, **sizes})
 
 
 def find_call(model: Any, data: torch.dtype, stated: Stated) -> Call:
@@ -108,15 +108,20 @@ class _Search:
     def mend(self, start: _Guess, free: Sequence[int]) -> _Guess:
         """A guess that runs, or else the one that got furthest. Only `free` forms are changed."""
         order, failures = count(), dict[tuple[int, str], _Guess]()
-        waiting, limit = [(0, 0, next(order), start)], len(self.outcomes) + _MOST_TRIALS
+        waiting, limit = [(0, 1, 0, next(order), start)], len(self.outcomes) + _MOST_TRIALS
         while waiting and len(self.outcomes) < limit:
-            guess = heapq.heappop(waiting)[-1]
+            idle, lacking, _, _, guess = heapq.heappop(waiting)
             outcome = self.outcome(guess)
             if outcome.error is None:
                 return guess
-            if failures.setdefault((outcome.weights, outcome.error), guess) is guess:
-                for doubt, other in self.changes(guess, outcome, free):
-                    heapq.heappush(waiting, (-outcome.weights, doubt, next(order), other))
+            if failures.setdefault((outcome.weights, outcome.error), guess) is not guess:
+                continue
+            # Changes to a guess that got no further than the last one wait for all others.
+            idle = 0 if outcome.weights > -lacking else idle
+            for doubt, other in self.changes(guess, outcome, free):
+                waits = idle + (doubt > 0 and outcome.weights <= -lacking)
+                best = min(-outcome.weights, lacking)
+                heapq.heappush(waiting, (waits, best, doubt, next(order), other))
         return failures[max(failures, key=lambda failure: failure[0])]
 
     def changes(
@@ -125,9 +130,14 @@ class _Search:
         """Guesses that differ in one thing, each with how likely it is to run by mere accident."""
         call = self.call(guess)
         widths = self.open_sizes(call)
-        for name in widths:
-            for size in _solutions(call.sizes[name], outcome.failed_on):
-                yield int(size == 1), guess.with_size(name, size)
+        probes = {name: call.sizes[name] for name in widths}
+        for found, wanted in permutations(outcome.failed_on, 2):
+            # Most ops line up their operands from the last dim.
+            if sizes := _solved(probes, zip(found[::-1], wanted[::-1], strict=False)):
+                yield 0, guess.with_sizes(sizes)
+        for pair in permutations(dict.fromkeys(chain(*outcome.failed_on)), 2):
+            if sizes := _solved(probes, [pair]):
+                yield 1, guess.with_sizes(sizes)
         for index in sorted(free, key=lambda index: guess.forms[index] is not None):
             each = self.parameters[index]
             yield from ((2, guess.with_form(index, form)) for form in each.forms)
@@ -135,7 +145,7 @@ class _Search:
                 yield 4, guess.with_form(index, None)
         for name in (name for name in call.sizes if name in widths or name[0] != UNKNOWN):
             for size in examples(name, self.model.config):
-                yield 3, guess.with_size(name, size)
+                yield 3, guess.with_sizes({name: size})
 
     def completed(self, guess: _Guess) -> _Guess:
         """With the optional arguments that further weights are there for."""
@@ -161,13 +171,18 @@ class _Search:
         return call.resized(dict.fromkeys(self.open_sizes(call), _FREE_WIDTH))
 
 
-def _solutions(probe: int, dims: Sequence[int]) -> Iterator[int]:
-    """The sizes for which a dim that is a multiple of the probe, plus a little, equals another."""
-    for found in dict.fromkeys(dims):
-        times, extra = divmod(found, probe)
-        for wanted in dict.fromkeys(reversed(dims)) if times and extra < probe // 4 else ():
-            if extra < wanted < _PROBES[0] and (wanted - extra) % times == 0:
-                yield (wanted - extra) // times
+def _solved(probes: Mapping[str, int], pairs: Iterable[tuple[int, int]]) -> dict[str, int]:
+    """The widths that make each first dim, a multiple of a probe plus some, equal the second."""
+    sizes: dict[str, int] = {}
+    for found, wanted in pairs:
+        fits = [
+            (found % size, found // size, name) for name, size in probes.items() if size <= found
+        ]
+        if fits and wanted < _PROBES[0]:
+            extra, times, name = min(fits)
+            if extra < wanted and (wanted - extra) % times == 0:
+                sizes[name] = (wanted - extra) // times
+    return sizes
 
 
 def _method(model: Any, stated: Stated) -> tuple[str, list[Parameter]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Final, cast
 
 import torch
@@ -29,8 +30,8 @@ class Outcome:
     ops: list[str] = field(default_factory=list[str])
     dims: list[tuple[int, ...]] = field(default_factory=list[tuple[int, ...]])
     """For each op, the dims of its tensors."""
-    failed_on: tuple[int, ...] = ()
-    """The dims of the op that raised the error, if an op did."""
+    failed_on: Sequence[Sequence[int]] = ()
+    """The shapes of the operands of the op that raised the error, if an op did."""
 
 
 def attempt(model: Any, call: Call, data: torch.dtype) -> Outcome:
@@ -56,7 +57,7 @@ def attempt(model: Any, call: Call, data: torch.dtype) -> Outcome:
 
 class _Watch(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # pyright: ignore[reportUnknownMemberType]
         self.outcome, self.read = Outcome(), set[int]()
 
     def __torch_dispatch__(
@@ -67,11 +68,11 @@ class _Watch(TorchDispatchMode):
         outcome, operands = self.outcome, _tensors([*args, *(kwargs or {}).values()])
         if len(outcome.ops) > _MOST_OPS:
             raise RuntimeError(f"it runs more than {_MOST_OPS} ops")
-        outcome.failed_on = tuple(n for each in operands for n in each.shape if isinstance(n, int))
+        outcome.failed_on = [[n if type(n) is int else 0 for n in each.shape] for each in operands]
         result = func(*args, **kwargs or {})
         if name not in _OPTIONAL_OPS:
             outcome.ops.append(name)
-            outcome.dims.append(outcome.failed_on)
+            outcome.dims.append(tuple(chain(*outcome.failed_on)))
         outcome.failed_on = ()
         self.read.update(map(id, operands))
         return result
