@@ -128,7 +128,8 @@ def load(
     A file's weights may lie in its folder or in `weights_dirs`. A Module is traced on
     `example_inputs`, a tuple or a mapping, with `dynamic_shapes` as for `torch.export.export`.
     `mesh` gives the size of each process group of a torch program, consecutive ranks first.
-    `input_shapes`, as in `{"q": ["S", 64]}`, is for inputs that a file leaves without a shape.
+    `input_shapes`, as in `{"q": ["S", 64]}`, is for inputs that a file leaves without a shape,
+    and for those of a diffusers component.
     `input_values`, as in `{"use_cache_branch": 1}`, makes constants of inputs of an `.onnx`.
     """
     if isinstance(source, str | os.PathLike):

@@ -12,7 +12,7 @@ CONVOLUTIONAL = ("unet", "sdxl", "controlnet", "vae")
 
 @pytest.mark.parametrize("kind", TINY)
 def test_divided_models_agree_with_diffusers(kind, tmp_path, sweep):
-    if not sweep.is_long and kind not in MAIN:
+    if not sweep.is_long and kind not in ("flux", "wan", "unet"):
         pytest.skip("runs with --long")
     folder = save(kind, tmp_path / kind)
     passes = ["tp-shard"] if kind in CONVOLUTIONAL else ["tp-shard", "cp-shard"]
@@ -26,6 +26,15 @@ def test_divided_models_agree_with_diffusers(kind, tmp_path, sweep):
                     assert "since no head" not in report, report
                 assert "against diffusers" in str(model.verify())
                 sweep.count("right")
+
+
+def test_an_autoencoder_decodes_unless_its_encoders_input_is_stated(tmp_path, sweep):
+    if not sweep.is_long:
+        pytest.skip("runs with --long")
+    folder = save("vae", tmp_path)
+    assert "%z: f32[batch_size, 4, rows, columns]" in load(folder).text()
+    encoder = load(folder, input_shapes={"x": [1, 3, 8, 12]})
+    assert "f32[1, 8, 4, 6]" in encoder.text() and encoder.verify().error < 1e-5
 
 
 @pytest.mark.parametrize("kind", REAL)

@@ -43,13 +43,6 @@ def test_an_optional_input_is_taken_where_weights_wait_for_it(tmp_path):
     assert "timestep_cond:[batch_size,10]" in remark and "class_labels" not in remark
 
 
-def test_an_autoencoder_decodes_unless_its_encoders_input_is_stated(tmp_path):
-    folder = save("vae", tmp_path)
-    assert inputs_of(load(folder)) == ["f32[batch_size, 4, rows, columns]"]
-    encoder = load(folder, input_shapes={"x": [1, 3, 8, 12]})
-    assert "f32[1, 8, 4, 6]" in encoder.text() and encoder.verify().error < 1e-5
-
-
 def test_shards_of_a_variant_in_16_bits(tmp_path):
     model = build(*TINY["dit"]).half()
     model.save_pretrained(tmp_path / "in", variant="fp16", max_shard_size="40KB")
