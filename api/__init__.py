@@ -16,6 +16,7 @@ __all__ = [
     "Verification",
     "VerificationError",
     "load",
+    "load_plugin",
     "parse",
     "register_converter",
     "training_step",
@@ -23,6 +24,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ..base.errors import Diagnostic, MeshwrightError, Place
+    from ..base.plugins import load_plugin
     from ..runtime.generation.generator import Generator
     from ..runtime.generation.row import Completion
     from ..runtime.runner import Runner
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 else:
     _LIGHTEST_FIRST = (
         "..base.errors",
+        "..base.plugins",
         "..runtime.trainer",
         "..runtime.generation.generator",
         ".model",

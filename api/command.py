@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import argparse
 import gc
 import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final, NoReturn, cast
 
 from ..base.errors import MeshwrightError, UsageError
+from ..base.plugins import load_plugin, with_plugins
 from ..base.staging import TERMINATING_SIGNALS
 
 TRACEBACK_VARIABLE: Final = "MESHWRIGHT_TRACEBACK"
+PLUGIN_FLAG: Final = "--load-plugin"
+PLUGIN_HELP: Final = "add the ops, passes and other parts that this registers; may be repeated"
+
+
+def load_plugins(arguments: Sequence[str]) -> None:
+    """Load the installed plugins, and those that a command line names."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(PLUGIN_FLAG, action="append", nargs="?", default=[])
+    with_plugins()
+    for plugin in filter(None, parser.parse_known_args(arguments)[0].load_plugin):
+        load_plugin(plugin)
 
 
 def guarded(program: str, body: Callable[[], int]) -> int:

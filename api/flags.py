@@ -18,6 +18,7 @@ from ..base.registry import registry
 from ..ir.graph import MAX_RANKS
 from ..rewrite.passes import find_pass
 from ..rewrite.pipeline import describe_type, format_value, option_types
+from .command import PLUGIN_FLAG, PLUGIN_HELP
 
 _Flag: TypeAlias = tuple[list[str], dict[str, Any]]
 _REPEATED: Final[dict[str, Any]] = {"action": "append", "default": []}
@@ -168,7 +169,8 @@ FLAGS: Final = {
             choices=("last", "all"),
         ),
     ],
-    "rewrite rules": [
+    "extending": [
+        _flag(PLUGIN_FLAG, PLUGIN_HELP, metavar="FILE.py|MODULE", **_REPEATED),
         _path(
             "--rules",
             "FILE",

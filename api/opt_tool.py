@@ -18,7 +18,7 @@ from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, find_pass
 from ..rewrite.pipeline import check_rule_names, parse_pipeline
 from ..verify.check import check_plan
-from .command import guarded, run_as_process
+from .command import guarded, load_plugins, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser
 
@@ -33,7 +33,12 @@ def main() -> NoReturn:
 
 def opt_tool(arguments: Sequence[str]) -> int:
     """Run the command in this process, and return its exit status."""
-    return guarded("opt-tool", lambda: _run(make_parser().parse_args(arguments)))
+
+    def body() -> int:
+        load_plugins(arguments)  # They may add targets, which the parser lists.
+        return _run(make_parser().parse_args(arguments))
+
+    return guarded("opt-tool", body)
 
 
 def _run(flags: Namespace) -> int:

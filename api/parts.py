@@ -87,6 +87,8 @@ def register(registry: Registry) -> None:
         registry.passes.add(name, f"meshwright.{cls}")
     registry.targets.add("onnx", "meshwright.lowering.targets:ONNX")
     registry.targets.add("tensorrt", "meshwright.lowering.targets:TENSORRT")
+    registry.frontends.add(".onnx", "meshwright.frontend.sources:read_onnx")
+    registry.frontends.add(".pt2", "meshwright.frontend.sources:read_torch")
     for package in ("meshwright.lowering", "meshwright.passes"):
         registry.rules.add(package, package)
     for module, kinds in _WEIGHTS.items():

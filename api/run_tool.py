@@ -20,7 +20,7 @@ from ..runtime.plan import Plan
 from ..runtime.processes import launcher, mpi, sockets
 from ..runtime.processes.wire import Departed
 from ..runtime.runner import Runner
-from .command import guarded, run_as_process
+from .command import PLUGIN_FLAG, PLUGIN_HELP, guarded, load_plugins, run_as_process
 from .generate_tool import add_generation_flags, generate, generation_misuse, runner_options
 from .paths import check_runner_output, triton_outputs
 
@@ -75,6 +75,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         metavar="OUTPUT=INPUT",
         help="keep an output on its ranks as an input of the next step; may be repeated",
     )
+    add(PLUGIN_FLAG, action="append", metavar="FILE.py|MODULE", help=PLUGIN_HELP)
     add("--triton", type=Path, metavar="FOLDER", help="write a model for Triton, and run nothing")
     add("--sizes", type=_sizes, metavar="DIM=N,...", help="the largest sizes that --triton allows")
     return parser, add_generation_flags(parser, _count)
@@ -160,6 +161,7 @@ def run_tool(arguments: Sequence[str]) -> int:
         parser.error("--sizes needs --triton")
 
     def body() -> int:
+        load_plugins(arguments)
         if args.triton:
             return _write_triton(args)
         check_runner_output(args)

@@ -14,7 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.dims import Shape, symbol
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.files import decode
+from ..base.plugins import with_plugins
 from ..base.staging import recover
+from ..dialects.tensor.factors.described import define_described_ops
 from ..ir.gaps import set_input_shapes
 from ..ir.graph import graphs
 from ..ir.text import parse_module
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from .checkpoint.folder import Checkpoint
     from .fx import Program
 
-MODEL_SUFFIXES = (".onnx", ".pt2")
 HUB_PREFIX = "hf://"
 
 _HUB_NAME = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/[\w.-]+)")
@@ -74,7 +75,7 @@ class Source:
             checkpoint = Checkpoint.named(name, dtype, logits, needs_weights)
             return cls(name, checkpoint.folder, checkpoint=checkpoint, needs_weights=needs_weights)
         is_missing = name != "-" and not os.path.lexists(name)
-        names_a_file = Path(name).suffix.lower() in (*MODEL_SUFFIXES, ".mlir")
+        names_a_file = Path(name).suffix.lower() in (*with_plugins().frontends, ".mlir")
         if is_missing and not names_a_file and (hub_name := _HUB_NAME.fullmatch(name)):
             message = f"no such file or folder; for a model on the hub, write hf://{hub_name[1]}"
             raise MeshwrightError(message, Place(name))
@@ -89,7 +90,7 @@ class Source:
     @classmethod
     def of_file(cls, path: Path, weights_dirs: tuple[Path, ...] = ()) -> Source:
         recover(path.parent)
-        is_text = path.suffix.lower() not in MODEL_SUFFIXES
+        is_text = path.suffix.lower() not in with_plugins().frontends
         try:
             with path.open("rb") as file:
                 text = decode_ir(file.read(), str(path)) if is_text else None
@@ -120,7 +121,8 @@ class Source:
         return self.path.absolute().parent if self.path else Path.cwd()
 
     def read(self, warnings: list[Diagnostic] | None = None) -> ModuleOp:
-        module = self._import(warnings)
+        define_described_ops()
+        module = self._import([] if warnings is None else warnings)
         verify(module, from_text=self.text is not None)
         if self.text is not None:
             if self.input_shapes:
@@ -138,7 +140,7 @@ class Source:
 
         return read_program(self.path)
 
-    def _import(self, warnings: list[Diagnostic] | None) -> ModuleOp:
+    def _import(self, warnings: list[Diagnostic]) -> ModuleOp:
         is_onnx = self.path is not None and self.path.suffix.lower() == ".onnx"
         if self.input_shapes and self.text is None and not is_onnx:
             raise UsageError("input shapes can be given for .onnx, .mlir and diffusers models only")
@@ -150,23 +152,42 @@ class Source:
             from .checkpoint import import_checkpoint
 
             return import_checkpoint(self.checkpoint, warnings, self.needs_weights)
-        if (program := self.torch_program()) is not None:
-            from .fx import import_program
-
-            return import_program(program, self.mesh, warnings)
+        if self.captured is not None:
+            return read_torch(self, warnings)
         if self.text is not None or self.path is None:
             text = self.text or ""
             return parse_module(text, self.name, folder=self.folder, first_line=self.first_line)
-        from .onnx import import_onnx
+        frontends, suffix = with_plugins().frontends, self.path.suffix.lower()
+        found = frontends.guarded(suffix, frontends[suffix])(self, warnings)
+        if isinstance(found, str):
+            found = parse_module(found, f"{self.name} as IR", folder=self.folder)
+            verify(found, from_text=True)
+            check_references(found, (self.folder, *self.weights_dirs), self.needs_weights)
+        if not isinstance(found, ModuleOp):
+            raise frontends.error(suffix, "must return IR, as text or as a module")
+        return found
 
-        return import_onnx(
-            self.path,
-            weight_folders=self.weights_dirs,
-            diagnostics=warnings,
-            require_weights=self.needs_weights,
-            input_shapes=self.input_shapes,
-            input_values=self.input_values,
-        )
+
+def read_onnx(source: Source, warnings: list[Diagnostic]) -> ModuleOp:
+    from .onnx import import_onnx
+
+    assert source.path is not None
+    return import_onnx(
+        source.path,
+        weight_folders=source.weights_dirs,
+        diagnostics=warnings,
+        require_weights=source.needs_weights,
+        input_shapes=source.input_shapes,
+        input_values=source.input_values,
+    )
+
+
+def read_torch(source: Source, warnings: list[Diagnostic]) -> ModuleOp:
+    from .fx import import_program
+
+    program = source.torch_program()
+    assert program is not None
+    return import_program(program, source.mesh, warnings)
 
 
 def decode_ir(data: bytes, name: str) -> str:

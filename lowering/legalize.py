@@ -11,6 +11,7 @@ from ..ir.edit import remove_dead
 from ..ir.graph import GraphOp, sharded_axes, walk
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
+from .described import lower_described
 from .opset import OLD_OPSET, needed_opset
 
 
@@ -44,6 +45,7 @@ def find_target(name: str) -> Target:
 
 def legalize(graph: GraphOp, target: str, session: Session) -> None:
     """Lower `graph` in place. It stays one program for all ranks, with `onnx.dims` still in it."""
+    lower_described(graph, target, session)
     if graph.unfused and graph.memory is None and not sharded_axes(graph):
         for stage in parse_pipeline(find_target(target).fusion):
             session.run_stage(stage, graph)

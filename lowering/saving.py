@@ -92,10 +92,11 @@ def save_onnx(
     source: Source | None = None,
     *,
     flush: bool = True,
+    session: Session | None = None,
 ) -> Path:
     """Lower `module` in place, write all its files or none, and return the plan or the model."""
     destination = Destination(output, files, source)
-    writer = onnx_writer(module, destination, target)
+    writer = onnx_writer(module, destination, target, session)
     with staged(output, destination.outputs, flush=flush) as stage:
         entry = writer.write(stage)
     return output.with_name(entry)

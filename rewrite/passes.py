@@ -44,6 +44,8 @@ class Session(Context):
     """What to estimate for."""
     pipeline: Sequence[ModulePass] = ()
     """All the passes of the run."""
+    is_reference: bool = False
+    """Whether the model is being lowered for others to be compared with."""
     on_stage: Callable[[str, GraphOp], None] | None = None
     """Called after each stage of a pass that has several, with the stage's name."""
     progress: Callable[[int, int], None] | None = None

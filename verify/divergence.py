@@ -12,6 +12,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError
+from ..base.plugins import named_plugins
 from ..lowering.saving import save_text
 from ..passes.sharding.stage import without_shardings
 from ..passes.user_rules import UserRules
@@ -84,6 +85,7 @@ class _DivergenceSearch:
         checks = ["--verify", f"--inputs={feeds}"]
         checks += [] if tolerance is None else [f"--tolerance={tolerance:g}"]
         output = f"--output={folder / 'out' / 'model.onnx'}"
+        flags = [*flags, *(f"--load-plugin={name}" for name in named_plugins)]
         command = shlex.join(["opt-tool", str(text), *flags, *checks, output])
         (folder / "run.sh").write_text(f"#!/bin/sh\n{command}\n", "utf-8")
         return f"reproducer: sh {shlex.quote(str(folder / 'run.sh'))}"

@@ -16,18 +16,32 @@ from ..ir.names import name_of
 from ..ir.types import stated_dims
 from ..ir.weight_files import WeightFiles
 from ..lowering.saving import save_onnx
+from ..rewrite.passes import Session
 from ..runtime.archive import read_arrays
 from ..runtime.plan import Plan
 
 
 @contextmanager
 def temporary_plan(
-    module: ModuleOp, files: WeightFiles, target: str = "onnx", source: Source | None = None
+    module: ModuleOp,
+    files: WeightFiles,
+    target: str = "onnx",
+    source: Source | None = None,
+    *,
+    is_reference: bool = False,
 ) -> Generator[Plan]:
     """The module, which is used up, as files in a temporary folder."""
     with TemporaryDirectory(prefix="meshwright-") as folder:
         yield Plan.read(
-            save_onnx(module, Path(folder, "model.onnx"), target, files, source, flush=False)
+            save_onnx(
+                module,
+                Path(folder, "model.onnx"),
+                target,
+                files,
+                source,
+                flush=False,
+                session=Session(is_reference=is_reference),
+            )
         )
 
 

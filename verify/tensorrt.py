@@ -10,6 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from ..base.errors import MeshwrightError
+from ..base.registry import registry
 from ..runtime import tensorrt_builder
 from ..runtime.model import all_nodes, attributes
 from ..runtime.plan import Plan
@@ -29,6 +30,8 @@ def check_builds(plan: Plan, feeds: Sequence[Mapping[str, Any]]) -> str:
     nodes = list(all_nodes(whole_graph(plan)))
     if any(node.op_type == "AttentionPlugin" for node in nodes):
         return "skipped the TensorRT build: AttentionPlugin needs TensorRT Edge-LLM's library"
+    for kind in {f"{node.domain}::{node.op_type}" for node in nodes}.intersection(registry().ops):
+        return f"skipped the TensorRT build: {kind} needs its own TensorRT plugin library"
     spread = any(n.op_type == "Attention" and attributes(n).get("nb_rank", 1) > 1 for n in nodes)
     parts = feeds_of_ranks(plan, feeds)
     for path, rank in {path: rank for rank, path in enumerate(plan.ranks)}.items():

@@ -10,6 +10,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import Diagnostic, MeshwrightError, Place
+from ..dialects.tensor.factors.described import define_described_ops
 from ..frontend.sources import Source
 from ..ir.graph import graphs
 from ..ir.verifier import verify
@@ -42,6 +43,7 @@ class TrackedModule:
     def apply(self, instance: Pass, session: Session) -> None:
         """Run one pass, and check what it leaves."""
         self.check_usable()
+        define_described_ops()  # A plugin may have been loaded since the model was.
         if instance.lossy and self.history:
             self.snapshots[len(self.history)] = self.module.clone()
         self.history.append((instance, session))

@@ -122,7 +122,7 @@ class Verifier:
     def _after(self, count: int) -> AbstractContextManager[Plan]:
         """The model as it was after `count` passes, in temporary files."""
         module = without_shardings(self.model.rewound(count).module)
-        return temporary_plan(module, self.model.files, source=self.model.source)
+        return temporary_plan(module, self.model.files, source=self.model.source, is_reference=True)
 
     def _eager(self) -> tuple[Eager | None, list[str]]:
         """torch's own kernels for a torch source, or else a note of why they cannot run it."""

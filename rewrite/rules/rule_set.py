@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Set
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -56,13 +57,26 @@ class RuleSet:
         from .driver import CompiledRule
         from .patterns import Patterns
 
-        scope = Scope(self._definitions, {**BUILTINS, **self._functions})
+        added = registry().functions
+        for name in added.keys() & BUILTINS.keys():
+            raise added.error(name, "has the name of one that is built in")
+        # A file's own names come first, so that a plugin cannot break a file that does not use it.
+        names = added.keys() - {item.name for item in self._definitions}
+        functions = {name: _plugin_function(name) for name in names}
+        scope = Scope(self._definitions, {**functions, **BUILTINS, **self._functions})
         patterns = Patterns(scope)
         return [CompiledRule(patterns, text) for text in scope.rules.values()]
 
     def apply(self, graph: GraphOp, log: RuleLog, without: Set[str] = frozenset()) -> int:
         """Rewrite until no rule fires, and return how many did."""
         return apply_rules([self], graph, log, without)
+
+
+def _plugin_function(name: str) -> RuleFunction:
+    """One whose first parameter is called `builder` builds ops."""
+    table = registry().functions
+    builds = [*inspect.signature(table[name]).parameters][:1] == ["builder"]
+    return RuleFunction(wraps(table[name])(table.guarded(name, table[name])), builds)
 
 
 def apply_rules(

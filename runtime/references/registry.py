@@ -8,6 +8,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 import onnx
 
 from ...base.dtypes import Array, DType
+from ...base.plugins import with_plugins
 
 Kernel: TypeAlias = Callable[..., Array | Sequence[Array]]
 """Called as `kernel(attributes, *operands)`; an omitted operand is None."""
@@ -34,5 +35,8 @@ def reference(*op_types: str, when: Condition | None = None) -> Callable[[K], K]
 
 
 def find_kernel(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> Kernel | None:
+    ops, kind = with_plugins().ops, f"{node.domain}::{node.op_type}"
+    if kind in ops and ops[kind].kernel is not None:
+        return ops.guarded(kind, ops[kind].kernel)
     kernel, when = _REFERENCES.get(node.op_type, (None, None))
     return kernel if when is None or when(node, dtypes) else None
