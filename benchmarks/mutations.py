@@ -16,6 +16,7 @@ from pathlib import Path
 from faults import KINDS, faults
 from meshwright.api import MeshwrightError, load
 from meshwright.verify.check import check_plan
+from meshwright.verify.verifier import Verifier
 from speed import row, table
 
 TP, CP, EP = "tp-shard{ranks=2}", "cp-shard{ranks=2}", "ep-shard{ranks=2}"
@@ -53,7 +54,7 @@ def verdict(tool, model, plan):
     """`passed`, `caught`, or for the check also `undecided`, which does not count as caught."""
     try:
         if tool == "verify":
-            model.verify(plan)
+            Verifier(model, explains=False).check(plan)
         elif check_plan(plan).doubts:
             return "undecided"
     except MeshwrightError:

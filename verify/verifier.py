@@ -31,6 +31,8 @@ class Verifier:
     inputs: Inputs = None
     tolerance: float | None = None
     report: Reporter | None = None
+    explains: bool = True
+    """Whether a failure has the passes run again, to find the first that diverges."""
 
     def check(self, entry: Path | None) -> Verification:
         """Check a plan or model, or with None a temporary copy of the model as it is now.
@@ -107,7 +109,7 @@ class Verifier:
             if start:
                 name = self.model.history[start - 1][0].name
                 lines.append(f"against the model as {name} left it, which it should equal")
-            if error.failure is not None:
+            if error.failure is not None and self.explains:
                 passes, target = self.model.history[start:stop], self.target
                 try:
                     replay = self.model.rewound(start)
