@@ -1,6 +1,6 @@
 """Fits the overheads of the estimates to serving engines' measurements, and reports the errors.
 
-    python benchmarks/estimates.py SERVING.csv [--config NAME=FOLDER ...] [--rows]
+    python benchmarks/estimates.py SERVING.csv [--config NAME=FOLDER ...] [--rows] [--no-fit]
 
 The table has the columns model, gpu, precision, tp, moe_ep, concurrency, input_tokens,
 output_tokens, ttft_ms and itl_ms, as aiconfigurator's `silicon_sample.csv` gives them. Each row's
@@ -108,6 +108,15 @@ def fit(rows):
     return overheads(logs)
 
 
+def left_out(rows):
+    fits = {}
+    for config, name in {row.config: row.cells["model"] for row in rows}.items():
+        fits[config] = fit([row for row in rows if row.config != config] or rows)
+        print(f"without {name}: {fits[config]}", flush=True)
+    print(f"fitted to all: {fit(rows)}\nas shipped: {Overheads()}\n")
+    return np.array([row.ratios(fits[row.config]) for row in rows])
+
+
 def report(rows, ratios):
     print("| Rows | Count | " + " | ".join(f"{name}: mean, worst" for name in ratios) + " |")
     print("|---|--:|" + "--:|" * len(ratios))
@@ -137,20 +146,11 @@ def main(flags, scratch):
     rows = [
         Row(each, configs[each["model"]], scratch) for each in table if each["model"] in configs
     ]
-    fits = {}
-    for config, name in {row.config: row.cells["model"] for row in rows}.items():
-        fits[config] = fit([row for row in rows if row.config != config] or rows)
-        print(f"without {name}: {fits[config]}", flush=True)
-    print(f"fitted to all: {fit(rows)}\nas shipped: {Overheads()}\n")
-    ratios = {
-        "Left out": np.array([row.ratios(fits[row.config]) for row in rows]),
-        "As shipped": np.array([row.ratios(Overheads()) for row in rows]),
-    }
-    for row, left_out, shipped in zip(rows, *ratios.values(), strict=True) if flags.rows else ():
+    ratios = {} if flags.no_fit else {"Left out": left_out(rows)}
+    ratios["As shipped"] = np.array([row.ratios(Overheads()) for row in rows])
+    for row, *each in zip(rows, *ratios.values(), strict=True) if flags.rows else ():
         keys = ("model", "gpu", "engine", "precision", "tp")
-        print(
-            *map(row.cells.get, keys), row.load, row.measured, left_out.round(2), shipped.round(2)
-        )
+        print(*map(row.cells.get, keys), row.load, row.measured, *np.round(each, 2))
     report(rows, ratios)
 
 
@@ -159,5 +159,6 @@ if __name__ == "__main__":
     parser.add_argument("table", type=Path)
     parser.add_argument("--config", action="append", default=[], metavar="NAME=FOLDER")
     parser.add_argument("--rows", action="store_true", help="print each row's ratios too")
+    parser.add_argument("--no-fit", action="store_true", help="only try the values that ship")
     with tempfile.TemporaryDirectory() as folder:
         main(parser.parse_args(), Path(folder))

@@ -24,6 +24,7 @@ _WEIGHTS, _CACHE = HOLDINGS.index("weights"), HOLDINGS.index("cache")
 _NARROWER: Final = ("int8", "int4")
 """Every GPU can read weights of these formats."""
 _FURTHER_COUNTS: Final = 6
+_MOST_TRIED: Final = 128
 
 
 def refusal(search: Search, machine: Machine, candidates: Sequence[Candidate]) -> str:
@@ -96,6 +97,9 @@ def _more_devices(search: Search, machine: Machine, lack: int) -> Iterator[str]:
     have = [machine.devices[seat] for seat in machine.usable]
     largest = max(have, key=lambda device: device.memory)
     least = math.ceil(lack / (largest.memory - largest.reserve))
+    if len(have) + least > _MOST_TRIED:
+        yield f"more devices, but no fewer than {len(have) + least:,}"
+        return
     for count in range(least, least + _FURTHER_COUNTS):
         larger = replace(machine, devices=(*have, *[largest] * count), use=())
         found = search.candidates(larger, len(larger.devices))

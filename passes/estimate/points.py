@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...base.dims import Shape, as_symbol, symbols
+from ...base.dims import Shape, as_symbol, estimate, symbols
 from ...base.plan import Generation
 from ...base.port_names import recognise_decoder
 from ...ir.graph import GraphOp
@@ -45,6 +45,9 @@ class Ports:
         self.states = (self.generation or Generation("")).states
         names = {name: [*map(as_symbol, shape or ())] for name, shape in inputs.items()}
         self._firsts = {n for shape in inputs.values() if shape for n in symbols(shape[0])}
+        firsts = [shape[0] for shape in inputs.values() if shape]
+        self.fixed_rows = None if self._firsts or not firsts else max(estimate(firsts[0], 1), 1)
+        """The rows of every run, if the model leaves no choice."""
         self._lengths, self._totals = (
             {each for name, role in roles.items() if role in kinds for each in names[name][1:2]}
             for kinds in (("tokens", "positions"), ("mask",))

@@ -66,7 +66,8 @@ def forecast(
 ) -> Forecast:
     """`encoder` is the stages of a graph that runs once for each prompt, on the same ranks."""
     generation, requests = stages[0].ledger.ports.generation, load.requests
-    batches = min(len(stages), requests)
+    fixed = stages[0].ledger.ports.fixed_rows
+    batches = -(-requests // fixed) if fixed else min(len(stages), requests)
     rows, is_static = -(-requests // batches), machine.batching == "static"
     prompt, chunks, step, last = _runs(stages, load, rows, is_static)
     pipeline = _Pipeline(stages, machine)
@@ -86,6 +87,7 @@ def forecast(
     full = Point(requests, 1, load.prompt + load.output)
     runs = [prompt._replace(past=max(load.prompt - prompt.length, 0) * bool(prompt.past)), last]
     holdings = np.hstack([stage.holdings(full, runs, machine) for stage in stages])
+    holdings[HOLDINGS.index("cache")] *= batches if fixed else 1
     if encoder:
         more = np.hstack([stage.holdings(source, [source], machine) for stage in encoder])
         holdings[: HOLDINGS.index("reserve")] += more[: HOLDINGS.index("reserve")]

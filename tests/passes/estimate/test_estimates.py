@@ -46,6 +46,14 @@ def test_a_cache_is_held_once_at_its_longest_and_read_at_its_average(tmp_path):
     )
 
 
+def test_a_fixed_batch_takes_a_run_for_each_request(tmp_path):
+    model, load = decoder().replace("[B,", "[1,"), "requests=3,prompt=2,output=1000"
+    found = estimate(machine_file(tmp_path, batching="static"), "", load, model)
+    one = 4 * LAYER + TABLE + 500 * CACHE_PER_TOKEN
+    assert found["token_ms"] == approx(3 * one / 1e6, rel=0.01)
+    assert found["memory"] == [approx(4 * LAYER + 2 * TABLE + 3000 * CACHE_PER_TOKEN, rel=0.01)]
+
+
 def test_a_narrow_cache_is_read_as_it_is_stored(tmp_path):
     machine, load = machine_file(tmp_path), "prompt=2,output=1000000"
     wide, narrow = (estimate(machine, p, load) for p in ("", "quantize-cache{format=int8}"))
