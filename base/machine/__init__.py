@@ -23,13 +23,13 @@ _ONE_WAY: Final = 0.6
 class Overheads:
     """What an engine spends beside reading and multiplying. `benchmarks/estimates.py` fits it."""
 
-    launch_us: float = 5.5
+    launch_us: float = 5.3
     """For each kernel."""
-    prompt_launch_us: float = 32.0
+    prompt_launch_us: float = 36.0
     """For each kernel of a prompt, which is launched from the host while earlier ones run."""
-    four_bit_rate: float = 0.75
+    four_bit_rate: float = 0.73
     """The part of the memory's rate at which weights narrower than a byte are read."""
-    queueing: float = 0.75
+    queueing: float = 0.76
     """The prompts that a new request waits for, for each doubling of the requests in flight."""
     overlap: float = 0.9
     """The part of the shorter of a kernel's reading and multiplying that the longer one hides."""

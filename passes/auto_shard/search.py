@@ -61,8 +61,8 @@ class Candidate:
 
     @property
     def tokens_per_second(self) -> float:
-        load = self.forecast.load
-        return len(self.replicas) * load.requests * load.output / (self.forecast.request or 1)
+        found = self.forecast
+        return len(self.replicas) * found.load.requests * found.results / (found.request or 1)
 
 
 class Search:

@@ -34,6 +34,8 @@ class Forecast:
     """Bytes, with a row for each of `HOLDINGS`."""
     spent: Array
     """Seconds between two tokens, with a row for each of `TIMES`, and one for others' prompts."""
+    results: int
+    """The tokens that a request gets; one if the model does not generate."""
 
     @property
     def memory(self) -> list[int]:
@@ -58,7 +60,7 @@ class Forecast:
     @property
     def request(self) -> float:
         """The seconds from a request's arrival to its last token."""
-        return self.first_token + self.token * (self.load.output - 1)
+        return self.first_token + self.token * (self.results - 1)
 
 
 def forecast(
@@ -93,7 +95,8 @@ def forecast(
         holdings[: HOLDINGS.index("reserve")] += more[: HOLDINGS.index("reserve")]
     seats = tuple(seat for stage in stages for seat in stage.seats)
     spent = np.vstack([spent, np.full(len(seats), waits)])
-    return Forecast(machine, load, seats, first, token + waits, holdings, spent)
+    results = 1 if generation is None else load.output
+    return Forecast(machine, load, seats, first, token + waits, holdings, spent, results)
 
 
 def _runs(
