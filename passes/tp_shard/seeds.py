@@ -139,6 +139,8 @@ class _Chooser(Search):
             stored = [i for i, value in enumerate(op.operands[:2]) if value in facts.static]
             if not stored or op in self.taken or op in facts.weight_index or op in self.tables:
                 continue
+            if facts.factors(op) is None:  # As for experts that `ep-shard` has placed.
+                continue
             table = op.operands[stored[0]]
             size = sum(weight.nbytes for weight in self.costs.weights_behind(table))
             if Cost(stored=size).seconds() < Cost(calls=1).seconds() or not table.has_one_use():
