@@ -26,6 +26,7 @@ from ..lowering.saving import onnx_writer, save_text, stamps_of
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
 from ..verify.check import check_plan
+from ..verify.check.on_save import is_worth_checking, refuse_faults
 from ..verify.probing import sample_sizes
 from ..verify.running import Reporter
 from ..verify.verifier import Verifier
@@ -222,6 +223,11 @@ class Compilation:
             for doubt in outcome.doubts:
                 self._report(doubt)
             _say(str(outcome.required()))
+        elif not self.flags.no_check and is_worth_checking(self.model.module):
+            with self._step("check"):
+                warning = refuse_faults(entry)
+            if warning:
+                self._report(warning)
 
     def _verify(self, entry: Path | None = None) -> None:
         if (flags := self.flags).verify:

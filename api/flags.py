@@ -201,6 +201,7 @@ FLAGS: Final = {
             "check a .plan.json, given as INPUT, without reading weights; "
             "when compiling, write the ONNX output only if it passes",
         ),
+        _flag("--no-check", "write ranks even if a fault is found in them"),
     ],
     "printing": [
         _flag("--lower", "print or save the IR as it is lowered for the target"),

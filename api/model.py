@@ -15,6 +15,7 @@ from ..lowering.saving import check_suffix, save_onnx, save_text, stamps_of
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
+from ..verify.check.on_save import is_worth_checking, refuse_faults
 from ..verify.outcome import Verification
 from ..verify.tracked import TrackedModule
 from ..verify.verifier import Verifier
@@ -75,11 +76,14 @@ class Model(TrackedModule):
 
     __str__ = text
 
-    def save(self, path: PathLike, *, target: str = "onnx", flush: bool = True) -> Path:
+    def save(
+        self, path: PathLike, *, target: str = "onnx", flush: bool = True, check: bool = True
+    ) -> Path:
         """Write `.onnx` or `.mlir`, all of it or nothing. The model itself does not change.
 
         Returns the file to use: the plan if one was written, and otherwise `path`.
         Without `flush` it does not wait for the disk, so a loss of power can damage the files.
+        Without `check` it writes ranks in which `opt-tool --check` finds a fault.
         """
         output = Path(path)
         check_suffix(output)
@@ -87,8 +91,10 @@ class Model(TrackedModule):
         with self.placing_errors():
             if output.suffix == ".mlir":
                 return save_text(self.module, output, self.files, self.source, flush=flush)
+            module = self.module.clone()
+            refuse = refuse_faults if check and is_worth_checking(module) else None
             return save_onnx(
-                self.module.clone(), output, target, self.files, self.source, flush=flush
+                module, output, target, self.files, self.source, flush=flush, check=refuse
             )
 
     def verify(

@@ -86,8 +86,8 @@ def _check_plan(flags: Namespace) -> int:
 
 
 def _check_usage(flags: Namespace) -> None:
-    if flags.check and (flags.dry_run or not flags.output.endswith(".onnx")):
-        raise UsageError("--check needs written .onnx files")
+    if flags.check and (flags.no_check or flags.dry_run or not flags.output.endswith(".onnx")):
+        raise UsageError("--check needs written .onnx files, and excludes --no-check")
     if flags.tolerance is not None and not flags.verify:
         raise UsageError("--tolerance has no effect without --verify")
     sizes = any("stream-memory" in text or "pp-shard" in text for text in flags.passes)

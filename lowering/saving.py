@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -93,12 +93,18 @@ def save_onnx(
     *,
     flush: bool = True,
     session: Session | None = None,
+    check: Callable[[Path], object] | None = None,
 ) -> Path:
-    """Lower `module` in place, write all its files or none, and return the plan or the model."""
+    """Lower `module` in place, write all its files or none, and return the plan or the model.
+
+    `check` is given that file before any moves into place.
+    """
     destination = Destination(output, files, source)
     writer = onnx_writer(module, destination, target, session)
     with staged(output, destination.outputs, flush=flush) as stage:
         entry = writer.write(stage)
+        if check is not None:
+            check(stage.folder / entry)
     return output.with_name(entry)
 
 

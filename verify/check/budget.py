@@ -20,19 +20,12 @@ def check_schedule(plan: Plan, rank: int, graph: onnx.GraphProto, memory: Memory
     path = str(plan.ranks[rank])
     try:
         parts = _entries(graph, memory)
-        plan_drops(
-            parts,
-            tracked,
-            [
-                port.name
-                for port in graph.output
-                if port.name not in tracked.tensor_of or tracked.tensor_of[port.name] == port.name
-            ],
-        )
+        final = {variable.versions[-1] for variable in memory.state.values()}
+        plan_drops(parts, tracked, [port.name for port in graph.output if port.name not in final])
         check_by_simulation(parts, tracked, stored, memory.state)
     except MeshwrightError as error:
         message = f"rank {rank} cannot follow the memory schedule: {error.message}"
-        raise PlanFault(message, Place(path)) from None
+        raise PlanFault(message, Place(path), certain=False) from None
     if memory.budget is None:
         return
     sizes = {name: stored_bytes(tensor) for name, tensor in stored.items() if tensor.external_data}
@@ -45,7 +38,8 @@ def check_schedule(plan: Plan, rank: int, graph: onnx.GraphProto, memory: Memory
         needed = max(most, sum(held.values()) + (part.entry.activations or 0))
         if needed > memory.budget:
             amounts = f"{format_bytes(needed)}, over the budget of {format_bytes(memory.budget)}"
-            raise PlanFault(f"rank {rank} holds {amounts}", Place(path, node=part.entry.until))
+            place = Place(path, node=part.entry.until)
+            raise PlanFault(f"rank {rank} holds {amounts}", place, certain=False)
 
 
 def _entries(graph: onnx.GraphProto, memory: MemorySection) -> list[EntrySteps]:

@@ -78,7 +78,7 @@ def _check_same_parts(x: Value, groups: Groups, axes: Sequence[int], call: Colle
             message = (
                 f"holds {describe(parts.held[0])} of axis {axis}, and its partners other parts"
             )
-            raise Fault(f"{message}: {_said(call)} has the wrong group")
+            raise Fault(f"{message}: {_said(call)} has the wrong group", certain=x.of_weights)
 
 
 def _shared(classes: Classes, groups: Groups) -> Classes:
@@ -103,15 +103,20 @@ def _reduced(x: Value, groups: Groups, call: Collective) -> Value:
     if x.looked_up and (x.route is None or _varies(x.route.classes, groups)):
         if x.zeros is not Zeros.OTHERS_ROWS:
             message = "sums looked-up rows that are not 0 on the ranks that do not answer for them"
-            raise Fault(message)
+            raise Fault(message, certain=False)
         if not (x.route and any(_shared(x.route.classes, groups))):
             x = x._replace(looked_up=False, zeros=Zeros.NOWHERE)
     terms = product(x.partial, *(parts.classes for parts in x.own)) or (0,) * len(groups)
     for rank, group in enumerate(groups):
-        is_repeated = len({terms[other] for other in group}) < len(group)
+        givers = [other for other in group if all(parts.held[other] for parts in x.own)]
+        is_repeated = len({terms[other] for other in givers}) < len(givers)
         if call.reduction == "sum" and is_repeated and x.zeros is not Zeros.EVERYWHERE:
             message = f"sums over the ranks {list(group)}, which hold equal copies and not terms"
-            raise Fault(f"{message}: the value is reduced twice, or over the wrong group", rank)
+            raise Fault(
+                f"{message}: the value is reduced twice, or over the wrong group",
+                rank,
+                certain=x.is_whole,
+            )
     return _merged(x, groups)
 
 
@@ -140,7 +145,9 @@ def _gathered(x: Value, groups: Groups, call: Collective) -> Value:
     if not (parts and _varies(parts.classes, groups)):
         if not own and not x.stored and x.axes[0] is None:
             message = f"gathers from the ranks {list(call.group)}, which hold equal copies"
-            raise Fault(f"{message}: the value is gathered twice, or over the wrong group")
+            raise Fault(
+                f"{message}: the value is gathered twice, or over the wrong group", certain=False
+            )
         parts = None
         if named := next((each for each in own if each.kind == "part"), None):
             heads = Parts(max(named.order) + 1, tuple(ranges_of([n]) for n in named.order))

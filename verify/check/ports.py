@@ -74,7 +74,7 @@ def check_output(value: Value, planned: Value, doubts: list[str]) -> None:
         elif not any(implies(each.classes, parts.classes) for each in expected):
             what = "value" if parts.kind != "part" else f"part, {describe(parts.held[0])}"
             message = f"returns its own {what}, where the plan has the same for other ranks"
-            raise Fault(message, certain=parts in value.placed)
+            raise Fault(message, certain=False)
         for each in expected:
             check_order(parts, each, certain=True)
     for axis in range(planned.ndim if value.ndim == planned.ndim else 0):

@@ -8,7 +8,7 @@ from typing import Final
 
 import onnx
 
-from ...base.errors import Place
+from ...base.errors import BAD_DATA, Place
 from ...runtime.interface import Port
 from ...runtime.plan import Plan
 from ...runtime.stages import Routes
@@ -32,6 +32,7 @@ class Stages:
     def check(self, supply: Callable[[], Iterator[int]]) -> Outcome:
         """Symbols that turn out to stand for one size are given it, and the walk begins again."""
         fixed: dict[str, int] = {}
+        message = "no sizes were found for the inputs that the graphs accept"
         for _ in range(_MOST_ATTEMPTS):
             samples = Samples(supply(), fixed)
             try:
@@ -40,7 +41,11 @@ class Stages:
                 name = [name for name, size in samples.sizes.items() if size in mismatch.sizes][-1]
                 [size] = {*mismatch.sizes} - {samples.sizes[name]}
                 fixed = samples.sizes | {name: size}
-        message = "no sizes were found for the inputs that the graphs accept"
+            except BAD_DATA as error:
+                message = (
+                    f"the graphs are not as the check expects ({type(error).__name__}: {error})"
+                )
+                break
         return Outcome(len(self.models), doubts=[undecided(message, Place(str(self.plan.path)))])
 
     def _walk(self, samples: Samples) -> Outcome:

@@ -3,10 +3,12 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import pytest
-from meshwright.api import load
+from meshwright.api import MeshwrightError, load
+from meshwright.lowering import collectives
 from support import opt_tool
 
 ROOT = Path(__file__).parents[3]
@@ -90,3 +92,14 @@ def test_usage(tmp_path):
     assert "missing.plan.json" in fault_in(tmp_path / "missing.plan.json")
     outcome = opt_tool(LLAMA, "--pass=tp-shard", "--check", "-o", tmp_path / "m.onnx")
     assert outcome.status == 0 and "passed: 2 ranks" in outcome.err
+
+
+def test_a_faulty_compiler_saves_nothing(tmp_path):
+    model, output = load(LLAMA), tmp_path / "m.onnx"
+    model.run("tp-shard")
+    with mock.patch.object(collectives, "_lower", lambda op, graph: op.operands[0]):
+        with pytest.raises(MeshwrightError, match="nothing was written"):
+            model.save(output)
+        assert opt_tool(LLAMA, "--pass=tp-shard", "-o", output).status == 1
+        assert not any(tmp_path.glob("m*"))
+        assert opt_tool(LLAMA, "--pass=tp-shard", "--no-check", "-o", output).status == 0

@@ -109,6 +109,13 @@ def _convolution(step: Step) -> list[Value]:
     return [y._replace(of_weights=y.of_weights and is_forward)]
 
 
+@rule("CausalConvWithState")
+@rule("CausalConvWithState", _MICROSOFT)
+def _causal_convolution(step: Step) -> list[Value]:
+    x = ["batch", "channel", None]
+    return follow(step, {0: x, 1: ["channel", None, None], 2: ["channel"], 3: x}, [x, x])
+
+
 @rule("AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool Resize")
 def _window(step: Step) -> list[Value]:
     x, y = step[0], step.results[0]

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Final
 
 from ....base.dtypes import DType
+from ....base.parts import Parts
 from ..indices import Indices, follow, trailing
 from ..step import Step, rule
 from ..terms import FIRST, NOT_LINEAR, Linear, opaque
-from ..values import Value, own_values
+from ..values import Value, own_values, related, settled
 from .routes import masked, with_range, with_route
 
 ELEMENTWISE: Final = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitCast BitShift BitwiseAnd
@@ -40,10 +41,21 @@ def _elementwise(step: Step) -> list[Value]:
     if step.kind in ("Add", "Mean", "Sub", "Sum"):
         linear = Linear(adds=step.operands)
     to = step.results[0].dtype
-    if step.kind == "Cast" and step[0].dtype.is_float and not (to.is_float or to is DType.I32):
+    if step.kind == "Cast" and step[0].partial and not (to.is_float or to is DType.I32):
         linear = NOT_LINEAR  # A sum of integers may have been computed in floats.
     [result] = broadcast(step, linear)
+    if step.kind == "Where" and step[0].numbers and step[0].own and not step[0].ndim:
+        return [_on_some_ranks(result, step[0])]
     return [masked(step, with_route(step, with_range(step, result)))]
+
+
+def _on_some_ranks(value: Value, test: Value) -> Value:
+    """Ranks put what they hold in its place, and the others a filler, for a reduction to join."""
+    some = Parts(1, tuple(((0, 1),) if each[0] else () for each in test.numbers or ()), "own")
+    mine = [parts for parts in value.placed if related(parts, some)]
+    axes = tuple(None if parts in mine else parts for parts in value.axes)
+    own = (some, *(own_values(parts.classes) for parts in mine), *value.own)
+    return settled(value._replace(axes=axes, own=own))
 
 
 @rule("CastLike")

@@ -35,7 +35,8 @@ def with_route(step: Step, result: Value) -> Value:
 
 
 def not_reduced() -> Fault:
-    return Fault("reads rows of a divided table or of experts that were not summed over the ranks")
+    message = "reads rows of a divided table or of experts that were not summed over the ranks"
+    return Fault(message, certain=False)
 
 
 def with_range(step: Step, result: Value) -> Value:
