@@ -22,7 +22,7 @@ from ..ir.text import print_module
 from ..lowering.destination import Destination
 from ..lowering.legalize import legalize
 from ..lowering.plan_writer import format_plan
-from ..lowering.saving import onnx_writer, save_text, stamps_of
+from ..lowering.saving import onnx_writer, save_text, stamped_text
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
 from ..verify.check import check_plan
@@ -71,6 +71,7 @@ class Compilation:
         self.style: dict[str, Any] = {
             "generic": flags.print_generic,
             "locations": not flags.no_locations,
+            "lines": flags.print_debuginfo,
         }
         self.diagnostics: list[Diagnostic] = []
         self._reported = self._summarised = 0
@@ -181,9 +182,7 @@ class Compilation:
             self._flush_session()
         with self.timings.measure("print"):
             if flags.output == "-":
-                sys.stdout.write(
-                    print_module(module, **self.style) + stamps_of(module, files, self.source)
-                )
+                sys.stdout.write(stamped_text(module, files, self.source, **self.style))
                 sys.stdout.flush()
             else:
                 save_text(

@@ -207,6 +207,7 @@ FLAGS: Final = {
         _flag("--lower", "print or save the IR as it is lowered for the target"),
         _flag("--print-generic --mlir-print-op-generic", "print ops in MLIR's generic form"),
         _flag("--no-locations", "leave out the names of the source model's nodes"),
+        _flag("--print-debuginfo --mlir-print-debuginfo", "add the line that made each op"),
         _list(
             "--print-ir-after --mlir-print-ir-after",
             "print the IR to standard error after these passes, or stages of passes",

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from ..base.errors import Diagnostic, UsageError
 from ..frontend.sources import Source
-from ..ir.text import print_module
-from ..lowering.saving import check_suffix, save_onnx, save_text, stamps_of
+from ..lowering.saving import check_suffix, save_onnx, save_text, stamped_text
 from ..passes.user_rules import UserRules
 from ..rewrite.passes import Session
 from ..rewrite.pipeline import parse_pipeline
@@ -71,8 +70,8 @@ class Model(TrackedModule):
 
     def text(self, *, generic: bool = False, locations: bool = True) -> str:
         """The IR as text, which `parse` reads back."""
-        text = print_module(self.module, generic=generic, locations=locations)
-        return text + stamps_of(self.module, self.files, self.source)
+        style = {"generic": generic, "locations": locations}
+        return stamped_text(self.module, self.files, self.source, **style)
 
     __str__ = text
 

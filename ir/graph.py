@@ -28,6 +28,7 @@ from ..base.plan import (
 from ..base.wording import did_you_mean
 from .definition import DialectOp, op_definition, optional
 from .names import name_of, set_name
+from .notes import NOTES, NotesAttr
 from .op import Op, OpT
 from .signature import ANY, INT, INTS, STRING, STRINGS, TYPE, Kind, Signature
 from .traits import Ordered
@@ -189,6 +190,14 @@ class GraphOp(DialectOp):
     @classmethod
     def describe(cls) -> Signature:
         return replace(super().describe(), open=True)
+
+    @classmethod
+    def create(cls, **parts: Any) -> Self:
+        """`conditions` name the inputs, so they need their names under xDSL's own parser too."""
+        graph = super().create(**parts)
+        if isinstance(notes := graph.attributes.get(NOTES), NotesAttr):
+            notes.data.name_values(graph)
+        return graph
 
     @classmethod
     def empty(cls, name: str, inputs: Sequence[tuple[str, ValueType]]) -> Self:

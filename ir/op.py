@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeVar
 
-from xdsl.dialects.builtin import FileLineColLoc, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Operation, OpTraits, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.traits import OpTrait
@@ -16,6 +15,7 @@ from xdsl.traits import OpTrait
 from ..base.dtypes import DType
 from ..base.errors import MeshwrightError, Place
 from .attributes import ValueAttr, freeze
+from .locations import node_of, position_of, with_node
 from .names import name_of
 from .signature import Signature
 from .types import ValueType
@@ -171,12 +171,11 @@ class Op(Operation, metaclass=_OpClass):
     @property
     def node_name(self) -> str | None:
         """The name of the source model's node that this op comes from."""
-        return self.location.desc.data if isinstance(self.location, NameLoc) else None
+        return node_of(self.location)
 
     @node_name.setter
     def node_name(self, name: str) -> None:
-        position = self.location if isinstance(self.location, FileLineColLoc) else NoneAttr()
-        self.location = NameLoc(StringAttr(name), position)
+        self.location = with_node(self.location, name)
 
     @property
     def label(self) -> str:
@@ -185,8 +184,7 @@ class Op(Operation, metaclass=_OpClass):
 
     @property
     def place(self) -> Place:
-        at = self.location.location if isinstance(self.location, NameLoc) else self.location
-        if isinstance(at, FileLineColLoc):
+        if (at := position_of(self.location)) is not None:
             return Place(at.filename.data, at.line.data, at.column.data, self.label)
         return Place(node=self.label)
 

@@ -108,7 +108,12 @@ class Tokens(TokenStream):
         name = self.advance().text
         if following == "[":
             values = self.sequence("[]", self.dim)
-            return dims.per_rank(name, values) if values else self.fail("expected sizes", token)
+            if not values:
+                self.fail("expected sizes", token)
+            try:
+                return dims.per_rank(name, values)
+            except IndexError:
+                self.fail(f'the lists of sizes over "{name}" differ in length', token)
         if following != "(":
             return dims.symbol(name)
         if name not in dims.FUNCTIONS:

@@ -13,6 +13,7 @@ from ..base.errors import MeshwrightError
 from .attributes import ValueAttr
 from .factors import factors_of
 from .inference import infer
+from .notes import NotesAttr
 from .op import Op
 from .signature import INTS, STRING, STRINGS, Parameter, parameter_at
 from .types import NONE, TensorType, ValueType, stated_dims, type_of, value_type
@@ -102,6 +103,8 @@ def _check_signature(op: Op) -> None:
     _check_values(op, "operand", signature.operands, op.inputs, bound)
     _check_values(op, "result", signature.results, list(results), bound)
     for name, value in op.attributes.items():
+        if type(value) is NotesAttr:  # Only in xDSL's own tools.
+            continue
         spec = signature.attributes.get(name)
         if spec is None and not signature.open:
             known = ", ".join(signature.attributes) or "none"

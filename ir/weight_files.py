@@ -15,12 +15,16 @@ from ..base.errors import MeshwrightError
 from ..base.files import check_unchanged, version_of
 from ..base.marks import mark_of
 from ..base.weights import Leaf, Stored, Weight
+from .attributes import ValueAttr, freeze
 from .graph import walk
 from .literals import format_literal
 from .op import Op
 
 _SIDE_FILE: Final = re.compile(r"\.(onnx|mlir)(\.\d+)?[._]data\Z")
 _STAMP: Final = re.compile(r'^// weights (".*") have fingerprint (\w+)[ \t\r]*$', re.MULTILINE)
+_GENERIC_STAMP: Final = re.compile(r'\{weights = ("(?:[^"\\]|\\.)*"), fingerprint = "(\w+)"\}')
+STAMPS: Final = "mw.stamps"
+"""The module's attribute that has the stamps in the generic form, as other tools drop comments."""
 _SAMPLES: Final = 256
 _SAMPLE_BYTES: Final = 4096
 FOLDERS_BELOW_MODEL: Final = 2
@@ -156,19 +160,24 @@ def format_stamps(fingerprints: Mapping[Path, str | None], folder: Path | None) 
     )
 
 
+def stamps_attribute(fingerprints: Mapping[Path, str | None]) -> dict[str, ValueAttr]:
+    stamps = [{"weights": path, "fingerprint": each} for path, each in fingerprints.items() if each]
+    return {STAMPS: ValueAttr(freeze(stamps))} if stamps else {}
+
+
 def has_stamps(text: str) -> bool:
-    return bool(_STAMP.search(text))
+    return bool(_STAMP.search(text) or _GENERIC_STAMP.search(text))
 
 
 def check_stamps(module: ModuleOp, text: str, folder: Path) -> None:
     """Refuse text that was printed when its weight files held something else."""
-    stamps: dict[str, str] = dict(_STAMP.findall(text))
+    stamps: dict[str, str] = dict(_STAMP.findall(text) + _GENERIC_STAMP.findall(text))
     for path in stored_paths(module) if stamps else ():
         stamp = stamps.get(format_literal(path, folder)) or stamps.get(format_literal(path))
         if stamp and fingerprint(path) not in (stamp, None):
             raise MeshwrightError(
                 f"{path} has changed since this text was printed, so its offsets are stale; "
-                "print the model again, or delete the text's `// weights` line if they still hold"
+                "print the model again, or delete the text's fingerprint if they still hold"
             )
 
 

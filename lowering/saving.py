@@ -22,7 +22,6 @@ from ..ir.text import print_module
 from ..ir.weight_files import (
     WeightFiles,
     fingerprint,
-    format_stamps,
     has_stamps,
     module_leaves,
     replace_leaves,
@@ -128,22 +127,22 @@ def save_text(
             fingerprints[folder / side_file.name] = fingerprint(path)
             module = _refer_to(side_file, folder, module.clone())
             fingerprints = {path: fingerprints[path] for path in stored_paths(module)}
-        text = print_module(module, folder=folder, **style) + format_stamps(fingerprints, folder)
+        text = print_module(module, folder=folder, fingerprints=fingerprints, **style)
         stage.add(output.name).write_text(text, "utf-8", newline="\n")
     return output
 
 
-def stamps_of(module: ModuleOp, files: WeightFiles, source: Source) -> str:
-    """What follows the printed module. Text that came without stamps prints as it came.
+def stamped_text(module: ModuleOp, files: WeightFiles, source: Source, **style: bool) -> str:
+    """The module as text that may be put anywhere. Text that came without stamps prints as it came.
 
     The temporary files that the text names are kept from now on, for whoever reads it.
     """
     for _, leaf in module_leaves(module):
         if isinstance(leaf, Temporary):
             leaf.scratch.keep()
-    if source.text is not None and not has_stamps(source.text):
-        return ""
-    return format_stamps(files.fingerprints(stored_paths(module)), None)
+    is_stamped = source.text is None or has_stamps(source.text)
+    fingerprints = files.fingerprints(stored_paths(module) if is_stamped else ())
+    return print_module(module, folder=None, fingerprints=fingerprints, **style)
 
 
 def _spills(leaf: Leaf) -> bool:

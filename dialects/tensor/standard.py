@@ -20,6 +20,7 @@ from ...base.errors import MeshwrightError
 from ...ir.attributes import ValueAttr, freeze
 from ...ir.core_ops import ConstantOp, CustomOp, DimsOp
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.notes import NotesAttr
 from ...ir.op import Op
 from ...ir.query import array_of
 from ...ir.signature import (
@@ -185,5 +186,5 @@ _SCHEMAS: Final = [
 ONNX: Final = Dialect(
     "onnx",
     [GraphOp, ReturnOp, ConstantOp, CustomOp, DimsOp, *map(_define, _SCHEMAS)],
-    [TensorType, ContainerType, ValueAttr],
+    [TensorType, ContainerType, ValueAttr, NotesAttr],
 )

@@ -12,9 +12,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Final
 
-from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, UnknownLoc
+from xdsl.dialects.builtin import ModuleOp
 
 from ...base.files import cache_folder
+from ...ir.locations import without_position
 from ...ir.text import parse_module, print_module
 
 _SOURCE_FOLDERS: Final = ("base", "ir", "dialects", "frontend")
@@ -37,17 +38,16 @@ def cached(key: object, make: Callable[[], UnboundIR]) -> UnboundIR:
 
     def as_json() -> object:
         made.append(traced := make())
-        return [print_module(traced.module), traced.remarks, traced.ties]
+        return [print_module(traced.module, lines=True), traced.remarks, traced.ties]
 
     text, remarks, ties = cached_json(key, as_json)
     return made[0] if made else UnboundIR(_without_positions(parse_module(text)), remarks, ties)
 
 
 def _without_positions(module: ModuleOp) -> ModuleOp:
-    """Messages then name the checkpoint and the node, and not a line of a text that nobody sees."""
+    """Messages are then those of a fresh trace, and name no line of a text that nobody sees."""
     for op in module.walk():
-        at = op.location
-        op.location = NameLoc(at.desc, NoneAttr()) if isinstance(at, NameLoc) else UnknownLoc()
+        op.location = without_position(op.location)
     return module
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Region, SSAValue
 
 from ...base.dtypes import DType
@@ -16,6 +15,7 @@ from ...dialects.tensor.factors.control import either
 from ...ir.core_ops import CustomOp
 from ...ir.factors import HasFactors
 from ...ir.graph import GraphOp, ReturnOp, named_block
+from ...ir.locations import Origin
 from ...ir.lookup import op_class
 from ...ir.names import set_name
 from ...ir.op import Op
@@ -53,7 +53,7 @@ class NameScope:
         if (weight := self.body.initializers.get(name)) is not None:
             # Made on first use, so that each weight stands next to its reader.
             builder = self.out.builder
-            location, builder.location = builder.location, None
+            location, builder.location = builder.location, Origin(output=name).location()
             value = self.values[name] = builder.constant(weight, name=name)
             builder.location = location
             return value
@@ -125,8 +125,9 @@ class GraphImporter:
         domain, kind, _ = node.key
         inputs, attributes = [*map(scope.find, node.inputs)], _bind(node, scope)
         out = scope.out
-        label = StringAttr(scope.prefix + node.name) if node.name else None
-        location = out.builder.location = label and NameLoc(label, NoneAttr())
+        label = scope.prefix + node.label
+        origin = Origin(node=label) if node.name else Origin(output=label)
+        location = out.builder.location = origin.location()
         if not domain and "" not in scope.opsets:
             raise MeshwrightError("the model declares no opset for the standard ops")
         function = self.functions.get(node.key)

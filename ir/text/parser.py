@@ -11,12 +11,11 @@ from typing import Final, cast
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     Builtin,
+    CallSiteLoc,
     FileLineColLoc,
     IntAttr,
     LocationAttr,
     ModuleOp,
-    NameLoc,
-    NoneAttr,
     StringAttr,
 )
 from xdsl.ir import Attribute, AttributeInvT, Operation, Region, SSAValue
@@ -33,9 +32,12 @@ from ..graph import GraphOp, ReturnOp
 from ..literals import read_mapping, read_weight
 from ..lookup import dialect_ops, find_op, op_class
 from ..names import name_of, set_name
+from ..notes import NOTES, NotesAttr
 from ..op import OpParser, OpT
 from ..tokens import MAX_NESTING, Tokens, unquote
 from ..types import ContainerType, TensorType, ValueType, read_type, value_type
+from ..weight_files import STAMPS
+from .origins import OriginReader
 
 _SIMPLE_TYPE: Final = re.compile(r'\w+\[[^\]\["/]*\](?!\s*shard\b)')
 
@@ -57,7 +59,7 @@ class GenericParser(OpParser):
     def __init__(self, text: str, file: str, folder: Path, first_line: int) -> None:
         context = Context()
         context.load_dialect(Builtin)
-        attributes: tuple[type[Attribute], ...] = (TensorType, ContainerType, ValueAttr)
+        attributes: tuple[type[Attribute], ...] = (TensorType, ContainerType, ValueAttr, NotesAttr)
         for attribute in attributes:
             context.load_attr_or_type(attribute)
         super().__init__(context, "", file)
@@ -66,13 +68,16 @@ class GenericParser(OpParser):
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._types: dict[str, ValueType] = {}
         self._depth = 0
+        self._origins = OriginReader(text, self._resume_from)
 
     def parse(self) -> ModuleOp:
         try:
             self._resume_from(ParserState(_Lexer(Input(self._text, self._file.data))))
             if self._current_token.kind is MLIRTokenKind.EOF:
                 return ModuleOp([])
-            return self.parse_module()
+            module = self.parse_module()
+            module.attributes.pop(STAMPS, None)  # They are checked from the text.
+            return module
         except ParseError as error:
             # Some of xDSL's messages are only the end of a sentence.
             message = f"unexpected text{error.msg}" if error.msg.startswith(" ") else error.msg
@@ -89,20 +94,21 @@ class GenericParser(OpParser):
     def parse_operation(self) -> Operation:
         place = self._place(self.pos)
         op = super().parse_operation()
+        if isinstance(notes := op.attributes.get(NOTES), NotesAttr):
+            del op.attributes[NOTES]
+            try:
+                notes.data.name_values(op)
+            except ValueError as error:
+                raise MeshwrightError(str(error), place) from None
+            if notes.data.origin is not None:
+                op.location = notes.data.origin.location()
         at = FileLineColLoc(self._file, IntAttr(place.line or 0), IntAttr(place.column or 0))
-        op.location = NameLoc(op.location.desc, at) if isinstance(op.location, NameLoc) else at
+        op.location = CallSiteLoc(op.location, at)
         return op
 
     def parse_optional_location(self) -> LocationAttr | None:
-        if not re.match(r'loc\("(?:[^"\\]|\\.)*"\)', self._rest_of_line()):
-            return super().parse_optional_location()
         tokens = Tokens(self)
-        tokens.expect("loc")
-        return NameLoc(StringAttr(tokens.sequence("()", tokens.string)[0]), NoneAttr())
-
-    def _rest_of_line(self) -> str:
-        end = self._text.find("\n", self.pos)
-        return self._text[self.pos : end if end >= 0 else None]
+        return self._origins.enclosed(tokens).location() if tokens.accept("loc") else None
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         is_op = "." in name and "::" not in name
