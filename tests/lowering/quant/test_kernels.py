@@ -8,6 +8,7 @@ from meshwright.base.dtypes import DType
 from meshwright.base.weights import Random
 from support import opt_tool
 from support.compiling import assert_close, compile_model, run
+from support.onnx_models import onnx_model
 
 ROWS, LENGTH = 12, 192
 X = np.random.default_rng(0).standard_normal((3, LENGTH)).astype(np.float32)
@@ -103,3 +104,13 @@ def test_int8_activations_and_weights_are_multiplied_as_integers(tmp_path, activ
     assert compiled.count("MatMulInteger") == 1
     in_floats = compile_model(text, tmp_path, pipeline, target="tensorrt")
     assert_close(compiled.run({"x": X}), in_floats.run({"x": X}))
+
+
+@pytest.mark.parametrize("budget", ["80KiB", "1MiB"])
+def test_int8_kernels_under_a_memory_budget(tmp_path, budget):
+    """The kernel would give zeros if its codes were constants and its scales were not."""
+    layers = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(12))
+    weights = {f"w{i}": (96, 96) for i in range(12)}
+    model = onnx_model(f"(float[2, 96] x0) => (float[2, 96] x12) {{ {layers} }}", **weights)
+    pipeline = f"quantize{{format=int8}},int8-kernels,stream-memory{{budget={budget}}}"
+    compile_model(model, tmp_path, pipeline).check(tolerance=0.1)
