@@ -19,7 +19,6 @@ from meshwright.runtime.generation.row import Row
 PROMPT, NEW = list(range(100, 164)), 32
 PIPELINES = [
     "quantize{format=int4}",
-    "quantize{format=int4 symmetric=false}",
     "quantize{format=int4 tied}",
     "quantize{format=int4},int8-kernels",
     "quantize{format=int8}",
