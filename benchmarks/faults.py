@@ -275,6 +275,13 @@ def swapped_shards(stage):
             )
 
 
+def _stacks_statistics(rank, node):
+    """Whether it gathers one row from each rank to merge them, in an order that does not matter."""
+    readers = rank.readers(node.output[0])
+    merged = (last for each in readers for name in each.output for last in rank.readers(name))
+    return any(each.op_type == "ReduceMax" for each in merged) and readers[0].op_type == "Split"
+
+
 def wrong_group(stage):
     count = len(stage.members)
 
@@ -295,6 +302,8 @@ def wrong_group(stage):
                 set_attributes(node, groups=group, group_size=len(group), nb_rank=len(group))
 
     for node in stage.collectives("all_reduce", "all_gather", "reduce_scatter", "all_to_all"):
+        if _stacks_statistics(stage.last, node):
+            continue
         choices = {"on one rank": stage.members[-1:], "on all ranks": stage.members}
         edits = {key: partial(regroup, name=node.name, members=m) for key, m in choices.items()}
         yield node.name, [(key, True, edit) for key, edit in edits.items()]

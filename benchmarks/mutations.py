@@ -23,6 +23,7 @@ TP, CP, EP = "tp-shard{ranks=2}", "cp-shard{ranks=2}", "ep-shard{ranks=2}"
 WEIGHTS, ACTIVATIONS = "quantize{format=int4}", "quantize{format=int8 activations=dynamic}"
 CASES = [
     *(("dense", dtype, p) for dtype in ("f32", "bf16") for p in (TP, CP, f"{TP},{CP}")),
+    ("dense", "f32", "cp-shard{ranks=2 cache=false}"),
     *(("dense", "f32", p) for q in (WEIGHTS, ACTIVATIONS) for p in (f"{q},{TP}", f"{TP},{q}")),
     ("dense", "bf16", f"{ACTIVATIONS},{TP},{CP}"),
     ("dense", "bf16", f"{TP},{CP},{WEIGHTS}"),

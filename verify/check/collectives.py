@@ -11,7 +11,7 @@ from ...runtime.collectives import Collective
 from .findings import Fault
 from .step import Step
 from .terms import as_own, opaque, unreduced
-from .values import Value, Zeros, describe, is_unknown, own_values, product, settled
+from .values import REPEATED, Value, Zeros, describe, is_unknown, own_values, product, settled
 
 Groups = Sequence[tuple[int, ...]]
 """Each rank's group, in the order of its members."""
@@ -143,15 +143,23 @@ def _gathered(x: Value, groups: Groups, call: Collective) -> Value:
     parts, lengths = x.parts(0), x.known_sizes[0]
     own = [each for each in x.own if _varies(each.classes, groups)]
     if not (parts and _varies(parts.classes, groups)):
-        if not own and not x.stored and x.axes[0] is None:
+        if not own and not x.stored and x.axes[0] is not REPEATED:
             message = f"gathers from the ranks {list(call.group)}, which hold equal copies"
             raise Fault(
                 f"{message}: the value is gathered twice, or over the wrong group", certain=False
             )
-        parts = None
+        x, parts = x._replace(own=(*x.own, *filter(None, [parts]))), None
         if named := next((each for each in own if each.kind == "part"), None):
             heads = Parts(max(named.order) + 1, tuple(ranges_of([n]) for n in named.order))
             parts = merge(heads, Parts.whole(lengths))
+    if parts and any(
+        [parts.order[m] for m in group] != sorted(parts.order[m] for m in group)
+        and group != tuple(sorted(group))
+        for group in groups
+    ):
+        raise Fault(
+            f"gathers the parts in the order of the ranks {list(call.group)}", certain=False
+        )
     whole = parts and _from_all(parts, groups)
     return _merged(_with_rows(x, whole, [n * len(call.group) for n in lengths]), groups)
 

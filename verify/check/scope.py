@@ -57,6 +57,9 @@ class RankScope:
                 if (array := self.array(name)) is None:
                     return False
                 operands.append(array)
+            is_literal = all(name in self.tensors for name in node.input)
+            if is_literal and not all(each.dtype.kind in "biu" for each in operands):
+                return False  # No size is involved, so all ranks must have this node.
             result = compute(kind, attributes(node), operands)
         self.arrays[node.output[0]] = result
         return result is not None

@@ -16,19 +16,18 @@ from ...base.parts import Classes, classes_of
 from ...runtime.collectives import Collective
 from ...runtime.model import attributes, label
 from ...runtime.plan import Plan
-from . import rules
 from .collectives import exchange
 from .constants import Weights
 from .control import CONTROL
 from .findings import Fault, PlanFault, undecided
+from .rules import RULES
 from .scope import RankScope, Scope
 from .shapes import declared, infer
 from .sizes import Mismatch, Samples
-from .step import RULES, Step
+from .step import Step
 from .terms import as_own, opaque
 from .values import Value, implies
 
-assert rules
 Nodes = Sequence[onnx.NodeProto]
 _COUNTS: Final = re.compile(r"K|N|group|(\w+_)?num_\w+")
 """The attributes that may differ between ranks."""

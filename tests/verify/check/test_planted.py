@@ -19,14 +19,18 @@ def decoder():
     ("source", "pipeline", "kinds"),
     [
         (decoder, MESH, {"doubled bias", "shifted mask", "wrong attention scale"}),
-        (decoder, "tp-shard,quantize{format=int8}", {"wrong dequantization scale"}),
+        (
+            decoder,
+            "tp-shard,quantize{format=int8 activations=dynamic}",
+            {"wrong dequantization scale"},
+        ),
         (lambda: mixture("gathered", experts=4), "ep-shard", {"wrong expert offset"}),
     ],
 )
 def test_planted_faults_are_found(source, pipeline, kinds, tmp_path):
     plan = compile_model(source(), tmp_path, pipeline).path
     assert check_plan(plan).doubts == []
-    planted = [fault for fault in faults(plan, sites=["middle"]) if fault.in_graphs]
+    planted = [fault for fault in faults(plan, sites=["middle", "last"]) if fault.in_graphs]
     assert {fault.kind for fault in planted} >= kinds | REDUCTIONS
     for number, fault in enumerate(planted):
         with pytest.raises(MeshwrightError, match=r"rank \d") as caught:
