@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from typing import Final, NoReturn, cast
 
 from ..base.errors import MeshwrightError, UsageError
@@ -16,8 +17,14 @@ from ..base.plugins import load_plugin, with_plugins
 from ..base.staging import TERMINATING_SIGNALS
 
 TRACEBACK_VARIABLE: Final = "MESHWRIGHT_TRACEBACK"
+VERSION_HELP: Final = "print the version, and exit"
 PLUGIN_FLAG: Final = "--load-plugin"
 PLUGIN_HELP: Final = "add the ops, passes and other parts that this registers; may be repeated"
+
+
+def version_text() -> str:
+    """As argparse's `version` action takes it."""
+    return f"%(prog)s (Meshwright) {version('meshwright')}"
 
 
 def load_plugins(arguments: Sequence[str]) -> None:
@@ -43,7 +50,7 @@ def guarded(program: str, body: Callable[[], int]) -> int:
             return status
         if os.environ.get(TRACEBACK_VARIABLE):
             raise
-        print(_describe(program, error), file=sys.stderr)
+        print(describe_error(program, error), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return status
 
@@ -59,7 +66,7 @@ def _interruption_behind(error: BaseException | None) -> int | None:
     return None
 
 
-def _describe(program: str, error: Exception) -> str:
+def describe_error(program: str, error: Exception) -> str:
     if isinstance(error, MeshwrightError):
         return str(error) if error.place.file else f"{program}: {error}"
     if isinstance(error, OSError) and error.strerror:

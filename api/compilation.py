@@ -8,34 +8,35 @@ import time
 from argparse import Namespace
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.outputs import Outputs
 from ..base.staging import staged
 from ..frontend.sources import Source
-from ..ir.graph import GraphOp, graphs
-from ..ir.text import print_module
+from ..ir.graph import graphs
 from ..lowering.destination import Destination
 from ..lowering.legalize import legalize
 from ..lowering.plan_writer import format_plan
 from ..lowering.saving import onnx_writer, save_text, stamped_text
 from ..rewrite.passes import Pass, Session
 from ..rewrite.rules import RuleLog
+from ..rewrite.rules.counter import RewriteCounter
 from ..verify.check import check_plan
 from ..verify.check.on_save import is_worth_checking, refuse_faults
 from ..verify.probing import sample_sizes
+from ..verify.reproducer import pass_flags, write_reproducer
 from ..verify.running import Reporter
 from ..verify.verifier import Verifier
 from .command import TRACEBACK_VARIABLE
 from .diagnostics import check_expected, render
+from .dumps import Dumps, text_style
 from .estimates import add_estimate, read_setting
 from .model import Model
 from .paths import compiler_outputs
 from .progress import progress_bar
+from .statistics import PassLog
 from .unmet import summarise_conditions, warn_of_unmet
 
 
@@ -64,26 +65,21 @@ class Compilation:
         self.session = Session(ranks=flags.ranks)
         self.session.machine, self.session.load = read_setting(flags.machine, flags.load)
         self.session.rules = RuleLog(frozenset(flags.disable_rule), frozenset(flags.explain_rule))
-        if flags.print_ir_after or flags.print_ir_after_all:
-            self.session.on_stage = self._dump
         if flags.emit_hints is not None:
             self.session.emitted_hints = []
-        self.style: dict[str, Any] = {
-            "generic": flags.print_generic,
-            "locations": not flags.no_locations,
-            "lines": flags.print_debuginfo,
-        }
+        self.style = text_style(flags)
+        self.counter = None if flags.max_rewrites is None else RewriteCounter(flags.max_rewrites)
         self.diagnostics: list[Diagnostic] = []
         self._reported = self._summarised = 0
-        self._stages: list[str] = []
+        self._statistics: PassLog | None = None
         self.model: Model
         self._outputs: Outputs
+        self._dumps: Dumps
 
     def run(self, passes: Sequence[Pass]) -> bool:
         """Whether it went well, or with --verify-diagnostics as expected."""
-        self.session.pipeline = passes
         try:
-            self._compile(passes)
+            self.compile(passes)
         except MeshwrightError as error:
             if isinstance(error, UsageError) or os.environ.get(TRACEBACK_VARIABLE):
                 raise
@@ -92,6 +88,10 @@ class Compilation:
             self._report(diagnostic)
         if self.flags.rule_stats:
             _say(self.session.rules.table())
+        if self._statistics is not None:
+            _say(str(self._statistics))
+        if self.counter is not None:
+            _say(str(self.counter))
         if not self.flags.verify_diagnostics:
             return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
         failures = check_expected(self.source, self.diagnostics)
@@ -99,7 +99,9 @@ class Compilation:
             _say(render(failure, self.source))
         return not failures
 
-    def _compile(self, passes: Sequence[Pass]) -> None:
+    def compile(self, passes: Sequence[Pass]) -> None:
+        """As `run`, but a failure is raised."""
+        self.session.pipeline = passes
         with self._step("read"):
             self.model = model = Model(self.source)
         if not (graphs(model.module) or self.flags.split_input_file):
@@ -107,6 +109,11 @@ class Compilation:
                 "expected an onnx.graph, but the module has 0", Place(self.source.name)
             )
         self._outputs = compiler_outputs(self.flags, passes, model)
+        self._dumps = Dumps(self.flags, model, self._outputs)
+        if self._dumps.is_active:
+            self.session.on_stage = self._dumps.after
+        if self.flags.pass_statistics:
+            self._statistics = PassLog(model.module, self.session)
         for warning in model.warnings:
             self._report(warning)
         needs_sizes = self.flags.machine or any(p.runs_last or p.makes_stages for p in passes)
@@ -118,15 +125,9 @@ class Compilation:
 
             record = Recorder(model.module, self.session)
         for instance in passes:
-            recording = record.running(instance.name) if record else nullcontext()
-            try:
-                with self._step(instance.name, logs=True) as progress, recording:
-                    self.session.progress = progress
-                    model.apply(instance, self.session)
-            finally:
-                self.session.progress = None
-                self._flush_session()
-            self._dump(instance.name)
+            if instance.lowers or self.counter is None or not self.counter.is_spent:
+                with record.running(instance.name) if record else nullcontext():
+                    self._run_pass(instance)
         lowers = self.flags.output.endswith(".onnx") or self.flags.dry_run or self.flags.lower
         warn_of_unmet(model.module, passes, self.session, lowers=lowers)
         summarise_conditions(model.module, self.session)
@@ -144,9 +145,48 @@ class Compilation:
         self._emit_with(
             {"--report": (self.flags.report, page), "--emit-hints": (self.flags.emit_hints, hints)}
         )
-        for name in sorted({*self.flags.print_ir_after} - {*self._stages}):
-            ran = ", ".join(dict.fromkeys(self._stages)) or "none"
-            _say(f'opt-tool: warning: --print-ir-after: no "{name}" ran (these did: {ran})')
+        self._dumps.warn_of_unknown_names()
+
+    def _run_pass(self, instance: Pass) -> None:
+        session, counter = self.session, None if instance.lowers else self.counter
+        again = pass_flags(instance, session) if self.flags.crash_reproducer else []
+        if counter is not None:
+            if counter.limit is not None:
+                again.append(f"--max-rewrites={counter.limit - len(counter.applied)}")
+            counter.applied.append(f"pass {instance.name}")
+        try:
+            with self._watched(instance.name, again), self._step(instance.name, logs=True) as bar:
+                session.progress, session.rules.counter = bar, counter
+                self.model.apply(instance, session)
+        finally:
+            session.progress = session.rules.counter = None
+            self._flush_session()
+        self._dumps.after(instance.name)
+
+    @contextmanager
+    def _lowering(self, flag: str) -> Generator[None]:
+        disabled = (f"--disable-rule={name}" for name in self.flags.disable_rule)
+        with self._watched("lower", [flag, f"--target={self.flags.target}", *disabled]):
+            yield
+
+    @contextmanager
+    def _watched(self, name: str, again: list[str]) -> Generator[None]:
+        """A step that changes the IR. `again` has the flags that would run it alone."""
+        flags, model = self.flags, self.model
+        self._dumps.before(name)
+        folder: Path | None = flags.crash_reproducer
+        before = model.module.clone() if folder else None
+        try:
+            with self._statistics.running(name) if self._statistics else nullcontext():
+                yield
+        except Exception:
+            self._dumps.failed(name)
+            if folder and before is not None:
+                settings = {"machine": flags.machine, "load": flags.load, "inputs": flags.inputs}
+                again += [f"--{key}={value}" for key, value in settings.items() if value]
+                again += ["--dry-run"] if flags.dry_run and "--dry-run" not in again else []
+                _say(write_reproducer(folder, before, model, again))
+            raise
 
     def _emit_with(self, extras: dict[str, tuple[Path | None, str | None]]) -> None:
         """The other flags' files are staged first, so that a fault in them leaves the model too."""
@@ -176,7 +216,7 @@ class Compilation:
             return
         self._verify()
         if flags.lower:
-            with self.timings.measure("lower"):
+            with self._lowering("--lower"), self.timings.measure("lower"):
                 for graph in graphs(module):
                     legalize(graph, flags.target, self.session)
             self._flush_session()
@@ -199,7 +239,7 @@ class Compilation:
         model, target = self.model, self.flags.target
         if output.suffix != ".onnx":  # A dry run needs no -o.
             output = Path("out", f"{_stem(self.source)}.onnx")
-        with self._step("lower"):
+        with self._lowering("--dry-run"), self._step("lower"):
             # Nothing needs the module afterwards, so it is lowered without a copy.
             destination = Destination(output, model.files, self.source, self._outputs)
             writer = onnx_writer(model.module, destination, target, self.session)
@@ -232,7 +272,9 @@ class Compilation:
         if (flags := self.flags).verify:
             with self._step("verify", logs=True) as report:
                 verifier = Verifier(self.model, flags.target, flags.inputs, flags.tolerance, report)
-                outcome = verifier.check(entry)
+                # The search for the guilty pass would not keep to a limit, and a trial needs none.
+                explains = self.counter is None and not flags.reduce
+                outcome = replace(verifier, explains=explains).check(entry)
             _say(str(outcome))
 
     @contextmanager
@@ -240,14 +282,6 @@ class Compilation:
         quiet = self.session.on_stage is None  # A bar would tangle with dumps of the IR.
         with self.timings.measure(name), progress_bar(name, enabled=quiet, logs=logs) as progress:
             yield progress
-
-    def _dump(self, name: str, graph: GraphOp | None = None) -> None:
-        self._stages.append(name)
-        if self.flags.print_ir_after_all or name in self.flags.print_ir_after:
-            # A pass that works on a copy hands over a graph that is in no module.
-            module = self.model.module if graph is None or graph.parent else ModuleOp([graph])
-            text = print_module(module, **self.style)
-            _say(f"// -----// IR Dump After {name} //----- //\n{text}")
 
     def _flush_session(self) -> None:
         session = self.session

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import math
 import re
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..base.registry import registry
 from ..ir.graph import MAX_RANKS
 from ..rewrite.passes import find_pass
 from ..rewrite.pipeline import describe_type, format_value, option_types
-from .command import PLUGIN_FLAG, PLUGIN_HELP
+from .command import PLUGIN_FLAG, PLUGIN_HELP, VERSION_HELP, version_text
 
 _Flag: TypeAlias = tuple[list[str], dict[str, Any]]
 _REPEATED: Final[dict[str, Any]] = {"action": "append", "default": []}
@@ -28,6 +29,19 @@ def _ranks(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= MAX_RANKS:
         raise argparse.ArgumentTypeError(f'must be from 1 to {MAX_RANKS}, not "{text}"')
     return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f'must be a whole number from 0 up, not "{text}"')
+    return int(text)
+
+
+def _command(text: str) -> list[str]:
+    with suppress(ValueError):
+        if words := shlex.split(text):
+            return words
+    raise argparse.ArgumentTypeError(f'must be a command, as a shell would split it, not "{text}"')
 
 
 def _tolerance(text: str) -> float:
@@ -143,6 +157,7 @@ FLAGS: Final = {
         _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
         _flag("--no-flush", "do not wait for the disk; a loss of power can then damage the output"),
         _flag("--list-passes", "describe the passes and their options, and exit"),
+        _flag("--version", VERSION_HELP, action="version", version=version_text()),
     ],
     "estimating": [
         _flag(
@@ -216,6 +231,49 @@ FLAGS: Final = {
         _flag("--print-ir-after-all --mlir-print-ir-after-all", "do so after every pass and stage"),
         _path("--report", "FILE.html", "write a page about the compilation"),
         _flag("--timing --mlir-timing", "report the time that each step took"),
+    ],
+    "debugging": [
+        _list(
+            "--print-ir-before --mlir-print-ir-before", "print the IR before these passes", _names
+        ),
+        _flag("--print-ir-before-all --mlir-print-ir-before-all", "do so before every pass"),
+        _flag(
+            "--print-ir-after-change --mlir-print-ir-after-change",
+            "print the IR only after steps that changed it",
+        ),
+        _flag(
+            "--print-ir-after-failure --mlir-print-ir-after-failure",
+            "print the IR as a failing pass left it",
+        ),
+        _flag("--print-ir-diff", "print what each step changed, as a unified diff"),
+        _path(
+            "--print-ir-tree-dir --mlir-print-ir-tree-dir",
+            "DIR",
+            "write each dump to a numbered file in this folder",
+        ),
+        _flag(
+            "--pass-statistics --mlir-pass-statistics",
+            "report the ops that each pass added and removed, and the rules that it fired",
+        ),
+        _path(
+            "--crash-reproducer --mlir-pass-pipeline-crash-reproducer",
+            "DIR",
+            "if a pass fails, write its input and a command that runs it alone",
+        ),
+        _flag(
+            "--max-rewrites --opt-bisect-limit",
+            "apply only the first N rewrites, and name the last",
+            metavar="N",
+            type=_count,
+        ),
+        _flag("--bisect", "name the rewrite that makes this command fail"),
+        _flag("--reduce", "shrink the model while this command fails, and write what is left"),
+        _flag(
+            "--test",
+            "for --bisect and --reduce: gets the compiled file, and fails if that has the fault",
+            metavar="COMMAND",
+            type=_command,
+        ),
     ],
     "testing": [
         _flag("--split-input-file", "treat the parts between // ----- lines as separate inputs"),

@@ -18,6 +18,7 @@ from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, find_pass
 from ..rewrite.pipeline import check_rule_names, parse_pipeline
 from ..verify.check import check_plan
+from . import hunting
 from .command import guarded, load_plugins, run_as_process
 from .compilation import Compilation, Timings
 from .flags import describe_passes, make_parser
@@ -66,10 +67,14 @@ def _run(flags: Namespace) -> int:
     timings, failed = Timings(), False
     if source.text is None and (flags.split_input_file or flags.verify_diagnostics):
         raise UsageError("--split-input-file and --verify-diagnostics need text as input")
-    for index, part in enumerate(_split(source) if flags.split_input_file else [source]):
-        if index:
-            print("// -----")
-        failed |= not Compilation(flags, part, timings).run(passes)
+    if flags.bisect or flags.reduce:
+        search = hunting.bisect if flags.bisect else hunting.reduce
+        search(hunting.Trials(flags, passes, timings), source)
+    else:
+        for index, part in enumerate(_split(source) if flags.split_input_file else [source]):
+            if index:
+                print("// -----")
+            failed |= not Compilation(flags, part, timings).run(passes)
     if flags.timing:
         print(timings, file=sys.stderr)
     return int(failed)
@@ -86,6 +91,9 @@ def _check_plan(flags: Namespace) -> int:
 
 
 def _check_usage(flags: Namespace) -> None:
+    hunting.check_usage(flags)
+    if flags.split_input_file and (flags.print_ir_tree_dir or flags.crash_reproducer):
+        raise UsageError("the parts of --split-input-file cannot share a folder for their dumps")
     if flags.check and (flags.no_check or flags.dry_run or not flags.output.endswith(".onnx")):
         raise UsageError("--check needs written .onnx files, and excludes --no-check")
     if flags.tolerance is not None and not flags.verify:
@@ -100,7 +108,8 @@ def _check_usage(flags: Namespace) -> None:
         check_suffix(Path(flags.output))
         if flags.split_input_file:
             raise UsageError("--split-input-file prints to standard output; leave out -o")
-    if flags.dry_run and (flags.verify or flags.emit_hints or flags.output.endswith(".mlir")):
+    saves_text = flags.output.endswith(".mlir") and not flags.reduce
+    if flags.dry_run and (flags.verify or flags.emit_hints or saves_text):
         raise UsageError(
             "--dry-run plans ONNX output and writes nothing, so it cannot verify or save"
         )

@@ -22,6 +22,7 @@ _LARGE_MODEL_BYTES: Final = 64 << 20  # A larger one holds its weights, and is n
 def compiler_outputs(flags: Namespace, passes: Sequence[Pass], model: Model) -> Outputs:
     """opt-tool's inputs, and its outputs but for the model's files, which are claimed as staged."""
     from ..lowering.destination import protect_model
+    from ..verify.reproducer import INPUT, SCRIPT
 
     outputs = Outputs()
     protect_model(outputs, model.files, model.source)
@@ -35,6 +36,8 @@ def compiler_outputs(flags: Namespace, passes: Sequence[Pass], model: Model) -> 
     for flag, path in (("--report", flags.report), ("--emit-hints", flags.emit_hints)):
         if path is not None:
             outputs.claim(path, flag)
+    for name in (INPUT, SCRIPT) if flags.crash_reproducer is not None else ():
+        outputs.claim(flags.crash_reproducer / name, "--crash-reproducer")
     if flags.output.endswith(".onnx") and not flags.dry_run:
         # Whatever has this name is taken for the model's plan, even if the model needs none.
         outputs.claim(Path(flags.output).with_suffix(".plan.json"), "-o")

@@ -20,7 +20,15 @@ from ..runtime.plan import Plan
 from ..runtime.processes import launcher, mpi, sockets
 from ..runtime.processes.wire import Departed
 from ..runtime.runner import Runner
-from .command import PLUGIN_FLAG, PLUGIN_HELP, guarded, load_plugins, run_as_process
+from .command import (
+    PLUGIN_FLAG,
+    PLUGIN_HELP,
+    VERSION_HELP,
+    guarded,
+    load_plugins,
+    run_as_process,
+    version_text,
+)
 from .generate_tool import add_generation_flags, generate, generation_misuse, runner_options
 from .paths import check_runner_output, triton_outputs
 
@@ -78,6 +86,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     add(PLUGIN_FLAG, action="append", metavar="FILE.py|MODULE", help=PLUGIN_HELP)
     add("--triton", type=Path, metavar="FOLDER", help="write a model for Triton, and run nothing")
     add("--sizes", type=_sizes, metavar="DIM=N,...", help="the largest sizes that --triton allows")
+    add("--version", action="version", version=version_text(), help=VERSION_HELP)
     return parser, add_generation_flags(parser, _count)
 
 

@@ -6,6 +6,8 @@ so that messages point into the text while the origin can still be printed.
 
 from __future__ import annotations
 
+from typing import cast
+
 from msgspec import Struct
 from xdsl.dialects.builtin import (
     CallSiteLoc,
@@ -71,7 +73,8 @@ def named(name: str, inner: Origin) -> Origin:
 
 
 def without_position(location: LocationAttr) -> LocationAttr:
-    return location.callee if isinstance(location, CallSiteLoc) else location
+    is_parsed = isinstance(location, CallSiteLoc)
+    return cast("LocationAttr", location.callee) if is_parsed else location
 
 
 def node_of(location: LocationAttr) -> str | None:
@@ -81,7 +84,7 @@ def node_of(location: LocationAttr) -> str | None:
 
 def with_node(location: LocationAttr, name: str) -> LocationAttr:
     if isinstance(location, CallSiteLoc):
-        return CallSiteLoc(with_node(location.callee, name), location.caller)
+        return CallSiteLoc(with_node(without_position(location), name), location.caller)
     return Origin(name).completed(origin_of(location)).location()
 
 

@@ -66,7 +66,7 @@ class Session(Context):
 
     def settings(self) -> Session:
         """A new session with the same settings, for running a pass again."""
-        rules, machine = RuleLog(self.rules.disabled), self.machine
+        rules, machine = RuleLog(self.rules.disabled, counter=self.rules.counter), self.machine
         return Session(
             ranks=self.ranks, sizes=self.sizes, rules=rules, machine=machine, load=self.load
         )

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from meshwright.api import parse
 from meshwright.api.flags import FLAGS
 from meshwright.api.run_tool import run_tool
 from support import opt_tool
+from xdsl.xdsl_opt_main import xDSLOptMain
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
@@ -70,8 +72,12 @@ def test_commands_succeed(page, workspace):
                 assert outcome.status == 0, f"{line}\n{outcome.err}"
             elif command == "meshwright-run":
                 assert run_tool(arguments) == 0, line
+            elif command == "xdsl-opt":
+                xDSLOptMain(args=arguments).run()
+            elif command == "mlir-opt" and shutil.which(command):
+                subprocess.run([command, *arguments], check=True)
             else:
-                assert command in ("", "make", "pip", "python", "mpiexec"), line
+                assert command in ("", "make", "pip", "python", "mpiexec", "mlir-opt"), line
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/python-api.md"])
@@ -104,7 +110,8 @@ def test_the_install_beside_the_gpu_build_has_every_other_dependency():
 
 
 def test_every_flag_is_documented():
-    manual = (ROOT / "docs" / "opt-tool.md").read_text("utf-8")
+    pages = (ROOT / "docs" / name for name in ("opt-tool.md", "debugging.md"))
+    manual = "".join(page.read_text("utf-8") for page in pages)
     names = [name for flags in FLAGS.values() for spellings, _ in flags for name in spellings]
     assert [name for name in names if name[0] == "-" and f"`{name}" not in manual] == []
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -12,17 +11,14 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import MeshwrightError
-from ..base.plugins import named_plugins
-from ..lowering.saving import save_text
 from ..passes.sharding.stage import without_shardings
-from ..passes.user_rules import UserRules
 from ..rewrite.passes import Pass, Session
-from ..rewrite.pipeline import format_pass
 from ..runtime.archive import write_arrays
 from ..runtime.plan import Plan
 from .lockstep import Lockstep
 from .outcome import Failure
 from .probing import temporary_plan
+from .reproducer import pass_flags, write_reproducer
 from .tracked import TrackedModule
 
 
@@ -41,20 +37,11 @@ def explain(
             lines = [f"first pass that diverges: {instance.name}"]
             with suppress(MeshwrightError):  # The pass may have left a model that does not run.
                 lines += search.first_value(before, replay.module)
-            return [*lines, search.reproducer(before, _flags(instance, used))]
+            return [*lines, search.reproducer(before, pass_flags(instance, used))]
     if search.agrees(replay.module, target):
         return ["compiling again gives a model that agrees, so the files are not what was compiled"]
     lines = [f"every pass agrees; the lowering for --target {target} diverges"]
     return [*lines, search.reproducer(replay.module, [f"--target={target}"])]
-
-
-def _flags(instance: Pass, session: Session) -> list[str]:
-    if isinstance(instance, UserRules):
-        flags = [f"--rules={each.path.absolute()}" for each in instance.sets]
-    else:
-        flags = [f"--pass={format_pass(instance)}"]
-    flags += [f"--ranks={session.ranks}"] if session.ranks else []
-    return flags + [f"--disable-rule={name}" for name in sorted(session.rules.disabled)]
 
 
 @dataclass(frozen=True)
@@ -79,16 +66,12 @@ class _DivergenceSearch:
 
     def reproducer(self, module: ModuleOp, flags: list[str]) -> str:
         folder = Path(tempfile.mkdtemp(prefix="meshwright-reproducer-"))
-        text = save_text(module, folder / "input.mlir", self.model.files)
         feeds, tolerance = folder / "feeds.npz", self.failure.tolerance
         write_arrays(feeds, self.failure.feeds)
         checks = ["--verify", f"--inputs={feeds}"]
         checks += [] if tolerance is None else [f"--tolerance={tolerance:g}"]
         output = f"--output={folder / 'out' / 'model.onnx'}"
-        flags = [*flags, *(f"--load-plugin={name}" for name in named_plugins)]
-        command = shlex.join(["opt-tool", str(text), *flags, *checks, output])
-        (folder / "run.sh").write_text(f"#!/bin/sh\n{command}\n", "utf-8")
-        return f"reproducer: sh {shlex.quote(str(folder / 'run.sh'))}"
+        return write_reproducer(folder, module, self.model, [*flags, *checks, output])
 
     def _plan(self, module: ModuleOp, target: str = "onnx") -> AbstractContextManager[Plan]:
         return temporary_plan(without_shardings(module.clone()), self.model.files, target)

@@ -16,9 +16,10 @@ from ...passes.pp_shard.report import StagesReport
 from ...passes.stream_memory.report import MemoryReport
 from ...passes.tp_shard import BlockNote, BlocksReport
 from ...rewrite.passes import Session
+from ..statistics import PassRecord
 from .estimates import estimate_sections
 from .html import Html, bar, join, legend, table, tag
-from .record import PassRecord, Recorder
+from .record import Recorder
 
 _DEFAULT_SIZE: Final = 1
 """For a symbol that no sample gives a size: the traffic is then that of one token."""

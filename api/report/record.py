@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import time
-from collections import Counter
-from collections.abc import Generator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,21 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.dims import Dim, on_rank, substitute, symbols
 from ...dialects.collective.ops import MeshOp, communicates
-from ...ir.graph import GraphOp, Mesh, graphs, walk
+from ...ir.graph import GraphOp, Mesh, walk
 from ...ir.stages import models, whole_mesh
 from ...ir.types import type_of
 from ...passes.analysis.graph_facts import GraphFacts
 from ...passes.sharding.pipeline import weight_bytes
 from ...rewrite.passes import Session
-
-
-@dataclass(frozen=True)
-class PassRecord:
-    name: str
-    seconds: float
-    before: Counter[str]
-    after: Counter[str]
-    summaries: list[str]
+from ..statistics import PassLog
 
 
 @dataclass
@@ -40,12 +28,11 @@ class Traffic:
     complete: bool = True
 
 
-class Recorder:
-    """Follows a module from before its first pass."""
+class Recorder(PassLog):
+    """Also takes the measure of the module before its first pass, and after its last."""
 
     def __init__(self, module: ModuleOp, session: Session) -> None:
-        self._module, self.session = module, session
-        self.passes: list[PassRecord] = []
+        super().__init__(module, session)
         self.matmuls: list[str] = []
         """The source's weight matmuls, in order."""
         self.bytes_before = 0
@@ -58,14 +45,6 @@ class Recorder:
         stages = _first_model(module)
         self.bytes_before = sum(max(weight_bytes(graph)) for graph in stages)
         self.matmuls = [op.label for graph in stages for op in GraphFacts(graph).weight_index]
-
-    @contextmanager
-    def running(self, name: str) -> Generator[None]:
-        module, summaries = self._module, self.session.summaries
-        before, said, start = _kinds(module), len(summaries), time.perf_counter()
-        yield
-        seconds = time.perf_counter() - start
-        self.passes.append(PassRecord(name, seconds, before, _kinds(module), summaries[said:]))
 
     def finish(self) -> None:
         for index, graph in enumerate(_first_model(self._module)):
@@ -96,7 +75,3 @@ class Recorder:
 
 def _first_model(module: ModuleOp) -> list[GraphOp]:
     return next(iter(models(module)), list[GraphOp]())
-
-
-def _kinds(module: ModuleOp) -> Counter[str]:
-    return Counter(op.kind for graph in graphs(module) for op in walk(graph.block))

@@ -43,6 +43,7 @@ def refusals(rules: RuleSet, name: str, graph: GraphOp, session: Session) -> dic
     """Where a rule, already applied in full, matches and then declines, and for what reason."""
     others = frozenset(rules.names) - {name}
     log = RuleLog(disabled=session.rules.disabled | others, explained=frozenset({name}))
+    log.counter = session.rules.counter
     rules.apply(graph, log)
     whole = next(rule.text.place for rule in rules.rules if rule.name == name)
     return {op: m.reason for op, m in log.misses.get(name, {}).items() if m.part == whole}

@@ -82,6 +82,8 @@ class Driver:
         return self.by_kind[kind]
 
     def _visit(self, op: Op) -> Sequence[Op]:
+        if self.log.counter is not None and self.log.counter.is_spent:
+            return ()
         self.log.declined.pop(op, None)
         for rule in self._rules_for(op):
             attempt = Attempt(op, rule.name in self.log.explained)
@@ -125,6 +127,9 @@ class Driver:
         self.log.fired[rule.name] += 1
         self.log.misses.get(rule.name, {}).pop(root, None)
         self.history.append(rule)
+        if self.log.counter is not None:
+            written = f"{rule.text.place.file}:{rule.text.place.line}"
+            self.log.counter.applied.append(f"rule {rule.name} ({written}) at {root.label}")
         if len(self.history) > self.limit:
             recent = [each for each, _ in Counter(self.history[-100:]).most_common()]
             others = ", ".join(other.name for other in recent[1:])

@@ -8,6 +8,7 @@ from typing import Final
 
 from ...base.errors import Diagnostic, Place
 from ...ir.op import Op
+from .counter import RewriteCounter
 
 _SHOWN_MISSES: Final = 3
 
@@ -33,6 +34,8 @@ class RuleLog:
     """For each rule that built an invalid op, and so did not fire there, the first such fault."""
     declined: dict[Op, str] = field(default_factory=dict[Op, str])
     """Why a rule that had matched at an op was refused, the last time that the op was tried."""
+    counter: RewriteCounter | None = None
+    """Is told of each firing, and may forbid more. Lowering has none, since it must finish."""
 
     def table(self) -> str:
         """How often each rule fired."""

@@ -127,7 +127,7 @@ def test_a_dry_run_needs_no_weights_and_predicts_the_files(tmp_path):
 
 
 def test_a_bug_is_one_line_unless_a_traceback_is_asked_for(monkeypatch):
-    monkeypatch.setattr(compilation, "print_module", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(compilation, "stamped_text", lambda *_, **__: 1 / 0)
     monkeypatch.delenv("MESHWRIGHT_TRACEBACK", raising=False)
     status, _, err = opt_tool(stdin=RELU)
     assert (status, err.count("\n"), "internal error: ZeroDivisionError" in err) == (1, 1, True)
@@ -175,6 +175,6 @@ def test_heavy_libraries_are_imported_only_when_used():
 def test_the_manual_has_every_flag_and_public_name():
     docs = Path(__file__).parents[2] / "docs"
     flags = [name for group in FLAGS.values() for names, _ in group for name in names]
-    for page, names in (("opt-tool.md", flags[1:]), ("python-api.md", api.__all__)):
-        text = (docs / page).read_text()
+    for pages, names in (("opt-tool.md debugging.md", flags[1:]), ("python-api.md", api.__all__)):
+        text = "".join((docs / page).read_text() for page in pages.split())
         assert [name for name in names if not re.search(rf"`{name}[`( =]", text)] == []

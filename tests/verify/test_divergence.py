@@ -33,7 +33,7 @@ def scratch(tmp_path, monkeypatch):
 
 def reproduce(message):
     script = Path(shlex.split(message.partition("reproducer: ")[2].splitlines()[0])[1])
-    return opt_tool(*shlex.split(script.read_text().splitlines()[1])[1:])
+    return opt_tool(*shlex.split(script.read_text().splitlines()[-1])[1:])
 
 
 def test_the_first_pass_and_value_are_named(tmp_path):
