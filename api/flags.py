@@ -20,6 +20,7 @@ from ..ir.graph import MAX_RANKS
 from ..rewrite.passes import find_pass
 from ..rewrite.pipeline import describe_type, format_value, option_types
 from .command import PLUGIN_FLAG, PLUGIN_HELP, VERSION_HELP, version_text
+from .help import HelpFormatter, with_examples
 
 _Flag: TypeAlias = tuple[list[str], dict[str, Any]]
 _REPEATED: Final[dict[str, Any]] = {"action": "append", "default": []}
@@ -97,7 +98,7 @@ def _list(names: str, text: str, split: Callable[[str], list[str]] = _rule_names
 
 
 FLAGS: Final = {
-    "compiling": [
+    "to compile a model": [
         _flag(
             "input",
             "a checkpoint's folder, hf://OWNER/NAME, .mlir, .onnx or .pt2; "
@@ -121,7 +122,7 @@ FLAGS: Final = {
         ),
         _flag(
             "--ranks",
-            "the size of a sharding pass that has no ranks= of its own",
+            "the number of GPUs for a sharding pass that has no ranks= of its own",
             metavar="N",
             type=_ranks,
         ),
@@ -131,11 +132,22 @@ FLAGS: Final = {
             choices=(),
             default="onnx",
         ),
-        _path("--hints", "FILE.json", "shard as this Polygraphy hints file says"),
-        _path(
-            "--emit-hints",
-            "FILE.json",
-            "write the sharding pass's choices as a Polygraphy hints file",
+        _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
+        _flag("--no-flush", "do not wait for the disk; a loss of power can then damage the output"),
+        _path("--report", "FILE.html", "write a page about the compilation"),
+        _flag("--list-passes", "describe the passes and their options, and exit"),
+        _flag("--version", VERSION_HELP, action="version", version=version_text()),
+    ],
+    "to read a model in another way": [
+        _flag(
+            "--dtype",
+            "the type of the weights and activations (default: the checkpoint's own)",
+            choices=("f32", "f16", "bf16"),
+        ),
+        _flag(
+            "--logits",
+            "the positions for which a decoder returns logits (default: last)",
+            choices=("last", "all"),
         ),
         _flag(
             "--input-shapes",
@@ -154,12 +166,8 @@ FLAGS: Final = {
             default=[],
         ),
         _path("--weights-dir", "DIR", "allow weight files in this folder too", repeats=True),
-        _flag("--dry-run", "print the plan and the files' sizes; weights need not be there"),
-        _flag("--no-flush", "do not wait for the disk; a loss of power can then damage the output"),
-        _flag("--list-passes", "describe the passes and their options, and exit"),
-        _flag("--version", VERSION_HELP, action="version", version=version_text()),
     ],
-    "estimating": [
+    "to plan for your GPUs": [
         _flag(
             "--machine",
             "estimate memory and speed on these GPUs: 8xh100, 2xrtx4090+1xl40s or FILE.json",
@@ -172,34 +180,8 @@ FLAGS: Final = {
         ),
         _path("--measure-machine", "FILE.json", "describe this machine for --machine, and exit"),
     ],
-    "checkpoints": [
-        _flag(
-            "--dtype",
-            "the type of the weights and activations (default: the checkpoint's own)",
-            choices=("f32", "f16", "bf16"),
-        ),
-        _flag(
-            "--logits",
-            "the positions for which a decoder returns logits (default: last)",
-            choices=("last", "all"),
-        ),
-    ],
-    "extending": [
-        _flag(PLUGIN_FLAG, PLUGIN_HELP, metavar="FILE.py|MODULE", **_REPEATED),
-        _path(
-            "--rules",
-            "FILE",
-            "apply these rules before the first pass and after every pass",
-            repeats=True,
-        ),
-        _list("--disable-rule", "switch off rules, yours or shipped ones"),
-        _list("--explain-rule", "say where these rules came closest to firing"),
-        _flag("--rule-stats", "report how often each rule fired"),
-    ],
-    "verifying": [
-        _flag(
-            "--verify", "run the ONNX output against the source model; write it only if they agree"
-        ),
+    "to check the result": [
+        _flag("--verify", "run the output against the source model; write it only if they agree"),
         _path(
             "--inputs",
             "FEEDS.npz",
@@ -218,7 +200,27 @@ FLAGS: Final = {
         ),
         _flag("--no-check", "write ranks even if a fault is found in them"),
     ],
-    "printing": [
+    "to work with Polygraphy": [
+        _path("--hints", "FILE.json", "shard as this Polygraphy hints file says"),
+        _path(
+            "--emit-hints",
+            "FILE.json",
+            "write the sharding pass's choices as a Polygraphy hints file",
+        ),
+    ],
+    "to add your own rewrites": [
+        _path(
+            "--rules",
+            "FILE",
+            "apply these rules before the first pass and after every pass",
+            repeats=True,
+        ),
+        _list("--disable-rule", "switch off rules, yours or shipped ones"),
+        _list("--explain-rule", "say where these rules came closest to firing"),
+        _flag("--rule-stats", "report how often each rule fired"),
+        _flag(PLUGIN_FLAG, PLUGIN_HELP, metavar="FILE.py|MODULE", **_REPEATED),
+    ],
+    "to read the IR": [
         _flag("--lower", "print or save the IR as it is lowered for the target"),
         _flag("--print-generic --mlir-print-op-generic", "print ops in MLIR's generic form"),
         _flag("--no-locations", "leave out the names of the source model's nodes"),
@@ -229,10 +231,6 @@ FLAGS: Final = {
             _names,
         ),
         _flag("--print-ir-after-all --mlir-print-ir-after-all", "do so after every pass and stage"),
-        _path("--report", "FILE.html", "write a page about the compilation"),
-        _flag("--timing --mlir-timing", "report the time that each step took"),
-    ],
-    "debugging": [
         _list(
             "--print-ir-before --mlir-print-ir-before", "print the IR before these passes", _names
         ),
@@ -251,21 +249,8 @@ FLAGS: Final = {
             "DIR",
             "write each dump to a numbered file in this folder",
         ),
-        _flag(
-            "--pass-statistics --mlir-pass-statistics",
-            "report the ops that each pass added and removed, and the rules that it fired",
-        ),
-        _path(
-            "--crash-reproducer --mlir-pass-pipeline-crash-reproducer",
-            "DIR",
-            "if a pass fails, write its input and a command that runs it alone",
-        ),
-        _flag(
-            "--max-rewrites --opt-bisect-limit",
-            "apply only the first N rewrites, and name the last",
-            metavar="N",
-            type=_count,
-        ),
+    ],
+    "to find a fault or a slow step": [
         _flag("--bisect", "name the rewrite that makes this command fail"),
         _flag("--reduce", "shrink the model while this command fails, and write what is left"),
         _flag(
@@ -274,8 +259,24 @@ FLAGS: Final = {
             metavar="COMMAND",
             type=_command,
         ),
+        _flag(
+            "--max-rewrites --opt-bisect-limit",
+            "apply only the first N rewrites, and name the last",
+            metavar="N",
+            type=_count,
+        ),
+        _path(
+            "--crash-reproducer --mlir-pass-pipeline-crash-reproducer",
+            "DIR",
+            "if a pass fails, write its input and a command that runs it alone",
+        ),
+        _flag(
+            "--pass-statistics --mlir-pass-statistics",
+            "report the ops that each pass added and removed, and the rules that it fired",
+        ),
+        _flag("--timing --mlir-timing", "report the time that each step took"),
     ],
-    "testing": [
+    "to write lit tests": [
         _flag("--split-input-file", "treat the parts between // ----- lines as separate inputs"),
         _flag(
             "--verify-diagnostics",
@@ -284,6 +285,18 @@ FLAGS: Final = {
     ],
 }
 """The flags, by their heading in the help."""
+
+EXAMPLES: Final = {
+    "Divide a checkpoint (a folder, or hf://OWNER/NAME) over 3 GPUs, and check it": (
+        "opt-tool smollm2 --pass=tp-shard --ranks 3 --verify -o out/m.onnx"
+    ),
+    "See which layout suits your GPUs; this needs only config.json": (
+        "opt-tool smollm2 --pass=auto-shard --machine 2xrtx4090+1xl40s --dry-run"
+    ),
+    "Quantize an ONNX model": "opt-tool model.onnx '--pass=quantize{format=int8}' -o out/q.onnx",
+    "Check written files again, without reading weights": "opt-tool --check out/m.plan.json",
+    "Print the IR after two passes": "opt-tool --pass=tp-shard,sink-split examples/experts.mlir",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -295,8 +308,12 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="opt-tool",
         usage="%(prog)s [INPUT] [--pass=A,B{key=value ...}] [-o OUTPUT] [options]",
-        description="Runs passes over a model, and prints its IR or writes ONNX.",
-        epilog="Exit status: 0 done; 1 bad input, impossible request or failed check; 2 bad usage.",
+        description=with_examples(
+            "Runs passes over a model, and prints its IR or writes ONNX files for meshwright-run.",
+            EXAMPLES,
+        ),
+        epilog="Exit status: 0 done; 1 bad input, impossible job or failed check; 2 bad usage.",
+        formatter_class=HelpFormatter,
         allow_abbrev=False,
     )
     for heading, flags in FLAGS.items():

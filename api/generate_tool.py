@@ -42,7 +42,7 @@ def _ids(text: str) -> list[int]:
 def add_generation_flags(parser: argparse.ArgumentParser, count: Callable[[str], int]) -> list[str]:
     """Return the flags' names in the parsed arguments. Each is None unless it is given."""
     group = parser.add_argument_group(
-        "generation", "Each prompt adds a row to the batch. Decoding is greedy by default."
+        "to generate text", "Each prompt adds a row to the batch. Decoding is greedy by default."
     )
     row: dict[str, Any] = {"dest": "prompts", "action": "append"}
     add, new = group.add_argument, f"the most tokens to add (default: {DEFAULT_NEW_TOKENS})"
@@ -62,9 +62,7 @@ def add_generation_flags(parser: argparse.ArgumentParser, count: Callable[[str],
         add("--tokenizer", type=Path, metavar="PATH", help="a tokenizer.json, or its folder"),
         add("--encoder", type=Path, metavar="PLAN", help="the encoder of an exported decoder"),
     ]
-    add = parser.add_argument_group(
-        "perplexity", "How well the model predicts a text."
-    ).add_argument
+    add = parser.add_argument_group("to measure how well it predicts a text").add_argument
     flags += [
         add("--perplexity", type=Path, metavar="FILE", help="text, or an .npz with input_ids"),
         add("--window", type=count, metavar="N", help=f"tokens in a window ({DEFAULT_WINDOW})"),

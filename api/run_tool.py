@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import NoReturn
+from typing import Final, NoReturn
 
 from ..base.errors import Diagnostic, MeshwrightError, Place, UsageError
 from ..base.files import read_bytes
@@ -30,6 +30,7 @@ from .command import (
     version_text,
 )
 from .generate_tool import add_generation_flags, generate, generation_misuse, runner_options
+from .help import HelpFormatter, with_examples
 from .paths import check_runner_output, triton_outputs
 
 
@@ -53,27 +54,34 @@ def _sizes(text: str) -> dict[str, int]:
     return {name.strip(): _count(size.strip()) for name, _, size in pairs}
 
 
-def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
+EXAMPLES: Final = {
+    "Answer a question": "meshwright-run out/m.plan.json --chat 'What is the capital of France?'",
+    "Continue a text by sampling": (
+        "meshwright-run out/m.plan.json --prompt 'The capital' --temperature 0.8 --max-new-tokens 8"
+    ),
+    "Run any model on arrays": "meshwright-run model.onnx --inputs feeds.npz -o results.npz",
+}
+
+
+def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     """The parser, and the names of the arguments that ask for generation."""
     parser = argparse.ArgumentParser(
         prog="meshwright-run",
-        description="Run a compiled plan: all ranks in this process, "
-        "or one rank per process with --processes or under mpiexec.",
+        usage="%(prog)s PLAN (--chat TEXT | --prompt TEXT | --inputs FEEDS.npz) [options]",
+        description=with_examples(
+            "Runs what opt-tool has written: all ranks in this process, "
+            "or one rank per process with --processes or under mpiexec.",
+            EXAMPLES,
+        ),
+        formatter_class=HelpFormatter,
     )
     add = parser.add_argument
     add("plan", type=Path, metavar="PLAN", help="a .plan.json, or a single .onnx model")
+    add("--version", action="version", version=version_text(), help=VERSION_HELP)
+    generation_flags = add_generation_flags(parser, _count)
+    add = parser.add_argument_group("to run a model on arrays").add_argument
     add("--inputs", type=Path, metavar="FEEDS.npz", help="whole arrays, by input name")
     add("-o", "--output", type=Path, metavar="RESULTS.npz", help="where to write the outputs")
-    add("--provider", default="cpu", metavar="NAME", help="execution provider (default: cpu)")
-    add("--backend", choices=BACKENDS, default=BACKENDS[0], help="default: %(default)s")
-    add("--threads", type=_count, default=0, metavar="N", help="compute threads per process")
-    add("--processes", action="store_true", help="start a process for each rank on this machine")
-    add(
-        "--optimize",
-        action=argparse.BooleanOptionalAction,
-        help="allow all of onnxruntime's graph optimisations, or none "
-        "(default: those that keep results)",
-    )
     add("--steps", type=_count, default=1, metavar="N", help="run N times (default: 1)")
     add(
         "--carry",
@@ -83,11 +91,27 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         metavar="OUTPUT=INPUT",
         help="keep an output on its ranks as an input of the next step; may be repeated",
     )
+    add = parser.add_argument_group("to choose where and how it runs").add_argument
+    add("--provider", default="cpu", metavar="NAME", help="cpu (the default), or cuda for GPUs")
+    add(
+        "--backend",
+        choices=BACKENDS,
+        default=BACKENDS[0],
+        help="what runs the ranks (default: %(default)s)",
+    )
+    add("--processes", action="store_true", help="start a process for each rank on this machine")
+    add("--threads", type=_count, default=0, metavar="N", help="compute threads per process")
+    add(
+        "--optimize",
+        action=argparse.BooleanOptionalAction,
+        help="allow all of onnxruntime's graph optimisations, or none "
+        "(default: those that keep results)",
+    )
     add(PLUGIN_FLAG, action="append", metavar="FILE.py|MODULE", help=PLUGIN_HELP)
+    add = parser.add_argument_group("to serve it with Triton").add_argument
     add("--triton", type=Path, metavar="FOLDER", help="write a model for Triton, and run nothing")
     add("--sizes", type=_sizes, metavar="DIM=N,...", help="the largest sizes that --triton allows")
-    add("--version", action="version", version=version_text(), help=VERSION_HELP)
-    return parser, add_generation_flags(parser, _count)
+    return parser, generation_flags
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -156,7 +180,7 @@ def _write_triton(args: argparse.Namespace) -> int:
 
 def run_tool(arguments: Sequence[str]) -> int:
     """Run the command in this process, and return its exit status."""
-    parser, generation_flags = _parser()
+    parser, generation_flags = make_parser()
     args = parser.parse_args(arguments)
     if args.output and args.output.suffix.lower() != ".npz":
         parser.error(f"the results are written as .npz, not as {args.output.name}")

@@ -1,11 +1,13 @@
-"""Writes passes.md and ops.md from the code: python docs/generate.py"""
+"""Writes the references for passes, ops and commands from the code: python docs/generate.py"""
 
+import argparse
 import dataclasses
 import inspect
 import re
 import textwrap
 from pathlib import Path
 
+from meshwright.api import flags, run_tool
 from meshwright.base.registry import registry
 from meshwright.dialects.tensor.standard import OnnxOp
 from meshwright.ir.factors import HasFactors
@@ -80,10 +82,32 @@ def ops_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def command_section(parser: argparse.ArgumentParser, examples: dict[str, str]) -> str:
+    lines = [line for purpose, command in examples.items() for line in (f"# {purpose}", command)]
+    summary = parser.description.partition("\n\n")[0]
+    parts = [f"## {parser.prog}", summary, "\n".join(["```sh", *lines, "```"])]
+    for group in (group for group in parser._action_groups if group._group_actions):
+        rows = [f"| {group.title[0].upper()}{group.title[1:]} | |", "|---|---|"]
+        for action in group._group_actions:
+            value = action.metavar or "|".join(action.choices or ())
+            first, *others = action.option_strings or [""]
+            names = (f"{first} {value}".strip(), *others)
+            spelled = ", ".join(f"`{cell(name)}`" for name in names)
+            rows.append(f"| {spelled} | {cell(action.help % vars(action))} |")
+        parts.append("\n".join(rows))
+    return "\n\n".join(parts)
+
+
+def commands_page() -> str:
+    compiling = command_section(flags.make_parser(), flags.EXAMPLES)
+    running = command_section(run_tool.make_parser()[0], run_tool.EXAMPLES)
+    return "\n\n".join(["# Command reference", NOTICE, compiling, running]) + "\n"
+
+
 def pages() -> dict[str, str]:
     intro = f"{NOTICE} [opt-tool](opt-tool.md#pipelines) says how to write a pipeline."
     passes = "\n\n".join(["# Pass reference", intro, *map(pass_section, sorted(registry().passes))])
-    return {"passes.md": passes + "\n", "ops.md": ops_page()}
+    return {"passes.md": passes + "\n", "ops.md": ops_page(), "commands.md": commands_page()}
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from meshwright.api import parse
-from meshwright.api.flags import FLAGS
+from meshwright.api.flags import make_parser
 from meshwright.api.run_tool import run_tool
 from support import opt_tool
 from xdsl.xdsl_opt_main import xDSLOptMain
@@ -109,11 +109,11 @@ def test_the_install_beside_the_gpu_build_has_every_other_dependency():
     assert re.findall("'(.*?)'", block) == [n for n in needed if not n.startswith("onnxruntime")]
 
 
-def test_every_flag_is_documented():
-    pages = (ROOT / "docs" / name for name in ("opt-tool.md", "debugging.md"))
-    manual = "".join(page.read_text("utf-8") for page in pages)
-    names = [name for flags in FLAGS.values() for spellings, _ in flags for name in spellings]
-    assert [name for name in names if name[0] == "-" and f"`{name}" not in manual] == []
+def test_the_help_starts_with_examples_and_leaves_out_other_spellings(capsys):
+    with pytest.raises(SystemExit):
+        run_tool(["--help"])
+    for text in (capsys.readouterr().out, make_parser().format_help()):
+        assert text.index("examples:") < text.index("\nto ") and "--mlir-" not in text
 
 
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="they list the ops of onnx 1.24")
