@@ -73,18 +73,23 @@ def named(name: str, inner: Origin) -> Origin:
 
 
 def without_position(location: LocationAttr) -> LocationAttr:
-    is_parsed = isinstance(location, CallSiteLoc)
-    return cast("LocationAttr", location.callee) if is_parsed else location
+    """The same origin, for an op whose messages are to name no line."""
+    return CallSiteLoc(_origin_part(location), UnknownLoc())
+
+
+def _origin_part(location: LocationAttr) -> LocationAttr:
+    has_position = isinstance(location, CallSiteLoc)
+    return cast("LocationAttr", location.callee) if has_position else location
 
 
 def node_of(location: LocationAttr) -> str | None:
-    origin = without_position(location)
+    origin = _origin_part(location)
     return (origin.desc.data or None) if isinstance(origin, NameLoc) else None
 
 
 def with_node(location: LocationAttr, name: str) -> LocationAttr:
     if isinstance(location, CallSiteLoc):
-        return CallSiteLoc(with_node(without_position(location), name), location.caller)
+        return CallSiteLoc(with_node(_origin_part(location), name), location.caller)
     return Origin(name).completed(origin_of(location)).location()
 
 

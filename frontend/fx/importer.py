@@ -9,7 +9,6 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Final, cast
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ...base import dims
@@ -20,6 +19,7 @@ from ...base.weights import File, Leaf, Weight
 from ...ir.builder import Builder
 from ...ir.edit import merge_duplicates, remove_dead
 from ...ir.graph import GraphOp, ReturnOp
+from ...ir.locations import Origin, without_position
 from ...ir.names import name_of, set_name
 from ...ir.types import TensorType, shape_of, tensor, type_of
 from ...ir.validation import conflict
@@ -52,10 +52,10 @@ class ImporterCall(Call):
     """The `Call` that converters get. A few need the importer's scope, strides or mesh too."""
 
     def __init__(self, importer: Importer, node: Node, types: Sequence[TensorType | None]) -> None:
-        position = NoneAttr()
-        if node.file is not None:
-            position = FileLineColLoc(StringAttr(node.file), IntAttr(node.line or 0), IntAttr(0))
-        location = NameLoc(StringAttr(node.label), position)
+        file, line = node.caller or (node.file or "", node.line or 0)
+        location = Origin(node.label, file=file, line=line).location()
+        if node.caller is not None:
+            location = without_position(location)
         super().__init__(importer.block, location, node, types, importer.sizes, importer.numbers)
         self.importer = importer
 

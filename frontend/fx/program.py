@@ -83,6 +83,8 @@ class Node:
     line: int | None = None
     parameters: list[str] = field(default_factory=list[str])
     """What the overload's schema calls `args`; empty if the target has no schema."""
+    caller: tuple[str, int] | None = None
+    """A library's file and line. Locations have it; messages name the model and the node."""
 
     @property
     def label(self) -> str:

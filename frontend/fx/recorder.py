@@ -8,6 +8,8 @@ shape of a result takes torch milliseconds, and here that is done once for all l
 
 from __future__ import annotations
 
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -30,6 +32,7 @@ from .program import Graph, Node, NumberMeta, Program, Ref, TensorMeta
 from .symbolic_numbers import SymbolicNumbers
 
 _SYMBOLIC: Final = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_TRACING_FOLDERS: Final = tuple(os.path.dirname(f) + os.sep for f in (torch.__file__, __file__))
 _DEVICE: Final = cast("Any", torch.ops.prim).device.default
 
 
@@ -129,6 +132,7 @@ class OpRecorder(TorchDispatchMode):
         named = {key: self._arguments(value) for key, value in kwargs.items()}
         node = self._node(func._opname, target, plain, named)
         node.parameters = parameter_names(func)[: len(args)]
+        node.caller = _caller()
         aliases = bool(args) and any(each.alias_info for each in func._schema.returns)
         memory = self._known[id(args[0])].memory if aliases else None
         if memory is not None and func._schema.is_mutable:
@@ -220,6 +224,14 @@ class OpRecorder(TorchDispatchMode):
 
     def _leave_module(self, *_: object) -> None:
         self._modules.pop()
+
+
+def _caller() -> tuple[str, int] | None:
+    """The innermost line being run that is neither torch's nor the recorder's."""
+    frame = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_TRACING_FOLDERS):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def _expression(number: Any) -> Any:

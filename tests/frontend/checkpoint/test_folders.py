@@ -1,7 +1,9 @@
 """Folders as users have them: sharded, linked, tied, renamed, incomplete or damaged."""
 
 import json
+import linecache
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -214,6 +216,13 @@ def test_remarks_on_a_cached_trace_name_the_folder_and_the_node(single):
     for _ in range(2):
         report = load(single).run("tp-shard", ranks=7)
     assert f"{single}: remark: model.layers.0.self_attn" in str(report)
+
+
+def test_ops_lead_to_the_line_of_the_models_class_from_a_cached_trace_too(single):
+    for _ in range(2):
+        out = opt_tool(single, "--pass=tp-shard", "--print-debuginfo").out
+    found = re.search(r'all_reduce .*down_proj[^"]*"\("(.*)":(\d+):0', out)
+    assert found and "self.down_proj(" in linecache.getline(found[1], int(found[2]))
 
 
 def test_another_configuration_is_traced_again(single):
