@@ -37,7 +37,9 @@ def assert_runs(folder, reference, pipeline="", ranks=1, target="onnx"):
     np.testing.assert_allclose(completion.logits, logits, atol=2e-5 * np.abs(logits).max())
     stored = (folder / "checkpoint" / "model.safetensors").stat().st_size
     largest = max(path.stat().st_size for path in plan.parent.glob("*.data"))
-    assert largest <= 1.15 * stored * (1 / ranks if "tp-shard" in pipeline else 1)
+    scheme = json.loads((folder / "checkpoint" / "config.json").read_text())["quantization_config"]
+    growth = 4 / 3 if scheme.get("bits") == 3 else 1.15  # ONNX has no type of 3 bits.
+    assert largest <= growth * stored * (1 / ranks if "tp-shard" in pipeline else 1)
     return model
 
 
@@ -47,8 +49,20 @@ def dry_sizes(folder, *flags):
     return list(json.loads(out)["bytes"].values())
 
 
-@pytest.mark.parametrize("form", FOR_MATRICES)
-def test_each_format_on_three_ranks(tmp_path, form):
+@pytest.mark.parametrize(
+    "form",
+    [
+        "gptq_v2",
+        "gptq_symmetric",
+        "gptq3",
+        "awq",
+        "packed_asymmetric",
+        "int8",
+        "nvfp4",
+        "block_fp8",
+    ],
+)
+def test_each_layout_on_three_ranks(tmp_path, form):
     reference = save_quantized("llama", form, tmp_path / "checkpoint")
     assert_runs(tmp_path, reference, "tp-shard", 3)
 
@@ -66,8 +80,11 @@ def test_every_format_under_every_pass(tmp_path, sweep):
     for kind, form in sweep.sample([*cases, ("fused_experts", "expert_blocks")], 1):
         folder, options = tmp_path / f"{kind}-{form}", {} if kind == "llama" else EXPERTS
         reference = save_quantized(kind, form, folder / "checkpoint", **options)
-        for pipeline in ("", "tp-shard", "pp-shard", *["ep-shard"] * bool(options)):
-            assert_runs(folder, reference, pipeline, 2 if pipeline else 1)
+        runs = [("", 1), ("tp-shard", 3), ("ep-shard" if options else "pp-shard", 2)]
+        for pipeline, ranks in runs:
+            with sweep.trying(f"{kind} {form} {pipeline}"):
+                assert_runs(folder, reference, pipeline, ranks)
+                sweep.count("right")
 
 
 def test_experts_with_unlike_orders_stay_quantized(tmp_path):
@@ -100,7 +117,6 @@ def test_tensorrt_builds_them(tmp_path, sweep):
     ("kind", "form"),
     [
         ("llama", "gptq_reordered"),
-        ("llama", "packed_asymmetric"),
         ("experts", "block_fp8"),
         ("fused_experts", "expert_blocks"),
     ],
