@@ -219,6 +219,8 @@ class _BlockWriter:
         domain, _, kind = op.kind.rpartition("::")
         _check_utf8(op, (op.kind, *attributes))
         inputs = ["" if value is None else program.names[value] for value in op.inputs]
+        if op.kind == "Loop":  # Its count and its condition are named even if they are left out.
+            inputs += [""] * (2 - len(inputs))
         if (implied := shape_operand(op)) is not None:
             inputs.append(self._size(op, implied.values, DType.I64, scalar=False))
             attributes.pop("allowzero", None)

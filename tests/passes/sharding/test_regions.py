@@ -167,3 +167,10 @@ def test_verification_runs_both_branches(tmp_path, wrong):
     next(each for each in ops if each.kind == "collective.all_reduce").set_attr("reduce", "max")
     with pytest.raises(MeshwrightError, match="verification failed"):
         compiled.model.verify()
+
+
+def test_a_loop_with_only_a_count_is_written_validly(tmp_path):
+    net = Net(x=[B, 8], count=COUNT)
+    [turns] = loop(net, net.count, [], lambda _: [net.constant(True), net.mlp(net.x, 32)])
+    turns.owner.set_inputs([net.count])
+    check_with(compile_model(net.text(turns), tmp_path, "tp-shard"), "count", [1, 3])
