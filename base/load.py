@@ -13,6 +13,9 @@ larger chunks are no faster."""
 _PROMPT_PIECES: Final = 8
 _WORTH_A_RUN: Final = 128
 """Tokens, over all rows."""
+_MOST_SCORES: Final = 1 << 21
+"""For one head, over all rows: 8 MiB."""
+_LEAST_CHUNK: Final = 32
 _LARGEST: Final = 10**8
 
 
@@ -47,3 +50,8 @@ def chunk_for_stages(chunk: int, longest: int, rows: int) -> int:
     Each run reads all the weights, so it keeps enough tokens to be worth that.
     """
     return min(chunk, max(-(-longest // _PROMPT_PIECES), -(-_WORTH_A_RUN // rows)))
+
+
+def chunk_for_scores(chunk: int, keys: int, rows: int) -> int:
+    """A smaller chunk where attention is written out, so that its scores stay small."""
+    return min(chunk, max(_MOST_SCORES // (keys * rows), _LEAST_CHUNK))

@@ -57,7 +57,7 @@ class Batch:
             stop = min(ends.values())
             if decoder.generation.states:
                 stop = min(stop, done + chunk, *self._starts[self._starts > done].tolist())
-            stop = done + 1 if done and decoder.is_merged else stop
+            stop = done + 1 if done and decoder.reads_once(len(rows)) else stop
             arrays = self._columns(done, stop)
             done = stop if decoder.generation.states else 0  # Without states, it reads all again.
             if not (due := [index for index, end in ends.items() if end == stop]):

@@ -10,11 +10,12 @@ import numpy as np
 
 from ...base.dtypes import Array
 from ...base.errors import Diagnostic
-from ...base.load import DEFAULT_CHUNK, chunk_for_stages
+from ...base.load import DEFAULT_CHUNK, chunk_for_scores, chunk_for_stages
 from ...base.plan import Role, StatePair
 from ...base.port_names import DecoderPorts, recognise_decoder
 from ...base.wording import some
 from ..interface import Port, Span, round_up
+from ..model import all_nodes
 from ..plan import Plan
 from ..runner import Held, Runner
 from ..steps import Values
@@ -41,6 +42,9 @@ class Decoder(Runner):
             self.close()
             raise
         self._tokens = self.inputs[input_with("tokens", self.roles) or ""]
+        nodes = (node for rank in self.ranks.values() for node in all_nodes(rank.graph))
+        found = any(node.op_type == "GroupQueryAttention" for node in nodes)
+        self._has_group_query_attention = any(self.of_all(found)) if plan.stages[1:] else found
         growing = {s.output: s.input for s in self.generation.states if s.grows == 2}
         for rank in self.ranks.values():
             rank.keep_in_place(growing)
@@ -112,11 +116,18 @@ class Decoder(Runner):
             and all(state.grows is not None for state in states)
         )
 
-    def chunk_size(self, asked: int | None) -> int:
+    def reads_once(self, rows: int) -> bool:
+        """Whether only the first run of a batch of `rows` may take more than one token.
+
+        onnxruntime's GroupQueryAttention appends several tokens to the cache of one row only.
+        """
+        return self.is_merged or (rows > 1 and self._has_group_query_attention)
+
+    def chunk_size(self, asked: int | None, rows: int) -> int:
         """The most tokens of a row in one run."""
         if self.generation.step is not None:
             return self.generation.step
-        if self.is_merged:
+        if self.reads_once(rows):
             return sys.maxsize
         length = self._tokens.shape[-1] if self._tokens.shape else None
         return asked or planned_sizes(self).get(str(length)) or DEFAULT_CHUNK
@@ -131,10 +142,14 @@ class Decoder(Runner):
             return 1
         return min(asked or self._stages_at_once, rows)
 
-    def chunk_for_stages(self, chunk: int, longest: int, rows: int) -> int:
-        if self._stages_at_once == 1 or self.generation.step is not None or self.is_merged:
+    def smaller_chunk(self, chunk: int, longest: int, rows: int) -> int:
+        """A chunk that suits this request better, where the caller has asked for none."""
+        if self.generation.step is not None or self.reads_once(rows):
             return chunk
-        return chunk_for_stages(chunk, longest, rows)
+        if self.plan.interleaved:
+            ranks = min(turns.step for turns in self.plan.interleaved.values())
+            chunk = chunk_for_scores(chunk, -(-longest // ranks), rows)
+        return chunk if self._stages_at_once == 1 else chunk_for_stages(chunk, longest, rows)
 
     @property
     def _stages_at_once(self) -> int:

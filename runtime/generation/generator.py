@@ -98,9 +98,10 @@ class Generator:
             raise decoder.plan.error(f"its batch is fixed at {decoder.fixed_batch}, not {batch}")
         parts = decoder.micro_batches(batch, request.fixed, micro_batches)
         is_free = chunk is None and request.features is None  # An image is best read at once.
-        count, chunk = self._new_tokens(longest, max_new_tokens), decoder.chunk_size(chunk)
+        count, most_rows = self._new_tokens(longest, max_new_tokens), -(-batch // parts)
+        chunk = decoder.chunk_size(chunk, most_rows)
         if is_free:
-            chunk = decoder.chunk_for_stages(chunk, longest, batch // parts)
+            chunk = decoder.smaller_chunk(chunk, longest, most_rows)
         oversize = decoder.check_sizes(
             batch, min(chunk, longest), longest + count - 1, request.fixed
         )

@@ -42,7 +42,7 @@ def measure(
     """
     shape = decoder.outputs[decoder.generation.logits].shape or ()
     scores_all = shape[1:2] != (1,) and decoder.generation.step is None
-    chunk = decoder.chunk_size(chunk) if scores_all else 1
+    chunk = decoder.chunk_size(chunk, decoder.fixed_batch or 1) if scores_all else 1
     has_source = encoder is not None and encoder.takes_tokens
     source = windows.shape[1] // 2 * has_source
     is_alone = scores_all or bool(inputs) or bool(planned_sizes(decoder))
