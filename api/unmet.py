@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.wording import counted
-from ..dialects.collective.ops import ShardOp
-from ..ir.graph import Mesh, graphs, ops_of, sharded_axes
+from ..dialects.collective.ops import ShardOp, annotated_ranks
+from ..ir.graph import GraphOp, Mesh, graphs, ops_of, sharded_axes
 from ..ir.regions import open_ops
 from ..ir.stages import whole_mesh
 from ..rewrite.passes import Pass, Session
@@ -21,7 +21,7 @@ def warn_of_unmet(
 ) -> None:
     """Call this after the passes. `lowers` says that lowering follows, which drops annotations."""
     for graph in graphs(module):
-        axes = whole_mesh(graph)
+        axes = _annotated_mesh(graph, graph.annotated) if graph.annotated else whole_mesh(graph)
         ranks, is_first = Mesh(axes).ranks, graph.stage is None or graph.stage.index == 0
         if is_first and session.ranks not in (None, 1, ranks, *axes.values()):
             session.warn(
@@ -45,6 +45,11 @@ def warn_of_unmet(
                 session.warn(op, f"no pass follows this annotation over {op.over}; {advice}")
             if left[_MOST_NAMED:]:
                 session.warn(None, f"no pass follows {len(left) - _MOST_NAMED} more annotations")
+
+
+def _annotated_mesh(graph: GraphOp, axis: str) -> dict[str, int]:
+    stages = max(graph.placement.values(), default=0) + 1
+    return {"within": annotated_ranks(graph, axis) or 1, "across": stages}
 
 
 def summarise_conditions(module: ModuleOp, session: Session) -> None:

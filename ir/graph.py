@@ -92,6 +92,7 @@ _STAGE: Final = Kind.of(Stage, 'as in {model = "main", over = "pp", index = 1, c
 _MESH: Final = Kind.of(Mapping[str, Positive], "a positive size for each axis, as in {tp = 2}")
 _SPLIT: Final = Kind.of(Mapping[str, Split], "a map from names to {axis, over, ranges}")
 _INTERLEAVED: Final = Kind.of(Mapping[str, Interleave], "a map from names to {axis, over, dim}")
+_CACHES: Final = Kind.of(Mapping[str, str], 'a mesh axis for each input, as in {past = "cp"}')
 _ACCUMULATION: Final = Kind[int].of(cast("Any", Positive), "a number of micro-batches, 1 or more")
 _PLACEMENT: Final = Kind.of(Mapping[str, Count], "a stage for each node, as in {first = 0}")
 _MEMORY: Final = Kind.of(MemoryFigures, "numbers of bytes, as in {budget = 1024}")
@@ -155,6 +156,7 @@ class GraphOp(DialectOp):
     as does the `estimate` of `--machine`, which any further pass drops.
     `unfused = 1` asks lowering to run `fuse-kernels` first.
     `stage` makes the graph one stage of a pipeline, and `mesh` then has the ranks of that stage.
+    `caches` asks `shard-collectives` to divide these inputs by position, each over a mesh axis.
     `experts` lists the mesh axes on which ranks hold different experts.
     `placement` asks `pp-shard` for a stage for each named node. `annotated` names the ONNX device
     configuration under which that and the `collective.shard` ops are written.
@@ -172,6 +174,7 @@ class GraphOp(DialectOp):
     divided = optional(STRINGS, ())
     experts = optional(STRINGS, ())
     seeded = optional(STRING)
+    caches = optional(_CACHES, {})
     placement = optional(_PLACEMENT, {})
     annotated = optional(STRING)
     devices = optional(INTS)

@@ -18,13 +18,12 @@ from ...rewrite.passes import Session, find_pass
 from ..analysis.division import LOCAL_ROLES, Division
 from ..sharding.annotations import ShardingPlan, annotation_of, annotations_in, requested
 from ..sharding.axis_facts import AxisFacts
-from ..sharding.caches import CacheRegion, find_region
+from ..sharding.caches import find_caches, find_region
 from ..sharding.local_ops import fusion_obstacle
 from ..sharding.pipeline import ShardingPass
 from ..sharding.sequence import find_sequence, has_queries, is_arranged, zigzag_for
-from ..sharding.shard_collectives import ShardCollectives
 from ..sharding.shard_propagate import Policy
-from .decoding import prepare_caches, seed_caches
+from .decoding import prepare_caches, seed_caches, why_no_cache
 from .streams import separate_streams
 
 
@@ -41,7 +40,7 @@ class CpShard(ShardingPass):
     strategy: gather (K and V), ulysses (all-to-all over heads) or tensorrt (its nb_rank Attention).
     balance: give each rank an early and a late piece of the sequence, so that causal work is even.
     cache: divide the KV caches by position, for decoding; by default only a checkpoint's, and only
-        with no strategy or balance.
+        with no strategy, balance, hints or annotate.
     tokens: divide the new tokens; without that, decoding takes fewer collectives.
     """
 
@@ -54,13 +53,14 @@ class CpShard(ShardingPass):
     cache: bool | None = None
     tokens: bool = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_annotatable(balance=self.balance, cache=self.cache or not self.tokens)
+
     def divides_caches(self, graph: GraphOp) -> bool:
-        is_plain = self.strategy == "gather" and not self.balance and self.hints is None
+        is_plain = self.strategy == "gather" and not (self.balance or self.hints or self.annotate)
         by_default = not self.tokens or (is_plain and graph.generation is not None)
         return by_default if self.cache is None else self.cache
-
-    def collectives(self, graph: GraphOp) -> ShardCollectives:
-        return ShardCollectives(self.over, cache=self.divides_caches(graph))
 
     @property
     def fuses_communication(self) -> bool:
@@ -79,14 +79,14 @@ class CpShard(ShardingPass):
             prepare_caches(graph, session)
 
     def choose(self, facts: AxisFacts) -> ShardingPlan:
-        region = find_region(facts) if self.divides_caches(facts.graph) else CacheRegion([])
+        graph = facts.graph
+        region = find_region(facts, find_caches(graph) if self.divides_caches(graph) else ())
         plan = ShardingPlan(self.over, report=SequenceReport(frozenset()))
         if self.tokens:
             plan = choose_sequence(facts, self.strategy, region.divisions, zigzag=self.balance)
         seed_caches(facts, region, plan)
         if self.cache and not region.caches and not region.refusals:
-            reason = "no input is simply lengthened and returned; decompose-contrib may help"
-            plan.remarks.append((facts.graph, f"no cache is divided: {reason}"))
+            plan.remarks.append((graph, f"no cache is divided: {why_no_cache(graph)}"))
         return plan
 
 

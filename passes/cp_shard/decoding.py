@@ -88,6 +88,7 @@ def seed_caches(facts: AxisFacts, region: CacheRegion, plan: ShardingPlan) -> No
                 plan.operands.append((op, index, ()))
         if division.partial:
             plan.results.update(dict.fromkeys(op.results, ()))
+    plan.caches = [name_of(cache.past) or "" for cache in region.caches]
     if region.caches:
         merged = counted(sum(op.kind == "Softmax" for op in region.divisions), "attention")
         plan.summary.append(
@@ -101,3 +102,16 @@ def seed_caches(facts: AxisFacts, region: CacheRegion, plan: ShardingPlan) -> No
     for reason, (first, *rest) in reasons.items():
         more = f", as do {len(rest)} more" if rest else ""
         plan.remarks.append((facts.graph, f"{first} stays whole{more}: {reason}"))
+
+
+def why_no_cache(graph: GraphOp) -> str:
+    """The reason that `find_caches` finds none, with the way out if there is one."""
+    kinds = {op.kind for op in graph.ops}
+    if "com.microsoft::GroupQueryAttention" in kinds:
+        return "GroupQueryAttention writes each row at a position of its own"
+    reason = "no input is simply lengthened and returned"
+    if "If" in kinds:
+        return f"{reason} outside an If; choose a branch with --input-values"
+    if any(kind.startswith("com.microsoft::") and kind.endswith("Attention") for kind in kinds):
+        return f"{reason}; run decompose-contrib first"
+    return reason

@@ -157,6 +157,8 @@ class ShardingPlan:
     """Values that all their readers find so."""
     refined: dict[ShardOp, Cuts] = field(default_factory=dict[ShardOp, Cuts])
     """The exact parts for annotations that name only an axis."""
+    caches: list[str] = field(default_factory=list[str])
+    """The inputs to divide by position."""
     remarks: list[tuple[Op, str]] = field(default_factory=list[tuple[Op, str]])
     left_whole: dict[Weight, str] = field(default_factory=dict[Weight, str])
     """Why each weight stays whole, should it do so."""
@@ -172,7 +174,7 @@ class ShardingPlan:
             annotate(op, index, self.mesh_axis, cuts)
         for value, cuts in self.results.items():
             annotate_result(value, self.mesh_axis, cuts)
-        graph.seeded = self.mesh_axis
+        graph.seeded, graph.caches = self.mesh_axis, dict.fromkeys(self.caches, self.mesh_axis)
 
 
 def leave_as_annotations(graph: GraphOp, mesh_axis: str) -> None:

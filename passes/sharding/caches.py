@@ -7,12 +7,14 @@ Softmax needs a local form. A sink is one more key, which one rank holds.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Final
 
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, as_symbol
+from ...base.dtypes import DType
 from ...base.plan import Interleave
 from ...ir.declined import Declined
 from ...ir.factors import Role
@@ -21,10 +23,11 @@ from ...ir.names import name_of
 from ...ir.op import Op
 from ...ir.query import known_dims, users
 from ...ir.sharding import Cut, Order
-from ...ir.types import stated_dims
+from ...ir.types import dtype_of, stated_dims
 from ...ir.xdsl_internals import set_type
 from ..analysis.cuts import Cuts
 from ..analysis.division import LOCAL_ROLES, Division
+from .annotations import describe, is_annotation
 from .axis_facts import AxisFacts
 from .imposing import impose
 from .stage import cuts_of, held_as
@@ -97,9 +100,9 @@ class CacheRegion:
     refusals: dict[Cache, Declined] = field(default_factory=dict[Cache, Declined])
 
 
-def find_region(facts: AxisFacts) -> CacheRegion:
+def find_region(facts: AxisFacts, caches: Sequence[Cache]) -> CacheRegion:
     """A cache stays whole if some op would have to gather what comes of it."""
-    graph, caches = facts.graph, find_caches(facts.graph)
+    graph = facts.graph
     caches = [c for c in caches if not cuts_of(c.past) and name_of(c.past) not in graph.interleaved]
     told = {n for n in {cache.length for cache in caches} if length_formula(graph, n)}
     untold = Declined("no other input tells its length, as an attention mask would")
@@ -133,6 +136,8 @@ def _follow(facts: AxisFacts, region: CacheRegion) -> None:
 def _divide(facts: AxisFacts, op: Op, held: dict[SSAValue, Cuts]) -> Division:
     if op.regions or op.parent is not facts.graph.block:
         raise Declined("reads it inside a region", op)
+    if is_annotation(op, facts.mesh_axis):
+        raise Declined(f"an annotation asks for {describe(op)}")
     parts = {i: held[v] for i, v in enumerate(op.inputs) if v is not None and v in held}
     index, cuts = next(iter(parts.items()))
     [(axis, cut)] = cuts
@@ -149,12 +154,16 @@ def _divide(facts: AxisFacts, op: Op, held: dict[SSAValue, Cuts]) -> Division:
         raise Declined("needs positions that other ranks hold", op)
     if division.partial and division.factors.bias is not None and op.input(division.factors.bias):
         raise Declined("adds a bias to a sum over the positions", op)
+    reduces_truths = division.partial and dtype_of(op.results[0]) is DType.BOOL
+    if reduces_truths or op.kind == "Attention":
+        raise Declined("cannot run on a rank that has no positions yet", op)
     return division
 
 
 def divide_caches(graph: GraphOp, mesh_axis: str) -> None:
-    """Write the region into the types. Its seeds have kept propagation out of it."""
-    region = find_region(AxisFacts(graph, mesh_axis))
+    """Write the region of the graph's `caches` into the types. Seeds have kept propagation out."""
+    chosen = [cache for cache in find_caches(graph) if name_of(cache.past) in graph.caches]
+    region, graph.caches = find_region(AxisFacts(graph, mesh_axis), chosen), {}
     for cache in region.caches:
         set_type(cache.past, held_as(cache.past, mesh_axis, region.held[cache.past]))
     impose(region.divisions.values(), mesh_axis, {cache.present for cache in region.caches})

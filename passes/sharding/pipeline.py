@@ -79,6 +79,15 @@ class ShardingPass(MeshPass):
     hints: Path | None = None
     annotate: bool = False
 
+    def check_annotatable(self, **layouts: bool) -> None:
+        """Refuse to write annotations that would leave out a layout which was asked for."""
+        for name, is_asked in layouts.items():
+            if self.annotate and is_asked:
+                raise MeshwrightError(
+                    f"{self.name}: ONNX's annotations have no form for {name}; "
+                    "give that option to the pass that reads them"
+                )
+
     def prepare(self, graph: GraphOp, session: Session) -> None:
         Canonicalize().run(graph, session)
         FuseExperts(keep=("fixed-groups",), quiet=True).run(graph, session)
@@ -90,7 +99,7 @@ class ShardingPass(MeshPass):
     def review(self, graph: GraphOp, plan: ShardingPlan, session: Session) -> None:
         """Judge what came of the plan, while types have shardings and shapes are global."""
 
-    def collectives(self, graph: GraphOp) -> ShardCollectives:
+    def collectives(self) -> ShardCollectives:
         """The stage that turns the changes of sharding into collectives."""
         return ShardCollectives(self.over)
 
@@ -147,7 +156,7 @@ class ShardingPass(MeshPass):
             return
         before = max(weight_bytes(graph))
         localise = ShardLocalise(axis, self.fuses_communication)
-        for stage in (ShardPropagate(axis, self.policy), self.collectives(graph), localise):
+        for stage in (ShardPropagate(axis, self.policy), self.collectives(), localise):
             stage.run_over(graph, axis, session)  # `run` would scan the graph for its state again.
             session.end_stage(stage.name, graph)
             if isinstance(stage, ShardCollectives):

@@ -43,17 +43,16 @@ _UNBOUNDED: Final = 1 << 60
 class ShardCollectives(ShardingStage):
     """Turns each change of sharding into the cheapest collectives. Shapes are still global.
 
-    Reductions first move past linear ops, to where partial sums have met and are smallest.
+    Reductions first move past linear ops, to where partial sums have met and are smallest. The
+    graph's `caches` are divided by position.
 
     over: the mesh axis; by default that of the sharded types.
     sequence: divide the tokens after each reduction, as tp-shard{sequence} does.
-    cache: first divide the KV caches by position, as cp-shard{cache} does.
     """
 
     name = "shard-collectives"
 
     sequence: bool = False
-    cache: bool = False
 
     def run_over(self, graph: GraphOp, axis: str, session: Session) -> None:
         for op in annotations_in(graph, axis):
@@ -63,7 +62,7 @@ class ShardCollectives(ShardingStage):
                     "add it before types have shardings" if late else "run shard-propagate first"
                 )
                 raise op.error(f"the types do not follow this annotation; {advice}")
-        if self.cache:
+        if axis in graph.caches.values():
             divide_caches(graph, axis)
         if annotations_in(graph, axis):
             experts = expert_ops(graph, axis)

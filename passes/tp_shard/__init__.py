@@ -58,9 +58,10 @@ class TpShard(ShardingPass):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.check_annotatable(sequence=self.sequence)
         object.__setattr__(self, "ranks", ranks_for(self.name, self.shares, self.ranks))
 
-    def collectives(self, graph: GraphOp) -> ShardCollectives:
+    def collectives(self) -> ShardCollectives:
         return ShardCollectives(self.over, self.sequence)
 
     def prepare(self, graph: GraphOp, session: Session) -> None:

@@ -153,6 +153,8 @@ def test_generation_leaves_each_rank_its_share(tmp_path, pipeline):
     model.run(pipeline)
     with Generator(model.save(tmp_path / "m.onnx"), threads=1) as generator:
         completions = generator.generate(*prompts, max_new_tokens=7, chunk=2, logits=True)
+        lengths = (100, 3 << 14, 1 << 20)
+        assert [generator.runner.smaller_chunk(512, n, 1) for n in lengths] == [512, 128, 32]
         held, ids = generator.runner.start(1, {}), np.arange(11)[None]
         generator.runner.read(held, {"tokens": ids, "positions": ids, "mask": ids >= 0})
         parts = [own["past_key_0"] for own in held.parts.values() if "past_key_0" in own]
@@ -172,3 +174,24 @@ def test_an_export_generates_with_a_process_for_each_rank(tmp_path):
     done = launch_own(tmp_path, 2, ["-m", "meshwright.api.run_tool", "m.plan.json", *request])
     assert done.returncode == 0, done.stderr
     assert np.load(tmp_path / "out.npz")["tokens"].tolist() == [greedy([3], 6)[0]]
+
+
+@pytest.mark.parametrize("tokens", ["true", "false"])
+def test_a_cache_that_is_to_be_replicated_stays_whole(tmp_path, tokens):
+    compiled = compile_model(
+        layer("op"), tmp_path, f"cp-shard{{cache replicate=k tokens={tokens}}}"
+    )
+    assert list(compiled.plan["interleaved"]) == ["v", "new_v"]
+    compiled.check(feeds(2, 3))
+
+
+@pytest.mark.parametrize("kind", ["Attention", "ReduceMax"])
+def test_a_cache_stays_whole_for_an_op_that_takes_no_empty_part(tmp_path, kind):
+    net = Net(x=[B, 1, S, 4], mask=[S, P + S], k=[B, 1, P, 4])
+    k = net.concat([net.k, net.x], 2)
+    operands = [k, net.x, net.x] if kind == "Attention" else [net.op("IsNaN", k), [2]]
+    compiled = compile_model(
+        net.text(y=net.op(kind, *operands), new_k=k), tmp_path, "cp-shard{cache}"
+    )
+    assert f"k stays whole: {kind} cannot run on a rank that has no" in str(compiled.report)
+    compiled.check(B=1, S=1, P=0, **{"P + S": 1})

@@ -138,3 +138,18 @@ def test_a_layout_survives_the_file(tmp_path):
     )
     assert matrices(again) == matrices(direct)
     again.check(B=2, S=3, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("option", ["tp-shard{sequence", "cp-shard{balance", "cp-shard{cache"])
+def test_a_layout_that_annotations_cannot_say_is_refused(tmp_path, option):
+    net = Net(x=[2, 6, 8])
+    with pytest.raises(MeshwrightError, match="annotations have no form for"):
+        compile_model(net.text(net.mlp(net.x, 32)), tmp_path, option + " annotate}")
+
+
+@pytest.mark.parametrize(("options", "is_used"), [("", True), (" ranks=2", False)])
+def test_annotating_uses_the_ranks_that_were_asked_for(tmp_path, options, is_used):
+    net = Net(x=[2, 6, 8])
+    text = net.text(net.mlp(net.x, 48))
+    compiled = compile_model(text, tmp_path, f"tp-shard{{annotate{options}}}", ranks=3)
+    assert ("no pass used the 3 ranks" not in str(compiled.report)) == is_used

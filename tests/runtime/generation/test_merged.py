@@ -170,3 +170,20 @@ def test_a_genai_build_generates_until_its_own_end_token(tmp_path):
     with Generator(compiled.path) as generator:
         [completion] = generator.generate(PROMPTS[0], max_new_tokens=9)
     assert completion.tokens == new[: new.index(new[-1]) + 1]
+
+
+@pytest.mark.parametrize("prompts", [[[5, 6, 7, 8, 9, 4], [3]], [[5, 6, 7, 8], [3, 4, 5, 6]]])
+def test_a_genai_build_reads_a_batch_of_any_lengths(tmp_path, prompts):
+    compiled = compile_model(write_genai(tmp_path / "model.onnx"), tmp_path)
+    with Generator(compiled.path) as generator:
+        together = generator.generate(*prompts, max_new_tokens=2, chunk=2, logits=True)
+        for prompt, completion in zip(prompts, together, strict=True):
+            [alone] = generator.generate(prompt, max_new_tokens=2, chunk=2, logits=True)
+            check(completion, (alone.tokens, alone.logits))
+
+
+@pytest.mark.parametrize(
+    ("write", "reason"), [(write_genai, "writes each row at"), (write_merged, "--input-values")]
+)
+def test_a_remark_says_why_no_cache_is_divided(tmp_path, write, reason):
+    assert reason in str(load(write(tmp_path / "m.onnx")).run("cp-shard{cache}"))
