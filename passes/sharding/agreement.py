@@ -53,7 +53,7 @@ def share_conditions(graph: GraphOp, mesh_axis: str, divided: Set[Op]) -> None:
         return
     facts = RegionFacts(graph)
     controls = [edge for edge in facts.edges if edge.owner in divided and not edge.results]
-    rounded = _rounded(facts, mesh_axis)
+    rounded = _rounded(facts, mesh_axis, divided)
     for op, position in (slot for edge in controls for slot in edge.slots):
         if (value := op.input(position)) is not None and value in rounded:
             b, dtype = Builder(op), dtype_of(value)
@@ -62,8 +62,11 @@ def share_conditions(graph: GraphOp, mesh_axis: str, divided: Set[Op]) -> None:
             op.set_input(position, b.cast(largest, dtype))
 
 
-def _rounded(facts: RegionFacts, mesh_axis: str) -> set[SSAValue]:
-    """The values that depend on floating-point arithmetic which each rank does for itself."""
+def _rounded(facts: RegionFacts, mesh_axis: str, divided: Set[Op]) -> set[SSAValue]:
+    """The values that depend on floating-point arithmetic which each rank does for itself.
+
+    Outside the `divided` regions each rank takes its own branch, which then decides the results.
+    """
     values: set[SSAValue] = set()
     count = -1
     while count != (count := len(values)):
@@ -74,4 +77,6 @@ def _rounded(facts: RegionFacts, mesh_axis: str) -> set[SSAValue]:
             rounds = computes and any(dtype_of(result).is_float for result in op.results)
             if rounds or not values.isdisjoint(op.reads()):
                 values.update(op.results)
+                if isinstance(op, Edge) and not op.results and op.owner not in divided:
+                    values.update(op.owner.results)
     return values

@@ -174,3 +174,14 @@ def test_a_loop_with_only_a_count_is_written_validly(tmp_path):
     [turns] = loop(net, net.count, [], lambda _: [net.constant(True), net.mlp(net.x, 32)])
     turns.owner.set_inputs([net.count])
     check_with(compile_model(net.text(turns), tmp_path, "tp-shard"), "count", [1, 3])
+
+
+def test_ranks_agree_on_a_count_that_a_computed_condition_chose(tmp_path):
+    net = Net(x=[B, 8], few=COUNT, many=COUNT)
+    peak = net.op("ReduceMax", net.op("Exp", net.x), keepdims=0)
+    is_large = net.op("Greater", peak, net.number(2))
+    [count] = branch(net, is_large, lambda: [net.op("Abs", net.many)], lambda: [net.few])
+    [y] = loop(net, count, [net.x], lambda _, x: [net.constant(True), net.mlp(x, 32)])
+    compiled = compile_model(net.text(y), tmp_path, "tp-shard")
+    assert collectives_by_depth(compiled) == ["all_reduce", ">all_reduce"]
+    check_with(compiled, "many", [2])
