@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import product
 
 import numpy as np
 from onnx import ModelProto, NodeDeviceConfigurationProto, ShardedDimProto, ShardingSpecProto
@@ -53,15 +52,20 @@ class DeviceWriter:
 
     def _spec(self, name: str, how: Sharding | None, stage: int | None) -> ShardingSpecProto | None:
         """Unequal parts are equal shards, of which a device has several. None if no form fits."""
-        if how is None or any(cut.order is not Order.CHUNKS for _, cut in how.cuts):
+        if (
+            how is None
+            or len(how.cuts) > 1
+            or any(cut.order is not Order.CHUNKS for _, cut in how.cuts)
+        ):
             return None
-        spec, ranks = ShardingSpecProto(tensor_name=name), np.arange(self._width)
-        masks = [np.eye(c.ranks, dtype=bool) if c.parts is None else c.mask for _, c in how.cuts]
-        spec.sharded_dim.extend(_sharded_dim(axis, cut) for axis, cut in how.cuts)
+        spec, mask = ShardingSpecProto(tensor_name=name), np.ones((self._width, 1), bool)
+        for axis, cut in how.cuts:
+            mask = np.eye(cut.ranks, dtype=bool) if cut.parts is None else cut.mask
+            spec.sharded_dim.append(_sharded_dim(axis, cut))
         stages = range(self._stages) if stage is None else [stage]
         keys: dict[tuple[int, ...], int] = {}
-        for columns in product(*(mask.T for mask in masks)):
-            holders: list[int] = ranks[np.all([ranks >= 0, *columns], 0)].tolist()
+        for column in mask.T:
+            holders: list[int] = np.flatnonzero(column).tolist()
             group = tuple(index * self._width + rank for index in stages for rank in holders)
             if not group:
                 return None

@@ -126,6 +126,8 @@ def _holders(spec: ShardingSpecProto, devices: int, width: int) -> Array:
         raise Declined(f"is on {len(named)} of {width} devices, and all ranks run every op")
     holders = np.zeros((width, len(members)), bool)
     for shard, group in enumerate(members):
+        if not group:
+            raise MeshwrightError(f"no device holds shard {shard}")
         holders[[named.index(device) % width for device in group], shard] = True
     return holders
 
@@ -135,6 +137,8 @@ def _cuts(spec: ShardingSpecProto, value: SSAValue, holders: Array) -> tuple[tup
     totals, shape = [*map(math.prod, counts)], known_shape(value) if counts else ()
     if any(not 0 < count <= _MOST_SHARDS for each in counts for count in each):
         raise MeshwrightError(f"num_shards must be from 1 to {_MOST_SHARDS}")
+    if any(part.dim_value < 0 for dim in spec.sharded_dim for part in dim.simple_sharding):
+        raise MeshwrightError("a dim_value is negative")
     axes = [
         dim.axis % len(shape) for dim in spec.sharded_dim if -len(shape) <= dim.axis < len(shape)
     ]
@@ -148,11 +152,12 @@ def _cuts(spec: ShardingSpecProto, value: SSAValue, holders: Array) -> tuple[tup
     shadows: list[Array] = [
         np.asarray(grid.any(tuple(other for other in places if other != i))) for i in places
     ]
+    if sum(not shadow.all() for shadow in shadows) > 1:
+        raise Declined("is divided along several axes, and a mesh axis divides one")
     if not np.array_equal(np.prod([each.sum(1) for each in shadows], 0), holders.sum(1)):
         raise Declined("gives a device shards that do not form one block")
     cuts = zip(axes, spec.sharded_dim, shadows, strict=True)
-    found = {axis: _cut(dim, shape[axis], shadow) for axis, dim, shadow in cuts}
-    return tuple((axis, cut) for axis, cut in sorted(found.items()) if cut is not None)
+    return tuple((axis, cut) for axis, dim, own in cuts if (cut := _cut(dim, shape[axis], own)))
 
 
 def _cut(dim: ShardedDimProto, size: Dim | None, holders: Array) -> Cut | None:

@@ -75,6 +75,8 @@ def test_stages_and_shards_are_obeyed_together(tmp_path):
         ({"devices": [0, 1], "factors": [(12, 3)]}, "3 shards for 2 devices"),
         ({"devices": [0, 1], "factors": [(8, 2)]}, "has 12 elements, not 8"),
         ({"devices": [0, 1], "factors": [(12, 0)]}, "num_shards must be"),
+        ({"devices": [0, 1], "factors": [(-12, 2), (-1, 1)]}, "dim_value is negative"),
+        ({"devices": [-1, -2], "groups": {-1: [0, 1], -2: []}}, "no device holds shard 1"),
         ({"devices": [0, 1], "name": "down"}, "neither reads nor gives"),
     ],
 )
@@ -87,6 +89,15 @@ def test_a_tensor_on_some_devices_only_is_a_warning(tmp_path):
     onnx.save(annotated([0, 1], count=3), tmp_path / "m.onnx")
     [warning] = load(tmp_path / "m.onnx").warnings
     assert "is on 2 of 3 devices" in warning.message
+
+
+def test_a_tensor_that_is_divided_on_two_axes_is_a_warning(tmp_path):
+    model = annotated(range(4), count=4)
+    [spec] = model.graph.node[0].device_configurations[0].sharding_spec
+    spec.sharded_dim.add(axis=0).simple_sharding.add(num_shards=2)
+    compiled = compile_model(model, tmp_path, "tp-shard", ranks=4)
+    assert "is divided along several axes" in compiled.model.warnings[0].message
+    compiled.check(B=3)
 
 
 def test_the_written_form_is_what_onnx_ir_reads(tmp_path):
