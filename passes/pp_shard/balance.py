@@ -25,11 +25,13 @@ def choose_cuts(profile: Profile, wanted: Shares) -> list[int]:
     places, count = _candidates(profile), len(wanted)
     if (most := len(places) - 1) < count:
         obstacle = profile.worst_obstacle()
+        has_branches = any(op.kind == "If" for op in profile.backbone.graph.ops)
         raise profile.backbone.graph.error(
             f"pp-shard cannot make {count} stages of @{profile.backbone.graph.sym_name}: it can "
             f"be cut at {counted(most - 1, 'place')}"
             + (f", since {obstacle}" if obstacle else "")
             + (f"; use ranks={most} or fewer" if most > 1 else "")
+            + ("; an If is never cut, so choose a branch with --input-values" * has_branches)
         )
     shares, widths = profile.shares(places), profile.widths[places]
     shares[np.tril_indices(len(places))] = np.inf

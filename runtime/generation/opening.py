@@ -21,7 +21,10 @@ def with_openings(
     if (start := rules.bos_token_id if start is None else start) is None:
         if all(prompts):
             return list(prompts)
-        raise decoder.plan.error("the generation config has no decoder_start_token_id")
+        raise decoder.plan.error(
+            "the generation config has no decoder_start_token_id; if it lies elsewhere, "
+            "name its folder with --tokenizer"
+        )
     if all(start in prompt for prompt in prompts):
         return list(prompts)
     forced = _forced_tokens(rules)

@@ -187,3 +187,8 @@ def test_a_genai_build_reads_a_batch_of_any_lengths(tmp_path, prompts):
 )
 def test_a_remark_says_why_no_cache_is_divided(tmp_path, write, reason):
     assert reason in str(load(write(tmp_path / "m.onnx")).run("cp-shard{cache}"))
+
+
+def test_a_merged_decoder_that_cannot_be_staged_names_the_way_out(tmp_path):
+    with pytest.raises(MeshwrightError, match="an If is never cut"):
+        load(write_merged(tmp_path / "m.onnx")).run("pp-shard")
