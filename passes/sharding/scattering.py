@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Final
 
 from xdsl.ir import SSAValue
 
@@ -19,6 +20,8 @@ from .axis_facts import AxisFacts
 from .imposing import impose, is_whole
 from .reshard import reduction_of
 from .sequence import find_sequence
+
+_ROUNDINGS: Final = ("quant.quantize", "quant.dequantize")
 
 
 def scatter_tokens(graph: GraphOp, mesh_axis: str, session: Session) -> None:
@@ -46,19 +49,24 @@ def scatter_tokens(graph: GraphOp, mesh_axis: str, session: Session) -> None:
 
 
 def _is_between(division: Division) -> bool:
-    """Matmuls read gathered tokens, and what quantizes for them must stay next to them."""
+    """Matmuls read gathered tokens."""
     op = division.op
     if isinstance(op, MeshOp | ShardOp | Edge) or division.factors.is_matmul or not is_whole(op):
         return False
-    dtypes = map(dtype_of, op.results)
-    return not op.kind.startswith("quant.") and all(t.is_float and t.bits > 8 for t in dtypes)
+    if op.kind.startswith("quant."):
+        return op.kind in _ROUNDINGS
+    return all(dtype.is_float and dtype.bits > 8 for dtype in map(dtype_of, op.results))
 
 
 def _needed_whole(facts: AxisFacts, able: Mapping[Op, Division]) -> set[SSAValue]:
-    """The values that some reader needs with all tokens, perhaps after rearranging them."""
+    """The values that some reader needs with all tokens, perhaps after rearranging them.
+
+    What quantizes for a matmul counts as a part of it, since targets fuse the two.
+    """
     whole: set[SSAValue] = set()
     for op in reversed(facts.ops):
-        if op not in able or (op.has_trait(MovesData) and whole.issuperset(op.results)):
+        follows = op.has_trait(MovesData) or op.kind in _ROUNDINGS
+        if op not in able or (follows and whole.issuperset(op.results)):
             whole.update(op.reads())
         else:
             needs = zip(op.inputs, able[op].needs, strict=True)

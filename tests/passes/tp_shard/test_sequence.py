@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from meshwright.base.dtypes import DType
 from support import compile_model
 from support.blocks import B, Net, S, collectives
 
@@ -48,4 +49,22 @@ def test_a_sum_that_is_needed_whole_stays_an_all_reduce(tmp_path):
     compiled = compile_model(text, tmp_path, PIPELINE)
     assert collectives(compiled) == ["all_reduce"]
     assert "sequence leaves 1 all-reduce" in str(compiled.report)
+    compiled.check(B=2, S=5)
+
+
+def test_a_rounded_sum_is_scattered_and_what_rounds_for_a_matmul_stays_beside_it(tmp_path):
+    net = Net(x=[B, S, 12])
+
+    def rounded(x):
+        scale = net.number(0.25)
+        return net.op("quant.dequantize", net.op("quant.quantize", x, scale, to=DType.I8), scale)
+
+    x = net.x
+    for _ in range(2):
+        x = net.op("Add", x, rounded(net.mlp(rounded(normed(net, x)), 48)))
+    compiled = compile_model(net.text(y=x), tmp_path, PIPELINE, ranks=3)
+    assert collectives(compiled) == ["reduce_scatter", "all_gather"] * 2
+    makers = {node.output[0]: node.op_type for node in compiled.ranks[0].graph.node}
+    matmuls = [node for node in compiled.ranks[0].graph.node if node.op_type == "MatMul"]
+    assert [makers[node.input[0]] for node in matmuls] == ["DequantizeLinear", "Relu"] * 2
     compiled.check(B=2, S=5)
