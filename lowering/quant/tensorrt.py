@@ -77,6 +77,8 @@ def _remark_on_missing_kernels(graph: GraphOp, session: Session) -> None:
         "values: int4 in full blocks of 64 or 128, int8 and fp8 by channel, mxfp8 and nvfp4); "
         "the same results are computed in f32, without its narrow kernels"
     )
+    if any(dtype_of(op.q) is DType.I4 and not is_documented(op) for op in lacking):
+        message += "; quantize{format=int4 block=64} gives a float model such blocks"
     if ops:
         session.remark(ops[0], message)
 
