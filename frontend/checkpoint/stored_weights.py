@@ -14,7 +14,7 @@ from ...base.weights.views import reshaped
 from .folder import Checkpoint
 from .quantized.configuration import Quantization, quantization_of
 from .quantized.layouts import turned
-from .quantized.stored import float_weights
+from .quantized.stored import check_not_quantized, float_weights
 from .shards import stored_tensors
 
 
@@ -26,9 +26,10 @@ class StoredWeights:
     @classmethod
     def of(cls, checkpoint: Checkpoint, dtype: DType) -> Self:
         quantization, files = quantization_of(checkpoint), stored_tensors(checkpoint.folder)
-        return cls(
-            float_weights(quantization, files, dtype) if quantization else files, quantization
-        )
+        if quantization is not None:
+            return cls(float_weights(quantization, files, dtype), quantization)
+        check_not_quantized(files)
+        return cls(files, None)
 
     @property
     def layout(self) -> object:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....base.dims import Dim
 from ....base.dtypes import Array, DType
-from ....base.weights import Box, Weight, views, with_range
+from ....base.weights import Box, Dense, Weight, views, with_range
 
 _PARAMETERS: Final = ("scales", "zeros", "upper", "groups")
 
@@ -126,11 +126,22 @@ def _reshaped(source: Dequantized, shape: tuple[int, ...]) -> Dequantized | None
     return source.with_parts(change, axis=new)
 
 
+def _with_groups(source: Dequantized) -> Dequantized:
+    """GPTQ leaves an expert that saw no data in order, among others whose blocks are scattered."""
+    if source.groups is not None or source.block is None:
+        return source
+    shape = [size if axis == source.axis else 1 for axis, size in enumerate(source.static_shape)]
+    numbers = np.arange(shape[source.axis]) // source.block
+    return replace(source, groups=Dense.of(numbers.reshape(shape), DType.I32))
+
+
 def _joined(sources: Sequence[Dequantized], axis: int) -> Dequantized | None:
     def form(source: Dequantized) -> object:
         parts: list[Weight | None] = [getattr(source, name) for name in ("codes", *_PARAMETERS)]
         return source.axis, source.block, *(part and part.dtype for part in parts)
 
+    if any(source.groups is not None for source in sources):
+        sources = [_with_groups(source) for source in sources]
     first = sources[0]
     if axis == first.axis or len(set(map(form, sources))) > 1:
         return None

@@ -89,6 +89,13 @@ def _with_zeros(tensors: Tensors, weight: Dequantized, bits: int, symmetric: boo
     return _centred(weight, bits) if symmetric else weight
 
 
+def _has_zeros(tensors: Tensors, symmetric: bool) -> bool:
+    """Stored zero points apply, whatever the configuration says. Some releases stored zeros."""
+    if not symmetric or not tensors.has("_zero_point", False):
+        return not symmetric
+    return bool(tensors.file("_zero_point").array().astype(np.float32).any())
+
+
 def _with_groups(tensors: Tensors, weight: Dequantized, suffix: str, expected: bool) -> Dequantized:
     """Quantizing in the order of activations leaves the inputs of a block scattered."""
     *outer, _, inputs = weight.static_shape
@@ -225,13 +232,16 @@ class PackedIntegers(Layout):
         scales = tile.by_row(_scales(tensors, "_scale", None, tile.counts(shape)), shape)
         codes = _fields(words, bits, inputs)
         weight = Dequantized(codes, tensors.dtype, len(outer) + 1, tile.block, scales)
-        if self.symmetric:
+        in_bytes = (
+            tensors.has("_zero_point", False) and tensors.file("_zero_point").dtype is DType.I8
+        )
+        if not _has_zeros(tensors, self.symmetric):
             weight = _centred(weight, bits)
-        elif tile.rows == 1:
+        elif tile.rows == 1 and not in_bytes:
             dims = (*outer, _words(outputs, bits), _count(inputs, tile.block))
             zeros = _fields(turned(tensors.get("_zero_point", _WORDS, dims)), bits, outputs)
             weight = replace(weight, zeros=turned(zeros))
-        else:  # Only zero points for each row are packed. The others are signed bytes.
+        else:  # Only zero points for each row are packed, and early releases packed none.
             signed = tensors.get("_zero_point", (DType.I8,), tile.counts(shape))
             raised = views.Cast(Offset(signed, 1 << bits - 1, 8), codes.dtype)
             weight = replace(weight, zeros=tile.by_row(raised, shape))
@@ -264,7 +274,7 @@ class ScaledBytes(Layout):
         weight = Dequantized(
             codes, tensors.dtype, len(shape) - 1, tile.block, tile.by_row(scales, shape)
         )
-        if not self.symmetric:
+        if _has_zeros(tensors, self.symmetric):
             zeros = tensors.get("_zero_point", (codes.dtype,), tile.counts(shape))
             weight = replace(weight, zeros=tile.by_row(zeros, shape))
         return _with_groups(tensors, weight, "_g_idx", self.is_reordered)

@@ -9,6 +9,7 @@ from typing import Final
 from ....base.dtypes import DType
 from ....base.errors import MeshwrightError, Place
 from ....base.weights import File, Weight
+from ..folder import CONFIG, SCHEME_FILES
 from .configuration import Quantization
 from .layouts import Layout
 from .schemes import Module
@@ -39,6 +40,19 @@ def float_weights(
         if file.dtype.is_narrow or (file.dtype.is_integer and key.endswith(".weight")):
             raise MeshwrightError(f"{key} is {file.dtype}, but has no scale", Place(str(file.path)))
     return rest | weights
+
+
+def check_not_quantized(files: Mapping[str, File]) -> None:
+    """For a checkpoint without a scheme, whose codes would be taken for its weights' values."""
+    scaled = {key.rpartition(".")[0] for key in files if "scale" in key.rpartition(".")[2]}
+    for key, file in files.items():
+        has_scale = file.dtype.is_narrow and module_of(key) in scaled
+        if key.endswith(".weight") and (has_scale or file.dtype.is_integer):
+            raise MeshwrightError(
+                f"{key} is quantized to {file.dtype}, but nothing says how; {CONFIG} needs its "
+                f"quantization_config, or the folder its {' or '.join(SCHEME_FILES)}",
+                Place(str(file.path)),
+            )
 
 
 def _weight_names(files: Mapping[str, File], markers: set[str]) -> Iterable[str]:

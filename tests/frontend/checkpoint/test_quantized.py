@@ -13,11 +13,15 @@ from support import opt_tool
 from support.checkpoints import greedy
 from support.quantized_checkpoints import (
     FORMATS,
+    GROUP,
     compressed,
     gptq,
     gptq_config,
+    integers,
     modelopt,
+    packed,
     save_quantized,
+    shuffled,
 )
 from support.tensorrt import needs_tensorrt
 
@@ -95,13 +99,39 @@ def test_experts_with_unlike_orders_stay_quantized(tmp_path):
     assert_runs(tmp_path, reference, "ep-shard", 2)
 
 
+def test_an_expert_that_is_in_order_is_divided_with_those_that_are_not(tmp_path):
+    def order(w, key):
+        return np.arange(w.shape[1]) if "experts.1." in key else shuffled(w, key)
+
+    form = (gptq_config(desc_act=True), partial(gptq, reorder=order))
+    reference = save_quantized("experts", form, tmp_path / "checkpoint", **EXPERTS)
+    assert_runs(tmp_path, reference, "ep-shard", 2)
+    (whole,) = dry_sizes(tmp_path / "checkpoint")
+    assert max(dry_sizes(tmp_path / "checkpoint", "--pass=ep-shard")) < whole * 2 / 3
+
+
 def test_a_transposed_module_is_stored_as_a_linear(tmp_path):
     reference = save_quantized("gpt2", "gptq", tmp_path / "checkpoint", n_embd=64, n_layer=1)
     assert "against transformers" in str(assert_runs(tmp_path, reference).verify())
 
 
-def test_zero_points_are_kept_where_the_configuration_wrongly_says_symmetric(tmp_path):
-    form = (gptq_config(sym=True), gptq)
+def unpacked_zeros(w, key, symmetric=False):
+    """As early releases of compressed-tensors wrote them."""
+    tensors, rounded = packed(w, key, symmetric=symmetric)
+    zeros = integers(w, 4, GROUP, symmetric)[2] - 8
+    return tensors | {"weight_zero_point": zeros.astype(np.int8)}, rounded
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        (gptq_config(sym=True), gptq),
+        (FORMATS["packed"][0], partial(packed, symmetric=False)),
+        (FORMATS["packed"][0], partial(unpacked_zeros, symmetric=True)),
+        (FORMATS["packed_asymmetric"][0], unpacked_zeros),
+    ],
+)
+def test_stored_zero_points_apply_whatever_the_configuration_says(tmp_path, form):
     assert_runs(tmp_path, save_quantized("llama", form, tmp_path / "checkpoint"))
 
 
@@ -163,6 +193,7 @@ def test_modelopts_own_file_is_read_and_its_activation_scales_get_a_remark(folde
     ("scheme", "phrase"),
     [
         ({"quant_method": "bitsandbytes"}, 'quantized with "bitsandbytes", which cannot be read'),
+        (None, "is quantized to f8e4m3fn, but nothing says how"),
         ({"bits": 4}, "has no quant_method"),
         ({"quant_method": "gptq"}, "bits is missing"),
         (gptq_config(checkpoint_format="marlin"), '"marlin" cannot be read'),
