@@ -145,10 +145,14 @@ def _perplexity(args: argparse.Namespace) -> int:
 
 
 def _token_file(path: Path) -> list[int]:
-    ids = read_arrays(path).get("input_ids")
+    """The rows one after the other, without their padding."""
+    arrays = read_arrays(path)
+    ids = arrays.get("input_ids")
     if ids is None or ids.dtype.kind not in "iu":
         raise MeshwrightError("needs integers under the name input_ids", Place(str(path)))
-    return ids.reshape(-1).tolist()
+    if (mask := arrays.get("attention_mask", np.ones_like(ids))).shape != ids.shape:
+        raise MeshwrightError("attention_mask must have the shape of input_ids", Place(str(path)))
+    return ids[mask != 0].tolist()
 
 
 def _prompts(generator: Generator, args: argparse.Namespace) -> list[Prompt]:

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from meshwright.api import Generator, MeshwrightError
@@ -58,7 +60,9 @@ def test_the_command_reads_text_or_ids(tmp_path, capsys):
     model = write_script(tmp_path / "m.onnx", tokenizer.encode("bcd").ids)
     (tmp_path / "t.txt").write_text("abcdzzzzabcdzzzz")
     np.savez(tmp_path / "t.npz", input_ids=tokenizer.encode("abcdzzzzabcdzzzz").ids)
-    for name in ("t.txt", "t.npz"):
+    rows = np.pad([tokenizer.encode("abcdzzzz").ids] * 2, [(0, 0), (3, 0)], constant_values=-1)
+    np.savez(tmp_path / "padded.npz", input_ids=rows.clip(0), attention_mask=rows >= 0)
+    for name in ("t.txt", "t.npz", "padded.npz"):
         flags = ["--perplexity", str(tmp_path / name), "--window=4", "--windows=2"]
         assert run_tool([str(model), *flags]) == 0
         assert capsys.readouterr().out == f"perplexity {(299 + np.e) / np.e:.3f} on 6 tokens\n"
@@ -70,6 +74,16 @@ def test_every_window_starts_as_a_text_does():
     special = [("<s>", 1), ("</s>", 2)]
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=special)
     assert text_windows(tokenizer, "abbaa", 3, None).tolist() == [[1, a, b], [1, b, a]]
+
+
+def test_a_long_text_is_encoded_only_where_windows_are_taken(monkeypatch):
+    monkeypatch.setattr("meshwright.base.windows._LONGEST_PIECE", 64)
+    tokenizer, text = byte_tokenizer(), "a" * 640 + "b" * 640
+    a, b = tokenizer.encode("ab").ids
+    spy = Mock(wraps=tokenizer)
+    assert text_windows(spy, text, 4, 2).tolist() == [[a] * 4, [b] * 4]
+    assert sum(len(call.args[0]) for call in spy.encode.call_args_list) == 128
+    assert text_windows(tokenizer, text, 4, None).tolist() == [[a] * 4] * 160 + [[b] * 4] * 160
 
 
 @pytest.mark.parametrize(
