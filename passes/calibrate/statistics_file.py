@@ -1,7 +1,7 @@
 """Statistics as an `.npz` file, which is written and read a site at a time.
 
 `N/peaks` and so on are the fields of site N, and `N/products` holds only lower triangles. The index
-gives each weight's site by the weight's name, with a digest that tells it from another model's.
+gives each weight's site by the weight's name, with a sample that tells it from another model's.
 """
 
 from __future__ import annotations
@@ -32,6 +32,18 @@ _CORNER: Final = 16
 _DAMAGE: Final = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, IndexError)
 
 
+class _Entry(msgspec.Struct):
+    """A weight's site, and what stays of its corner when it is transposed or given another type."""
+
+    site: int
+    signs: str
+    sizes: list[float]
+    """The mean magnitude of each channel. Rescaling them changes the inputs, but no sign."""
+
+    def matches(self, other: _Entry) -> bool:
+        return self.signs == other.signs and np.allclose(self.sizes, other.sizes, 0.01, 1e-7)
+
+
 def is_statistics(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -41,11 +53,11 @@ def is_statistics(path: Path) -> bool:
 
 
 def write_statistics(path: Path, found: Iterable[tuple[GraphOp, Site, Statistics]]) -> None:
-    index: dict[str, dict[str, int]] = {}
+    index: dict[str, list[_Entry]] = {}
     with staged(path) as stage, zipfile.ZipFile(stage.add(path.name), "w") as archive:
         for number, (graph, site, statistics) in enumerate(found):
             for weight in site.weights:
-                index.setdefault(_key(graph, weight), {})[_digest(weight)] = number
+                index.setdefault(_key(graph, weight), []).append(_entry(weight, number))
             for field in dataclasses.fields(statistics):
                 if (array := getattr(statistics, field.name)) is None:
                     continue
@@ -61,7 +73,7 @@ def read_statistics(
 ) -> Iterator[tuple[Site, Statistics]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            index = msgspec.json.decode(archive.read(_INDEX), type=dict[str, dict[str, int]])
+            index = msgspec.json.decode(archive.read(_INDEX), type=dict[str, list[_Entry]])
             if not any(key.startswith(f"{graph.sym_name}/") for key in index) and graph.prev_op:
                 session.warn(None, f"{graph.sym_name} is not calibrated: {path} has nothing for it")
                 return
@@ -80,25 +92,26 @@ def _key(graph: GraphOp, weight: MatmulWeight) -> str:
     return f"{graph.sym_name}/{name_of(weight.constants[0].results[0]) or ''}"
 
 
-def _digest(weight: MatmulWeight) -> str:
-    """Of the signs in a corner, which stay when the weight is transposed or given another type."""
+def _entry(weight: MatmulWeight, site: int = 0) -> _Entry:
     shape = weight.whole.static_shape
     corner = weight.whole.read(tuple((0, min(size, _CORNER)) for size in shape))
-    signs = np.signbit(np.moveaxis(corner.astype(DType.F32.numpy), weight.axis, -1))
-    return mark_of(str(sorted(shape)).encode(), signs.tobytes())
+    corner = np.moveaxis(corner.astype(DType.F32.numpy), weight.axis, 0)
+    signs = mark_of(str(sorted(shape)).encode(), np.signbit(corner).tobytes())
+    sizes = np.nan_to_num(np.abs(corner).reshape(len(corner), -1).mean(1))
+    return _Entry(site, signs, sizes.tolist())
 
 
-def _number(index: dict[str, dict[str, int]], graph: GraphOp, site: Site) -> int:
+def _number(index: dict[str, list[_Entry]], graph: GraphOp, site: Site) -> int:
     numbers = set[int]()
     for weight in site.weights:
-        label, by_digest = weight.constants[0].label, index.get(_key(graph, weight), {})
-        if (number := by_digest.get(_digest(weight))) is None:
-            fault = f"{label} had other values" if by_digest else f"there are none for {label}"
+        label, entries = weight.constants[0].label, index.get(_key(graph, weight), [])
+        if (found := next(filter(_entry(weight).matches, entries), None)) is None:
+            fault = f"{label} had other values" if entries else f"there are none for {label}"
             raise MeshwrightError(
                 f"these statistics are of another model: {fault}; run calibrate on this one, "
                 "after the passes that come before quantize"
             )
-        numbers.add(number)
+        numbers.add(found.site)
     return min(numbers)
 
 

@@ -28,8 +28,8 @@ def site_of(weight, folder):
     """The statistics of a weight's inputs, in the file that `calibrated` wrote."""
     with np.load(folder / "stats.npz") as file:
         index = json.loads(file["meshwright-statistics-1.json"])
-        [[number]] = (entry.values() for key, entry in index.items() if key.endswith(f"/{weight}"))
-        return {name: file[f"{number}/{name}"] for name in ("counts", "magnitudes")}
+        [[entry]] = (entries for key, entries in index.items() if key.endswith(f"/{weight}"))
+        return {name: file[f"{entry['site']}/{name}"] for name in ("counts", "magnitudes")}
 
 
 def write_text(folder):
@@ -123,6 +123,21 @@ def test_a_decoder_gets_its_encoders_results(tmp_path):
     calibrated(described(tmp_path, "source"), write_text(tmp_path), tmp_path, "window=8")
     x = EMBEDDED + WEIGHTS["words"][TOKENS].sum(1).repeat(8, 0)
     np.testing.assert_allclose(site_of("up", tmp_path)["magnitudes"], np.abs(x).sum(0), rtol=1e-5)
+
+
+def test_statistics_serve_another_type_but_not_rescaled_weights(tmp_path):
+    w = np.random.default_rng(0).normal(size=(64, 8)).astype(np.float32)
+
+    def model(w, kind="float"):
+        graph = f"({kind}[M, 64] x0) => ({kind}[M, 8] y) {{ y = MatMul(x0, w) }}"
+        return load(saved(onnx_model(graph, w=w), tmp_path))
+
+    calibrated(model(w), saved_feeds(tmp_path), tmp_path)
+    pipeline = f"quantize{{format=int8 calibration={tmp_path}/stats.npz}}"
+    assert "1 activation" in str(model(w.astype(np.float16), "float16").run(pipeline))
+    w[3] *= 2
+    with pytest.raises(MeshwrightError, match="of another model: w had other values"):
+        model(w).run(pipeline)
 
 
 def test_bad_files_are_named(tmp_path):
