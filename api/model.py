@@ -109,6 +109,9 @@ class Model(TrackedModule):
         `inputs` is arrays by name or an `.npz` file. A mismatch raises `VerificationError`.
         """
         self.check_usable()
+        if not isinstance(cast("object", inputs), Mapping | str | os.PathLike | None):
+            kind = type(inputs).__name__
+            raise UsageError(f"inputs must be arrays by name or an .npz file, and is a {kind}")
         feeds = inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs)
         entry = None if path is None else Path(path)
         with self.placing_errors():

@@ -221,6 +221,8 @@ class _Maker:
             return np.ones(shape)
         if len(shape) <= 1 and lengths:  # One number a sequence: most often its length.
             return np.full(shape, lengths[0])
+        if np.prod(shape) == 1:  # It may count the turns of a loop, and 0 or 1 would prove little.
+            return np.full(shape, 3)
         return random.integers(0, 128 if dtype.bits == 8 else 4, shape)
 
     def _mask(self, shape: tuple[int, ...]) -> Array:

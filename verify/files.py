@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from typing import TypeAlias
 
 from ..base.errors import MeshwrightError
 from ..lowering.legalize import find_target
 from ..runtime.plan import Plan
+from ..runtime.runner import Runner
 from . import comparison
 from .feeds import Sample
 from .lockstep import Lockstep
 from .outcome import Failure, Verification, VerificationError
 from .outputs import OutputCheck
+from .piling import check_piled_up
 from .running import Reporter, open_runner
 from .samples import Eager, Inputs, for_other_ports, has_other_inputs, samples_for
 from .stages import whole_graph
@@ -39,8 +42,8 @@ def verify_files(
     Each value is judged where it is computed. Only the outputs are judged if there is a
     `tolerance`, in a training step, or if the pipeline is `lossy`: meant to change results.
     """
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance}")
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
+        raise MeshwrightError(f"the tolerance must be a number from 0 up, not {tolerance!r}")
     samples = samples_for(source, written, inputs, eager, report)
     if lossy and has_other_inputs(written, source):
         samples = for_other_ports(written, samples, report)
@@ -50,7 +53,7 @@ def verify_files(
     is_local = tolerance is None and not lossy and not source.trains
     count = _compare_values(written, source, samples, eager is not None, report) if is_local else 0
     check = OutputCheck(None if is_local else limit, source.trains and tolerance is None, lossy)
-    errors = _compare_outputs(written, samples, check, report)
+    errors = _compare_outputs(written, source, samples, check, limit, report)
     builds = find_target(target).builds_with_tensorrt
     notes = [check_builds(written, [s.feeds for s in samples])] if builds else []
     for name, path in source.graphs.items():
@@ -91,17 +94,30 @@ def _compare_values(
 
 
 def _compare_outputs(
-    written: Plan, samples: Sequence[Sample], check: OutputCheck, report: Reporter | None
+    written: Plan,
+    source: Plan,
+    samples: Sequence[Sample],
+    check: OutputCheck,
+    limit: float,
+    report: Reporter | None,
 ) -> dict[str, float]:
+    """Errors above `limit` that `check` lets through must be shown to be rounding."""
+
+    def errors_of(runner: Runner, sample: Sample) -> dict[str, float]:
+        found = check.errors(runner, sample)
+        if unusual := {name: error for name, error in found.items() if error > limit}:
+            check_piled_up(source, sample, unusual, report)
+        return found
+
     def again(plan: Plan, sample: Sample) -> None:
         with open_runner(plan) as other:
-            check.errors(other, sample)
+            errors_of(other, sample)
 
     errors: dict[str, float] = {}
     with open_runner(written, report, "the result, from end to end") as runner:
         for sample in samples:
             with _repeatable(again, sample, check.tolerance):
-                latest = check.errors(runner, sample)
+                latest = errors_of(runner, sample)
             errors = {name: max(error, errors.get(name, 0)) for name, error in latest.items()}
     return errors
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from ..runtime.on_demand import OnDemandRank
 from ..runtime.plan import Plan
 from ..runtime.steps import RankStep, Values
 from .comparison import difference, distances, is_inexact, relative_gap, same, scale_of, tensors_in
+from .likeness import Likeness
 from .parts import Part, PartFinder, resolution, take
 from .rounding import LARGEST_RATIO, Expected, excess
 from .trace import Key, Trace, fingerprint
@@ -83,10 +85,13 @@ class LocalComparison:
     def __init__(self, reference: Trace, of_plan: Plan, trace: Trace) -> None:
         self._reference, self._of_plan, self._trace = reference, of_plan, trace
         self._finders: dict[int, PartFinder] = defaultdict(PartFinder)
+        self._likeness = Likeness(reference)
         self._given: set[Key] = set()
         """The reference's values that the run has gone on from, or has computed bit for bit."""
         self._matched: set[Key] = set()
         """The run's values that have a namesake."""
+        self._guessed: set[Key] = set()
+        """Those of them that only look like theirs."""
         self._suspects: dict[Key, _Suspect] = {}
         self.agreed = 0
 
@@ -94,11 +99,10 @@ class LocalComparison:
         self._trace.meet(rank)
         for name in names:
             value = values[name]
-            is_named = name not in rank.derived and not is_made_up(name)
-            if is_named and (expected := self._namesake(rank, name, value)):
-                values[name] = self._compare((rank.index, name), value, expected)
-            elif name not in rank.derived and hasattr(value, "dtype"):
-                self._given.update(self._reference.copies.get(fingerprint(value), ()))
+            if name not in rank.derived and hasattr(value, "dtype"):
+                key = rank.index, name
+                if expected := self._namesake(rank, name, value) or self._lookalike(key, value):
+                    values[name] = self._compare(key, value, expected)
             self._trace.keep(rank, [name], values)
 
     def check_output(self, plan: Plan, rank: int, name: str, result: Any) -> None:
@@ -112,8 +116,7 @@ class LocalComparison:
                 continue
             if isinstance(result, np.ndarray):
                 is_far = excess(actual, value, expected.estimated_noise(value)) > 1
-                closer = _CLOSER if is_far else _MUCH_CLOSER
-                self._blame((rank, name), expected, relative_gap(actual, value), closer)
+                self._blame((rank, name), expected, relative_gap(actual, value), is_far)
             if (found := expected.judge(actual)) > 1:
                 raise self._fault((rank, name), actual, expected, found)
 
@@ -123,7 +126,7 @@ class LocalComparison:
         position = list(plan.stages[plan.stage_of[rank.index]]).index(rank.index)
         keys = ((stage[position % len(stage)], name) for stage in self._of_plan.stages)
         key = next((key for key in keys if key in reference.dtypes), None)
-        if key is None or not hasattr(value, "dtype") or reference.dtypes[key] != value.dtype:
+        if key is None or is_made_up(name) or reference.dtypes[key] != value.dtype:
             return None
         shape, part = reference.shapes[key], Part()
         if shape != value.shape:
@@ -132,6 +135,15 @@ class LocalComparison:
             if (part := self._part(rank.index, value, reference[key])) is None:
                 return None
         return Expected(reference, [key], lambda values: take(values[key], part), self._given)
+
+    def _lookalike(self, key: Key, value: Array) -> Expected | None:
+        """For a value without a namesake. One that is a copy, bit for bit, needs no comparing."""
+        copies = self._reference.copies.get(fingerprint(value), ())
+        self._given.update(copies)
+        if copies or (other := self._likeness.closest(value)) is None:
+            return None
+        self._guessed.add(key)
+        return Expected(self._reference, [other], itemgetter(other), self._given)
 
     def _part(self, rank: int, value: Array, whole: Array) -> Part | None:
         finder, best = self._finders[rank], None
@@ -153,15 +165,14 @@ class LocalComparison:
             return self._agree(key, expected, actual)
         gap, noise = relative_gap(actual, value), expected.estimated_noise(value)
         found: float | None = excess(actual, value, noise)
-        closer = _CLOSER if found > 1 else _MUCH_CLOSER
-        if found > 1:
+        if is_far := found > 1:
             # Trials grow with the stretch, which after a fault runs on to the end.
             inherits = any(
                 self._suspects[each].gap < _UNLIKE for each in self._suspects_before(key)
             )
             found = expected.judge(actual) if gap < _UNLIKE and not inherits else None
         if found is not None and found <= 1:
-            self._blame(key, expected, gap, closer)
+            self._blame(key, expected, gap, is_far)
             return self._agree(key, expected, value)
         self._matched.add(key)
         self._suspects[key] = _Suspect(expected, len(self._suspects), gap, found)
@@ -183,13 +194,17 @@ class LocalComparison:
         starts = self._trace.stretch([key], self._matched).starts
         return [each for each in starts if each in self._suspects]
 
-    def _blame(self, key: Key, expected: Expected, gap: float, closer: float) -> None:
-        """Raise for the earliest suspect that `key`, whose meaning is certain, owes its gap to."""
+    def _blame(self, key: Key, expected: Expected, gap: float, is_far: bool) -> None:
+        """Raise for the earliest suspect that `key`, whose meaning is certain, owes its gap to.
+
+        A lookalike may differ by what does not matter, such as a factor before a norm. So it counts
+        only if `key` is beyond its estimated noise.
+        """
         implied: dict[Key, _Suspect] = {}
-        todo = [(key, expected, gap / closer)]
+        todo = [(key, expected, gap / (_CLOSER if is_far else _MUCH_CLOSER))]
         while todo:
             for each in self._causes(*todo.pop()):
-                if each not in implied:
+                if each not in implied and (is_far or each not in self._guessed):
                     implied[each] = suspect = self._suspects[each]
                     todo.append((each, suspect.expected, suspect.gap / _CLOSER))
         for count, each in enumerate(sorted(implied, key=lambda k: implied[k].order)):

@@ -93,7 +93,9 @@ def _described(fault: Fault) -> str:
     where = f"; it arises at or just before the {fault.op} node {fault.node}" if fault.op else ""
     if fault.is_exact:
         return f"differs in {fault.error:.1%} of its elements{where}"
-    if fault.excess == math.inf:
+    if fault.error == math.inf:
         return f"has NaN or infinity in other places than the source's{where}"
+    if fault.excess == math.inf:
+        return f"has an error of {fault.error:.1e}, which no rounding explains{where}"
     times = f"{fault.excess:.1f}" if fault.excess < 10 else f"{fault.excess:,.0f}"
     return f"has an error of {fault.error:.1e}, {times} times what rounding explains{where}"

@@ -19,7 +19,7 @@ class Verification:
     errors: Mapping[str, float]
     """Each output's relative error, on the rank and the feeds where it is largest."""
     tolerance: float
-    """The bound on `errors`. Where values were `compared` it is only what is usual."""
+    """The bound on `errors`. Where values were `compared`, rounding may be shown to exceed it."""
     ranks: int
     feeds: tuple[str, ...]
     """What the check ran on, in words."""

@@ -31,7 +31,8 @@ LARGEST_RATIO: Final = 4
 """One element may be this many times its noise off. Their root mean square may be 1."""
 _KERNEL_ROUNDINGS: Final = 32
 """What two right kernels for a function such as erf may differ by, in roundings of f32."""
-_TRIALS: Final = (4, 8, 16, 32)
+MOST_TRIALS: Final = 32
+_TRIALS: Final = (4, 8, 16, MOST_TRIALS)
 """After this many trials the spread is looked at. Only many can show that a value is wrong."""
 _SHARE_MOVED: Final = 0.25
 """Moving this share of 16-bit values by one step is a little more than two roundings do."""
@@ -93,8 +94,9 @@ class Expected:
         # Changes count in units of the estimate, since squares of the values could overflow.
         unit = estimate if is_rounded else np.ones((), np.float32)
         squares = largest = np.zeros(value.shape, np.float32)
-        for count, moved in enumerate(map(self._trial, range(_TRIALS[-1])), 1):
-            if moved is not None and moved.shape == value.shape:
+        for count in range(1, MOST_TRIALS + 1):
+            moved = self.within(trial(self.trace, self.stretch, self.keys, count - 1))
+            if moved is not None:
                 change = np.nan_to_num(distances(moved, value, unit), posinf=0)
                 with np.errstate(over="ignore"):
                     squares = squares + np.square(change)
@@ -109,22 +111,36 @@ class Expected:
                     break
         return found
 
-    def _trial(self, number: int) -> Array | None:
-        """Each pair of trials has opposite signs, so that one of the two tips a near tie."""
-        random, sign = np.random.default_rng(number // 2), 1 - 2 * (number % 2)
-        terms = {id(self.trace.step(e)): _terms(self.trace, e) for e in self.stretch.events}
-
-        def disturb(step: RankStep, values: Values, is_result: bool) -> Values:
-            # A computed sum is the exact sum of slightly changed terms.
-            count, node = terms[id(step)], step.nodes[-1]
-            if _has(node, MovesData) or not (is_result or count or node.op_type in _ADDITIONS):
-                return values
-            return {name: _nudged(x, count, random, sign) for name, x in values.items()}
-
+    def within(self, values: Mapping[Key, Any] | None) -> Array | None:
+        """The value in a trial's results, unless a flipped choice has changed a shape."""
         try:
-            return self.view(self.trace.repeat(self.stretch, self.keys, disturb=disturb))
+            moved = self.view({key: values[key] for key in self.keys}) if values else None
         except (MeshwrightError, ValueError, IndexError):
-            return None  # A flipped choice has changed a shape.
+            return None
+        return moved if moved is not None and moved.shape == self.value().shape else None
+
+
+def trial(
+    trace: Trace, stretch: Stretch, keys: Sequence[Key], number: int
+) -> dict[Key, Any] | None:
+    """The values at `keys` if the roundings of the stretch fall other ways, and it still runs.
+
+    Each pair of trials has opposite signs, so that one of the two tips a near tie.
+    """
+    random, sign = np.random.default_rng(number // 2), 1 - 2 * (number % 2)
+    terms = {id(trace.step(event)): _terms(trace, event) for event in stretch.events}
+
+    def disturb(step: RankStep, values: Values, is_result: bool) -> Values:
+        # A computed sum is the exact sum of slightly changed terms.
+        count, node = terms[id(step)], step.nodes[-1]
+        if _has(node, MovesData) or not (is_result or count or node.op_type in _ADDITIONS):
+            return values
+        return {name: _nudged(x, count, random, sign) for name, x in values.items()}
+
+    try:
+        return trace.repeat(stretch, keys, disturb=disturb)
+    except (MeshwrightError, ValueError, IndexError):
+        return None
 
 
 def _nudged(value: Any, terms: int, random: np.random.Generator, sign: int) -> Any:

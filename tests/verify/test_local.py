@@ -1,5 +1,6 @@
 """Values are judged where they are computed, each by its own rounding."""
 
+import re
 import shlex
 
 import ml_dtypes
@@ -116,6 +117,40 @@ def test_rounding_does_not_pile_up_in_a_deep_model():
     model.run("tp-shard", ranks=3)
     x = RANDOM.standard_normal((5, 64)).astype(ml_dtypes.bfloat16)
     assert model.verify(inputs={"h0": x}).compared == 3 * 24 * 4
+
+
+def test_small_errors_that_all_lean_one_way_are_not_taken_for_rounding(tmp_path):
+    def layers(name, factor):
+        steps = (
+            f"{name}{i} = Cast<to = 1>(h{i}) {times(f'{name}{i}s', f'{name}{i}', factor)} "
+            f"h{i + 1} = Cast<to = 16>({name}{i}s)"
+            for i in range(32)
+        )
+        return f"h0 = Cast<to = 16>(x) {' '.join(steps)} y = Cast<to = 1>(h32)"
+
+    with pytest.raises(VerificationError, match="from end to end, though no"):
+        verify(tmp_path, layers("a", 1), layers("b", 1.006))
+
+
+def test_values_without_names_are_found_by_their_numbers(tmp_path):
+    def unnamed(text):
+        numbers = {}
+        return parse(re.sub(r"%\w+", lambda m: f"%{numbers.setdefault(m[0], len(numbers))}", text))
+
+    text, add = mlp("bf16", 12), "%h1 = onnx.Add %h0, %sum0"
+    scaled = "%k = onnx.Constant 1.04 : bf16[] %off = onnx.Mul %sum0, %k : bf16[B, 64] "
+    right, wrong = unnamed(text), unnamed(text.replace(add, scaled + add.replace("sum0", "off")))
+    for model in (right, wrong):
+        model.run("tp-shard")
+    assert right.verify().compared >= 2 * 2 * 12
+    with pytest.raises(VerificationError, match="failed: tmp/"):
+        right.verify(wrong.save(tmp_path / "m.onnx"))
+
+
+def test_a_lookalike_that_differs_by_what_does_not_matter_is_no_fault(tmp_path):
+    norm = ' "tmp/a" = Mul(x, k) y = LpNormalization("tmp/a")'
+    source, written = (f"k = Constant<value = float {{{k}}}>() {norm}" for k in (1.1, 1.13))
+    assert verify(tmp_path, source, written).error < 1e-6
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])

@@ -94,6 +94,28 @@ def test_a_mask_value_does_not_hide_errors_beside_it(tmp_path):
         verify(tmp_path, scaled(1), written, inputs={"x": np.float32([-3e38, 1])})
 
 
+def test_other_codes_of_a_narrow_float_are_not_called_nan(tmp_path):
+    source = model("a = Neg(x) y = Cast<to = 17>(a)", "float8e4m3fn[N] y")
+    written = source.replace("a = Neg", "b = Abs").replace("(a)", "(b)")
+    with pytest.raises(VerificationError, match="which no rounding explains"):
+        verify(tmp_path, source, written, inputs={"x": np.float32([1, 2])})
+
+
+@pytest.mark.parametrize("size", range(1, 6))
+def test_a_made_up_count_turns_a_loop(tmp_path, size):
+    body = f"b (int64 i, bool c, float[{size}] h) => (bool c, float[{size}] r) {{ r = Add(h, h) }}"
+    ports = f"float[{size}] y", f"float[{size}] x, int64 n"
+    source = model(f"y = Loop<body = {body}>(n, , x)", *ports)
+    with pytest.raises(VerificationError):  # The first turn is right.
+        verify(tmp_path, source, source.replace("Add(h, h)", "Add(h, x)"))
+
+
+@pytest.mark.parametrize("options", [{"inputs": (np.ones(2),)}, {"tolerance": "1e-3"}])
+def test_arguments_of_other_types(tmp_path, options):
+    with pytest.raises(MeshwrightError, match="must be"):
+        load(write_model(tmp_path / "m.onnx", scaled(1))).verify(**options)
+
+
 def test_integers_must_be_equal(tmp_path):
     source = model("y = Identity(x)", "int64[N] y", "int64[N] x")
     x = np.arange(-1, 50_000)
