@@ -29,14 +29,16 @@ class Load(NamedTuple):
     @staticmethod
     def parse(text: str) -> Load:
         given: dict[str, int] = {}
-        for part in text.split(","):
+        for part in re.split(r",\s*|(?<=\d)\s+(?=[a-z]+=)", text):
             key, _, value = map(str.strip, part.partition("="))
             if key not in Load._fields:
                 raise UsageError(f'--load: cannot read "{part}"; write it as {Load()}')
             if key in given:
                 raise UsageError(f"--load: {key} is given twice")
             if not re.fullmatch(r"[0-9]{1,9}", value) or not 1 <= int(value) <= _LARGEST:
-                raise UsageError(f'--load: {key} must be from 1 to {_LARGEST}, not "{value}"')
+                raise UsageError(
+                    f'--load: {key} must be from 1 to {_LARGEST}, in digits, not "{value}"'
+                )
             given[key] = int(value)
         return Load(**given)
 

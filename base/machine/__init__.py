@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Final, Literal, TypeAlias
 
@@ -76,6 +77,19 @@ class Machine:
     def usable(self) -> tuple[int, ...]:
         return self.use or tuple(range(len(self.devices)))
 
+    @cached_property
+    def homes(self) -> list[int]:
+        """The node of each device. Like devices stay together, unless that takes more nodes."""
+        packed = [index // self.node for index in range(len(self.devices))]
+        places: list[int] = []
+        for _, run in groupby(self.devices):
+            count, first = len(list(run)), places[-1] + 1 if places else 0
+            if count > (free := -first % self.node):
+                first += free
+            places += range(first, first + count)
+        together = [place // self.node for place in places]
+        return together if together[-1] == packed[-1] else packed
+
     def fastest_first(self) -> list[int]:
         devices = self.devices
         return sorted(self.usable, key=lambda i: (-devices[i].gb_per_s, -devices[i].memory))
@@ -104,18 +118,18 @@ class Machine:
     def link(self, seats: Sequence[int]) -> Link:
         """The link that limits what these devices pass to each other."""
         devices = [self.devices[index] for index in seats]
-        if len({index // self.node for index in seats}) > 1:
+        if len({self.homes[index] for index in seats}) > 1:
             return min((device.network for device in devices), key=lambda link: link.gb_per_s)
-        return devices[0].link if len({each.link for each in devices}) == 1 else self.mixed_link
+        return devices[0].link if len({each.name for each in devices}) == 1 else self.mixed_link
 
     def collective_seconds(self, size: float, seats: Sequence[int], *, reduces: bool) -> float:
         """For a tensor of `size` bytes in all. `reduces` is for an all-reduce.
 
         Over several nodes, each reduces within itself, and its devices each send a part onwards.
         """
-        nodes = Counter(index // self.node for index in seats)
+        nodes = Counter(self.homes[index] for index in seats)
         fused = reduces and self.collectives == "fused" and len(nodes) == 1
-        teams = ([index for index in seats if index // self.node == node] for node in nodes)
+        teams = ([index for index in seats if self.homes[index] == node] for node in nodes)
         seconds = max(self.link(team).all_reduce(size, len(team), fused=fused) for team in teams)
         seconds += self.link(seats).all_reduce(size / min(nodes.values()), len(nodes))
         return seconds * (1 if reduces else _ONE_WAY)

@@ -19,10 +19,14 @@ from .links import Link
 
 _MOST_DEVICES: Final = 4096
 _NODE: Final = 8
+_LEAST_BYTES: Final = 4096
+"""A smaller size was meant in another unit."""
 _CHOICES: Final = {"collectives": ("nccl", "fused"), "batching": ("continuous", "static")}
 
 _Count: TypeAlias = Annotated[int, Meta(gt=0, le=_MOST_DEVICES, description="from 1 to 4096")]
-_Rate: TypeAlias = Annotated[float, Meta(ge=1e-9, le=1e9, description="a positive number")]
+_Rate: TypeAlias = Annotated[
+    float, Meta(ge=1e-9, le=1e9, description="a positive number up to 1e9")
+]
 _Time: TypeAlias = Annotated[float, Meta(ge=0, le=1e9, description="a number from 0 up")]
 _Part: TypeAlias = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 _Bytes: TypeAlias = Annotated[int | str, Meta(description='a size, such as "24GiB"')]
@@ -143,13 +147,22 @@ def _device(entry: DeviceEntry) -> Device:
                 f"since it is none of {', '.join(GPUS)}"
             )
         known = Device(entry.name, 0, 0, 0, {"f32": wide / 2, "f16": wide}, PCIE, ETHERNET)
-    memory = known.memory if entry.memory is None else parse_bytes(entry.memory)
-    reserve = usual_reserve(memory) if entry.reserve is None else parse_bytes(entry.reserve)
+    memory = known.memory if entry.memory is None else _size(entry, entry.memory)
+    reserve = usual_reserve(memory) if entry.reserve is None else _size(entry, entry.reserve)
     if reserve >= memory:
         raise MeshwrightError(f'the device "{entry.name}" has no memory beyond its reserve')
     gb_per_s = entry.gb_per_s or known.gb_per_s
     rates = {**known.tflops, **rates}
     return replace(known, memory=memory, reserve=reserve, gb_per_s=gb_per_s, tflops=rates)
+
+
+def _size(entry: DeviceEntry, given: int | str) -> int:
+    if 0 < (size := parse_bytes(given)) < _LEAST_BYTES:
+        raise MeshwrightError(
+            f'the device "{entry.name}" has a size of {counted(size, "byte")}; '
+            f'give it a unit, as in "{size}GiB"'
+        )
+    return size
 
 
 def _with_setting(machine: Machine, key: str, value: str) -> Machine:

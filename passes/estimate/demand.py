@@ -100,6 +100,9 @@ class Ledger:
         self.launches = np.array([float(kernel.kind != "collectives") for kernel in every])
         arithmetic = [*map(_arithmetic, every)]
         self.arithmetic = _Alike(arithmetic, arithmetic)
+        pairs = zip(every, arithmetic, strict=True)
+        self.unrounded = {a for k, (a, wide) in pairs if a != wide and _narrowest(k.reads) > 8}
+        """The narrow multipliers that are counted on for activations that the graph leaves wide."""
         self.is_packed = np.array([_narrowest(k.weights) < 8 for k in every])
         self.kinds = np.array([kernel.kind for kernel in every])
         self._types = _Alike(list(self.values), [value.type for value in self.values])

@@ -36,6 +36,8 @@ class Forecast:
     """Seconds between two tokens, with a row for each of `TIMES`, and one for others' prompts."""
     results: int
     """The tokens that a request gets; one if the model does not generate."""
+    assumes_rounding: bool
+    """Whether a matmul of float activations is priced at a device's rate for narrow types."""
 
     @property
     def memory(self) -> list[int]:
@@ -83,9 +85,10 @@ def forecast(
         first = encoding * batches + pipeline.in_a_line(prompt, chunks * batches)[0]
     else:  # Each other request brings a prompt while this one generates, and the tokens wait.
         alone, busiest = (each + encoding for each in pipeline.in_a_line(prompt, chunks))
-        first = alone + busiest * machine.overheads.queueing * math.log2(requests)
-        first += token * (requests > 1)
         waits = (requests - 1) * busiest / load.output
+        # The first token waits like any other, or short answers would outrun their prompts.
+        queue = max(busiest * machine.overheads.queueing * math.log2(requests), waits)
+        first = alone + queue + token * (requests > 1)
     full = Point(requests, 1, load.prompt + load.output)
     runs = [prompt._replace(past=max(load.prompt - prompt.length, 0) * bool(prompt.past)), last]
     holdings = np.hstack([stage.holdings(full, runs, machine) for stage in stages])
@@ -96,7 +99,9 @@ def forecast(
     seats = tuple(seat for stage in stages for seat in stage.seats)
     spent = np.vstack([spent, np.full(len(seats), waits)])
     results = 1 if generation is None else load.output
-    return Forecast(machine, load, seats, first, token + waits, holdings, spent, results)
+    rates = {kind for seat in seats for kind in machine.devices[seat].tflops}
+    rounds = any(stage.ledger.unrounded & rates for stage in stages)
+    return Forecast(machine, load, seats, first, token + waits, holdings, spent, results, rounds)
 
 
 def _runs(

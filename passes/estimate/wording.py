@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Final
 
 from ...base.amounts import format_bytes
 from ...base.plan import Estimate, Generation
 from ...base.wording import some
 from .serving import Forecast
 from .stage import HOLDINGS
+
+_ROUNDING: Final = (
+    "\n  priced with activations rounded to suit the narrow weights, as serving engines do; "
+    "they are float here, so prompts and large batches will be slower"
+)
 
 
 def for_plan(found: Forecast) -> Estimate:
@@ -37,7 +43,7 @@ def summary(found: Forecast) -> str:
         f"estimate on {found.machine.describe(found.seats)} for {found.load}:\n"
         f"  first token {format_ms(found.first_token)}, then one every {format_ms(found.token)}\n"
         f"  fullest rank: {format_bytes(found.memory[rank])} of {room} ({holdings_of(found, rank)})"
-    )
+    ) + _ROUNDING * found.assumes_rounding
 
 
 def shortage(found: Forecast) -> str:

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from meshwright.base.machine.gpus import GPUS, PCIE
+from meshwright.base.machine.reading import read_machine
 from pytest import approx
 from support import opt_tool
 from support.machines import FREE, decoder, device, machine_file
@@ -70,6 +72,25 @@ def test_a_prompt_is_bound_by_multiplying_and_delays_the_other_requests(tmp_path
     assert three["token_ms"] == approx((3 + 2 * 20 / 10) * flops / 1e6, rel=0.02)
 
 
+@pytest.mark.parametrize("output", [1, 4])
+def test_short_answers_come_no_faster_than_their_prompts_are_read(tmp_path, output):
+    machine = machine_file(tmp_path, device(gb_per_s=1e6, tflops=1e-3))
+    alone = estimate(machine, load="prompt=500")["first_token_ms"]
+    found = estimate(machine, load=f"requests=100 prompt=500 output={output}")
+    assert found["first_token_ms"] + (output - 1) * found["token_ms"] == approx(
+        100 * alone, rel=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("gpu", "options", "is_said"),
+    [("h100", "", True), ("a100", "", False), ("h100", "activations=dynamic", False)],
+)
+def test_it_says_when_it_counts_on_rounded_activations(gpu, options, is_said):
+    said = estimate(gpu, f"quantize{{format=fp8 {options}}}", model=decoder(1))["said"]
+    assert ("priced with activations rounded" in said) == is_said
+
+
 def test_projections_of_one_input_share_a_launch_and_views_need_none(tmp_path):
     overheads = FREE | {"launch_us": 1000}
     machine = machine_file(tmp_path, device(gb_per_s=1e6), overheads=overheads)
@@ -100,6 +121,12 @@ def test_collectives_between_nodes_go_over_the_network(tmp_path):
     across = estimate(machine_file(tmp_path, network=network, node=1), "tp-shard")
     # Nine all-reduces of two hops each, and the gather of the logits.
     assert across["token_ms"] - within["token_ms"] == approx(9.6, rel=0.01)
+
+
+def test_unlike_gpus_share_no_nvlink_and_like_ones_share_a_node():
+    assert read_machine("1xh100+1xh200").link([0, 1]) is PCIE
+    assert read_machine("2xrtx4090+8xh100").link(range(2, 10)) is GPUS["h100"].link
+    assert read_machine("1xa100+7xh100,node=4").homes == [0, 0, 0, 0, 1, 1, 1, 1]
 
 
 def test_the_engines_all_reduce_is_cheaper_over_nvlink_only():
@@ -175,6 +202,8 @@ def test_bad_flags_are_explained(flags, message):
         ({"name": "h100", "gb_per_s": 0}, "devices[0].gb_per_s must be a positive number"),
         ({"name": "h100", "memroy": 1}, "unknown key devices[0].memroy"),
         ({"name": "h100", "memory": [1]}, "devices[0].memory must be a size"),
+        ({"name": "h100", "memory": 24}, 'give it a unit, as in "24GiB"'),
+        ({"name": "h100", "reserve": "2"}, "a size of 2 bytes"),
         ({"name": "h100", "reserve": "1TiB"}, "no memory beyond its reserve"),
     ],
 )
