@@ -12,7 +12,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...base.errors import MeshwrightError, UsageError
 from ...base.load import Load
-from ...base.machine import Machine
 from ...base.wording import counted
 from ...ir.graph import graphs, sharded_axes
 from ...rewrite.passes import Pass, Session
@@ -20,11 +19,11 @@ from ...rewrite.pipeline import parse_pipeline
 from ..estimate import estimate_module, linked_models
 from ..estimate.wording import format_ms
 from .advice import refusal
-from .report import Choice
+from .report import Choice, Command
 from .search import Candidate, Goal, Search
 
 _ATTEMPTS: Final = 4
-"""How many layouts are applied in turn, while their exact estimates turn out too large."""
+"""How many layouts are applied in turn, while their exact estimates disappoint."""
 _REPORTED: Final = 12
 
 
@@ -71,50 +70,54 @@ class AutoShard(Pass):
         search = Search(whole, load, Goal(self.goal, *limits), session)
         if not (found := search.candidates(machine, ranks)):
             raise MeshwrightError(f"{self.name}: no pass can divide the model over {ranks} ranks")
-        for _ in range(_ATTEMPTS):
-            self._check(search, machine, found)
-            said = len(session.summaries)
-            found[0], is_applied = _try(found[0], op, session, search.goal)
+        command, priced = Command(machine, load, session.pipeline or [self]), len(found)
+        said, tried = len(session.summaries), list[Candidate]()
+        while True:
+            if not found[0].forecast.fits:
+                raise MeshwrightError(refusal(search, command, found, ranks))
+            self._check_speed(search, found[0])
+            exact, is_applied = _try(found, op, session, search)
+            found[0] = exact
             if is_applied:
-                best = _distinct(found, search.goal)[: max(self.show, _REPORTED)]
-                aim = {"fewest": "the fewest devices"}.get(self.goal, self.goal)
-                choice = Choice(aim, machine, load, len(found), best, session.pipeline or [self])
-                session.results += [choice, found[0].forecast]
-                session.summaries.insert(said, choice.summary(self.show))
-                return
+                break
+            tried.append(exact)
+            if len(tried) == _ATTEMPTS:  # No further one is taken on trust.
+                found = tried + [c for c in found[1:] if not search.goal.accepts(c.forecast)]
             found.sort(key=search.rank)
-        # The nearest were over the edge, once their parts were exact.
-        missed = [each for each in found if not _is_good(each, search.goal)]
-        self._check(search, machine, missed)
+        best = _distinct(found, search.goal)[: max(self.show, _REPORTED)]
+        aim = {"fewest": "the fewest devices"}.get(self.goal, self.goal)
+        choice = Choice(machine, load, command.pipeline, aim, priced, best)
+        session.results += [choice, exact.forecast]
+        session.summaries.insert(said, choice.summary(self.show))
 
-    def _check(self, search: Search, machine: Machine, found: Sequence[Candidate]) -> None:
-        nearest = found[0].forecast
-        if not nearest.fits:
-            raise MeshwrightError(refusal(search, machine, found))
+    def _check_speed(self, search: Search, best: Candidate) -> None:
+        nearest = best.forecast
         if search.goal.slowness(nearest) > 1:
             raise MeshwrightError(
                 f"{self.name}: no layout is that fast for {search.load}; the nearest, on "
-                f"{counted(found[0].devices, 'device')}, has its first token after "
+                f"{counted(best.devices, 'device')}, has its first token after "
                 f"{format_ms(nearest.first_token)} and then one every {format_ms(nearest.token)}; "
                 "try narrower weights, fewer requests, or more or faster devices"
             )
 
 
-def _is_good(candidate: Candidate, goal: Goal) -> bool:
-    return candidate.forecast.fits and goal.slowness(candidate.forecast) <= 1
-
-
 def _try(
-    candidate: Candidate, module: ModuleOp, session: Session, goal: Goal
+    found: Sequence[Candidate], module: ModuleOp, session: Session, search: Search
 ) -> tuple[Candidate, bool]:
-    """Apply a layout, and price what comes of it. If that is no good, the module is put back."""
+    """Apply the first layout, and price what comes of it.
+
+    If that is no good, or falls behind the next one, the module is put back.
+    """
+    candidate = found[0]
     expected, saved = candidate.forecast, [graph.clone() for graph in graphs(module)]
     trial = replace(session, diagnostics=[], summaries=[], results=[])
     for instance in parse_pipeline(",".join(candidate.layout.passes())):
         instance.apply(trial, module)
     machine = expected.machine.only(candidate.layout.seats)
     exact = estimate_module(module, machine, expected.load, session.sizes)
-    if is_good := _is_good(candidate := replace(candidate, forecast=exact), goal):
+    candidate = replace(candidate, forecast=exact)
+    is_beaten = any(search.is_clearly_better(rival, candidate) for rival in found[1:2])
+    if is_good := search.goal.accepts(exact) and not is_beaten:
         session.diagnostics += trial.diagnostics
         session.summaries += trial.summaries
         session.results += trial.results
@@ -129,6 +132,6 @@ def _distinct(found: Sequence[Candidate], goal: Goal) -> list[Candidate]:
     """The good ones, each layout with its best number of replicas only."""
     best: dict[object, Candidate] = {}
     for each in found:
-        if _is_good(each, goal):
+        if goal.accepts(each.forecast):
             best.setdefault(replace(each.layout, shares=()), each)
     return list(best.values())

@@ -13,37 +13,41 @@ from ...base.amounts import format_bytes
 from ...base.machine import Machine
 from ...base.machine.gpus import PCIE
 from ...base.quant_formats import FORMATS
+from ...base.wording import counted
 from ...ir.types import dtype_of, stated_dims
 from ..estimate.points import Point
 from ..estimate.stage import HOLDINGS
 from ..estimate.wording import format_ms, holdings_of
 from .layout import Style
+from .report import Command
 from .search import Candidate, Search
 
-_WEIGHTS, _CACHE = HOLDINGS.index("weights"), HOLDINGS.index("cache")
+_WEIGHTS, _CACHE, _ACTIVATIONS = map(HOLDINGS.index, ("weights", "cache", "activations"))
 _NARROWER: Final = ("int8", "int4")
 """Every GPU can read weights of these formats."""
 _FURTHER_COUNTS: Final = 6
 _MOST_TRIED: Final = 128
 
 
-def refusal(search: Search, machine: Machine, candidates: Sequence[Candidate]) -> str:
-    """`candidates` has the nearest miss first."""
-    nearest = candidates[0]
+def refusal(
+    search: Search, command: Command, candidates: Sequence[Candidate], ranks: int | None
+) -> str:
+    """`candidates` has the nearest miss first. `ranks` is the number that the user fixed."""
+    nearest, machine = candidates[0], command.machine
     found = nearest.forecast
     rank = found.excess.index(max(found.excess))
-    lack = sum(excess for excess in found.excess if excess > 0)
     device = machine.devices[found.seats[rank]]
     ways = [
-        *_formats(search, candidates),
+        *_formats(search, command, candidates),
         *_shorter(candidates),
-        *_budget(nearest),
-        *_more_devices(search, machine, lack),
+        *_budget(command, nearest),
+        *(_other_ranks(search, machine) if ranks else _more_devices(search, machine, nearest.lack)),
     ]
+    what = f"no plan of {counted(ranks, 'rank')}" if ranks else "nothing"
     lines = [
-        f"auto-shard: nothing fits {machine.describe(machine.usable)} for {search.load}",
-        f"the nearest, {','.join(nearest.layout.passes()) or 'one rank'}, "
-        f"lacks {format_bytes(lack)} in all",
+        f"auto-shard: {what} fits {machine.describe(machine.usable)} for {search.load}",
+        f"the nearest, {','.join(nearest.layout.passes()) or 'one rank'} "
+        f"on {command.devices(nearest)}, lacks {format_bytes(nearest.lack)} in all",
         f"its rank {rank} needs {format_bytes(found.memory[rank])} ({holdings_of(found, rank)}), "
         f"and has {format_bytes(device.memory)}",
         *(f"it would fit with {way}" for way in ways),
@@ -51,7 +55,7 @@ def refusal(search: Search, machine: Machine, candidates: Sequence[Candidate]) -
     return "\n  ".join(lines)
 
 
-def _formats(search: Search, candidates: Sequence[Candidate]) -> Iterator[str]:
+def _formats(search: Search, command: Command, candidates: Sequence[Candidate]) -> Iterator[str]:
     ledger = search.probes(Style())[0].ledger
     sizes, kernels = ledger.sizes_at(Point(1, 1)), ledger.kernels
     read = {value for k in kernels.all if k.kind == "matmuls" for value in k.weights}
@@ -64,14 +68,18 @@ def _formats(search: Search, candidates: Sequence[Candidate]) -> Iterator[str]:
         saved = sum(sizes(value) * (1 - bits / dtype_of(value).bits) for value in wide) / total
         forecasts = (each.forecast for each in candidates)
         if any((found.holdings[_WEIGHTS] * saved >= found.excess).all() for found in forecasts):
-            yield f"narrower weights: --pass='quantize{{format={name}}},auto-shard'"
+            flag = command.passes([f"quantize{{format={name}}}"], and_search=True)
+            yield f"narrower weights: {flag}"
             return
 
 
 def _shorter(candidates: Sequence[Candidate]) -> Iterator[str]:
+    has_caches = candidates[0].forecast.holdings[_CACHE].any()
+
     def kept(candidate: Candidate) -> float:
         found = candidate.forecast
-        return float((1 - np.array(found.excess) / np.maximum(found.holdings[_CACHE], 1)).min())
+        scaling = found.holdings[_CACHE if has_caches else _ACTIVATIONS]
+        return float((1 - np.array(found.excess) / np.maximum(scaling, 1)).min())
 
     best = max(
         candidates, key=lambda each: kept(each) * each.forecast.load.requests * len(each.replicas)
@@ -79,18 +87,27 @@ def _shorter(candidates: Sequence[Candidate]) -> Iterator[str]:
     load, part = best.forecast.load, kept(best)
     if requests := max(int(load.requests * part), 0) * len(best.replicas):
         yield f"fewer requests: at most {requests}"
-    if (tokens := int((load.prompt + load.output) * part)) > 1:
+    if has_caches and (tokens := int((load.prompt + load.output) * part)) > 1:
         yield f"a shorter context: at most {tokens:,} tokens of prompt and output together"
 
 
-def _budget(nearest: Candidate) -> Iterator[str]:
+def _budget(command: Command, nearest: Candidate) -> Iterator[str]:
     found = nearest.forecast
     budget = int((found.holdings[_WEIGHTS] - found.excess).min())
     if budget > 0.05 * found.holdings[_WEIGHTS].max():
         size = format_bytes(int(budget * 0.99), as_option=True)
-        passes = ",".join([*nearest.layout.passes(), f"stream-memory{{budget={size}}}"])
+        others = [each for each in command.pipeline if each.name != "stream-memory"]
+        flags = replace(command, pipeline=others).flags(nearest, f"stream-memory{{budget={size}}}")
         delay = format_ms(PCIE.send(max(found.excess)) * len(nearest.layout.stages))
-        yield f"weights streamed from the host, at {delay} a token or more: --pass='{passes}'"
+        yield f"weights streamed from the host, at {delay} a token or more: {flags}"
+
+
+def _other_ranks(search: Search, machine: Machine) -> Iterator[str]:
+    best = search.candidates(machine, None)[0]
+    if best.forecast.fits:
+        yield f"a plan of {counted(len(best.layout.seats), 'rank')}"
+    else:
+        yield from (f"more ranks and {way}" for way in _more_devices(search, machine, best.lack))
 
 
 def _more_devices(search: Search, machine: Machine, lack: int) -> Iterator[str]:

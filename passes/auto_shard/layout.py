@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Final, Literal, NamedTuple
 
 from ...base.machine import Machine
@@ -119,11 +120,8 @@ def copies(machine: Machine, seats: Sequence[int]) -> list[tuple[int, ...]]:
     devices, taken = machine.devices, set(seats)
     free = [seat for seat in machine.usable if seat not in taken]
     pools = [free]
-    if len({seat // machine.node for seat in seats}) == 1:
-        pools = [
-            [s for s in free if s // machine.node == n]
-            for n in {s // machine.node: 0 for s in free}
-        ]
+    if len({machine.homes[seat] for seat in seats}) == 1:
+        pools = [[*pool] for _, pool in groupby(sorted(free), machine.homes.__getitem__)]
     found = [tuple(seats)]
     for pool in pools:
         while len(pool) >= len(seats):

@@ -19,26 +19,27 @@ from .search import Candidate
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What `auto-shard` adds to the session's results."""
+class Command:
+    """What the user asked for, from which every line that is printed for them is made."""
 
-    aim: str
     machine: Machine
     load: Load
-    priced: int
-    good: Sequence[Candidate]
-    """The best of those that fit and are fast enough. The first was applied."""
     pipeline: Sequence[ModulePass]
 
-    def flags(self, candidate: Candidate) -> str:
-        """Those that give this layout and its estimate, without a search."""
+    def passes(self, instead: Sequence[str], *, and_search: bool = False) -> str:
+        """The flag with these passes in the place of `auto-shard`, or else before it."""
         passes: list[str] = []
         for each in self.pipeline:
-            if each.name == "auto-shard":
-                passes += candidate.layout.passes()
-            elif isinstance(each, Pass) and each.name in registry().passes:
+            if is_search := each.name == "auto-shard":
+                passes += instead
+            is_listed = each.name in registry().passes and (and_search or not is_search)
+            if isinstance(each, Pass) and is_listed:
                 passes.append(format_pass(each))
-        words = [f"--pass={shlex.quote(','.join(passes))}"]
+        return f"--pass={shlex.quote(','.join(passes))}"
+
+    def flags(self, candidate: Candidate, *further: str) -> str:
+        """Those that give this layout and its estimate, without a search."""
+        words = [self.passes([*candidate.layout.passes(), *further])]
         if (machine := self.machine.only(candidate.layout.seats)) is not self.machine:
             words += ["--machine", shlex.quote(str(machine))]
         if candidate.forecast.load != self.load:
@@ -52,6 +53,16 @@ class Choice:
             if len(candidate.replicas) == 1
             else f"{len(candidate.replicas)} replicas of {text}"
         )
+
+
+@dataclass(frozen=True)
+class Choice(Command):
+    """What `auto-shard` adds to the session's results."""
+
+    aim: str
+    priced: int
+    good: Sequence[Candidate]
+    """The best of those that fit and are fast enough. The first was applied."""
 
     def summary(self, count: int) -> str:
         machine, chosen = self.machine, self.good[0]

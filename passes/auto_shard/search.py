@@ -29,9 +29,13 @@ _PER_DOUBLING: Final = 0.01
 """Twice the devices must gain so much to be worth using."""
 _MOST_ROWS: Final = 256
 """Of one micro-batch, where the search chooses the number of requests."""
+_CLOSE: Final = 1.02
+"""The search for the most requests ends at steps of this ratio."""
 _REFITS: Final = 3
 _MARGIN: Final = 0.99
 """Of a device's room, to which its share is cut back: parts come in whole heads and layers."""
+_CLEARLY: Final = 1.05
+"""Pricing without rewriting errs by a few percent, so a smaller lead tells nothing."""
 _LONG: Final = 0.2
 """If prompts take this part of the time, or caches of the memory, dividing them is tried."""
 
@@ -46,6 +50,9 @@ class Goal(NamedTuple):
         """Above 1, a limit is missed."""
         return max(found.first_token / self.first_token, found.token / self.token)
 
+    def accepts(self, found: Forecast) -> bool:
+        return found.fits and self.slowness(found) <= 1
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -58,6 +65,11 @@ class Candidate:
     @property
     def devices(self) -> int:
         return len(self.replicas) * len(self.layout.seats)
+
+    @property
+    def lack(self) -> int:
+        """The bytes for which there is no room, over all ranks of all replicas."""
+        return len(self.replicas) * sum(excess for excess in self.forecast.excess if excess > 0)
 
     @property
     def tokens_per_second(self) -> float:
@@ -101,8 +113,12 @@ class Search:
         found, aim = candidate.forecast, self.goal.aim
         merit = 1 / candidate.tokens_per_second if aim == "throughput" else found.request
         merit *= 1 + _PER_DOUBLING * math.log2(candidate.devices)
-        lack = sum(excess for excess in found.excess if excess > 0)
-        return lack, max(self.goal.slowness(found), 1), candidate.devices * (aim == "fewest"), merit
+        slowness = max(self.goal.slowness(found), 1)
+        return candidate.lack, slowness, candidate.devices * (aim == "fewest"), merit
+
+    def is_clearly_better(self, one: Candidate, other: Candidate) -> bool:
+        *first, merit = self.rank(one)
+        return (*first, merit * _CLEARLY) < self.rank(other)
 
     def _of_style(
         self, style: Style, machine: Machine, sets: Sequence[tuple[int, ...]]
@@ -163,12 +179,17 @@ class Search:
         load, caches = found.load, found.holdings[HOLDINGS.index("cache")]
         room = 1 - np.array(found.excess) / np.maximum(caches, 1)
         most = min(int(room.min() * load.requests), _MOST_ROWS * len(layout.stages))
-        while found.fits and most > load.requests:
+        too_many = 0
+        while self.goal.accepts(found) and most > found.load.requests * _CLOSE:
             fuller = self.price(layout, found.machine, load._replace(requests=most))
-            slowness = self.goal.slowness(fuller)
-            if fuller.fits and slowness <= 1:
-                return Candidate(layout, fuller, replicas)
-            most = int(most * (0.9 if slowness <= 1 else min(0.85, 1 / slowness)))
+            if self.goal.accepts(fuller):
+                found = fuller
+            else:
+                too_many = most
+            if found.load is load:
+                most = int(most * min(0.9, 1 / max(self.goal.slowness(fuller), 1)))
+            else:  # The limit lies between the two.
+                most = (found.load.requests + too_many) // 2
         return Candidate(layout, found, replicas)
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 from meshwright.api import Generator, load, parse
@@ -119,6 +120,24 @@ def test_throughput_takes_replicas_and_fills_their_memory(tmp_path):
     assert 56 << 20 < json.loads(outcome.out)["estimate"]["memory"][0] <= 64 << 20
 
 
+def test_throughput_comes_close_to_a_limit_on_time(tmp_path):
+    machine = machine_file(tmp_path, device(gb_per_s=1e6, tflops=1e-2))
+    for limit in (300, 450):
+        outcome = run(machine, f"auto-shard{{goal=throughput token-ms={limit}}}")
+        assert 0.96 * limit < json.loads(outcome.out)["estimate"]["token_ms"] <= limit
+
+
+def test_a_layout_that_comes_out_slower_than_priced_gives_way(tmp_path, monkeypatch):
+    price = Search.price
+
+    def flattering_stages(self, layout, machine, load):
+        found = price(self, layout, machine, load)
+        return replace(found, token=found.token / len(layout.stages) ** 3)
+
+    monkeypatch.setattr(Search, "price", flattering_stages)
+    assert printed(run(machine_file(tmp_path, device(count=2)))) == ["--pass=tp-shard{ranks=2}"]
+
+
 def test_the_printed_line_has_the_other_passes_too(tmp_path):
     [line] = printed(run(machine_file(tmp_path), "auto-shard{ranks=2},quantize{format=int8}"))
     assert line == "--pass=quantize{format=int8},tp-shard{ranks=2}"
@@ -141,6 +160,36 @@ def test_each_way_out_of_a_refusal_works(tmp_path):
     count = int(re.search(r"more devices: (\d+)xunit", said)[1])
     larger = machine_file(tmp_path, device("25MiB", count=count))
     assert run(larger, load="requests=4,prompt=4,output=1000").status == 0
+
+
+def test_the_ways_out_keep_the_rest_of_the_command(tmp_path):
+    machine = machine_file(tmp_path, device("5MiB", 10), device("10MiB"))
+    said = run(machine, "quantize{format=int8},auto-shard{ranks=1},stream-memory{budget=1GiB}").err
+    assert "no plan of 1 rank fits" in said and "it would fit with a plan of 2 ranks" in said
+    flags = shlex.split(re.search(r"or more: (.*)", said)[1])
+    assert flags[0].startswith("--pass=quantize{format=int8},stream-memory")
+    outcome = opt_tool(*flags, "--load", SHORT, "--dry-run", stdin=decoder())
+    assert outcome.status == 0 and "will not fit" not in outcome.err
+    said = run(machine, "auto-shard{ranks=1}").err
+    assert "--pass='quantize{format=int4},auto-shard{ranks=1}'" in said
+
+
+def test_a_refusal_counts_what_all_replicas_lack(tmp_path):
+    machine = machine_file(tmp_path, device("50MiB", count=2))
+    said = run(machine, "auto-shard{ranks=1}", "requests=4,prompt=4,output=1000").err
+    # Each has 45.9 MiB of weights and 7.8 MiB of caches.
+    assert re.search(r"on 2 replicas of 1xunit, lacks 7\.\d+ MiB in all", said)
+
+
+def test_a_model_without_caches_is_told_how_many_requests_fit(tmp_path):
+    model = """onnx.graph @main(%x: f32[B, 1024]) {
+      %w = onnx.Constant random(0) : f32[1024, 1024]
+      %y = onnx.MatMul %x, %w : f32[B, 1024]
+      onnx.return %y
+    }"""
+    flags = ["--pass=auto-shard", "--machine", machine_file(tmp_path, device("8MiB")), "--dry-run"]
+    said = opt_tool(*flags, "--load", "requests=2048", stdin=model).err
+    assert "fewer requests: at most 512" in said and "shorter context" not in said
 
 
 def test_the_report_has_the_layouts_and_each_ranks_time_and_memory(tmp_path):
