@@ -27,7 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Report:
-    """What a pipeline had to say."""
+    """What a pipeline had to say. `str` gives its summaries and its diagnostics."""
 
     summaries: tuple[str, ...]
     diagnostics: tuple[Diagnostic, ...]
@@ -39,7 +39,11 @@ class Report:
 class Model(TrackedModule):
     """The IR of a model. Weights stay in their files until the model is saved.
 
-    `load` and `parse` make one.
+    `load` and `parse` make one. `module` is the xDSL module, and `warnings` has the diagnostics
+    from reading the source. Nothing is printed, and `str` gives the IR.
+
+    If a file of its weights changes, as when the model is saved over its source, further calls
+    raise `MeshwrightError`. So do calls after a pass has failed. Load the model again then.
     """
 
     def run(
@@ -161,7 +165,15 @@ def load(
 def register_converter(*targets: object) -> Callable[[Function], Function]:
     """A decorator that teaches the torch frontend an op, given as itself or by name.
 
-    The function takes a builder and the op's arguments, and returns the op's results.
+    The function takes a builder and the op's arguments in the schema's order, and returns the op's
+    result or a list of them. It must not write to its arguments. The builder has:
+
+    - `op(kind, *inputs, **attributes)` for any op, where a list stands for an i64 vector.
+    - `apply(kind, *operands)`, `add`, `sub`, `mul`, `div` and `choose`, which take Python numbers
+      and promote types as torch does.
+    - `reshape`, `expand`, `transpose`, `slice`, `split`, `concat`, `cast` and `constant`.
+    - `dtype` and `shape`, which torch recorded for the first result.
+    - `refuse(reason)`, the error to raise for a form that cannot be converted.
     """
     from ..frontend import fx
 

@@ -35,7 +35,7 @@ def training_step(
     The step has the loss and gradients of the whole batch, or is refused; with `average_parts` it
     has the mean of the parts' own, as DistributedDataParallel does. `optimizer` is an SGD, Adam or
     AdamW; its groups' settings and its state are taken over. `max_grad_norm` clips the gradients'
-    global norm.
+    global norm, which becomes the output `grad_norm`.
 
     With `defer_reduction`, replicas combine gradients once a step and not once a micro-batch. That
     sends less, but the accumulators then differ between replicas and cannot be sharded.

@@ -18,7 +18,10 @@ BAD_DATA: Final = (
 
 @dataclass(frozen=True)
 class Place:
-    """Where something is: a position in a text file, a node of a model, or both."""
+    """Where something is: a position in a text file, a node of a model, or both.
+
+    What is not known is None.
+    """
 
     file: str | None = None
     line: int | None = None
@@ -28,7 +31,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """A message for the user."""
+    """A message for the user. Its severity is `error`, `warning` or `remark`."""
 
     severity: Literal["error", "warning", "remark"]
     message: str
@@ -43,7 +46,10 @@ class Diagnostic:
 
 
 class MeshwrightError(Exception):
-    """Bad input or an impossible request. Commands print it without a traceback."""
+    """Bad input or an impossible request. Commands print it without a traceback.
+
+    It has a `message` and a `place`.
+    """
 
     def __init__(self, message: str, place: Place | None = None) -> None:
         super().__init__(message)

@@ -48,7 +48,11 @@ class Interleave(Struct, frozen=True, omit_defaults=True):
 
 
 class RankInterleave(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An `Interleave` in a plan: rank r holds `whole[starts[r]::step]` along `axis`."""
+    """Rank r holds `whole[starts[r]::step]` along `axis`, which may be nothing.
+
+    `step` is the size of the mesh axis `over`, and `dim` names the size of the whole axis. For an
+    input, `length` computes that from other inputs' shapes, as one side of a condition does.
+    """
 
     axis: int
     over: Unchecked[str] = None
@@ -74,7 +78,11 @@ class MemoryFigures(Struct, frozen=True, omit_defaults=True):
 
 
 class RankSplit(Struct, frozen=True, kw_only=True):
-    """A `Split` in a plan: each rank holds its `ranges` along `axis`, concatenated in order."""
+    """Each rank holds its half-open `ranges` along `axis`, concatenated in order.
+
+    `over` is the mesh axis that divides it. The ranges cover the axis, and those of different ranks
+    overlap where they share a KV head.
+    """
 
     axis: int
     over: Unchecked[str] = None
@@ -90,7 +98,10 @@ class RankSplit(Struct, frozen=True, kw_only=True):
 
 
 class ScheduleEntry(Struct, omit_defaults=True):
-    """Start the loads, run the nodes through the one that computes `until`, then store."""
+    """Start the loads, run the nodes through the one that computes `until`, then store.
+
+    A tensor is dropped after its last use before its next load, unless it was loaded in `upload`.
+    """
 
     context: Context
     phase: Unchecked[int] = None
@@ -102,7 +113,10 @@ class ScheduleEntry(Struct, omit_defaults=True):
 
 
 class StateEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A variable that the model updates. All but `versions` is as `memory.variable` has it."""
+    """A variable that the model updates. All but `versions` is as `memory.variable` has it.
+
+    It is an input, whose default is its initial value, and an output `NAME.next`.
+    """
 
     role: Unchecked[str] = None
     over: Unchecked[str] = None
@@ -114,7 +128,7 @@ class StateEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class MemorySection(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A memory schedule, after its `MemoryFigures`."""
+    """A memory schedule, and the bytes that it was made for with the symbols at `shapes`."""
 
     budget: Count | None = None
     peak: Count | None = None
@@ -122,9 +136,12 @@ class MemorySection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     weights: Unchecked[int] = None
     resident: Unchecked[int] = None
     moved: Unchecked[int] = None
+    """The bytes that one step loads and stores."""
     shapes: Unchecked[dict[str, int]] = None
     tensorrt_weight_streaming_budget: Unchecked[int] = None
+    """The bytes of weights that stay resident: an engine's `weight_streaming_budget_v2`."""
     accumulation: Positive | None = None
+    """The micro-batches of a training step."""
     state: dict[str, StateEntry] = {}
     """Each variable by the name of its input."""
     schedule: list[ScheduleEntry]
@@ -209,24 +226,34 @@ class PlanFile(Struct, frozen=True, omit_defaults=True):
     """The whole file."""
 
     format: int
+    """1, or 2 with `stages`."""
     ranks: list[str]
-    """Each rank's model, relative to the plan."""
+    """Each rank's model, relative to the plan. A name may repeat."""
     mesh: Unchecked[dict[str, int]] = None
+    """Each axis's size. The first varies fastest, and so has the consecutive ranks."""
     stages: list[list[int]] | None = None
     """The ranks of each pipeline stage, in order. Each stage is a communicator of its own."""
     inputs: list[str] | None = None
+    """With stages, the inputs of the whole model, in order."""
     outputs: list[str] | None = None
-    """With stages, the ports of the whole model, in order."""
+    """Likewise its outputs. Both default to the ports that do not pass between stages."""
     devices: tuple[int, ...] | None = None
     """Each rank's number in its communicator, where that is not its position there."""
     split: dict[str, RankSplit] | None = None
+    """The ports of which a rank holds a part. All that are not here or `interleaved` are whole."""
     interleaved: dict[str, RankInterleave] | None = None
+    """The ports whose positions the ranks hold in turns. One may be `split` on another axis."""
     memory: MemorySection | None = None
+    """What `stream-memory` has scheduled."""
     roles: dict[str, Role] | None = None
     """What each input holds, apart from states and the encoder's results."""
     generation: Generation | None = None
     conditions: tuple[str, ...] = ()
-    """What the inputs' shapes must satisfy, as in `x.shape[1] <= 512`."""
+    """What the inputs' shapes must satisfy, as in `x.shape[1] <= 512`.
+
+    Each is a comparison, or several joined by `or`, of integers, `+`, `-`, `*`, `floordiv`,
+    `ceildiv`, `min` and `max`. The runner refuses other feeds.
+    """
     graphs: dict[str, str] | None = None
     """The plan of each further graph of the model, relative to this one."""
     files: dict[str, str] | None = None

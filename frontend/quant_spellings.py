@@ -1,4 +1,10 @@
-"""Takes ONNX's, onnxruntime's and TensorRT's quantization ops into the quant dialect."""
+"""Takes ONNX's, onnxruntime's and TensorRT's quantization ops into the quant dialect.
+
+`DynamicQuantizeLinear` becomes its reductions, scale and quantize. `MatMulNBits` stays as it is,
+whole on every rank, if its weights are prepacked or computed, or if it has `g_idx` and packed zero
+points off the middle, which onnxruntime's CPU kernel ignores. Where `g_idx` reorders, the matmul
+cannot be row-parallel.
+"""
 
 from __future__ import annotations
 

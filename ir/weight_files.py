@@ -1,4 +1,10 @@
-"""Keeps track of the files that a module's weights are read from."""
+"""Keeps track of the files that a module's weights are read from.
+
+Printed IR refers to the weights of the model that it came from, wherever the text is then put. So
+text may also name another model's weights: an `.onnx` or `.pt2` file, a side file with one of the
+usual suffixes, or a file that an `.onnx` in or up to two folders above its own lists as its
+external data.
+"""
 
 from __future__ import annotations
 

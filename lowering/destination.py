@@ -1,4 +1,9 @@
-"""Chooses names for side files, so that writing one model never changes another."""
+"""Chooses names for side files, so that writing one model never changes another.
+
+A side file is replaced only if no other model or text in its folder names it, nor a model up to two
+folders above, and one that the input reads only along with the input. Otherwise the new one gets a
+number, as in `m.onnx.1.data`.
+"""
 
 from __future__ import annotations
 

@@ -29,6 +29,9 @@ from .targets import TargetOption
 class LowerExperts(Pass):
     """Lowers `tensor.routed_matmul`: rows are sorted by expert, and each expert takes only its own.
 
+    That is a Split with run-time sizes and a matmul for each expert. For onnxruntime, an If or a
+    Loop keeps idle experts from being dequantized or cast.
+
     target: `onnx` also skips the casting or dequantizing of the experts that have no rows.
     """
 

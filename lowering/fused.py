@@ -38,7 +38,9 @@ _MAX_OPS: Final = 16
 class LowerFused(Pass):
     """Lowers grouped ops, SwiGLU and Splits of narrow types to ops that the target runs.
 
-    Equal groups become one batched op, and unequal ones an op for each group.
+    Equal groups become one batched op, and unequal ones an op for each group. On a CPU a batch of
+    large matrices is slower than separate ones; for onnxruntime's GPU providers, add
+    `--disable-rule unroll_large_matmul`.
 
     target: `onnx` does not batch large matrices, and scatters 16-bit floats with a reduction in
         f32. `tensorrt` does not batch quantized matrices.

@@ -40,6 +40,12 @@ class Runner:
 
     `carry` maps outputs to the inputs that they become in the next run, as a KV cache or trained
     weights do. They stay on their ranks: only the first run needs them fed.
+
+    `backend`, `provider`, `threads` and `optimize` are meshwright-run's flags. Without `prepack`,
+    weights stay in their mapped files, which is slower and takes less memory.
+
+    `inputs` and `outputs` give each port's `dtype` and whole `shape` by its name. `ranks` has the
+    ranks of this process, and `diagnostics` the warnings about how it runs.
     """
 
     def __init__(
@@ -76,7 +82,10 @@ class Runner:
 
     @property
     def memory_usage(self) -> Usage | None:
-        """Under a memory schedule, what the local rank that held most has held and moved."""
+        """Under a memory schedule, what the local rank that held most has held and moved.
+
+        That is the `peak` bytes, the bytes `moved` in the last run, and the `budget`.
+        """
         usages = (rank.usage for rank in self.ranks.values() if isinstance(rank, StreamedRank))
         return max(usages, key=lambda usage: usage.peak, default=None)
 

@@ -1,4 +1,8 @@
-"""A rank that follows a memory schedule, with a thread that loads while it computes."""
+"""A rank that follows a memory schedule, with a thread that loads while it computes.
+
+That thread maps weights of 1 MiB or more and pages them in, and reads the rest into buffers that it
+uses again. Stores go to an unlinked temporary file.
+"""
 
 from __future__ import annotations
 

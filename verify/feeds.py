@@ -1,4 +1,10 @@
-"""Makes up feeds that a model accepts."""
+"""Makes up feeds that a model accepts.
+
+Feeds are seeded. An input that indexes a table gets random indices, a mask gets padded rows,
+positions follow the past, a state is what the source itself makes of random tokens, and any other
+float is normal noise. Symbolic dims get distinct sizes above 1, which are tried until the source
+accepts them.
+"""
 
 from __future__ import annotations
 

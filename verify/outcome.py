@@ -30,6 +30,7 @@ class Verification:
 
     @property
     def error(self) -> float:
+        """The largest of `errors`."""
         return max(self.errors.values())
 
     @property

@@ -3,6 +3,10 @@
 A first estimate comes from the element types and the lengths of the sums that lead to the value.
 That misses cancellation, steep functions and flipped choices, so where it is exceeded the reference
 is run again with each of its roundings made to fall another way, and the spread is measured.
+
+The first estimate is an element's magnitude plus the mean magnitude in its row, times one rounding
+of the coarsest type on the way plus (32 + 2 sqrt(n)) roundings of f32, for sums of n terms. Values
+that stand far above the rest, as masked scores do, are averaged apart.
 """
 
 from __future__ import annotations

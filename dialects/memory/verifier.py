@@ -1,4 +1,9 @@
-"""Follows each variable and buffer through a graph, and rejects a read that misses a write."""
+"""Follows each variable and buffer through a graph, and rejects a read that misses a write.
+
+That is a read of a buffer or of room that no load has filled, of an old version, or of a copy that
+was gathered before the last update. It also rejects an update that is never stored, which the next
+step would miss, and contexts or phases that are out of order.
+"""
 
 from __future__ import annotations
 

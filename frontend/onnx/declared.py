@@ -1,4 +1,9 @@
-"""The types and names that a model declares, and what they may add to inference."""
+"""The types and names that a model declares, and what they may add to inference.
+
+`value_info` never overrides inference. It gives the types of ops that cannot be inferred, and
+chooses a side of a `broadcast`. If it contradicts inference anywhere, only its element types and
+ranks are used.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Appends ops to a block, inferring and folding each as it comes."""
+"""Appends ops to a block, inferring and folding each as it comes.
+
+A size stays unknown where no formula would be right. Runtimes differ on a backward Slice that ends
+at the largest integer, on a Squeeze with an empty list of axes, and on `SAME` padding in a dilated
+pool or beside `output_padding`. A Reshape's computed size may turn out to be 0 or -1; where the
+data has dims without names, it is taken to be 1 or more.
+"""
 
 from __future__ import annotations
 

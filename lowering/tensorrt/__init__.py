@@ -41,7 +41,24 @@ RULES.builder(windows.per_channel)
 class LowerForTensorRT(Pass):
     """Puts standard ops in forms that TensorRT builds and reads correctly, or names the obstacle.
 
-    [The TensorRT target](tensorrt.md) lists what is rewritten and what is refused.
+    Each rewrite stands with its reason in a `.rules` file of `lowering/tensorrt/`. Attention goes
+    to the domain `trt` with `TRT_decomposable = 1`, without which a build needs a fused kernel for
+    the exact shapes. Its caches become Concats, and windows and causal offsets a mask. With a soft
+    cap, or another feature that TensorRT would ignore, it is written as plain ops. f64 stays, with
+    a remark, since TensorRT computes it in f32.
+
+    These are refused:
+
+    - Ops that TensorRT lacks, and those of other domains, which its parser could take for standard
+      ones. A plugin passes if its domain starts with `trt` or it has a `plugin_version`.
+    - Strings, sequences, i16, unsigned types other than u8, and tensors of more than 8 dims.
+    - Integer matrix products, scatters with a reduction, dilated pools, and training modes.
+    - Resize with antialiasing, a crop or a kept aspect ratio, of integers, or on leading axes.
+    - Axes that are computed at run time, sizes that come from an input of floats, and dynamic sizes
+      of a convolution's kernel or channels or of a rotary head.
+    - If branches of different ranks, scan outputs of a Loop that may end early, and nested Scans.
+    - LSTM with `clip` or `input_forget`, and activations that differ between directions.
+    - Collectives on FP8, most casts to 4-bit and 8-bit floats, and tensors that end in half a byte.
     """
 
     name = "lower-for-tensorrt"

@@ -1,4 +1,9 @@
-"""Facts about a graph that reach into If, Loop and Scan."""
+"""Facts about a graph that reach into If, Loop and Scan.
+
+Their edges (`ir/regions.py`) tie together the values that are handed on, such as a loop's first
+state, its argument, its next state and its result. An edge reads as an op with a row, so seeds and
+propagation see one flat list.
+"""
 
 from __future__ import annotations
 

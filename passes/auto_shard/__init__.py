@@ -34,6 +34,9 @@ class AutoShard(Pass):
     It prints the best few, each with the explicit passes that give it. A pipeline holds this pass
     back as it does `pp-shard`. See [Choosing a layout](auto-shard.md).
 
+    `tp-shard{sequence}` and `cp-shard` are tried when prompts or caches take over a fifth of the
+    time or memory. For throughput it takes as many requests as fit, up to 256 for each stage.
+
     goal: the shortest time for a request, the most tokens a second, or the fewest devices.
     token-ms: the longest time between two tokens that is acceptable.
     first-token-ms: the same for the first token.

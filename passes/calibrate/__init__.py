@@ -27,7 +27,11 @@ class Calibrate(Pass):
     """Runs the model a few layers at a time, and writes statistics of its matmuls' inputs.
 
     The model does not change. `quantize{calibration=FILE}` then tries any format and method
-    without running it again.
+    without running it again. Statistics are found by the weights' names, and refused if those had
+    other values.
+
+    Feeds need no mask, positions or empty cache. Each expert is observed apart, unless that would
+    take over 512 MB. A model that is divided already runs whole.
 
     inputs: text files, or .npz files of feeds.
     output: the .npz file to write.

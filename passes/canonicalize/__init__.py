@@ -27,6 +27,9 @@ class Canonicalize(Pass):
     The rewrites are in `local.rules` and `collectives.rules`. Weights are not read: a Transpose
     or Reshape of one becomes a lazy view, unless the weight has other users. Ranks and dims that
     the text leaves out are inferred.
+
+    The local rules keep every bit, so `x + 0.0`, which changes `-0.0`, stays. Merging all-reduces
+    changes the order of a sum.
     """
 
     name = "canonicalize"

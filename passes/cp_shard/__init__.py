@@ -31,6 +31,19 @@ from .streams import separate_streams
 class CpShard(ShardingPass):
     """Divides the sequence over a mesh axis (context parallelism).
 
+    The sequence is the dim that attention's queries run along, or else the rows of the matmuls.
+    Each rank works on `ceil(length / ranks)` positions, padded so that any length works. An op that
+    mixes positions, such as a cumulative sum, gets its input gathered, with a remark.
+
+    `ulysses` needs query heads that the ranks divide. `tensorrt` needs a static length that they
+    divide, and no mask, cache, soft cap or other mesh axis; TensorRT-RTX parses its op, but it has
+    never been built. Both fall back to `gather`, with a remark.
+
+    With `cache`, a layer takes five collectives, or two with `tokens=false`. A cache stays whole,
+    with a remark, if no attention mask tells its length, or if an op needs all its positions, as
+    onnxruntime's `GroupQueryAttention` does. For its `MultiHeadAttention`, run `decompose-contrib`
+    first.
+
     over: the mesh axis.
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
     divide: tensors whose sequence axis to divide, each as NAME:AXIS; a name may have * and ?.

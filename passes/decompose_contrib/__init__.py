@@ -44,7 +44,13 @@ _SWITCHES: Final = {
 class DecomposeContrib(Pass):
     """Rewrites onnxruntime's contrib ops (`com.microsoft`) as standard ops.
 
-    A feature that has no standard form, such as a quantized cache, is an error.
+    It takes the attention, rotary, norm, Gelu and fused matmul ops in `contrib.rules`. They get the
+    results of onnxruntime's CPU kernels, quirks included: the last `unidirectional` query sees
+    every key, and a first prompt of GroupQueryAttention counts on from its first position id.
+
+    A feature that has no standard form is an error. Among them are sinks, a quantized, sliding or
+    shared cache, `cache_indirection`, `do_rotary` in Attention, packed batches, and scores or
+    statistics as results.
     """
 
     name = "decompose-contrib"

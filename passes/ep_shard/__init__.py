@@ -37,8 +37,12 @@ from .report import ExpertsNote, ExpertsReport
 class EpShard(MeshPass):
     """Puts whole experts on the ranks of a mesh axis (expert parallelism).
 
+    Each rank gets consecutive experts, and spare ones go to the ranks that hold least. No token is
+    ever dropped, so an all-to-all is padded to the most that could be sent. A block with fewer
+    experts than ranks stays whole, with a remark.
+
     Where all ranks have the same tokens, a block of experts ends in one all-reduce. `tp-shard` may
-    follow on the same axis, and `cp-shard` may come first on it. See [Experts](experts.md).
+    follow on the same axis, and `cp-shard` may come first on it.
 
     over: the mesh axis.
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.

@@ -2,6 +2,11 @@
 
 `kernels` groups the ops as an engine would, `demand` counts their bytes and work with `Costs`,
 `stage` turns those into time on devices, and `serving` into what a load's requests see.
+
+A kernel costs a launch, and the longer of its reading and its multiplying. Only experts that have
+tokens are read. Collectives follow NCCL's measured times, and wait for the slowest rank. Stages
+work at once only on different requests, or on chunks of a prompt. A Loop whose count the types do
+not tell runs once, and an If takes its longer branch.
 """
 
 from __future__ import annotations

@@ -24,7 +24,24 @@ _MAX_DISTANCE: Final = 10
 
 @dataclass(frozen=True)
 class FuseAttention(Pass):
-    """Turns MatMul, Softmax, MatMul, with their scales, masks and soft cap, into Attention."""
+    """Turns MatMul, Softmax, MatMul, with their scales, masks and soft cap, into Attention.
+
+    It takes MatMul and Einsum in any layout, any sequence of masks, and a guard against NaN. Masks
+    stay explicit, with a row for each query, as onnxruntime needs. A query that sees no key, as
+    under left padding, keeps the source's result.
+
+    It declines, with a remark:
+
+    - Scores or weights that other ops read, and operands of unknown rank.
+    - Any other op between the products, such as a 0/1 mask, a sink column or quantization.
+    - A scale that is not positive, and a fill above -5000, which would not hide a key.
+    - A small fill, such as -1e4, together with a bias, since padded rows would change.
+    - Masked scores that are cast to a narrower type, and masks of several types.
+
+    Scores are assumed finite, so a guard no longer hides a NaN in q or k. For TensorRT, a query
+    that sees no key gives zeros even where v holds NaN. onnxruntime's Attention refuses an empty
+    batch, zero queries and zero keys, though it takes an empty past.
+    """
 
     name = "fuse-attention"
 

@@ -5,6 +5,10 @@ if it holds -inf. Attention gives zeros for -inf, and in onnxruntime for the low
 
 float16 is a case apart. Its lowest number is small enough that scores survive being added to it
 in float32, which is how onnxruntime's CPU provider runs the plain ops, and how the sum is defined.
+
+So the lowest number is raised by one step, a row of -inf that has no guard is set to NaN, and the
+query is zeroed where a modest value replaces all its scores. In float16 each row of an added mask
+is shifted to a maximum of 0.
 """
 
 from __future__ import annotations

@@ -26,7 +26,21 @@ from .sorting import remove_sorts
 class FuseExperts(Pass):
     """Rewrites routed experts, however they are spelled, as `tensor.routed_matmul`.
 
-    The sharding passes and lowering run it themselves. [Experts](experts.md) lists the spellings.
+    It recognises:
+
+    - Grouped matmuls: torch's `_grouped_mm` and ONNX's `GroupedMatMul`.
+    - Weights that are gathered from a stack for each token.
+    - A sum over all experts whose terms are provably 0 but for the chosen ones.
+    - An unrolled loop of experts that are masked, or that find their tokens with NonZero.
+    - A Split of rows whose pieces each have their own matrices.
+    - onnxruntime's `MoE` and `QMoE`, unless they have FP4, FP8, 3-bit or prepacked weights, or the
+      sparse mixer.
+
+    A product stays dense if other ops read the results of all experts, or if its scores are an
+    input. A loop that writes `y[mask] = ...` element by element is not recognised. An infinity or
+    NaN in an expert that a token has not chosen no longer reaches that token.
+
+    The sharding passes and lowering run it themselves.
 
     keep: spellings that are sparse already, to leave as they are: `kernels` (onnxruntime's MoE and
         QMoE) and `fixed-groups` (each expert takes a number of rows that the types give).

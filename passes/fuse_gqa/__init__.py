@@ -34,7 +34,13 @@ RULES.builder(reshaped)
 
 @dataclass(frozen=True)
 class FuseGqa(Pass):
-    """Fuses attention, stops repeating KV heads, and lets Attention append to the KV cache."""
+    """Fuses attention, stops repeating KV heads, and lets Attention append to the KV cache.
+
+    A repeat is an Expand, Tile, Concat or Gather that puts each head's copies next to it. The
+    cache's Concats stay outside if the op has `is_causal`, a window or `nonpad_kv_seqlen`, if the
+    mask or the query is computed from the cache, or if the new keys and values may differ in length
+    or be empty.
+    """
 
     name = "fuse-gqa"
 

@@ -31,6 +31,16 @@ class PpShard(Pass):
     their stage. Masks, positions and rotary tables are computed by each stage that reads them.
     A pipeline holds this pass back until all others but `stream-memory` have run.
 
+    A stage's cost is the mean of its shares of the weights and of the time, at the sizes of
+    `--inputs`, or else with every symbol at 8. A narrower cut is worth a stage that is up to 30%
+    heavier. Each stage that reads a tied weight holds a copy, and an encoder gets as many stages as
+    its decoder. No cut goes through an If, Loop or Scan, a sequence, a tensor of unknown rank or a
+    quantized activation. The mesh axis varies slowest, and no other pass can share it.
+
+    In the IR each stage is a graph with the attribute `stage`, and takes by name what earlier ones
+    return. `canonicalize`, rule files and `stream-memory` work on each stage as it is. For any
+    other pass the stages are joined, and cut afresh afterwards.
+
     over: the mesh axis.
     ranks: the number of stages; by default --ranks, else the module's mesh, else 2.
     shares: a number for each stage, as in 2,1,1; its weights and time are in proportion.

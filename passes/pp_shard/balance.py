@@ -1,4 +1,7 @@
-"""Chooses the places at which to cut: for even stages, and for few bytes between them."""
+"""Chooses the places at which to cut: for even stages, and for few bytes between them.
+
+It is a dynamic program, in which half the bytes are worth a stage that is a fifth heavier.
+"""
 
 from __future__ import annotations
 

@@ -32,24 +32,31 @@ class QuantizeResult(NamedTuple):
 class Quantize(Pass):
     """Quantizes the weights of matmuls while they stream, and optionally their activations.
 
-    `block` is the number of elements that share a scale along the contraction: 32 for int4 and the
-    MX formats, 16 for nvfp4. int8 and fp8 have one scale for each output channel, unless `block`
-    or `scales=tensor` is given. `symmetric=false` gives integer weights zero points.
+    [Quantization](quantization.md) describes the formats and methods. A weight that other ops read
+    too, or that is used inside a region, gets no method, and a dry run applies none.
 
-    `activations=dynamic` takes their scales from each run's data (`per-token`: from each row).
-    `static` takes fixed ones from `calibration`, and is the default with that, unless the method
-    is for weights only.
+    `awq` and `smooth` fold an activation's factors into the op that computed it, or else add a Mul.
 
-    `calibration` names text files or .npz files of feeds, on which the model is then run, or a
-    file from `calibrate`, which also explains `samples` and `window`. `method` needs it, and lists
-    `smooth` (SmoothQuant) or `awq`, which rescale channels, and `gptq`, which makes up for each
-    rounding with the later ones. `strength` fixes the exponent of the rescaling, which is otherwise
-    searched for. `clip` searches for the ranges with the least error, of weights and of static
-    int8 activations; it is the default for four bits with a method.
+    Scales are kept from the ends of f16, so that no value is lost or becomes infinite. For the same
+    reason f16 activations are clipped to 61440 before MXFP8, and to 49152 before MXFP4. In f32 and
+    bf16 a weight above 1e38 is refused, and activations are taken to stay below that.
 
-    `exclude` lists names of matmuls, their weights or their results; `*` matches anything, and
-    `layers.1` matches `model.layers.1.mlp`. A weight that other ops read too, such as a tied
-    embedding, stays as it is unless `tied` is set.
+    format: the elements and their scales.
+    block: how many elements along the contraction share a scale, for int4, int8 and fp8.
+    scales: for int8 and fp8, one for each output channel or one for the whole weight.
+    symmetric: false gives integer weights zero points.
+    activations: also round the matmuls' inputs, with scales from each run's data (dynamic), from
+        each row (per-token) or from `calibration` (static); int4 uses int8 for them. auto is static
+        with `calibration`, unless the methods are only gptq and awq, and otherwise none.
+    calibration: text files or .npz files of feeds to run the model on, or a file from `calibrate`.
+    exclude: names of matmuls, their weights or their results to leave alone. * matches anything,
+        and `layers.1` matches `model.layers.1.mlp` but not `layers.10`.
+    tied: also quantize weights that other ops read, such as a tied embedding.
+    method: how to choose the codes; all but nearest need `calibration`.
+    strength: the exponent of awq and smooth, which is otherwise searched for.
+    clip: search for the ranges with the least error, of weights and of static int8 activations; the
+        default for four bits with a method.
+    samples, window: as for `calibrate`.
     """
 
     name = "quantize"

@@ -19,7 +19,9 @@ class QuantizeCache(Pass):
     """Keeps the KV cache in 8 bits, with a scale for each head of each token.
 
     A cache is an input that is lengthened and returned. Its two ports take the narrow type, and
-    two more, whose names end in `_scale`, carry the scales. No calibration is needed.
+    two more, whose names end in `_scale`, carry the scales. No calibration is needed. Attention
+    reads a dequantized copy, a layer at a time. `--verify` lets each model fill its own cache, so
+    it measures the loss on made-up feeds only.
     """
 
     name = "quantize-cache"

@@ -1,4 +1,9 @@
-"""The `shard-propagate` pass."""
+"""The `shard-propagate` pass.
+
+A divided dim is `outer * extent * inner`, and each rank holds a list of ranges of the extent.
+Moving a division through an op factorises those ranges over the op's row, which fails exactly where
+a head or a quantization block would be cut.
+"""
 
 from __future__ import annotations
 

@@ -22,8 +22,17 @@ for _functions in ("grouping", "hidden_splits", "parallel"):
 class SinkSplit(Pass):
     """Moves splits past the ops on their pieces, and groups the pieces' matmuls.
 
-    One op on a tensor replaces one on each piece, until the split meets a concat and both go. The
+    One op on a tensor replaces one on each piece, until the split meets a concat and both go. So a
+    block of experts, as in `examples/experts.mlir`, becomes two grouped matmuls and one activation.
+    Adjacent Slices count as a split, and pieces may be empty, unused or of symbolic size. The
     rewrites are in `sink_split.rules`.
+
+    Quantized weights stay quantized. The quantization of activations moves only where that is
+    exact, and so never with a dynamic scale for each piece.
+
+    A split stays, with a remark, if the ops on its pieces need the whole axis, differ in another
+    operand or depend on one another, if a Gemm has an `alpha` or `beta` other than 1, or if
+    stacking would store a weight twice.
     """
 
     name = "sink-split"

@@ -22,21 +22,34 @@ class StreamMemory(Options):
     """Keeps weights, training state and activations in remote memory until they are needed.
 
     It runs cut-ops, shard-state, assign-phases and recompute, and then inserts loads and stores.
+    With `budget` it tries finer and finer cuts and phases until a schedule fits. What is left of
+    the budget goes to keeping activations, prefetching, keeping weights between their uses, and
+    resident weights, in that order.
 
-    With `budget` it chooses the phases, what stays resident and what is prefetched, and cuts ops
-    that are too large. Activations count at `shapes`, such as `batch:4,seq:512`, or else at those
-    of `--inputs`. A size that is not given is 1 for a batch and otherwise 128, halved until
-    activations take at most a quarter of the budget. `prefetch` is how many phases ahead a load
-    may start.
+    Without a budget, uses at most two phases apart share one load. The backward work of phase p of
+    N runs in phase 2N - 2 - p.
 
-    `weights`, `activations`, `optimizer` and `accumulators` each take a location: on-chip or
-    off-chip; sharded, consecutive:K or orthogonal:K; preload or on-demand; min:ELEMENTS and
-    min-sharded:ELEMENTS. `place` overrides it by name, as in `"lm_head.*=on-chip"`. Tensors are
-    sharded across `replicas` on the mesh axis `over`.
+    A dump of a stage has the attribute `streaming`, with the choices so far. The same options
+    resume it, and others are refused until that attribute is removed.
 
-    `phases` and `stages` fix the number of forward phases and of devices that take turns,
-    `schedule` orders the work in a phase, `recompute` repeats forward ops in the backward pass,
-    and `trace` prints where each tensor is and when it moves.
+    budget: the memory of each rank. 512MiB, 512M and 0.5g count in 1024s, and 512MB in thousands.
+    shapes: the sizes at which activations count, as in batch:4,seq:512; by default those of
+        --inputs. Failing that, a batch is 1 and any other size 128, halved until activations take
+        at most a quarter of the budget.
+    prefetch: how many phases ahead a load may start.
+    weights, activations, optimizer, accumulators: the [location](streaming.md#locations) of that
+        class of tensors.
+    place: locations by name or pattern, with their words joined by +.
+    replicas, over: the size and the name of the mesh axis that tensors are sharded across.
+    phases: the number of forward phases, of about equal weights. `memory.phase` markers override
+        it.
+    stages: the number of devices that take turns. The runtime runs them all on one.
+    schedule: the order in a phase. interleaving holds least, since it updates one weight at a time;
+        batch does each kind of work for all weights; batch-clustered-io also starts loads before
+        the compute. The default is interleaving, or under a budget loads first and stores last.
+    recompute: repeat forward ops in the backward pass.
+    trace: print in which phase each tensor is produced (P), loaded (L), gathered (G), stored (S)
+        and live (A).
     """
 
     name = "stream-memory"

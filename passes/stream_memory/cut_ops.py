@@ -213,6 +213,9 @@ def _sources(op: Op, views: Container[Op]) -> Iterator[Op]:
 class CutOps(StreamingStage):
     """Cuts each op whose weights are too large into pieces, along a factor in the op table.
 
+    A matmul is cut by columns and a table by rows, never within a quantization block. Only where
+    readers disagree on the axis is a contraction cut, which changes the order of its sum.
+
     The cut is pulled back through transposes and dequantization to the constants, which become
     lazy views. Every op that reads a constant is cut alike, so tied weights share their pieces.
 

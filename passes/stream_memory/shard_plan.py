@@ -2,6 +2,13 @@
 
 The graph is as `ShardState` first leaves it: every op is whole, reads of a shard go through a
 gather, and writes through a `memory.shard`. Whether an op can be divided comes from the op table.
+
+- An op whose tensors can all be shards works on shards, and so may the producers of its operands. A
+  norm leaves out the padding and gains an all-reduce. Any other op reads a gather.
+- An all-reduce that feeds only shards becomes a reduce-scatter.
+- A whole weight that is updated from shards is sliced, updated and gathered.
+- A sharded weight that is written from a whole value is gathered, updated and sliced. For other
+  state that is an error, as is writing a value that differs between replicas.
 """
 
 from __future__ import annotations

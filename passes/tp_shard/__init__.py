@@ -36,6 +36,21 @@ _NOUNS: Final = {"head": "output head", "single": "single {}", "term": "added {}
 class TpShard(ShardingPass):
     """Divides the weights over a mesh axis (tensor parallelism).
 
+    A block is a row-parallel matmul with the column-parallel ones behind it, and costs one
+    all-reduce. Costs decide what is divided, for a step of 8 sequences of 8 tokens on GPUs with
+    fast links:
+
+    - A block is divided, unless that slows the step down and all such blocks together are at most
+      1% of a rank's share. So an adapter stays whole, and narrow experts do not.
+    - A matmul that pairs with no other, such as a router, needs a collective of its own. It is
+      divided if that is faster, or if a rank would otherwise be 10% over its share.
+    - A convolution counts as a matmul over channels. Transposed ones stay whole.
+
+    A norm across a divided dim costs a small all-reduce for each statistic. An all-reduce never
+    moves past a division by what may be 0, or a product with what may be infinite, where the parts
+    would add up to NaN. An id outside a divided table fails on every rank. All ranks take the first
+    one's random values.
+
     over: the mesh axis.
     ranks: the axis's size; by default --ranks, else the module's mesh, else 2.
     divide: tensors to divide, each as NAME:AXIS; a name may have * and ?.

@@ -3,6 +3,8 @@
 Each weight matmul is tried with its contraction divided. It becomes a row-parallel seed if that
 division carries back to the columns of other weights, so that a whole block costs one all-reduce.
 What is left can be divided by itself, at the price of a collective each.
+
+Where several seeds want the same matmuls, the one with the largest part in their joint worth wins.
 """
 
 from __future__ import annotations

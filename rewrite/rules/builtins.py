@@ -37,23 +37,27 @@ def _builtin(function: _F) -> _F:
 
 @_builtin
 def rank(x: SSAValue) -> int | None:
+    """The number of axes."""
     shape = shape_of(x)
     return None if shape is None else len(shape)
 
 
 @_builtin
 def dim(x: SSAValue, axis: int) -> Dim | None:
+    """The size of one axis."""
     shape = shape_of(x)
     return shape[axis] if shape and -len(shape) <= axis < len(shape) else None
 
 
 @_builtin
 def dtype(x: SSAValue) -> DType | None:
+    """The element type."""
     return dtype_of(x) or None
 
 
 @_builtin
 def same_shape(a: SSAValue, b: SSAValue) -> bool:
+    """Whether both shapes are known and equal."""
     shape = shape_of(a)
     return shape is not None and None not in shape and shape == shape_of(b)
 
@@ -64,21 +68,25 @@ def _element_type(x: SSAValue | DType) -> DType:
 
 @_builtin
 def is_float(x: SSAValue | DType) -> bool:
+    """Whether a value or an element type is a float."""
     return _element_type(x).is_float
 
 
 @_builtin
 def is_integer(x: SSAValue | DType) -> bool:
+    """Whether a value or an element type is an integer."""
     return _element_type(x).is_integer
 
 
 @_builtin
 def is_static(size: Dim | None) -> bool:
+    """Whether a dim is a number."""
     return isinstance(size, int)
 
 
 @_builtin
 def constant(x: SSAValue | None) -> bool:
+    """Whether `x` is a constant of any size."""
     return weight_of(x) is not None
 
 
@@ -111,6 +119,7 @@ def elements(x: SSAValue | None) -> tuple[Any, ...] | None:
 
 @_builtin
 def single_use(x: SSAValue) -> bool:
+    """Whether exactly one op reads `x`."""
     readers = (use.operation for use in x.uses)
     first = next(readers, None)
     return first is not None and all(reader is first for reader in readers)
@@ -118,11 +127,13 @@ def single_use(x: SSAValue) -> bool:
 
 @_builtin
 def unused(x: SSAValue | None) -> bool:
+    """Whether nothing reads `x`."""
     return x is None or x.first_use is None
 
 
 @_builtin
 def is_output(x: SSAValue) -> bool:
+    """Whether `x` is returned."""
     return any(isinstance(user, ReturnOp) for user in users(x))
 
 
@@ -135,14 +146,17 @@ def group_size(x: SSAValue) -> int | None:
 
 @_builtin
 def sqrt(number: float) -> float | None:
+    """The square root of a number."""
     return math.sqrt(number) if number >= 0 else None
 
 
 def _like(builder: Builder, value: Any, other: SSAValue | DType) -> SSAValue:
+    """A constant with the element type of `other`, which is a value or a type."""
     return as_value(builder, value, _element_type(other))
 
 
 def _cast_to(builder: Builder, x: SSAValue, other: SSAValue | DType) -> SSAValue:
+    """`x` with the element type of `other`, cast only if that is needed."""
     return builder.cast(x, _element_type(other))
 
 

@@ -33,6 +33,9 @@ class Generator:
     `tokenizer` is a `tokenizer.json` or its folder, in place of the model's own. `encoder` is
     the plan or model that was exported beside a decoder. Under `mpiexec` all processes must make
     the same calls, and all get the same results.
+
+    `runner` is the decoder's `Runner`. `diagnostics` has remarks on the model, and warnings about
+    the latest request.
     """
 
     def __init__(
@@ -51,7 +54,11 @@ class Generator:
         """Remarks on the model, and warnings about the latest request."""
 
     def chat(self, messages: str | Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
-        """The prompt for a user's message or a conversation, by the model's chat template."""
+        """The prompt for a user's message or a conversation, by the model's chat template.
+
+        A conversation is a list of `{"role": ..., "content": ...}`. `variables`, such as `tools`,
+        go to the template, which runs in jinja's sandbox.
+        """
         from .chat import render_chat
 
         if isinstance(messages, str):
@@ -79,6 +86,8 @@ class Generator:
         It is greedy unless `temperature`, `top_k` or `top_p` is given. `inputs` has an encoder's
         audio or images. `on_text` is told a prompt's index and each piece of its text as it comes.
         The rows run as `micro_batches` in turn: by default one for each stage under MPI, else one.
+
+        It returns a `Completion` for each prompt, with the model's scores if `logits` is set.
         """
         sampling = Sampling(temperature, top_k, top_p, seed)
         stops = [stop] if isinstance(stop, str) else list(stop)
@@ -140,6 +149,8 @@ class Generator:
         """How well the model predicts a text or its token ids. Lower is better.
 
         The text is cut into pieces of `window` tokens, of which at most `windows` are used.
+
+        The result has the `value`, and the number of `tokens` that were predicted.
         """
         _check_counts(windows=windows, chunk=chunk)
         if window is not None and operator.index(window) < 2:

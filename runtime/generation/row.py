@@ -26,7 +26,7 @@ class Completion:
     tokens: list[int]
     """The new tokens, with the one that ended the text."""
     reason: Reason
-    """Why it is no longer: an end token, a stop string, or the limit on new tokens."""
+    """Why it ended: `end` (an end token), `stop` (a stop string) or `length`."""
     logits: Array | None = field(default=None, repr=False, compare=False)
     """If asked for, the model's scores for each new token: f32 [tokens, vocabulary]."""
     prompt: Sequence[int] = field(default=(), repr=False, compare=False)

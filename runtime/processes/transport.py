@@ -1,4 +1,8 @@
-"""The transport for one rank in each process."""
+"""The transport for one rank in each process.
+
+Only bytes are moved, and numpy reduces in rank order, so results have the same bits as in one
+process. Large collectives are sent in pieces, since Open MPI cannot count past 2 GiB.
+"""
 
 from __future__ import annotations
 

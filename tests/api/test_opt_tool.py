@@ -175,6 +175,6 @@ def test_heavy_libraries_are_imported_only_when_used():
 def test_the_manual_has_every_flag_and_public_name():
     docs = Path(__file__).parents[2] / "docs"
     flags = [name for group in FLAGS.values() for names, _ in group for name in names]
-    for pages, names in (("opt-tool.md debugging.md", flags[1:]), ("python-api.md", api.__all__)):
-        text = "".join((docs / page).read_text() for page in pages.split())
-        assert [name for name in names if not re.search(rf"`{name}[`( =]", text)] == []
+    for page, names in (("commands.md", flags[1:]), ("python-api.md", api.__all__)):
+        text = (docs / page).read_text()
+        assert [name for name in names if not re.search(rf"`{name}[`( =]|## {name}\n", text)] == []

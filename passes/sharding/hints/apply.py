@@ -1,4 +1,10 @@
-"""Checks hints against a model, and turns them into annotations."""
+"""Checks hints against a model, and turns them into annotations.
+
+A hint that would give a wrong model is refused: groups that do not name `nb_rank` different ranks,
+an axis or rank that is not the tensor's, a `reduce_op` other than max or min under context
+parallelism, `gather_kv` off without `replace`, and a `replace` whose `is_causal` or shuffles would
+change the result.
+"""
 
 from __future__ import annotations
 
