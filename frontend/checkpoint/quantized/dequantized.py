@@ -126,7 +126,7 @@ def _reshaped(source: Dequantized, shape: tuple[int, ...]) -> Dequantized | None
     return source.with_parts(change, axis=new)
 
 
-def _with_groups(source: Dequantized) -> Dequantized:
+def _as_scattered(source: Dequantized) -> Dequantized:
     """GPTQ leaves an expert that saw no data in order, among others whose blocks are scattered."""
     if source.groups is not None or source.block is None:
         return source
@@ -141,7 +141,7 @@ def _joined(sources: Sequence[Dequantized], axis: int) -> Dequantized | None:
         return source.axis, source.block, *(part and part.dtype for part in parts)
 
     if any(source.groups is not None for source in sources):
-        sources = [_with_groups(source) for source in sources]
+        sources = [_as_scattered(source) for source in sources]
     first = sources[0]
     if axis == first.axis or len(set(map(form, sources))) > 1:
         return None

@@ -9,10 +9,11 @@ from typing import Final, TypeAlias
 import numpy as np
 
 from ....base.dtypes import DType
+from ....base.quant_formats import COMPUTE_TYPES
 from ....base.weights import Weight, views
 from ....base.weights.packing import Bytes, Offset, Recentre, Reinterpret, UnpackFields, UnpackRows
 from .dequantized import Dequantized
-from .tensors import FLOATS, Tensors
+from .tensors import Tensors
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -66,7 +67,7 @@ def _scale_types(usual: DType) -> tuple[DType, ...]:
     """Exponents may be labelled as bytes."""
     if usual is DType.F8E4M3FN:
         return (usual,)
-    return usual, *FLOATS, DType.F8E8M0, *[DType.U8] * (usual is DType.F8E8M0)
+    return usual, *COMPUTE_TYPES, DType.F8E8M0, *[DType.U8] * (usual is DType.F8E8M0)
 
 
 def _scales(tensors: Tensors, suffix: str, usual: DType | None, shape: Shape) -> Weight:
@@ -137,7 +138,7 @@ class Gptq(Layout):
         (*outer, outputs, inputs), bits = shape, self.bits
         blocks = _count(inputs, self.block)
         words = tensors.get(".qweight", _WORDS, (*outer, _words(inputs, bits), outputs))
-        scales = tensors.get(".scales", (DType.F16, *FLOATS), (*outer, blocks, outputs))
+        scales = tensors.get(".scales", (DType.F16, *COMPUTE_TYPES), (*outer, blocks, outputs))
         zeros = self._zeros(tensors.get(".qzeros", _WORDS, (*outer, blocks, _words(outputs, bits))))
         codes = _fields(turned(words), bits, inputs)
         zeros = views.Take(zeros, len(outer) + 1, ((0, outputs),))
@@ -186,7 +187,7 @@ class Awq(Layout):
             return views.Reshape(ordered, (*outer, outputs, rows))
 
         codes, zeros = unpacked(".qweight", inputs), unpacked(".qzeros", blocks)
-        scales = tensors.get(".scales", (DType.F16, *FLOATS), (*outer, blocks, outputs))
+        scales = tensors.get(".scales", (DType.F16, *COMPUTE_TYPES), (*outer, blocks, outputs))
         weight = Dequantized(
             codes, tensors.dtype, len(outer) + 1, self.block, turned(scales), zeros
         )

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Final
 
 from ....base.dtypes import Array, DType
 from ....base.errors import MeshwrightError, Place
 from ....base.weights import File, Leaf
 from ....base.weights.named import Named
-
-FLOATS: Final = (DType.F32, DType.F16, DType.BF16)
 
 
 def module_of(name: str) -> str:
