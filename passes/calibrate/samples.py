@@ -15,7 +15,7 @@ from ...base.dtypes import Array, DType
 from ...base.errors import MeshwrightError, Place
 from ...base.plan import Role
 from ...base.port_names import ROLES
-from ...base.windows import DEFAULT_WINDOW, read_text, text_windows
+from ...base.windows import DEFAULT_WINDOW, read_text, text_windows, token_windows
 from ...base.wording import some
 from ...ir.graph import GraphOp
 from ...ir.names import name_of
@@ -92,7 +92,9 @@ class Feeder:
             inputs = some(list(self._inputs))
             raise MeshwrightError(f"the model has no input {some(unknown)}; it has {inputs}")
         if (rows := self._rows_in(given)) is not None:
-            yield from self._of_rows(rows)
+            if not any(map(len, rows)):
+                raise MeshwrightError(f"{self._tokens} has no tokens")
+            yield from self._of_rows([part for row in rows for part in self._cut(row, data)])
         elif self._generation or not (self._others and given.keys().isdisjoint(self._inputs)):
             yield [self._completed(given)]
 
@@ -108,14 +110,30 @@ class Feeder:
                 "text needs a tokenizer, and there is no tokenizer.json beside the model; "
                 "put one there, or give token ids as input_ids in an .npz file"
             )
-        limit = self._generation and self._generation.max_length
-        length = min(data.window or DEFAULT_WINDOW, limit or np.inf)
+        return text_windows(tokenizer, text, self._window(data), data.samples)
+
+    @property
+    def _limit(self) -> float:
+        """The most tokens that the decoder is right for."""
+        return (self._generation and self._generation.max_length) or np.inf
+
+    def _window(self, data: Data) -> int:
         fixed = None if self.states else self._fixed(1)
-        return text_windows(tokenizer, text, fixed or int(length), data.samples)
+        return fixed or int(min(data.window or DEFAULT_WINDOW, self._limit))
+
+    def _cut(self, row: Array, data: Data) -> list[Array]:
+        """A row that is too long for the model, or longer than all windows, is a whole text."""
+        if self._generation is None:
+            return [row]
+        window = self._window(data)
+        is_text = len(row) > min(self._limit, window * data.samples)
+        return list(token_windows(row, window, data.samples)) if is_text else [row]
 
     def _rows_in(self, given: Mapping[str, Array]) -> list[Array] | None:
         """Feeds that are only tokens run a row at a time, without their padding."""
         by_role = {self._roles.get(name): array for name, array in given.items()}
+        if self._generation is not None and len(self._shape(self._tokens or "")) == 2:
+            by_role = {role: np.atleast_2d(array) for role, array in by_role.items()}
         tokens, mask = by_role.get("tokens"), by_role.get("mask")
         if tokens is None or tokens.ndim != 2 or by_role.keys() - {"tokens", "mask"}:
             return None

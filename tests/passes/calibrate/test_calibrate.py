@@ -101,6 +101,18 @@ def test_text_and_ids_become_feeds_with_an_empty_cache(kind, tmp_path, opened):
     assert site_of("head", tmp_path)["counts"].tolist() == [32] and len(opened) > 1
 
 
+def test_the_ids_of_a_whole_text_are_cut_into_windows(tmp_path):
+    flat = saved_feeds(tmp_path, input_ids=TOKENS.reshape(-1))
+    calibrated(described(tmp_path, max_length=8), flat, tmp_path)
+    np.testing.assert_allclose(
+        site_of("up", tmp_path)["magnitudes"], np.abs(EMBEDDED).sum(0), rtol=1e-5
+    )
+    calibrated(described(tmp_path), flat, tmp_path, "window=8 samples=2")
+    assert site_of("up", tmp_path)["counts"].tolist() == [16]
+    with pytest.raises(MeshwrightError, match="input_ids has no tokens"):
+        calibrated(described(tmp_path), saved_feeds(tmp_path, input_ids=TOKENS[:0]), tmp_path)
+
+
 def test_a_recurrent_model_carries_its_state_through_each_window(tmp_path, opened):
     text = """g (int64[batch, 1] input_ids, float[batch, 1, 64] past_sum)
         => (float[batch, 1, 40] logits, float[batch, 1, 64] present_sum) {
