@@ -98,7 +98,9 @@ def _merged(x: Value, groups: Groups) -> Value:
 
 
 def _reduced(x: Value, groups: Groups, call: Collective) -> Value:
-    if call.reduction not in ("sum", "avg") and x.partial and _varies(x.partial, groups):
+    # The ranks' means may be averaged, but not their products with the parts of a weight.
+    adds = call.reduction == "sum" or (call.reduction == "avg" and not x.of_weights)
+    if not adds and x.partial and _varies(x.partial, groups):
         raise unreduced(x, f"its reduction is {call.reduction}")
     if x.looked_up and (x.route is None or _varies(x.route.classes, groups)):
         if x.zeros is not Zeros.OTHERS_ROWS:

@@ -21,6 +21,7 @@ from .constants import Weights
 from .control import CONTROL
 from .findings import Fault, PlanFault, undecided
 from .rules import RULES
+from .rules.described import described_rule
 from .scope import RankScope, Scope
 from .shapes import declared, infer
 from .sizes import Mismatch, Samples
@@ -174,13 +175,13 @@ class Walk:
                     message = f"has {name}={own.get(name)}, but the first rank {step.attr(name)}"
                     raise Fault(message, rank, certain=False)
         results = [each for name, each in zip(nodes[0].output, step.results, strict=True) if name]
-        if kind not in RULES:
+        if (rule := RULES.get(kind) or described_rule(kind)) is None:
             return opaque(step, f"{kind} is not an op that the check knows")
         is_typed = "Sequence" in kind or all(value.sizes is not None for value in results)
         if not is_typed or any(value.sizes is None for value in step.operands.values()):
             return opaque(step, "its shapes are not known")
         try:
-            return RULES[kind](step)
+            return rule(step)
         except BAD_DATA:
             return opaque(step, "its operands have shapes that the check does not expect")
 

@@ -61,6 +61,7 @@ def test_passes(body, tmp_path):
         (f"p = Gemm(x, w, z)  y = {SUM}(p)", "p: .* bias"),
         (f"p = MatMul(x, w)  s = {SUM}(p)  y = {SUM}(s)", "y: .* equal copies"),
         (f"p = MatMul(x, w)  y = {collective('all_reduce', 2, 'max')}(p)", "reduction is max"),
+        (f"p = MatMul(x, w)  y = {collective('all_reduce', 2, 'avg')}(p)", "reduction is avg"),
         (f"y = {SUM}(x)", "wrong group"),
         (f"y = {GATHER}(z)", "equal copies"),
         ("p = ReduceSum(x, last)  y = Div(z, p)", "Div is not linear"),
