@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
+from types import NoneType
 from typing import Any, Final
 
 from .errors import MeshwrightError
@@ -127,8 +128,18 @@ class Registry:
         kernel: computes the op from a dict of its attributes and its operands as numpy arrays.
         lowering: by target, what builds other ops from a `Builder`, the operands and attributes.
         """
+        _check_type("factors", factors, (str, Callable, NoneType), "text or a function")
+        _check_type("kernel", kernel, (Callable, NoneType), "a function")
+        _check_type("lowering", lowering, (Mapping, NoneType), "a dict of functions by target")
+        for name, text in (("whole", whole), ("summed", summed), ("dtypes", dtypes)):
+            _check_type(name, text, (str,), 'text, as in "a, b"')
         fixed, sums, types = (text.replace(",", " ").split() for text in (whole, summed, dtypes))
         self.ops.add(kind, OpDescription(factors, fixed, sums, types, kernel, lowering or {}))
+
+
+def _check_type(name: str, argument: object, types: tuple[Any, ...], wanted: str) -> None:
+    if not isinstance(argument, types):
+        raise MeshwrightError(f"add_op's {name} must be {wanted}, not {type(argument).__name__}")
 
 
 _REGISTRY: Final = Registry()

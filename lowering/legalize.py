@@ -40,7 +40,9 @@ class Target:
 def find_target(name: str) -> Target:
     if name not in (targets := registry().targets):
         raise MeshwrightError(f'no target "{name}"; choose {" or ".join(targets)}')
-    return targets[name]
+    if not isinstance(target := targets[name], Target):
+        raise targets.error(name, "is not a Target")
+    return target
 
 
 def legalize(graph: GraphOp, target: str, session: Session) -> None:

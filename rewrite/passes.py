@@ -131,4 +131,7 @@ class Pass(ModulePass):
 
 
 def find_pass(name: str) -> type[Pass]:
-    return registry().passes[name]
+    found: object = registry().passes[name]
+    if not (isinstance(found, type) and issubclass(found, Pass)):
+        raise registry().passes.error(name, "is not a subclass of Pass")
+    return found

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar, cast
 
+import numpy as np
 import onnx
 
 from ...base.dtypes import Array, DType
@@ -37,6 +38,37 @@ def reference(*op_types: str, when: Condition | None = None) -> Callable[[K], K]
 def find_kernel(node: onnx.NodeProto, dtypes: Mapping[str, DType]) -> Kernel | None:
     ops, kind = with_plugins().ops, f"{node.domain}::{node.op_type}"
     if kind in ops and ops[kind].kernel is not None:
-        return ops.guarded(kind, ops[kind].kernel)
+        return _checked(kind, {i: dtypes.get(name) for i, name in enumerate(node.output) if name})
     kernel, when = _REFERENCES.get(node.op_type, (None, None))
     return kernel if when is None or when(node, dtypes) else None
+
+
+def _checked(kind: str, stated: Mapping[int, DType | None]) -> Kernel:
+    """A plugin's kernel, whose mistakes would otherwise show at some later node, or not at all.
+
+    `stated` has the element type of each result that is used, by its position.
+    """
+    ops = with_plugins().ops
+    kernel = ops.guarded(kind, ops[kind].kernel)
+
+    def run(attributes: Mapping[str, Any], *operands: Any) -> list[Array]:
+        returned: Any = kernel(attributes, *map(_read_only, operands))
+        several = cast("Sequence[Any]", returned if isinstance(returned, Sequence) else [returned])
+        for index, dtype in stated.items():
+            if index >= len(several) or several[index] is None:
+                raise ops.error(kind, f"has a kernel that gives no result {index}")
+            given = np.asarray(several[index]).dtype
+            if dtype not in (None, DType.UNKNOWN, DType.STRING) and given != dtype.numpy:
+                raise ops.error(kind, f"has a kernel that gives {given} for {dtype}")
+        return [np.require(result, requirements="W") for result in several]
+
+    return run
+
+
+def _read_only(operand: Any) -> Any:
+    """Other nodes and ranks may read the same array."""
+    view: Any = operand
+    if hasattr(operand, "flags"):
+        view = operand.view()
+        view.flags.writeable = False
+    return view

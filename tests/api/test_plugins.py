@@ -13,6 +13,8 @@ import pytest
 from meshwright.api import MeshwrightError, load, load_plugin, parse
 from meshwright.base import plugins
 from meshwright.base.registry import registry
+from meshwright.lowering import collectives
+from meshwright.verify.check import check_plan
 from support import opt_tool
 
 ROOT = Path(__file__).parents[2]
@@ -49,6 +51,7 @@ def command(name, *arguments, env=None):
 def test_the_example_divides_verifies_and_runs_by_flag_and_by_entry_point(tmp_path):
     assert len(PLUGIN.read_text().splitlines()) < 30
     flags = [MODEL, "--pass=tp-shard", "--target=tensorrt", "--verify", "-o", tmp_path / "m.onnx"]
+    flags.append("--check")
     done = command("opt-tool", *flags, "--load-plugin", PLUGIN)
     assert "collectives: 1 all_reduce" in done.stderr and "verified" in done.stderr, done.stderr
     written = onnx.load(tmp_path / "m_tp2_rank1.onnx")
@@ -72,20 +75,25 @@ def test_the_example_divides_verifies_and_runs_by_flag_and_by_entry_point(tmp_pa
         ("factors=None", "divided nothing|all_gather"),
     ],
 )
-def test_a_signature_says_what_can_be_divided(plugin, description, collective):
+def test_a_signature_says_what_can_be_divided(plugin, description, collective, tmp_path):
     load_plugin(plugin(f"registry.add_op(OP, {description}, kernel=lambda _, x, s: np.sin(x) * s)"))
     model = parse(mlp(plugin.kind, "%wide, %scale"))
     assert re.search(collective, str(model.run("tp-shard")))
     assert model.verify().error < 1e-5
+    assert not check_plan(model.save(tmp_path / "m.onnx")).doubts
 
 
-def test_a_summed_dim_gives_partial_results(plugin):
+def test_a_summed_dim_gives_partial_results(plugin, tmp_path, monkeypatch):
     description = 'factors="... k, k n -> ... n", summed="k", kernel=lambda _, x, w: x @ w'
     load_plugin(plugin(f"registry.add_op(OP, {description})"))
     text = MODEL.read_text().replace('onnx.custom "trt::SquaredRelu"', "onnx.Relu")
     model = parse(text.replace("onnx.MatMul %active", f'onnx.custom "{plugin.kind}" %active'))
     assert "1 all_reduce" in str(model.run("tp-shard{divide=down:0}"))
     assert "f32[128, 64]" in model.text() and model.verify().error < 1e-5
+    assert not check_plan(model.save(tmp_path / "m.onnx")).doubts
+    monkeypatch.setattr(collectives, "_lower", lambda op, graph: op.operands[0])
+    with pytest.raises(MeshwrightError, match="returns a partial sum"):
+        model.save(tmp_path / "m.onnx")
 
 
 def test_factors_give_the_result_types(plugin):
@@ -143,11 +151,23 @@ def read(source, warnings):
         ("registry.add_op(OP, factors='a b')", "Op.* of the plugin .*mine.py cannot be defined"),
         ("registry.add_op('com.microsoft::BiasGelu', factors='elementwise')", "mine.py .* itself"),
         ("registry.add_op(OP, kernel=lambda _, x: x.nothing)", "mine.py failed: AttributeError"),
+        ("registry.add_op(OP, kernel=lambda _, x: None)", "mine.py .* gives no result 0"),
+        ("registry.add_op(OP, kernel=lambda _, x: np.float64(x))", "mine.py .* float64 for f32"),
+        ("registry.add_op(OP, kernel=lambda _, x: np.abs(x, out=x))", "mine.py .* read-only"),
+        ("registry.add_op(OP, whole=['d'])", "mine.py: add_op's whole must be text"),
+        ("registry.add_op(OP, lowering=len)", "mine.py: add_op's lowering must be a dict"),
     ],
 )
 def test_a_broken_plugin_is_named(plugin, body, message):
     done = opt_tool("--load-plugin", plugin(body), "--verify", stdin=mlp(plugin.kind))
     assert done.status == 1 and re.search(message, done.err), done.err
+
+
+@pytest.mark.parametrize(("table", "flag"), [("passes", "--pass"), ("targets", "--target")])
+def test_a_part_of_another_type_is_named(plugin, table, flag):
+    flags = ["--load-plugin", plugin(f"registry.{table}.add('odd', len)"), f"{flag}=odd", "--lower"]
+    done = opt_tool(*flags, stdin=mlp(plugin.kind))
+    assert done.status == 1 and re.search("odd of .*mine.py is not a", done.err), done.err
 
 
 def test_a_clash_names_both_plugins_and_adds_nothing(plugin):
