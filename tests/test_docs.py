@@ -159,7 +159,7 @@ def run_command(words, monkeypatch):
 
 
 @pages_with(lambda page: commands(page) or fenced(page, "python"))
-def test_commands_and_then_python_samples_run(page, workspace, monkeypatch):
+def test_commands_and_then_python_samples_run(page, workspace, monkeypatch, capsys):
     for words in commands(page):
         print(shlex.join(words))
         run_command(words, monkeypatch)
@@ -167,6 +167,9 @@ def test_commands_and_then_python_samples_run(page, workspace, monkeypatch):
         if "meshwright.api" in sample:  # The others are parts of source files.
             with mock.patch.dict(CONVERTERS):
                 exec(sample, {"__name__": __name__})
+    if page.name == "README.md":
+        printed = capsys.readouterr().out
+        assert "France is Paris." in printed and "verified 1 output on 2 ranks" in printed
 
 
 def test_the_demo_answers_its_question(workspace, capsys):

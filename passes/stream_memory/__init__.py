@@ -40,7 +40,8 @@ class StreamMemory(Options):
     weights, activations, optimizer, accumulators: the [location](streaming.md#locations) of that
         class of tensors.
     place: locations by name or pattern, with their words joined by +.
-    replicas, over: the size and the name of the mesh axis that tensors are sharded across.
+    replicas: the size of the mesh axis that tensors are sharded across.
+    over: its name.
     phases: the number of forward phases, of about equal weights. `memory.phase` markers override
         it.
     stages: the number of devices that take turns. The runtime runs them all on one.
