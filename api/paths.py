@@ -36,8 +36,9 @@ def compiler_outputs(flags: Namespace, passes: Sequence[Pass], model: Model) -> 
     for flag, path in (("--report", flags.report), ("--emit-hints", flags.emit_hints)):
         if path is not None:
             outputs.claim(path, flag)
-    for name in (INPUT, SCRIPT) if flags.crash_reproducer is not None else ():
-        outputs.claim(flags.crash_reproducer / name, "--crash-reproducer")
+    if flags.crash_reproducer is not None:
+        for name in (INPUT, SCRIPT):
+            outputs.claim(flags.crash_reproducer / name, "--crash-reproducer")
     if flags.output.endswith(".onnx") and not flags.dry_run:
         # Whatever has this name is taken for the model's plan, even if the model needs none.
         outputs.claim(Path(flags.output).with_suffix(".plan.json"), "-o")
