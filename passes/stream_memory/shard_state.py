@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...base.dims import ceil_div, per_rank, product
 from ...base.errors import MeshwrightError
 from ...base.groups import Groups
-from ...base.weights import Weight, static
+from ...base.weights import Weight
 from ...base.weights.views import Concat, Fill, Reshape, Take
 from ...dialects.collective.ops import AllReduceOp, ReduceScatterOp
 from ...dialects.memory.ops import GatherShardsOp, KeepShardOp, ReshardOp, UpdateOp, VariableOp
@@ -82,7 +82,9 @@ def shard_weight(whole: Weight, over: str, groups: Groups) -> Weight:
     assert count is not None
     size, flat = ceil_div(count, groups.size), Reshape(whole, (count,))
     if padding := size * groups.size - count:
-        flat = Concat((flat, Fill(whole.dtype, static((padding,)), 0)), 0)
+        # After tp-shard, the padding differs from rank to rank.
+        zeros = Take(Fill(whole.dtype, (groups.size,), 0), 0, ((0, padding),))
+        flat = Concat((flat, zeros), 0)
     start = size * per_rank(over, [groups.index(replica) for replica in range(groups.ranks)])
     return Take(flat, 0, ((start, start + size),))
 
