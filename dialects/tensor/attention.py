@@ -44,11 +44,13 @@ def take_cache_out(op: AttentionOp) -> None:
     replace(op, [y, *cache, *others[2:]])
 
 
-def plain_attention(b: Builder, op: AttentionOp, mask: SSAValue | None) -> list[SSAValue]:
+def plain_attention(
+    b: Builder, op: AttentionOp, mask: SSAValue | None, *, guarded: bool = False
+) -> list[SSAValue]:
     """The result, and the scores at the stage that `qk_matmul_output_mode` asks for.
 
-    The op has rank 4 and no past, and `mask` holds all that the op hides. The result is NaN for a
-    query that sees no key: see `zeros_for_blind_queries`.
+    The op has rank 4 and no past, and `mask` holds all that the op hides. Unless it is `guarded`,
+    the result is NaN for a query that sees no key: see `zeros_for_blind_queries`.
     """
     q, k, v = op.query, op.key, op.value
     dtype, head_size, scale = dtype_of(q), known_dims(q)[3], op.attr("scale")
@@ -71,10 +73,12 @@ def plain_attention(b: Builder, op: AttentionOp, mask: SSAValue | None) -> list[
         biased = b.op("Add", capped, bias)
     precision = DType(op.attr("softmax_precision", dtype))
     weights = b.cast(b.op("Softmax", b.cast(biased, precision), axis=-1), dtype)
+    if guarded and mask is not None:
+        weights = zeros_for_blind_queries(b, weights, mask)
     result = _grouped_product(b, weights, b.cast(v, dtype))
     stage: int = op.attr("qk_matmul_output_mode")
     scores = (raw, capped, biased, weights)[stage]
-    if scores is weights and mask is not None:
+    if scores is weights and mask is not None and not guarded:
         scores = zeros_for_blind_queries(b, weights, mask)
     return [result, scores]
 

@@ -67,8 +67,9 @@ RULES.builder(explicit_mask)
 
 @RULES.builder
 def plain_attention(b: Builder, op: AttentionOp) -> list[SSAValue]:
-    result, scores = attention.plain_attention(b, op, op.mask)
-    return [zeros_where_blocked(b, result, op.mask), scores]
+    """The weights are zeroed and not the result, so that NaN in the values still shows."""
+    may_be_blind = op.mask is not None and not _shows_a_key(op.mask)
+    return attention.plain_attention(b, op, op.mask, guarded=may_be_blind)
 
 
 @RULES.builder
