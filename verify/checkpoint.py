@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Final, TypeAlias
+from operator import itemgetter
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -18,23 +18,29 @@ from ..frontend.checkpoint.reference import TransformersReference
 from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.generator import Generator
 from ..runtime.interface import Port
-from ..runtime.model import all_nodes
 from ..runtime.plan import Plan
 from ..runtime.runner import Runner
+from ..runtime.steps import Values
 from . import comparison
 from .outcome import VerificationError
 from .running import Reporter, open_runner, options_for
-from .stages import whole_graph
-
-_Run: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
-_Result: TypeAlias = tuple[str, Array, Callable[[_Run], Array]]
-"""An output's name, its value from the files, and how to get it from transformers."""
 
 _PROMPT_LENGTHS: Final = (9, 5)
 _CHUNK: Final = 4
 _NEW_TOKENS: Final = 6
 _F32_TOLERANCE: Final = 1e-4
 _TIMES_OWN: Final = 4
+_TIMES_TRIALS: Final = 2
+_TRIAL_BATCHES: Final = 8
+
+
+class _Result(NamedTuple):
+    """An output of the files, and how to get the same from transformers."""
+
+    name: str
+    actual: Array
+    feeds: Values
+    within: Callable[[Values], Array]
 
 
 def against_transformers(
@@ -55,33 +61,56 @@ def against_transformers(
         feeds = (
             f"{counted(len(lengths), 'prompt')} and up to {_NEW_TOKENS} tokens generated from each"
         )
-    largest = 0.0
-    for name, actual, expect in list(results):
-        expected = expect(reference.run)
-        errors = _errors_by_token(actual, expected)
-        error, limit = comparison.worst(errors), _F32_TOLERANCE if tolerance is None else tolerance
-        largest = max(largest, error)
-        if error > limit and tolerance is None and reference.is_narrow:
-            own = _errors_by_token(expect(reference.run_narrow), expected)
-            # A router's near tie may flip on either side, for a few tokens.
-            typical = np.median if _chooses(plan) and error < math.inf else np.max
-            error, limit = float(typical(errors)), max(limit, _TIMES_OWN * float(typical(own)))
-        if error > limit:
+    every = list(results)
+    expected = [each.within(reference.run(each.feeds)) for each in every]
+    scales: dict[str, float] = {}
+    for each, value in zip(every, expected, strict=True):
+        scales[each.name] = max(comparison.scale_of(value), scales.get(each.name, 0))
+    judged = [_Judged(each, v, scales[each.name]) for each, v in zip(every, expected, strict=True)]
+    errors = [each.errors_of(each.result.actual) for each in judged]
+    largest, limit = max(each.max(initial=0) for each in errors), tolerance
+    is_rounded = limit is None and reference.is_narrow
+    limit = _F32_TOLERANCE if limit is None else limit
+    if is_rounded and largest > limit:
+        own = (each.errors_in(reference.run_narrow(each.result.feeds)) for each in judged)
+        limit = max(limit, _TIMES_OWN * max(each.max(initial=0) for each in own))
+    for each, found in zip(judged, errors, strict=True):
+        if (found > limit).any() and not (is_rounded and each.can_tip(reference, found, limit)):
             raise VerificationError(
-                f"verification failed: output {name} differs from transformers' by {error:.1e}, "
-                f"above the tolerance {limit:.2g} (see --tolerance), on {feeds}"
+                f"verification failed: output {each.result.name} differs from transformers' by "
+                f"{found.max():.1e}, above the tolerance {limit:.2g} (see --tolerance), on {feeds}"
             )
     return f"{feeds}, against transformers: error {largest:.1e}"
 
 
-def _errors_by_token(actual: Array, expected: Array) -> list[float]:
-    scale, width = comparison.scale_of(expected), expected.shape[-1] if expected.ndim else 1
-    rows = (array.reshape(-1, width) for array in (actual.astype(expected.dtype), expected))
-    return [comparison.difference(a, b, scale) for a, b in zip(*rows, strict=True)]
+class _Judged(NamedTuple):
+    result: _Result
+    expected: Array
+    scale: float
 
+    def errors_of(self, actual: Array) -> Array:
+        """One for each token."""
+        width = self.expected.shape[-1] if self.expected.ndim else 1
+        rows = (x.reshape(-1, width) for x in (actual.astype(self.expected.dtype), self.expected))
+        return np.array(
+            [comparison.difference(*pair, self.scale) for pair in zip(*rows, strict=True)]
+        )
 
-def _chooses(plan: Plan) -> bool:
-    return any(node.op_type in ("TopK", "ArgMax") for node in all_nodes(whole_graph(plan)))
+    def errors_in(self, outputs: Values) -> Array:
+        return self.errors_of(self.result.within(outputs))
+
+    def can_tip(self, reference: TransformersReference, errors: Array, limit: float) -> bool:
+        """Whether other roundings move the tokens that are over `limit` about as far.
+
+        A router's near tie does that, and so does a token at the edge of a massive activation.
+        """
+        moved = np.zeros_like(errors)
+        for seed in range(_TRIAL_BATCHES):
+            for outputs in reference.run_disturbed(self.result.feeds, seed):
+                moved = np.maximum(moved, np.nan_to_num(self.errors_in(outputs), posinf=0))
+            if (errors <= np.maximum(limit, _TIMES_TRIALS * moved)).all():
+                return True
+        return False
 
 
 def _fixed_batch(plan: Plan) -> int | None:
@@ -102,7 +131,7 @@ def _one_run(
                 feeds[name] = np.int64(1) * np.less(np.arange(max(_PROMPT_LENGTHS)), lengths)
         results = runner.run(feeds)
     for name, value in results.items():
-        yield name, value, lambda run, name=name: run(feeds)[name]
+        yield _Result(name, value, feeds, itemgetter(name))
 
 
 def _decoding(
@@ -137,20 +166,16 @@ def _decoding(
             raise VerificationError(f"verification failed: {error.message}") from None
     is_two_sided = encoder is not None and generation.placeholder is None
     name = "decoder_input_ids" if is_two_sided else "input_ids"
-
-    def expect(run: _Run) -> Array:
-        expected: list[Array] = []
-        for index, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
-            feeds = {key: value[index : index + 1] for key, value in data.items()}
-            if reads_text:
-                feeds["input_ids"] = np.array([prompt])
-            for count in range(len(completion.tokens)):
-                feeds[name] = np.array([[*completion.prompt, *completion.tokens[:count]]])
-                expected.append(run(feeds)["logits"][0, -1])
-        return np.stack(expected)
-
-    logits = [each.logits for each in completions if each.logits is not None]
-    yield generation.logits, np.concatenate(logits), expect
+    for index, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
+        feeds = {key: value[index : index + 1] for key, value in data.items()}
+        if reads_text:
+            feeds["input_ids"] = np.array([prompt])
+        assert completion.logits is not None
+        for count, logits in enumerate(completion.logits):
+            tokens = {name: np.array([[*completion.prompt, *completion.tokens[:count]]])}
+            yield _Result(
+                generation.logits, logits, feeds | tokens, lambda out: out["logits"][0, -1]
+            )
 
 
 def _tokens(random: np.random.Generator, size: int, shape: tuple[int, ...]) -> Array:

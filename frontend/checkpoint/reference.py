@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cached_property
-from typing import Any
+from typing import Any, Final
 
+import numpy as np
 import torch
 
 from ...base.dtypes import Array
@@ -25,6 +27,8 @@ from .folder import Checkpoint
 from .quantized.configuration import quantization_of
 from .stored_weights import StoredWeights
 from .unread_tensor import is_large, leave_unread
+
+_COPIES: Final = 16
 
 
 def _dequantized(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
@@ -79,6 +83,24 @@ class TransformersReference:
     def run_narrow(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """The same in the compiled model's element type, to see what its rounding does."""
         return self._run(self._narrow_model, self._dtype, feeds)
+
+    def run_disturbed(self, feeds: Mapping[str, Array], seed: int) -> list[dict[str, Array]]:
+        """Several runs, in which each module's result is off by about one of those roundings."""
+        random, step = torch.Generator().manual_seed(seed), torch.finfo(self._dtype).eps
+
+        def disturb(_module: object, _operands: object, y: object) -> object:
+            if not (isinstance(y, torch.Tensor) and y.is_floating_point()):
+                return y
+            return y * (1 + step * (torch.rand(y.shape, generator=random) - 0.5))
+
+        with ExitStack() as hooks:
+            for module in self._model.modules():
+                hooks.enter_context(module.register_forward_hook(disturb))
+            outputs = self.run({name: np.concatenate([a] * _COPIES) for name, a in feeds.items()})
+        batched = {
+            n: np.split(a, _COPIES) for n, a in outputs.items() if a.ndim and not len(a) % _COPIES
+        }
+        return [{name: parts[index] for name, parts in batched.items()} for index in range(_COPIES)]
 
     def _run(self, model: Any, dtype: torch.dtype, feeds: Mapping[str, Array]) -> dict[str, Array]:
         tensors = {name: to_torch(array) for name, array in feeds.items()}
