@@ -90,6 +90,7 @@ class Trials:
 
 def bisect(trials: Trials, source: Source) -> None:
     """Name a rewrite with which the fault is there, and before which it is not."""
+    Model(source)  # An input that cannot be read is an error, and no fault to search for.
     counter = RewriteCounter(trials.flags.max_rewrites)
     fault = _required(trials.fault(source, counter), "--bisect", source)
     total = len(counter.applied)

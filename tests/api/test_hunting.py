@@ -108,3 +108,9 @@ def test_the_reducer_takes_one_stage_of_a_divided_pipeline():
 def test_searches_that_cannot_start(flags, status, message):
     outcome = opt_tool(*flags, stdin=MODEL)
     assert outcome.status == status and message in outcome.err
+
+
+@pytest.mark.parametrize("search", ["--bisect", "--reduce"])
+def test_an_input_that_cannot_be_read_is_an_error_with_its_place(search):
+    status, out, err = opt_tool(search, stdin=MODEL.replace("Neg", "Nope"))
+    assert (status, out) == (1, "") and err.startswith("<stdin>:6:8: error: unknown op")
