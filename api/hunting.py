@@ -23,6 +23,7 @@ from ..frontend.sources import Source
 from ..lowering.saving import save_text, stamped_text
 from ..rewrite.passes import Pass
 from ..rewrite.rules.counter import RewriteCounter
+from ..runtime.archive import read_arrays
 from ..verify.outcome import VerificationError
 from ..verify.reduction import Reducer, count_ops
 from ..verify.reproducer import weight_folders
@@ -83,14 +84,17 @@ class Trials:
 
     def _test(self, path: Path) -> Fault | None:
         command = [*self.flags.test, str(path)]
-        status = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
-        message = f"{shlex.join(self.flags.test)} exits with status {status}"
-        return Fault(status, message) if status else None
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        said = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
+        message = f"{shlex.join(self.flags.test)} exits with status {done.returncode}"
+        return Fault(done.returncode, ": ".join([message, *said])) if done.returncode else None
 
 
 def bisect(trials: Trials, source: Source) -> None:
     """Name a rewrite with which the fault is there, and before which it is not."""
     Model(source)  # An input that cannot be read is an error, and no fault to search for.
+    if trials.flags.inputs is not None:
+        read_arrays(trials.flags.inputs)
     counter = RewriteCounter(trials.flags.max_rewrites)
     fault = _required(trials.fault(source, counter), "--bisect", source)
     total = len(counter.applied)

@@ -114,3 +114,13 @@ def test_searches_that_cannot_start(flags, status, message):
 def test_an_input_that_cannot_be_read_is_an_error_with_its_place(search):
     status, out, err = opt_tool(search, stdin=MODEL.replace("Neg", "Nope"))
     assert (status, out) == (1, "") and err.startswith("<stdin>:6:8: error: unknown op")
+
+
+def test_missing_feeds_are_an_error_and_no_fault(tmp_path):
+    done = opt_tool("--bisect", "--verify", "--inputs", tmp_path / "none.npz", stdin=MODEL)
+    assert (done.status, done.out) == (1, "") and "none.npz: error" in done.err
+
+
+def test_the_last_words_of_a_failing_test_are_shown():
+    done = opt_tool("--bisect", "--test", "sh -c 'echo no such script >&2; exit 2'", stdin=MODEL)
+    assert "exits with status 2: no such script" in done.err
