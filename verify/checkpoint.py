@@ -92,9 +92,8 @@ class _Judged(NamedTuple):
         """One for each token."""
         width = self.expected.shape[-1] if self.expected.ndim else 1
         rows = (x.reshape(-1, width) for x in (actual.astype(self.expected.dtype), self.expected))
-        return np.array(
-            [comparison.difference(*pair, self.scale) for pair in zip(*rows, strict=True)]
-        )
+        pairs = zip(*rows, strict=True)
+        return np.array([comparison.difference(ours, theirs, self.scale) for ours, theirs in pairs])
 
     def errors_in(self, outputs: Values) -> Array:
         return self.errors_of(self.result.within(outputs))
@@ -173,9 +172,11 @@ def _decoding(
         assert completion.logits is not None
         for count, logits in enumerate(completion.logits):
             tokens = {name: np.array([[*completion.prompt, *completion.tokens[:count]]])}
-            yield _Result(
-                generation.logits, logits, feeds | tokens, lambda out: out["logits"][0, -1]
-            )
+            yield _Result(generation.logits, logits, feeds | tokens, _last_logits)
+
+
+def _last_logits(outputs: Values) -> Array:
+    return outputs["logits"][0, -1]
 
 
 def _tokens(random: np.random.Generator, size: int, shape: tuple[int, ...]) -> Array:
