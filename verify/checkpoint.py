@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from ..base.dtypes import Array
+from ..base.dtypes import Array, DType
 from ..base.errors import MeshwrightError
 from ..base.plan import Generation
 from ..base.wording import counted
@@ -23,14 +23,13 @@ from ..runtime.runner import Runner
 from ..runtime.steps import Values
 from . import comparison
 from .outcome import VerificationError
+from .rounding import TIMES_TRIALS
 from .running import Reporter, open_runner, options_for
 
 _PROMPT_LENGTHS: Final = (9, 5)
 _CHUNK: Final = 4
 _NEW_TOKENS: Final = 6
-_F32_TOLERANCE: Final = 1e-4
 _TIMES_OWN: Final = 4
-_TIMES_TRIALS: Final = 2
 _TRIAL_BATCHES: Final = 8
 
 
@@ -56,7 +55,7 @@ def against_transformers(
     if plan.generation is None:
         results, feeds = _one_run(plan, reference, random), "a padded batch"
     else:
-        lengths = _PROMPT_LENGTHS[: _fixed_batch(plan)]
+        lengths = _PROMPT_LENGTHS[: _fixed_batch(plan, options)]
         results = _decoding(plan, plan.generation, lengths, reference, random, options)
         feeds = (
             f"{counted(len(lengths), 'prompt')} and up to {_NEW_TOKENS} tokens generated from each"
@@ -70,7 +69,7 @@ def against_transformers(
     errors = [each.errors_of(each.result.actual) for each in judged]
     largest, limit = max(each.max(initial=0) for each in errors), tolerance
     is_rounded = limit is None and reference.is_narrow
-    limit = _F32_TOLERANCE if limit is None else limit
+    limit = comparison.TOLERANCES[DType.F32] if limit is None else limit
     if is_rounded and largest > limit:
         own = (each.errors_in(reference.run_narrow(each.result.feeds)) for each in judged)
         limit = max(limit, _TIMES_OWN * max(each.max(initial=0) for each in own))
@@ -107,13 +106,13 @@ class _Judged(NamedTuple):
         for seed in range(_TRIAL_BATCHES):
             for outputs in reference.run_disturbed(self.result.feeds, seed):
                 moved = np.maximum(moved, np.nan_to_num(self.errors_in(outputs), posinf=0))
-            if (errors <= np.maximum(limit, _TIMES_TRIALS * moved)).all():
+            if (errors <= np.maximum(limit, TIMES_TRIALS * moved)).all():
                 return True
         return False
 
 
-def _fixed_batch(plan: Plan) -> int | None:
-    with Decoder(plan, **options_for(plan)) as decoder:
+def _fixed_batch(plan: Plan, options: Mapping[str, Any]) -> int | None:
+    with Decoder(plan, **options) as decoder:
         return decoder.fixed_batch
 
 

@@ -14,7 +14,7 @@ import onnx
 from ..base.dtypes import Array, DType
 from ..runtime.model import all_nodes, attributes
 
-_TOLERANCES: Final = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 1e-2, DType.BF16: 5e-2}
+TOLERANCES: Final = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 1e-2, DType.BF16: 5e-2}
 _ROUNDED_ACTIVATIONS: Final = 1e-1
 """A changed order of summation flips a few roundings, each by a whole step of the format."""
 _WIDE_GAP: Final = 5
@@ -42,13 +42,13 @@ def default_tolerance(graph: onnx.GraphProto) -> float:
     numbers = {tensor.data_type for tensor in graph.initializer if tensor.name not in widened}
     numbers.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
     numbers.update(a.i for node in nodes for a in node.attribute if a.name == "to")
-    tolerances = [tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in numbers]
-    if rounds_activations(graph):
+    tolerances = [tolerance for dtype, tolerance in TOLERANCES.items() if dtype in numbers]
+    if _rounds_activations(graph):
         tolerances.append(_ROUNDED_ACTIVATIONS)
-    return max(tolerances, default=_TOLERANCES[DType.F32])
+    return max(tolerances, default=TOLERANCES[DType.F32])
 
 
-def rounds_activations(graph: onnx.GraphProto) -> bool:
+def _rounds_activations(graph: onnx.GraphProto) -> bool:
     stored = {tensor.name for tensor in graph.initializer}
     return any(_rounds(node) and node.input[0] not in stored for node in all_nodes(graph))
 
@@ -84,7 +84,7 @@ def scale_of(array: Array, lossy: bool = False) -> float:
     """The size of the ordinary values, or 1 if they have none."""
     if not is_inexact(array):
         return 1
-    sizes = np.abs(_wide(array))
+    sizes = np.abs(as_numbers(array))
     return _size(sizes[sizes < _sentinel(array)], lossy) or 1
 
 
@@ -96,7 +96,7 @@ def difference(actual: Array, expected: Array, scale: float, lossy: bool = False
     if not is_inexact(expected):
         return float(np.not_equal(actual, expected).mean()) if expected.size else 0
     limit = _sentinel(expected)
-    actual, expected = _wide(actual), _wide(expected)
+    actual, expected = as_numbers(actual), as_numbers(expected)
     equal = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(all="ignore"):
         sizes = np.abs(expected)
@@ -118,10 +118,6 @@ def _size(magnitudes: Array, lossy: bool) -> float:
 
 def worst(errors: Iterable[float]) -> float:
     return max((math.inf if math.isnan(error) else error for error in errors), default=0)
-
-
-def _wide(array: Array) -> Array:
-    return array if array.itemsize >= 4 else array.astype(np.float32)
 
 
 def as_numbers(array: Array) -> Array:

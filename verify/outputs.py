@@ -28,11 +28,15 @@ class OutputCheck:
         """Each output's error, if all are within the tolerance."""
         errors: dict[str, float] = {}
         results = run_on(runner, sample, runner.run_ranks)
+        scales = {
+            name: [comparison.scale_of(each, self.lossy) for each in comparison.tensors_in(whole)]
+            for name, whole in sample.expected.items()
+        }
         for name, rank, actual, expected in pairs(runner, sample, results):
-            whole = comparison.tensors_in(sample.expected[name])
-            scales = [comparison.scale_of(tensor, self.lossy) for tensor in whole]
             error = comparison.worst(
-                map(partial(comparison.difference, lossy=self.lossy), actual, expected, scales)
+                map(
+                    partial(comparison.difference, lossy=self.lossy), actual, expected, scales[name]
+                )
             )
             exact = not any(map(comparison.is_inexact, expected))
             limit = 0 if exact and self.exact_integers else self.tolerance

@@ -7,19 +7,15 @@ the only one that follows a memory schedule.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Final
 
 from ..runtime.plan import Plan
 from .comparison import difference, scale_of, tensors_in
 from .feeds import Sample
 from .local import expected_output
 from .outcome import VerificationError
-from .rounding import MOST_TRIALS, trial
+from .rounding import MOST_TRIALS, TIMES_TRIALS, trial
 from .running import Reporter, WatchedRunner
 from .trace import Trace
-
-_TIMES_TRIALS: Final = 2
-"""A trial already rounds a little worse than two right programs differ by."""
 
 
 def check_piled_up(
@@ -42,7 +38,7 @@ def check_piled_up(
                 if (other := expected.within(values)) is not None:
                     value = expected.value()
                     moved[name] = max(moved[name], difference(other, value, scale_of(value)))
-            unexplained = [name for name in errors if errors[name] > _TIMES_TRIALS * moved[name]]
+            unexplained = [name for name in errors if errors[name] > TIMES_TRIALS * moved[name]]
             if not unexplained:
                 return
     name = max(unexplained, key=errors.__getitem__)

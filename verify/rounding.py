@@ -33,6 +33,11 @@ from .trace import Event, Key, Stretch, Trace
 
 LARGEST_RATIO: Final = 4
 """One element may be this many times its noise off. Their root mean square may be 1."""
+TIMES_TRIALS: Final = 2
+"""An output may be off by this many times what a trial of the whole model moves it by.
+
+A trial already rounds a little worse than two right programs differ by.
+"""
 _KERNEL_ROUNDINGS: Final = 32
 """What two right kernels for a function such as erf may differ by, in roundings of f32."""
 MOST_TRIALS: Final = 32
