@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Final, NoReturn
 
@@ -49,7 +50,7 @@ def _run(flags: Namespace) -> int:
     if flags.measure_machine is not None:
         from .measure import write_description
 
-        write_description(flags.measure_machine, flags.ranks)
+        write_description(flags.measure_machine, flags.ranks, partial(print, file=sys.stderr))
         return 0
     if flags.check and flags.output == "-":
         return _check_plan(flags)

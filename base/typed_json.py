@@ -44,13 +44,16 @@ def typed(content: Any, kind: type[T], path: Path) -> T:
 
 def _fault(key: str, value: Any, kind: Any) -> str | None:
     """The innermost part that msgspec refuses. Its own message leaves out the keys of tables."""
+    given = type(value).__name__
     try:
         convert(value, kind)
     except ValueError:
-        kind = get_args(kind)[0] if get_origin(kind) in (Union, UnionType) else kind
+        if get_origin(kind) in (Union, UnionType):  # Text was meant as a word, if words are taken.
+            words = (each for each in get_args(kind) if get_origin(each) is Literal)
+            kind = next(words, get_args(kind)[0]) if given == "str" else get_args(kind)[0]
     else:
         return None
-    origin, arguments, given = get_origin(kind), get_args(kind), type(value).__name__
+    origin, arguments = get_origin(kind), get_args(kind)
     if given == "dict" and origin is None and issubclass(kind, Struct):
         return _fault_in_object(f"{key}." if key else "", value, kind)
     if given == "dict" and origin is dict:

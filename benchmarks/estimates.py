@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 from meshwright.api import Model
+from meshwright.base import fitting
 from meshwright.base.load import Load
 from meshwright.base.machine import Overheads
 from meshwright.base.machine.reading import read_machine
@@ -91,21 +92,11 @@ def compiled(config, pipeline, ranks, scratch):
 
 
 def fit(rows):
-    """Gauss-Newton on the logarithms. A weak pull keeps at its start what no row tells."""
+    def errors(**figures):
+        ratios = [row.ratios(Overheads(**figures)) for row in rows]
+        return np.nan_to_num(np.log(ratios) * [1, FIRST_TOKEN_WEIGHT]).ravel()
 
-    def overheads(logs):
-        return Overheads(**dict(zip(START, np.exp(logs).tolist(), strict=True)))
-
-    def residuals(logs):
-        errors = np.log([row.ratios(overheads(logs)) for row in rows]) * [1, FIRST_TOKEN_WEIGHT]
-        return np.append(np.nan_to_num(errors), 0.05 * (logs - start))
-
-    logs = start = np.log([*START.values()])
-    for _ in range(5):
-        here = residuals(logs)
-        slopes = [(residuals(logs + step) - here) / 0.05 for step in 0.05 * np.eye(len(logs))]
-        logs = logs + np.linalg.lstsq(np.transpose(slopes), -here)[0].clip(-0.5, 0.5)
-    return overheads(logs)
+    return Overheads(**fitting.fit(errors, START))
 
 
 def left_out(rows):

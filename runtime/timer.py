@@ -6,58 +6,48 @@ import json
 import sys
 import time
 from pathlib import Path
-from statistics import median
 from typing import Final, NamedTuple
 
 import numpy as np
 
+from ..base.load import Load
 from .buffers import resident_memory
-from .runner import Runner
+from .generation.generator import Generator
+from .plan import Plan
 
-WIDTH: Final = 768
-MANY_ROWS: Final = 128
-ROWS: Final = (1, 16, MANY_ROWS)
-_ROUNDS: Final = 9
+LOADS: Final = (Load(1, 96, 1), Load(1, 448, 1), Load(1, 1, 8), Load(3, 1, 6), Load(12, 1, 6))
+"""Prompts without answers, and answers without prompts. In the long one, attention shows."""
+_ROUNDS: Final = 7
 
 
 class Timings(NamedTuple):
-    """Seconds for one run. The lists have an entry for each of `ROWS`."""
-
-    tiny: float
-    """Of a chain that has next to no weights."""
-    alone: list[float]
-    together: list[float]
-    """While every other core runs the whole chain too."""
-    divided: list[float]
+    seconds: list[list[float]]
+    """For each plan, what each of `LOADS` takes."""
     resident: int
-    """The bytes of a process that has run its part of the divided chain."""
+    """The bytes of a process that has run its rank of the first plan, and no other."""
 
 
-def _seconds(runner: Runner, rows: int) -> float:
-    feeds = {"x0": np.random.default_rng(0).standard_normal((rows, WIDTH), np.float32)}
+def _seconds(generator: Generator, load: Load) -> float:
+    prompts = [range(first, first + load.prompt) for first in range(load.requests)]
     start = time.perf_counter()
-    runner.run(feeds)
+    generator.generate(*prompts, max_new_tokens=load.output)
     return time.perf_counter() - start
 
 
-def main(tiny_path: str, whole_path: str, divided_path: str, output: str) -> None:
-    divided = Runner(divided_path, threads=1)
-    _seconds(divided, 1)
-    resident, is_first = resident_memory(), 0 in divided.ranks
-    tiny, whole = (Runner(path, threads=1, use_mpi=False) for path in (tiny_path, whole_path))
-    rounds: list[list[list[float]]] = []
-    for _ in range(_ROUNDS):
-        rounds.append([])
-        for rows in ROWS:
-            _seconds(divided, 1)  # It brings the processes together.
-            seconds = [_seconds(divided, rows), _seconds(whole, rows)]
-            _seconds(divided, 1)
-            rounds[-1].append([*seconds, _seconds(whole, rows) if is_first else 0])
+def main(output: str, *paths: str) -> None:
+    """The first plan has a rank for each process. One of a single rank runs on the first core."""
+    generators = [first := Generator(paths[0], threads=1)]
+    _seconds(first, LOADS[-1])
+    resident, is_first = resident_memory(), 0 in first.runner.ranks
+    for path in paths[1:]:
+        if (is_shared := len(Plan.read(Path(path)).ranks) > 1) or is_first:
+            generators.append(Generator(path, threads=1, use_mpi=None if is_shared else False))
+            _seconds(generators[-1], LOADS[-1])
+    # The plans take turns, so that a busy spell of the machine slows them all alike.
+    rounds = [[[_seconds(g, load) for g in generators] for load in LOADS] for _ in range(_ROUNDS)]
     if is_first:
-        parted, together, alone = np.median(rounds, axis=0).T.tolist()
-        launches = median(_seconds(tiny, 1) for _ in range(5 * _ROUNDS))
-        timings = Timings(launches, alone, together, parted, resident)
-        Path(output).write_text(json.dumps(timings._asdict()))
+        usual = np.sort(rounds, axis=0)[1:-1].mean(axis=0)
+        Path(output).write_text(json.dumps(Timings(usual.T.tolist(), resident)))
 
 
 if __name__ == "__main__":

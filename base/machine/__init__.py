@@ -28,12 +28,19 @@ class Overheads:
     """For each kernel."""
     prompt_launch_us: float = 36.0
     """For each kernel of a prompt, which is launched from the host while earlier ones run."""
+    run_us: float = 0.0
+    """For each run of a stage, in which the host gathers the inputs and chooses the tokens."""
+    attention_rate: float = 1.0
+    """The part of a matmul's rates that attention reaches."""
     four_bit_rate: float = 0.73
     """The part of the memory's rate at which weights narrower than a byte are read."""
     queueing: float = 0.76
     """The prompts that a new request waits for, for each doubling of the requests in flight."""
     overlap: float = 0.9
-    """The part of the shorter of a kernel's reading and multiplying that the longer one hides."""
+    """The part of the shorter of a kernel's reading and multiplying that the longer one hides.
+
+    It is negative where they hinder each other, as on a core that multiplies a few rows.
+    """
     repacks: bool = False
     """Whether matrices are copied into another layout, so that the largest is there twice."""
 

@@ -12,7 +12,7 @@ for fp8, and on A100 twice those for f16), the latency of a send, and all of the
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from . import Arithmetic, Device
 from .links import Link
@@ -33,6 +33,13 @@ _NVLINK_4: Final = Link(
 _NVLINK_5: Final = Link(
     720, 6, {2: (11, 14, 53, 521), 4: (16, 19, 96, 659), 8: (27, 30, 99, 715)}, is_direct=True
 )
+LinkName: TypeAlias = Literal["pcie", "nvlink3", "nvlink4", "nvlink5"]
+LINKS: Final[dict[LinkName, Link]] = {
+    "pcie": PCIE,
+    "nvlink3": _NVLINK_3,
+    "nvlink4": _NVLINK_4,
+    "nvlink5": _NVLINK_5,
+}
 _NETWORKS: Final = {rate: Link(rate * 0.8, 10) for rate in (12.5, 25, 50, 100)}
 ETHERNET: Final = _NETWORKS[12.5]
 
@@ -59,3 +66,5 @@ GPUS: Final = dict(
         _gpu("rtx4090", 24, 857, PCIE, 12.5, {"f16": 140, "fp8": 280}),
     ]
 )
+PEAK_GB_PER_S: Final = dict(zip(GPUS, (2039, 3350, 4800, 7700, 864, 1008), strict=True))
+"""The data sheets' rates of memory, which tell these GPUs from others with their names."""

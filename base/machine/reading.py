@@ -14,7 +14,7 @@ from ..errors import MeshwrightError, Place, UsageError
 from ..typed_json import read_json, typed
 from ..wording import counted, did_you_mean
 from . import Arithmetic, Device, Machine
-from .gpus import ETHERNET, GPUS, PCIE, usual_reserve
+from .gpus import ETHERNET, GPUS, LINKS, PCIE, LinkName, usual_reserve
 from .links import Link
 
 _MOST_DEVICES: Final = 4096
@@ -28,7 +28,7 @@ _Rate: TypeAlias = Annotated[
     float, Meta(ge=1e-9, le=1e9, description="a positive number up to 1e9")
 ]
 _Time: TypeAlias = Annotated[float, Meta(ge=0, le=1e9, description="a number from 0 up")]
-_Part: TypeAlias = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
+_Part: TypeAlias = Annotated[float, Meta(ge=-1e9, le=1, description="a number up to 1")]
 _Bytes: TypeAlias = Annotated[int | str, Meta(description='a size, such as "24GiB"')]
 
 
@@ -66,12 +66,14 @@ class OverheadsEntry(_Entry):
     prompt_launch_us: _Time | None = None
     overlap: _Part | None = None
     repacks: bool | None = None
+    run_us: _Time | None = None
+    attention_rate: _Rate | None = None
 
 
 class MachineFile(_Entry):
     devices: list[DeviceEntry]
     node: _Count = _NODE
-    link: LinkEntry | None = None
+    link: LinkEntry | LinkName | None = None
     network: LinkEntry | None = None
     shared_gb_per_s: _Rate | None = None
     shared_tflops: _Rate | None = None
@@ -91,11 +93,11 @@ def read_machine(text: str) -> Machine:
     if isinstance(head, Path):
         content = read_json(head, "the machine's description", "this is not a JSON file")
         try:
-            machine = _machine(typed(content, MachineFile, head))
+            machine = machine_of(typed(content, MachineFile, head))
         except MeshwrightError as error:
             raise MeshwrightError(error.message, Place(str(head))) from None
     else:
-        machine = _machine(MachineFile([*map(_named, head.split("+"))]))
+        machine = machine_of(MachineFile([*map(_named, head.split("+"))]))
     for setting in settings:
         machine = _with_setting(machine, *map(str.strip, setting.split("=", 1)))
     kept = (each for each in settings if not each.strip().startswith("use="))
@@ -114,8 +116,8 @@ def _named(text: str) -> DeviceEntry:
     return DeviceEntry(match[2], int(match[1] or 1))
 
 
-def _machine(file: MachineFile) -> Machine:
-    link, network = (each and Link(**each.given()) for each in (file.link, file.network))
+def machine_of(file: MachineFile) -> Machine:
+    link, network = _link(file.link), _link(file.network)
     if not 1 <= (total := sum(entry.count for entry in file.devices)) <= _MOST_DEVICES:
         raise UsageError(f"a machine has from 1 to {_MOST_DEVICES} devices, not {total}")
     devices: list[Device] = []
@@ -135,6 +137,10 @@ def _machine(file: MachineFile) -> Machine:
     )
     overheads = replace(machine.overheads, **(file.overheads.given() if file.overheads else {}))
     return replace(machine, overheads=overheads)
+
+
+def _link(entry: LinkEntry | LinkName | None) -> Link | None:
+    return LINKS[entry] if isinstance(entry, str) else entry and Link(**entry.given())
 
 
 def _device(entry: DeviceEntry) -> Device:

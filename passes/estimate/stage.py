@@ -65,6 +65,7 @@ class Stage:
         turns, kinds = self._own(demand.turns), self._own(ledger.kinds)
         working = self._working(demand, machine, busy) * turns
         working[kinds == "collectives"] = 0
+        working[kinds == "attention"] /= overheads.attention_rate
         launches = self._own(ledger.launches)[:, None] * turns * 1e-6 * np.ones(len(self.seats))
         exchanges = self._exchanges(demand, machine)
         own = working + launches * overheads.launch_us
@@ -76,9 +77,10 @@ class Stage:
         seconds = max(seconds, float(host[0]))
         if (schedule := ledger.kernels.graph.memory) is not None:
             seconds = max(seconds, PCIE.send(schedule.moved or 0))
+        seconds += (run := overheads.run_us * 1e-6)
         spent = np.array([working[kinds == kind].sum(axis=0) for kind in TIMES])
         spent[TIMES.index("collectives")] = exchanging
-        spent[TIMES.index("launches")] = launches.sum(axis=0) * overheads.launch_us
+        spent[TIMES.index("launches")] = launches.sum(axis=0) * overheads.launch_us + run
         spent[TIMES.index("waiting")] = np.maximum(seconds - spent.sum(axis=0), 0)
         return Timing(seconds, spent)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import weakref
 from importlib import import_module
-from typing import Any, Final
+from itertools import combinations
+from typing import Any, Final, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
@@ -53,8 +55,43 @@ def name_of_gpu(index: int) -> str:
     return _call("cudaGetDeviceProperties", index).name.decode()
 
 
-def memory_of_gpu(index: int) -> int:
-    return _call("cudaGetDeviceProperties", index).totalGlobalMem
+class GpuFacts(NamedTuple):
+    name: str
+    memory: int
+    capability: tuple[int, int]
+    multiprocessors: int
+    hertz: int
+    memory_hertz: int
+    bus_bits: int
+
+    @staticmethod
+    def of(index: int) -> GpuFacts:
+        def attribute(name: str) -> int:
+            key = getattr(_runtime().cudaDeviceAttr, f"cudaDevAttr{name}")
+            return _call("cudaDeviceGetAttribute", key, index)
+
+        return GpuFacts(
+            name_of_gpu(index),
+            _call("cudaGetDeviceProperties", index).totalGlobalMem,
+            (attribute("ComputeCapabilityMajor"), attribute("ComputeCapabilityMinor")),
+            attribute("MultiProcessorCount"),
+            1000 * attribute("ClockRate"),
+            1000 * attribute("MemoryClockRate"),
+            attribute("GlobalMemoryBusWidth"),
+        )
+
+
+def have_nvlink(count: int) -> bool:
+    """Whether NVLink joins each of the first `count` GPUs to every other."""
+    nvml = library("cuda.bindings.nvml", "cuda-bindings")
+    try:
+        nvml.init_v2()
+        names = (f"GPU-{UUID(bytes=each)}" for each in visible_gpus()[:count])
+        pairs = combinations([nvml.device_get_handle_by_uuid(name) for name in names], 2)
+        states = {nvml.device_get_p2p_status(*pair, nvml.GpuP2PCapsIndex.NVLINK) for pair in pairs}
+    except (nvml.NvmlError, RuntimeError) as error:  # The second is for a missing library.
+        raise MeshwrightError(f"NVML cannot tell how the GPUs are joined: {error}") from None
+    return states == {nvml.GpuP2PStatus.OK}
 
 
 def visible_gpus() -> tuple[bytes, ...]:

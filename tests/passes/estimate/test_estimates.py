@@ -98,6 +98,29 @@ def test_projections_of_one_input_share_a_launch_and_views_need_none(tmp_path):
     assert estimate(machine)["token_ms"] == approx(2 + 4 * 9, rel=0.001)
 
 
+def test_each_stage_pays_for_its_own_run(tmp_path):
+    machine = machine_file(
+        tmp_path, device(count=2, gb_per_s=1e6), overheads=FREE | {"run_us": 1e3}
+    )
+    times = [estimate(machine, passes)["token_ms"] for passes in ("", "tp-shard", "pp-shard")]
+    assert times == approx([1, 1, 2], rel=0.001)
+
+
+def test_slow_attention_reads_the_cache_slowly_and_the_weights_as_before(tmp_path):
+    machine = machine_file(tmp_path, overheads=FREE | {"attention_rate": 0.25})
+    found = estimate(machine, load="prompt=2,output=20000")
+    cache = 10000 * CACHE_PER_TOKEN
+    assert found["token_ms"] == approx((4 * LAYER + TABLE + 4 * cache) / 1e6, rel=0.01)
+
+
+@pytest.mark.parametrize("overlap", [1, 0, -1])
+def test_the_shorter_of_reading_and_multiplying_hides_or_hinders(tmp_path, overlap):
+    # Multiplying by a weight takes a quarter of the time that reading it does.
+    machine = machine_file(tmp_path, device(tflops=2e-3), overheads=FREE | {"overlap": overlap})
+    reading = (4 * LAYER + TABLE) / 1e6
+    assert estimate(machine)["token_ms"] == approx(reading * (1 + (1 - overlap) / 4), rel=0.01)
+
+
 def test_ranks_wait_for_the_slowest_unless_their_parts_follow_their_speeds(tmp_path):
     machine = machine_file(tmp_path, device(gb_per_s=3), device(gb_per_s=1))
     model = decoder(kv_heads=8)
