@@ -30,10 +30,11 @@ def add_estimate(module: ModuleOp, session: Session) -> None:
         session.warn(None, "there is no estimate: the model is half divided")
         return
     from ..passes.estimate import estimate_module
+    from ..passes.estimate.points import default_load
     from ..passes.estimate.serving import Forecast
     from ..passes.estimate.wording import for_plan, summary, warnings
 
-    machine, load = session.machine, session.load or Load()
+    machine, load = session.machine, session.load or default_load(every[0].generation)
     # `auto-shard` leaves the estimate for one replica of its choice, on the devices that it chose.
     found = next(reversed(session.results_of(Forecast)), None)
     if found is not None:
@@ -43,5 +44,5 @@ def add_estimate(module: ModuleOp, session: Session) -> None:
     every[0].estimate = for_plan(found)
     session.results.append(found)
     session.summaries.append(summary(found))
-    for warning in warnings(found, every[0].generation if session.load else None):
+    for warning in warnings(found, every[0].generation):
         session.warn(None, warning)

@@ -178,7 +178,11 @@ FLAGS: Final = {
             f"the traffic to estimate for (default: {Load()})",
             metavar="LOAD",
         ),
-        _path("--measure-machine", "FILE.json", "describe this machine for --machine, and exit"),
+        _path(
+            "--measure-machine",
+            "FILE.json",
+            "describe this machine, or --ranks of its devices, and exit",
+        ),
     ],
     "to check the result": [
         _flag("--verify", "run the output against the source model; write it only if they agree"),

@@ -48,10 +48,7 @@ def _run(flags: Namespace) -> int:
         print(describe_passes())
         return 0
     if flags.measure_machine is not None:
-        from .measure import write_description
-
-        write_description(flags.measure_machine, flags.ranks, partial(print, file=sys.stderr))
-        return 0
+        return _measure_machine(flags)
     if flags.check and flags.output == "-":
         return _check_plan(flags)
     passes = [instance for text in flags.passes for instance in parse_pipeline(text)]
@@ -79,6 +76,15 @@ def _run(flags: Namespace) -> int:
     if flags.timing:
         print(timings, file=sys.stderr)
     return int(failed)
+
+
+def _measure_machine(flags: Namespace) -> int:
+    from .measure import write_description
+
+    if flags.input != "-" or flags.passes or flags.machine or flags.load or flags.output != "-":
+        raise UsageError("--measure-machine takes --ranks alone; give its file to --machine later")
+    write_description(flags.measure_machine, flags.ranks, partial(print, file=sys.stderr))
+    return 0
 
 
 def _check_plan(flags: Namespace) -> int:

@@ -9,8 +9,6 @@ import numpy as np
 
 from .dtypes import Array
 
-_PULL: Final = 0.05
-"""How strongly a figure is drawn to its start, so that it stays there if no measurement tells."""
 _PROBE: Final = 0.05
 _LONGEST_STEP: Final = 0.5
 _SETTLED: Final = 0.005
@@ -18,22 +16,30 @@ _SETTLED: Final = 0.005
 _MOST_STEPS: Final = 25
 
 
-def fit(errors: Callable[..., Array], start: Mapping[str, float]) -> dict[str, float]:
-    """The positive figures that make the squares of `errors(**figures)` least, by Gauss-Newton."""
+def fit(errors: Callable[..., Array], start: Mapping[str, float], pull: float) -> dict[str, float]:
+    """The positive figures that make the squares of `errors(**figures)` least, by Gauss-Newton.
+
+    Moving a figure by a factor of e counts as an error of `pull`, so one that no measurement tells
+    stays at its start.
+    """
     logs = first = np.log([*start.values()])
 
     def figures(logs: Array) -> dict[str, float]:
         return dict(zip(start, np.exp(logs).tolist(), strict=True))
 
     def residuals(logs: Array) -> Array:
-        return np.append(errors(**figures(logs)), _PULL * (logs - first))
+        return np.append(errors(**figures(logs)), pull * (logs - first))
 
+    here = residuals(logs)
     for _ in range(_MOST_STEPS):
-        here = residuals(logs)
         slopes = [(residuals(logs + step) - here) / _PROBE for step in _PROBE * np.eye(len(logs))]
         change: Array = np.linalg.lstsq(np.transpose(slopes), -here)[0]
-        longest = float(np.abs(change).max())
-        logs = logs + change * _LONGEST_STEP / max(longest, _LONGEST_STEP)
-        if longest < _SETTLED:
+        change *= _LONGEST_STEP / max(float(np.abs(change).max()), _LONGEST_STEP)
+        while np.abs(change).max() > _SETTLED:
+            if np.linalg.norm(there := residuals(logs + change)) < np.linalg.norm(here):
+                logs, here = logs + change, there
+                break
+            change /= 2
+        else:
             break
     return figures(logs)

@@ -96,7 +96,7 @@ def fit(rows):
         ratios = [row.ratios(Overheads(**figures)) for row in rows]
         return np.nan_to_num(np.log(ratios) * [1, FIRST_TOKEN_WEIGHT]).ravel()
 
-    return Overheads(**fitting.fit(errors, START))
+    return Overheads(**fitting.fit(errors, START, pull=0.05))
 
 
 def left_out(rows):

@@ -1,6 +1,6 @@
 """Compares the estimates with measurements on this machine's cores, for three layouts of one model.
 
-    python benchmarks/layouts.py [--model FOLDER|hf://OWNER/NAME] [--rounds 7] [--load LOAD ...]
+    python benchmarks/layouts.py [--model MODEL] [--dtype f32] [--rounds 7] [--load LOAD ...]
 
 Each layout stays loaded, with a process and a core for each rank. In a round, `opt-tool
 --measure-machine` describes the machine without seeing the model, and then the layouts take turns.
@@ -87,7 +87,7 @@ def compare(flags, folder):
 
     models, plans, machine = [], [], folder / "machine.json"
     for pipeline, ranks in LAYOUTS.values():
-        models.append(read(flags.model, dtype="f32"))
+        models.append(read(flags.model, dtype=flags.dtype))
         models[-1].run(pipeline, ranks=ranks)
         plans.append((models[-1].save(folder / f"{len(plans)}" / "m.onnx"), ranks))
     describe = [sys.executable, "-m", "meshwright.api.opt_tool", "--measure-machine", machine]
@@ -134,6 +134,7 @@ def report_order(loads, estimated, measured):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--dtype", default="f32")
     parser.add_argument("--load", nargs="+", default=LOADS)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)

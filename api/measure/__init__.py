@@ -22,16 +22,16 @@ def write_description(path: Path, ranks: int | None, say: Callable[[Diagnostic],
     if path.suffix.lower() != ".json":
         raise UsageError(f'--measure-machine: "{path}" must end in .json')
     with staged(path, Outputs(), "--measure-machine") as stage:
-        content = to_builtins(_describe(ranks, say))
-        stage.add(path.name).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+        file = stage.add(path.name)
+        file.write_text(json.dumps(to_builtins(_describe(ranks, say)), indent=2) + "\n", "utf-8")
 
 
 def _describe(ranks: int | None, say: Callable[[Diagnostic], None]) -> MachineFile:
     try:
         count = count_gpus()
     except MeshwrightError as error:
-        say(Diagnostic("remark", f"timing the cores for half a minute, since {error.message}"))
-        return measure_cores(ranks)
+        say(Diagnostic("remark", f"each core is a device, since {error.message}"))
+        return measure_cores(ranks, say)
     if ranks is not None and ranks > count:
         raise UsageError(f"--measure-machine: {ranks} ranks need as many GPUs; there are {count}")
     return describe_gpus(ranks or count, say)

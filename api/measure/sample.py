@@ -13,7 +13,7 @@ _VOCABULARY: Final = 4096
 _POSITIONS: Final = 1024
 
 
-def sample_decoder(layers: int, heads: int) -> str:
+def sample_decoder(layers: int, heads: int, dtype: str) -> str:
     """Each pair of the `heads` shares its keys and values. It is lowered as a checkpoint is."""
     width, counts = heads * _HEAD, {"query": heads, "key": heads // 2, "value": heads // 2}
     ports = ["%input_ids: i64[B, S]", "%attention_mask: i64[B, P + S]", "%position_ids: i64[B, S]"]
@@ -25,7 +25,7 @@ def sample_decoder(layers: int, heads: int) -> str:
     ]
 
     def op(text: str, dims: str = f"B, S, {width}") -> str:
-        lines.append(f"%v{len(lines)} = onnx.{text} : f32[{dims}]")
+        lines.append(f"%v{len(lines)} = onnx.{text} : {dtype}[{dims}]")
         return f"%v{len(lines) - 1}"
 
     def weight(dims: str) -> str:
@@ -44,7 +44,7 @@ def sample_decoder(layers: int, heads: int) -> str:
         if name != "value":
             x = op(f"RotaryEmbedding {x}, {angles}, {angles}, %position_ids", turned)
         if name != "query":
-            ports.append(f"%past_{name}_{layer}: f32[B, {count}, P, {_HEAD}]")
+            ports.append(f"%past_{name}_{layer}: {dtype}[B, {count}, P, {_HEAD}]")
             x = op(f"Concat %past_{name}_{layer}, {x} {{axis = 2}}", turned.replace("S", "P + S"))
             results.append(f'{x} as "present_{name}_{layer}"')
         return x
@@ -62,6 +62,6 @@ def sample_decoder(layers: int, heads: int) -> str:
         gate = op(f"Mul {gate}, {op(f'Sigmoid {gate}', inner)}", inner)
         x = op(f"Add {x}, {linear(op(f'Mul {gate}, {y}', inner), 3 * width, width)}")
     head = weight(f"{width}, {_VOCABULARY}")
-    lines.append(f"%logits = onnx.MatMul {normed(x)}, {head} : f32[B, S, {_VOCABULARY}]")
+    lines.append(f"%logits = onnx.MatMul {normed(x)}, {head} : {dtype}[B, S, {_VOCABULARY}]")
     body = "\n".join([*lines, f"onnx.return {', '.join(results)}"])
     return f"onnx.graph @main({', '.join(ports)}) attributes {{unfused = 1}} {{\n{body}\n}}"

@@ -10,7 +10,7 @@ from ...base.dtypes import Array
 from ...passes.auto_shard.report import Choice
 from ...passes.estimate.serving import Forecast
 from ...passes.estimate.stage import HOLDINGS, TIMES
-from ...passes.estimate.wording import format_ms
+from ...passes.estimate.wording import format_ms, format_rate
 from ...rewrite.passes import Session
 from .html import Html, bar, join, legend, table, tag
 
@@ -30,7 +30,7 @@ def _candidates(choice: Choice) -> Html:
             choice.devices(each),
             format_ms(each.forecast.first_token),
             bar(each.forecast.token / slowest, format_ms(each.forecast.token), "sequence"),
-            f"{each.tokens_per_second:,.0f}",
+            format_rate(each.tokens_per_second),
             f"{each.forecast.fullness:.0%}",
             tag("code", choice.flags(each)),
         ]

@@ -43,6 +43,10 @@ class Overheads:
     """
     repacks: bool = False
     """Whether matrices are copied into another layout, so that the largest is there twice."""
+    widens: bool = False
+    """Whether weights of 16 bits are held and read in 32, as onnxruntime does on a core."""
+    bf16_cost: float = 1.0
+    """A factor on launches and activations in bf16, where each op converts to f32 and back."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,8 @@ class Machine:
     shared_gb_per_s: float | None = None
     shared_tflops: float | None = None
     """The most that all devices can do together, if they hinder each other as cores do."""
+    shared_memory: int | None = None
+    """The most that all can hold together."""
     overheads: Overheads = Overheads()
     use: tuple[int, ...] = ()
     """The devices that may be used, in the order of the ranks; by default all."""
@@ -114,6 +120,14 @@ class Machine:
     def only(self, seats: Sequence[int]) -> Machine:
         """A machine on which a model of as many ranks gets these devices."""
         return self if self.seats(len(seats)) == tuple(seats) else replace(self, use=tuple(seats))
+
+    def among(self, ranks: int) -> Machine:
+        """The machine as each of so many ranks sees it, with an equal part of any shared memory."""
+        if self.shared_memory is None:
+            return self
+        part = self.shared_memory // ranks
+        own = {each: replace(each, memory=min(each.memory, part)) for each in set(self.devices)}
+        return replace(self, devices=tuple(own[each] for each in self.devices))
 
     def __str__(self) -> str:
         return self.text + (f",use={'+'.join(map(str, self.use))}" if self.use else "")

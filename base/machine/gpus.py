@@ -66,5 +66,12 @@ GPUS: Final = dict(
         _gpu("rtx4090", 24, 857, PCIE, 12.5, {"f16": 140, "fp8": 280}),
     ]
 )
-PEAK_GB_PER_S: Final = dict(zip(GPUS, (2039, 3350, 4800, 7700, 864, 1008), strict=True))
+PEAK_GB_PER_S: Final = {
+    "a100": 2039,
+    "h100": 3350,
+    "h200": 4800,
+    "b200": 7700,
+    "l40s": 864,
+    "rtx4090": 1008,
+}
 """The data sheets' rates of memory, which tell these GPUs from others with their names."""

@@ -59,6 +59,7 @@ class DeviceEntry(_Entry):
     reserve: _Bytes | None = None
     gb_per_s: _Rate | None = None
     tflops: RatesEntry | None = None
+    link: LinkEntry | LinkName | None = None
 
 
 class OverheadsEntry(_Entry):
@@ -66,6 +67,8 @@ class OverheadsEntry(_Entry):
     prompt_launch_us: _Time | None = None
     overlap: _Part | None = None
     repacks: bool | None = None
+    widens: bool | None = None
+    bf16_cost: _Rate | None = None
     run_us: _Time | None = None
     attention_rate: _Rate | None = None
 
@@ -77,6 +80,7 @@ class MachineFile(_Entry):
     network: LinkEntry | None = None
     shared_gb_per_s: _Rate | None = None
     shared_tflops: _Rate | None = None
+    shared_memory: _Bytes | None = None
     overheads: OverheadsEntry | None = None
     collectives: Literal["nccl", "fused"] = "nccl"
     batching: Literal["continuous", "static"] = "continuous"
@@ -124,7 +128,8 @@ def machine_of(file: MachineFile) -> Machine:
     known: dict[str, Device] = {}
     for entry in file.devices:
         device = _device(entry)
-        device = replace(device, link=link or device.link, network=network or device.network)
+        own = _link(entry.link) or link or device.link
+        device = replace(device, link=own, network=network or device.network)
         devices += [known.setdefault(repr(device), device)] * entry.count
     machine = Machine(
         tuple(devices),
@@ -134,8 +139,11 @@ def machine_of(file: MachineFile) -> Machine:
         file.batching,
         file.shared_gb_per_s,
         file.shared_tflops,
+        None if file.shared_memory is None else _size("shared_memory", file.shared_memory),
     )
     overheads = replace(machine.overheads, **(file.overheads.given() if file.overheads else {}))
+    if machine.shared_memory == 0:
+        raise MeshwrightError("shared_memory must be above 0")
     return replace(machine, overheads=overheads)
 
 
@@ -153,20 +161,20 @@ def _device(entry: DeviceEntry) -> Device:
                 f"since it is none of {', '.join(GPUS)}"
             )
         known = Device(entry.name, 0, 0, 0, {"f32": wide / 2, "f16": wide}, PCIE, ETHERNET)
-    memory = known.memory if entry.memory is None else _size(entry, entry.memory)
-    reserve = usual_reserve(memory) if entry.reserve is None else _size(entry, entry.reserve)
+    owner = f'the device "{entry.name}"'
+    memory = known.memory if entry.memory is None else _size(owner, entry.memory)
+    reserve = usual_reserve(memory) if entry.reserve is None else _size(owner, entry.reserve)
     if reserve >= memory:
-        raise MeshwrightError(f'the device "{entry.name}" has no memory beyond its reserve')
+        raise MeshwrightError(f"{owner} has no memory beyond its reserve")
     gb_per_s = entry.gb_per_s or known.gb_per_s
     rates = {**known.tflops, **rates}
     return replace(known, memory=memory, reserve=reserve, gb_per_s=gb_per_s, tflops=rates)
 
 
-def _size(entry: DeviceEntry, given: int | str) -> int:
+def _size(owner: str, given: int | str) -> int:
     if 0 < (size := parse_bytes(given)) < _LEAST_BYTES:
         raise MeshwrightError(
-            f'the device "{entry.name}" has a size of {counted(size, "byte")}; '
-            f'give it a unit, as in "{size}GiB"'
+            f'{owner} has a size of {counted(size, "byte")}; give it a unit, as in "{size}GiB"'
         )
     return size
 

@@ -11,12 +11,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...base.errors import MeshwrightError, UsageError
-from ...base.load import Load
 from ...base.wording import counted
 from ...ir.graph import graphs, sharded_axes
 from ...rewrite.passes import Pass, Session
 from ...rewrite.pipeline import parse_pipeline
 from ..estimate import estimate_module, linked_models
+from ..estimate.points import default_load
 from ..estimate.wording import format_ms
 from .advice import refusal
 from .report import Choice, Command
@@ -69,7 +69,8 @@ class AutoShard(Pass):
         if (ranks := self.ranks or session.ranks) is not None:
             machine.seats(ranks)
         limits = ((ms or math.inf) / 1e3 for ms in (self.first_token_ms, self.token_ms))
-        load, whole = session.load or Load(), [graph for [graph] in linked_models(op)]
+        whole = [graph for [graph] in linked_models(op)]
+        load = session.load or default_load(whole[0].generation)
         search = Search(whole, load, Goal(self.goal, *limits), session)
         if not (found := search.candidates(machine, ranks)):
             raise MeshwrightError(f"{self.name}: no pass can divide the model over {ranks} ranks")
@@ -100,7 +101,8 @@ class AutoShard(Pass):
                 f"{self.name}: no layout is that fast for {search.load}; the nearest, on "
                 f"{counted(best.devices, 'device')}, has its first token after "
                 f"{format_ms(nearest.first_token)} and then one every {format_ms(nearest.token)}; "
-                "try narrower weights, fewer requests, or more or faster devices"
+                f"try narrower weights, {'fewer requests, ' * (search.load.requests > 1)}"
+                "or more or faster devices"
             )
 
 

@@ -36,7 +36,7 @@ def refusal(
     nearest, machine = candidates[0], command.machine
     found = nearest.forecast
     rank = found.excess.index(max(found.excess))
-    device = machine.devices[found.seats[rank]]
+    device = found.machine.devices[found.seats[rank]]
     ways = [
         *_formats(search, command, candidates),
         *_shorter(candidates),
@@ -99,7 +99,10 @@ def _budget(command: Command, nearest: Candidate) -> Iterator[str]:
         others = [each for each in command.pipeline if each.name != "stream-memory"]
         flags = replace(command, pipeline=others).flags(nearest, f"stream-memory{{budget={size}}}")
         delay = format_ms(PCIE.send(max(found.excess)) * len(nearest.layout.stages))
-        yield f"weights streamed from the host, at {delay} a token or more: {flags}"
+        if found.machine.shared_memory is None:
+            yield f"weights streamed from the host, at {delay} a token or more: {flags}"
+        else:
+            yield f"weights streamed from the disk: {flags}"
 
 
 def _other_ranks(search: Search, machine: Machine) -> Iterator[str]:
@@ -111,6 +114,8 @@ def _other_ranks(search: Search, machine: Machine) -> Iterator[str]:
 
 
 def _more_devices(search: Search, machine: Machine, lack: int) -> Iterator[str]:
+    if machine.shared_memory is not None:
+        return
     have = [machine.devices[seat] for seat in machine.usable]
     largest = max(have, key=lambda device: device.memory)
     least = math.ceil(lack / (largest.memory - largest.reserve))

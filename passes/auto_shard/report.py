@@ -14,7 +14,7 @@ from ...base.registry import registry
 from ...base.wording import counted
 from ...rewrite.passes import Pass
 from ...rewrite.pipeline import format_pass
-from ..estimate.wording import format_ms
+from ..estimate.wording import format_ms, format_rate
 from .search import Candidate
 
 
@@ -74,7 +74,7 @@ class Choice(Command):
             found = each.forecast
             lines.append(
                 f"{number}. {self.devices(each)}: first token {format_ms(found.first_token)}, then "
-                f"{format_ms(found.token)}; {each.tokens_per_second:,.0f} tokens/s; "
+                f"{format_ms(found.token)}; {format_rate(each.tokens_per_second)} tokens/s; "
                 f"memory {found.fullness:.0%} full"
             )
             lines.append(f"   {self.flags(each)}")

@@ -136,8 +136,10 @@ class Search:
         """The fewest replicas for each number of requests that one of them would get."""
         counts = {-(-self.load.requests // n): n for n in range(len(replicas), 0, -1)}
         for requests, count in counts.items():
-            options = self._weighted(layout, machine, self.load._replace(requests=requests))
-            if self.goal.aim == "throughput":
+            fills = self.goal.aim == "throughput"
+            shared = machine.among(len(layout.seats) * (len(replicas) if fills else count))
+            options = self._weighted(layout, shared, self.load._replace(requests=requests))
+            if fills:
                 filled = (self._filled(*option, replicas) for option in options)
                 yield min(filled, key=self.rank)
                 return
@@ -156,11 +158,17 @@ class Search:
         teams = [[machine.devices[seat] for seat in team] for team in even.holders]
         speeds = np.array([min(device.gb_per_s for device in team) for team in teams])
         speeds, most = speeds / speeds.max(), _most(even, found)
-        if len(teams) == 1 or most.sum() < 0.8:
+        if len(teams) == 1:
+            return
+        is_unlike = np.ptp(most) > 0.1 * most.max()
+        if most.sum() < 0.8:  # Nothing will fit. Filling all devices tells what is really lacking.
+            if is_unlike:
+                layout = replace(even, shares=_poured(most, most))
+                yield layout, self.price(layout, machine, load)
             return
         # One request runs on one stage at a time, and gains from filling the fastest first.
         wishes = [speeds] if len(even.stages) == 1 or np.ptp(speeds) == 0 else [speeds, speeds**8]
-        is_for_memory = self.goal.aim == "throughput" and np.ptp(most) > 0.1 * most.max()
+        is_for_memory = self.goal.aim == "throughput" and is_unlike
         for wish in [*wishes, *[most] * int(is_for_memory)]:
             limits = most
             if np.ptp(wish) == 0 and found.fits:

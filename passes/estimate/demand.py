@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...base.dims import Dim, Polynomial
-from ...base.dtypes import Array
+from ...base.dtypes import Array, DType
 from ...base.machine import Arithmetic
 from ...dialects.tensor.grouped import RoutedMatMulOp
 from ...ir.graph import Mesh
@@ -103,7 +103,10 @@ class Ledger:
         pairs = zip(every, arithmetic, strict=True)
         self.unrounded = {a for k, (a, wide) in pairs if a != wide and _narrowest(k.reads) > 8}
         """The narrow multipliers that are counted on for activations that the graph leaves wide."""
-        self.is_packed = np.array([_narrowest(k.weights) < 8 for k in every])
+        self.weight_bits = np.array([_narrowest(k.weights) for k in every])
+        self.is_bf16 = np.array([any(map(_is_bf16, k.reads)) for k in every])
+        self.bits = np.array([_narrowest([value]) for value in self.values])
+        """For each of `values`; 32 for a vector."""
         self.kinds = np.array([kernel.kind for kernel in every])
         self._types = _Alike(list(self.values), [value.type for value in self.values])
         self._forms = _Alike(self.products, [*map(form_of, self.products)])
@@ -227,6 +230,10 @@ class _Alike(Generic[T]):
 
 def _narrowest(values: Iterable[SSAValue]) -> int:
     return min((dtype_of(v).bits for v in values if len(stated_dims(v)) > 1), default=32)
+
+
+def _is_bf16(value: SSAValue) -> bool:
+    return bool(stated_dims(value)) and dtype_of(value) is DType.BF16
 
 
 def _arithmetic(kernel: Kernel) -> tuple[Arithmetic, Arithmetic]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...base.dims import Shape, as_symbol, estimate, symbols
+from ...base.load import Load
 from ...base.plan import Generation
 from ...base.port_names import recognise_decoder
 from ...ir.graph import GraphOp
@@ -21,6 +22,21 @@ class Point(NamedTuple):
     length: int
     """The new tokens of each row."""
     past: int = 0
+
+
+def sequence_length(load: Load, generation: Generation) -> int:
+    """The tokens that a decoder sees of a request. An encoder may take the prompt instead."""
+    reads_prompt = generation.encoder is None or generation.placeholder is not None
+    return load.output + load.prompt * reads_prompt
+
+
+def default_load(generation: Generation | None) -> Load:
+    """It is shortened for a model that takes fewer tokens."""
+    load = Load()
+    if generation is None or not generation.max_length:
+        return load
+    part = min(generation.max_length / sequence_length(load, generation), 1)
+    return Load(1, max(int(load.prompt * part), 1), max(int(load.output * part), 1))
 
 
 class Ports:

@@ -101,6 +101,7 @@ def forecast(
     results = 1 if generation is None else load.output
     rates = {kind for seat in seats for kind in machine.devices[seat].tflops}
     rounds = any(stage.ledger.unrounded & rates for stage in stages)
+    machine = machine.among(len(seats))
     return Forecast(machine, load, seats, first, token + waits, holdings, spent, results, rounds)
 
 

@@ -45,19 +45,20 @@ class Stage:
     def holdings(self, full: Point, runs: Sequence[Point], machine: Machine) -> Array:
         """For each of `HOLDINGS`, a row with each rank's bytes. Caches are longest at `full`."""
         ledger, sizes = self.ledger, self.demand(full).sizes
+        held = sizes * np.where(ledger.bits == 16, 1 + machine.overheads.widens, 1)[:, None]
 
-        def own(pairs: Array) -> Array:
+        def own(pairs: Array, sizes: Array) -> Array:
             is_own = (pairs[0] >= self.span.start) & (pairs[0] < self.span.stop)
             return sizes[np.unique(pairs[1, is_own])]
 
-        weights = own(ledger.held).sum(axis=0)
+        weights = own(ledger.held, held).sum(axis=0)
         if machine.overheads.repacks:
-            weights += own(ledger.read_whole).max(axis=0, initial=0)
+            weights += own(ledger.read_whole, held).max(axis=0, initial=0)
         if (schedule := ledger.kernels.graph.memory) is not None:
             weights = np.full(len(self.seats), (schedule.peak or 0) - (schedule.activations or 0))
         live = np.max([self._own(self.demand(point).live).max(axis=0) for point in runs], axis=0)
         reserve = [machine.devices[seat].reserve for seat in self.seats]
-        return np.array([weights, own(ledger.states).sum(axis=0), live, reserve])
+        return np.array([weights, own(ledger.states, sizes).sum(axis=0), live, reserve])
 
     def timing(self, point: Point, machine: Machine, busy: int) -> Timing:
         """Of one run, while `busy` devices of the machine are at work."""
@@ -67,6 +68,7 @@ class Stage:
         working[kinds == "collectives"] = 0
         working[kinds == "attention"] /= overheads.attention_rate
         launches = self._own(ledger.launches)[:, None] * turns * 1e-6 * np.ones(len(self.seats))
+        launches *= self._converting(machine)
         exchanges = self._exchanges(demand, machine)
         own = working + launches * overheads.launch_us
         # Ranks meet at each collective, so each stretch between two takes the slowest one's time.
@@ -90,13 +92,21 @@ class Stage:
     def _own(self, rows: Array) -> Array:
         return rows[self.span.start : self.span.stop]
 
+    def _converting(self, machine: Machine) -> Array:
+        """For each kernel, the factor by which converting its activations makes them dearer."""
+        return np.where(self._own(self.ledger.is_bf16), machine.overheads.bf16_cost, 1)[:, None]
+
     def _working(self, demand: Demand, machine: Machine, busy: int) -> Array:
         """Each kernel's reading and multiplying, of which the longer hides most of the shorter."""
         devices, overheads = [machine.devices[seat] for seat in self.seats], machine.overheads
         bandwidth = np.array([device.gb_per_s for device in devices])
         bandwidth = np.minimum(bandwidth, (machine.shared_gb_per_s or np.inf) / busy) * 1e9
-        slowing = np.where(self._own(self.ledger.is_packed), 1 / overheads.four_bit_rate, 1)
-        reading = (self._own(demand.read) * slowing[:, None] + self._own(demand.moved)) / bandwidth
+        bits = self._own(self.ledger.weight_bits)[:, None]
+        slowing = np.select(
+            [bits < 8, bits == 16], [1 / overheads.four_bit_rate, 1 + overheads.widens], 1
+        )
+        moved = self._own(demand.moved) * self._converting(machine)
+        reading = (self._own(demand.read) * slowing + moved) / bandwidth
         kinds = self.ledger.arithmetic
         rates = [
             [d.tflops.get(best) or d.tflops[wide] for d in devices] for best, wide in kinds.samples

@@ -8,6 +8,7 @@ from typing import Final
 from ...base.amounts import format_bytes
 from ...base.plan import Estimate, Generation
 from ...base.wording import some
+from .points import sequence_length
 from .serving import Forecast
 from .stage import HOLDINGS
 
@@ -29,6 +30,10 @@ def for_plan(found: Forecast) -> Estimate:
 
 def format_ms(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds * 1e3:,.0f} ms"
+
+
+def format_rate(tokens: float) -> str:
+    return f"{tokens:.2g}" if tokens < 9.95 else f"{tokens:,.0f}"
 
 
 def holdings_of(found: Forecast, rank: int) -> str:
@@ -60,8 +65,6 @@ def shortage(found: Forecast) -> str:
 def warnings(found: Forecast, generation: Generation | None) -> Iterator[str]:
     if not found.fits:
         yield shortage(found)
-    length = found.load.output
-    if generation is not None and (generation.encoder is None or generation.placeholder):
-        length += found.load.prompt
-    if generation is not None and length > (generation.max_length or length):
-        yield f"the load has {length} tokens in a sequence; the model takes {generation.max_length}"
+    limit = generation and generation.max_length
+    if generation and limit and (length := sequence_length(found.load, generation)) > limit:
+        yield f"the load has {length} tokens in a sequence; the model takes {limit}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 from importlib import import_module
 from itertools import combinations
 from typing import Any, Final, NamedTuple
@@ -81,17 +82,22 @@ class GpuFacts(NamedTuple):
         )
 
 
-def have_nvlink(count: int) -> bool:
-    """Whether NVLink joins each of the first `count` GPUs to every other."""
-    nvml = library("cuda.bindings.nvml", "cuda-bindings")
+def have_nvlink(indices: Sequence[int]) -> bool:
+    """Whether NVLink joins each of these GPUs to every other."""
+    nvml, uuids = library("cuda.bindings.nvml", "cuda-bindings"), visible_gpus()
     try:
         nvml.init_v2()
-        names = (f"GPU-{UUID(bytes=each)}" for each in visible_gpus()[:count])
-        pairs = combinations([nvml.device_get_handle_by_uuid(name) for name in names], 2)
-        states = {nvml.device_get_p2p_status(*pair, nvml.GpuP2PCapsIndex.NVLINK) for pair in pairs}
+        try:
+            gpus = [nvml.device_get_handle_by_uuid(f"GPU-{UUID(bytes=uuids[i])}") for i in indices]
+            return all(
+                nvml.device_get_p2p_status(*pair, nvml.GpuP2PCapsIndex.NVLINK)
+                == nvml.GpuP2PStatus.OK
+                for pair in combinations(gpus, 2)
+            )
+        finally:
+            nvml.shutdown()
     except (nvml.NvmlError, RuntimeError) as error:  # The second is for a missing library.
         raise MeshwrightError(f"NVML cannot tell how the GPUs are joined: {error}") from None
-    return states == {nvml.GpuP2PStatus.OK}
 
 
 def visible_gpus() -> tuple[bytes, ...]:

@@ -58,6 +58,9 @@ class Driver:
         if self.unlinked == "no library":
             raise RuntimeError("not found")
 
+    def shutdown(self):
+        pass
+
     def device_get_handle_by_uuid(self, uuid):
         return int(uuid.removeprefix("GPU-00000000-0000-0000-0000-"), 16)
 
@@ -104,7 +107,10 @@ def test_other_gpus_reach_a_part_of_their_data_sheets(measured, card, name, gb_p
 
 def test_nvlink_counts_only_where_it_joins_all(measured):
     assert measured(*[SMALL_A100] * 3)[0].link([0, 1, 2]) is LINKS["nvlink3"]
-    assert measured(*[H100] * 3, unlinked=2)[0].link([0, 1, 2]) is PCIE
+    machine, said = measured(*[H100] * 3, unlinked=2)
+    assert machine.link([0, 1, 2]) is PCIE and "NVLink does not join every NVIDIA H100" in said
+    mixed, _ = measured(H100, RTX_4090, H100, unlinked=1)
+    assert mixed.link([0, 2]) is LINKS["nvlink4"] and mixed.link([0, 1, 2]) is PCIE
     pair, _ = measured(*[H100] * 3, unlinked=2, flags=["--ranks=2"])
     assert len(pair.devices) == 2 and pair.link([0, 1]) is LINKS["nvlink4"]
     machine, said = measured(H100, H100, unlinked="no library")
@@ -123,9 +129,9 @@ def test_a_misspelt_link_is_told_the_names(tmp_path):
 
 @pytest.mark.parametrize(("count", "speed"), [(1, 1), (2, 0.2), (4, 5)])
 def test_the_description_gives_back_the_machine_that_was_timed(count, speed):
-    truth = {name: value * 1.5 for name, value in cores._START.items()}
-    truth |= {"gb_per_s": 12 * speed, "tflops": 0.2 * speed}
-    machine, models = machine_of(cores._file(count, 1 << 33, **truth)), cores.samples(count)
+    truth = cores.Figures(*(1.5 * value for value in cores.Figures()))
+    truth = truth._replace(gb_per_s=12 * speed, tflops=0.2 * speed)
+    machine, models, said = machine_of(truth.as_file(count)), cores.samples(count), []
 
     def forecasts(machine, loads):
         return [[estimate_module(m.module, machine, load, {}) for load in loads] for m in models]
@@ -133,11 +139,30 @@ def test_the_description_gives_back_the_machine_that_was_timed(count, speed):
     timed = forecasts(machine, LOADS)
     seconds = [[found.request for found in each] for each in timed]
     timings = Timings(seconds, timed[0][-1].memory[0] + (80 << 20))
-    described = machine_of(cores.describe_cores(models, timings, count))
-    assert described.devices[0].reserve == 80 << 20
+    described = machine_of(cores.describe_cores(models, timings, count, said.append))
+    assert described.devices[0].reserve == 80 << 20 and [d.severity for d in said] == ["remark"]
     unseen = [Load(5, 200, 20)]
     for [found], [true] in zip(*(forecasts(m, unseen) for m in (described, machine)), strict=True):
         assert (found.first_token, found.token) == approx((true.first_token, true.token), rel=0.03)
+
+
+def test_timings_that_no_machine_gives_are_doubted():
+    said, timings = [], Timings([[0.1, 0.01, 1, 0.1, 0.01]] * 3, 0)
+    cores.describe_cores(cores.samples(1), timings, 1, said.append)
+    assert said[0].severity == "warning" and "measure again" in said[0].message
+
+
+def test_mistakes_are_found_before_anything_is_timed(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(cores, "samples", None)
+    (folder := tmp_path / "folder.json").mkdir()
+    for flags, message in (
+        ([folder], "cannot write"),
+        ([tmp_path / "m.json", "model.onnx"], "takes --ranks alone"),
+        ([tmp_path / "m.json", "--ranks", len(Seat.here().cores) + 1], "need as many cores"),
+    ):
+        said = opt_tool("--measure-machine", *flags).err
+        assert message in said and "timing the cores" not in said
 
 
 @pytest.mark.parametrize("count", [1, 2])

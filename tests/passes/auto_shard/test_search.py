@@ -198,3 +198,26 @@ def test_the_report_has_the_layouts_and_each_ranks_time_and_memory(tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "pp-shard{ranks=2}" in page and "1: unit" in page
     assert len(re.findall(r"ms matmuls, .*? MiB weights, ", page)) == 2
+
+
+def test_devices_that_share_memory_gain_none_by_their_number(tmp_path):
+    def shared(size):
+        return machine_file(tmp_path, device(count=2), shared_memory=size)
+
+    # The weights take 45.9 MiB: there is room for one copy, whole or divided.
+    assert run(shared("60MiB"), "auto-shard{ranks=1}").status == 0
+    said = run(shared("60MiB"), "auto-shard{show=9}", "requests=4,prompt=4,output=4").err
+    assert "1xunit" in said and "replicas" not in said
+    said = run(shared("40MiB")).err
+    assert "nothing fits" in said and "from the disk" in said and "more devices" not in said
+
+
+def test_a_refusal_counts_all_the_room_of_unlike_devices(tmp_path):
+    said = run(machine_file(tmp_path, device("4MiB"), device("26MiB"))).err
+    assert re.search(r"lacks 16\.\d MiB in all", said)
+
+
+def test_the_default_load_is_one_that_the_model_takes(tmp_path):
+    checkpoints.save("gpt2", tmp_path, n_positions=48)
+    said = opt_tool(tmp_path, "--pass=auto-shard", "--machine=h100", "--dry-run").err
+    assert "for requests=1,prompt=32,output=16" in said and "warning" not in said

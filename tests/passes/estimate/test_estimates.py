@@ -121,6 +121,24 @@ def test_the_shorter_of_reading_and_multiplying_hides_or_hinders(tmp_path, overl
     assert estimate(machine)["token_ms"] == approx(reading * (1 + (1 - overlap) / 4), rel=0.01)
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_runtime_that_widens_holds_and_reads_16_bits_as_32(tmp_path, dtype):
+    machine = machine_file(tmp_path, overheads=FREE | {"widens": True})
+    found = estimate(machine, model=decoder().replace("f32", dtype))
+    assert found["token_ms"] == approx((4 * LAYER + TABLE) / 1e6, rel=0.01)
+    assert found["memory"] == [approx(4 * LAYER + 2 * TABLE, rel=0.01)]
+
+
+def test_only_bf16_pays_for_converting(tmp_path):
+    overheads = FREE | {"launch_us": 1000, "bf16_cost": 3}
+    machine = machine_file(tmp_path, device(gb_per_s=1e6), overheads=overheads)
+    models = (decoder().replace("f32", dtype) for dtype in ("f16", "bf16"))
+    # The lookup reads no activation.
+    assert [estimate(machine, model=m)["token_ms"] for m in models] == approx(
+        [38, 1 + 37 * 3], rel=0.001
+    )
+
+
 def test_ranks_wait_for_the_slowest_unless_their_parts_follow_their_speeds(tmp_path):
     machine = machine_file(tmp_path, device(gb_per_s=3), device(gb_per_s=1))
     model = decoder(kv_heads=8)
