@@ -229,7 +229,11 @@ class _Alike(Generic[T]):
 
 
 def _narrowest(values: Iterable[SSAValue]) -> int:
-    return min((dtype_of(v).bits for v in values if len(stated_dims(v)) > 1), default=32)
+    return min((_bits(v) for v in values if len(stated_dims(v)) > 1), default=32)
+
+
+def _bits(value: SSAValue) -> int:
+    return 32 if (dtype := dtype_of(value)) is DType.UNKNOWN else dtype.bits
 
 
 def _is_bf16(value: SSAValue) -> bool:
@@ -241,8 +245,8 @@ def _arithmetic(kernel: Kernel) -> tuple[Arithmetic, Arithmetic]:
 
     Engines round the activations to suit weights of a narrow float type.
     """
-    results = [dtype_of(value) for op in kernel.ops[:1] for value in op.results[:1]]
-    wide: Arithmetic = "f16" if any(each.bits == 16 for each in results) else "f32"
+    results = [_bits(value) for op in kernel.ops[:1] for value in op.results[:1]]
+    wide: Arithmetic = "f16" if 16 in results else "f32"
     matrices = [dtype_of(value) for value in kernel.weights if len(stated_dims(value)) > 1]
     if kernel.kind == "matmuls" and (bits := _narrowest(kernel.weights)) <= 8:
         if any(each.is_float and each.bits == bits for each in matrices):

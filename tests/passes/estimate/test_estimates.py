@@ -201,6 +201,15 @@ def test_only_experts_that_have_rows_are_read(tmp_path, rows):
     assert found["token_ms"] == approx((touched * 512 + 2 * rows) * 512 * 4 / 1e6, rel=0.01)
 
 
+def test_values_that_are_no_tensors_are_priced_too(tmp_path):
+    model = """onnx.graph @main(%x: f32[B, 1000]) {
+      %columns = onnx.SplitToSequence %x {axis = 1} : seq<f32[B, 1]>
+      %y = onnx.ConcatFromSequence %columns {axis = 1} : f32[B, 1000]
+      onnx.return %y
+    }"""
+    assert estimate(machine_file(tmp_path), model=model)["memory"] == [2 * 4000]
+
+
 def test_a_rank_that_will_not_fit_is_named_with_what_it_lacks(tmp_path):
     machine = machine_file(tmp_path, device(), device(memory="20MiB"))
     said = estimate(machine, "tp-shard")["said"]
